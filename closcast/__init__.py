@@ -1,0 +1,1 @@
+"""Multicast that fits a datacenter fabric's switches, and collectives that use it."""

@@ -1,0 +1,132 @@
+"""The fabric: switches, hosts, and the links between them.
+
+Users speak in names. Hot loops speak in numbers: a *node* is an index into `Fabric.names`
+(switches first, then hosts), and a *link* is an index into `Fabric.links`, so parallel links stay
+apart. A failure changes neither numbering.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A switch, with what it holds and what it can do. None means no limit."""
+
+    name: str
+    dpid: int
+    flow_budget: int | None = None
+    group_budget: int | None = None
+    tables: int | None = None
+    set_field: bool = True
+    programmable: bool = False
+    """Runs closcast's P4 program."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """An end point. Hosts never forward."""
+
+    name: str
+    ip: str
+    mac: str
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A full-duplex link between two ports."""
+
+    a: str
+    a_port: int
+    b: str
+    b_port: int
+    rate: float | None = None
+    """Bits a second, each way."""
+    delay: float = 0.0
+    """Seconds, one way."""
+    cost: float = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """The spec that a fabric was generated from, such as `mesh` with its rows and columns."""
+
+    kind: str
+    parameters: Mapping[str, int]
+
+
+class Fabric:
+    """An immutable network, and the links of it that are down."""
+
+    def __init__(
+        self,
+        switches: Iterable[Switch],
+        hosts: Iterable[Host],
+        links: Iterable[Link],
+        shape: Shape | None = None,
+    ) -> None:
+        self.switches = tuple(switches)
+        self.hosts = tuple(hosts)
+        self.links = tuple(links)
+        self.shape = shape
+        self.names = [s.name for s in self.switches] + [h.name for h in self.hosts]
+        self.index = {name: node for node, name in enumerate(self.names)}
+        self.ends = [(self.index[link.a], self.index[link.b]) for link in self.links]
+        """The two nodes of each link."""
+        self.ports: list[dict[int, int]] = [{} for _ in self.names]
+        """For each node, port number -> link, whether up or down."""
+        for number, (link, (a, b)) in enumerate(zip(self.links, self.ends, strict=True)):
+            self.ports[a][link.a_port] = number
+            self.ports[b][link.b_port] = number
+        self.down: frozenset[int] = frozenset()
+        self.adjacent = [self._live_neighbours(node) for node in range(len(self.names))]
+        """For each node, its (neighbour, link) pairs over live links, in port order."""
+        self.tiers = self._hops_from_hosts()
+        """For each node, 0 for a host, 1 for a leaf, and so on up. Failures leave it as it is."""
+        self.intact = self
+        """The same fabric with every link up."""
+
+    def is_switch(self, node: int) -> bool:
+        return node < len(self.switches)
+
+    def host(self, node: int) -> Host:
+        return self.hosts[node - len(self.switches)]
+
+    def peer(self, node: int, link: int) -> int:
+        """The node at the other end of `link`."""
+        a, b = self.ends[link]
+        return b if node == a else a
+
+    def port(self, node: int, link: int) -> int:
+        """The port of `node` that `link` is plugged into."""
+        return self.links[link].a_port if node == self.ends[link][0] else self.links[link].b_port
+
+    def with_down(self, links: Iterable[int]) -> Fabric:
+        """This fabric with exactly these links down. Cheap: what is unchanged is shared."""
+        other = copy.copy(self)
+        other.down = frozenset(links)
+        other.adjacent = list(self.adjacent)
+        for node in {node for link in other.down ^ self.down for node in self.ends[link]}:
+            other.adjacent[node] = other._live_neighbours(node)
+        return other
+
+    def _live_neighbours(self, node: int) -> list[tuple[int, int]]:
+        return [
+            (self.peer(node, link), link)
+            for _, link in sorted(self.ports[node].items())
+            if link not in self.down
+        ]
+
+    def _hops_from_hosts(self) -> list[int]:
+        hops = dict.fromkeys(range(len(self.switches), len(self.names)), 0)
+        queue = list(hops)
+        for node in queue:
+            for neighbour, _ in self.adjacent[node]:
+                if neighbour not in hops:
+                    hops[neighbour] = hops[node] + 1
+                    queue.append(neighbour)
+        # A switch that no host reaches yet, as during discovery, counts as a leaf.
+        return [hops.get(node, 1) for node in range(len(self.names))]

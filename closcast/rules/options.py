@@ -1,0 +1,30 @@
+"""How to plan: everything that shapes the rules, other than the fabric and the groups."""
+
+from dataclasses import dataclass
+
+PRIORITIES = 100
+"""closcast uses this many priorities, from `Options.first_priority` up."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    encoding: str = "auto"
+    """A name, or `file.py:name`."""
+    algorithm: str = "default"
+    """The tree algorithm: a name, or `file.py:name`."""
+    flow_budget: int | None = None
+    """Caps every switch; one with a smaller budget of its own keeps that."""
+    group_budget: int | None = None
+    multicast_only: bool = False
+    """Share the switches: no unicast, ARP, LLDP or catch-all rule."""
+    first_table: int = 0
+    table_count: int | None = None
+    """How many tables to use, from `first_table` on. None means all that the switch has."""
+    first_priority: int = 1000
+    first_group_id: int = 1
+    address_pool: str = "239.0.0.0/8"
+    """Where groups without an address get theirs."""
+    label_range: str = "238.0.0.0/8"
+    """Under `prefix`, the destination addresses that are labels written by agents."""
+    over_cover: bool = False
+    """Under `prefix`, take a whole block when most of it is wanted: fewer copies, some strays."""

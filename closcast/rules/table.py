@@ -1,0 +1,132 @@
+"""A rule table: what one switch holds, as plain data.
+
+The meaning is OpenFlow 1.3's. A packet starts in the first table and takes the matching rule of
+the highest priority, or is dropped. The rule's actions apply at once and in order, and `goto`
+continues in a later table. Every rule matches only frames without a VLAN tag.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+IPV4, ARP, LLDP = 0x0800, 0x0806, 0x88CC
+IGMP = 2
+
+IN_PORT = 0xFFFFFFF8
+"""The only way back out of the port that a packet came in on: its own number is skipped."""
+CONTROLLER = 0xFFFFFFFD
+
+
+class Masked(NamedTuple):
+    """Matches `x` when `x & mask == value`. Addresses are integers."""
+
+    value: int
+    mask: int
+
+
+class Match(NamedTuple):
+    """None matches anything."""
+
+    in_port: int | None = None
+    eth_type: int | None = None
+    eth_src: Masked | None = None
+    ip_proto: int | None = None
+    ipv4_src: Masked | None = None
+    ipv4_dst: Masked | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    port: int
+
+
+@dataclass(frozen=True, slots=True)
+class SetSourceMac:
+    """Writes a label, or wipes one, for the actions that follow."""
+
+    mac: int
+
+
+@dataclass(frozen=True, slots=True)
+class SetDestination:
+    """Rewrites the IPv4 destination to a multicast address, and the destination MAC to match."""
+
+    address: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToGroup:
+    """Hands a copy to a group entry. What the entry rewrites stays in that copy."""
+
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class DecodeBitmap:
+    """Programmable switches only: a copy to `ports[i]` for each set bit i of the source MAC.
+
+    The port of the packet's own sender is left out, and copies leave with source MAC `mac`.
+    """
+
+    ports: tuple[int, ...]
+    mac: int
+
+
+@dataclass(frozen=True, slots=True)
+class PushHeader:
+    """Programmable switches only: puts a whole tree in the packet, for the outputs that follow.
+
+    Switches forward such a packet by its header alone, without a look at their rules.
+    """
+
+    header: bytes
+
+
+Action = Output | SetSourceMac | SetDestination | ToGroup | DecodeBitmap | PushHeader
+RuleKey = tuple[int, int, Match]
+
+
+class Rule(NamedTuple):
+    """One flow entry. With no actions and no `goto`, it drops."""
+
+    table: int
+    priority: int
+    match: Match
+    actions: tuple[Action, ...] = ()
+    goto: int | None = None
+
+    @property
+    def key(self) -> RuleKey:
+        """A switch holds one rule for each key; writing another replaces it in place."""
+        return self.table, self.priority, self.match
+
+
+class GroupEntry(NamedTuple):
+    """An OpenFlow group of type ALL: each bucket gets its own copy, and has one output."""
+
+    id: int
+    buckets: tuple[tuple[Action, ...], ...]
+
+
+@dataclass(slots=True)
+class RuleTable:
+    """Everything that closcast puts in one switch."""
+
+    rules: dict[RuleKey, Rule] = field(default_factory=dict)
+    groups: dict[int, GroupEntry] = field(default_factory=dict)
+
+    def put(self, entry: Rule | GroupEntry) -> None:
+        if isinstance(entry, Rule):
+            self.rules[entry.key] = entry
+        else:
+            self.groups[entry.id] = entry
+
+    def delete(self, entry: Rule | GroupEntry) -> None:
+        if isinstance(entry, Rule):
+            del self.rules[entry.key]
+        else:
+            del self.groups[entry.id]
+
+    def copy(self) -> RuleTable:
+        return RuleTable(dict(self.rules), dict(self.groups))

@@ -1,0 +1,1 @@
+"""The daemon: a pure core, and thin shells for OpenFlow, P4Runtime and HTTP."""

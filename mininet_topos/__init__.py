@@ -1,0 +1,1 @@
+"""Mininet topologies, the lab, packet capture and the pytest plugin."""

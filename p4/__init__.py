@@ -1,0 +1,1 @@
+"""The P4 program, and what the compiler makes of it."""

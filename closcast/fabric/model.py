@@ -10,6 +10,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address, IPv4Network
+
+from closcast.errors import InputError
+from closcast.fabric.names import suggest
+
+MAX_LINKS = 1_000_000
+"""The largest fabric that we build or read. A k=48 fat-tree has 82,944 links."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +100,16 @@ class Fabric:
     def is_switch(self, node: int) -> bool:
         return node < len(self.switches)
 
+    def node(self, name: str) -> int:
+        """The node of a name that a user gave."""
+        if name not in self.index:
+            raise InputError(f"the fabric has no {name!r}{suggest(name, self.names)}")
+        return self.index[name]
+
+    def leaf(self, host: int) -> int:
+        """The switch on the first link of a host, whether up or down."""
+        return self.intact.adjacent[host][0][0]
+
     def host(self, node: int) -> Host:
         return self.hosts[node - len(self.switches)]
 
@@ -103,6 +121,43 @@ class Fabric:
     def port(self, node: int, link: int) -> int:
         """The port of `node` that `link` is plugged into."""
         return self.links[link].a_port if node == self.ends[link][0] else self.links[link].b_port
+
+    def link_name(self, link: int) -> str:
+        """Such as `leaf1:5-spine1:1`, which `parse_down` accepts."""
+        cable = self.links[link]
+        return f"{cable.a}:{cable.a_port}-{cable.b}:{cable.b_port}"
+
+    @cached_property
+    def pods(self) -> list[int | None]:
+        """For each switch, its pod: the switches that stay joined to it below the top tier.
+
+        The top tier is in no pod. The leaves of a leaf-spine are one pod, as is a flat fabric,
+        but a dragonfly's groups and a mesh's rows are pods.
+        """
+        if self.intact is not self:
+            return self.intact.pods
+        switches = range(len(self.switches))
+        if self.shape and self.shape.kind in ("dragonfly", "mesh"):
+            size = self.shape.parameters["a" if self.shape.kind == "dragonfly" else "cols"]
+            return [switch // size for switch in switches]
+        top = max(self.tiers, default=0)
+        if top <= 2:
+            return [0 if self.tiers[switch] == 1 else None for switch in switches]
+        pods: list[int | None] = [None for _ in switches]
+        count = 0
+        for switch in switches:
+            if self.tiers[switch] < top and pods[switch] is None:
+                for member in self._joined_below(top, switch):
+                    pods[member] = count
+                count += 1
+        return pods
+
+    @cached_property
+    def subnet(self) -> IPv4Network:
+        """One subnet that has every host on-link: the /8 that they share, or a wider one."""
+        addresses = [int(IPv4Address(host.ip)) for host in self.hosts] or [10 << 24]
+        host_bits = max(24, (min(addresses) ^ max(addresses)).bit_length())
+        return IPv4Network((addresses[0], 32 - host_bits), strict=False)
 
     def with_down(self, links: Iterable[int]) -> Fabric:
         """This fabric with exactly these links down. Cheap: what is unchanged is shared."""
@@ -119,6 +174,15 @@ class Fabric:
             for _, link in sorted(self.ports[node].items())
             if link not in self.down
         ]
+
+    def _joined_below(self, tier: int, start: int) -> set[int]:
+        joined, queue = {start}, [start]
+        for node in queue:
+            for neighbour, _ in self.adjacent[node]:
+                if 0 < self.tiers[neighbour] < tier and neighbour not in joined:
+                    joined.add(neighbour)
+                    queue.append(neighbour)
+        return joined
 
     def _hops_from_hosts(self) -> list[int]:
         hops = dict.fromkeys(range(len(self.switches), len(self.names)), 0)

@@ -1,0 +1,33 @@
+"""Names as people type them: misspelt, or as ranges such as `h1-h16`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from closcast.errors import InputError
+
+MAX_RANGE = 1_000_000
+_RANGE = re.compile(r"(.*?)([0-9]{1,9})\s*-\s*\1([0-9]{1,9})")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint to append to an error about `word`, or nothing if no known word is near."""
+    spellings = {name.casefold(): name for name in known}
+    near = get_close_matches(word[:100].casefold(), spellings, n=1)
+    return f" (did you mean {spellings[near[0]]!r}?)" if near else ""
+
+
+def expand_range(text: str) -> list[str]:
+    """The names in `h1-h3` or `gpu08-gpu10`. Any other text is one name."""
+    match = _RANGE.fullmatch(text) if len(text) < 200 else None
+    if not match:
+        return [text]
+    stem, first, last = match.groups()
+    numbers = range(int(first), int(last) + 1)
+    if not numbers:
+        raise InputError(f"the range {text!r} runs backwards")
+    if len(numbers) > MAX_RANGE:
+        raise InputError(f"the range {text!r} has more than {MAX_RANGE:,} names")
+    return [f"{stem}{number:0{len(first)}}" for number in numbers]

@@ -1,0 +1,73 @@
+"""What the generated fabrics share: numbering switches, ports and hosts as cables are added.
+
+A host's address is 10.pod.leaf.host, so one prefix covers a leaf and a shorter one its pod, and
+unicast routes aggregate. Meshes use rows as pods, and dragonflies their groups.
+"""
+
+from socket import inet_ntoa
+
+from closcast.errors import InputError
+from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
+
+
+class Wiring:
+    """A fabric being built. A cable takes the next free port at each end."""
+
+    def __init__(self, rate: float | None, delay: float) -> None:
+        self.rate = rate
+        self.delay = delay
+        self._last_port: dict[str, int] = {}
+        self._hosts: list[Host] = []
+        self._links: list[Link] = []
+
+    def switches(self, stem: str, count: int) -> list[str]:
+        names = [f"{stem}{number + 1}" for number in range(count)]
+        self._last_port.update(dict.fromkeys(names, 0))
+        return names
+
+    def hosts(self, leaves: list[str], each: int, pod_size: int, speedup: int = 1) -> None:
+        """Put `each` hosts on each leaf. Every `pod_size` leaves in a row are a pod."""
+        rate = self.rate and self.rate * speedup
+        blocks = leaf_blocks(len(leaves), each, pod_size)
+        for leaf, block in zip(leaves, blocks, strict=True):
+            for offset in range(1, each + 1):
+                number = len(self._hosts) + 1
+                host = Host(f"h{number}", dotted(block + offset), default_mac(number))
+                self._hosts.append(host)
+                self._links.append(Link(host.name, 0, leaf, self._plug(leaf), rate, self.delay))
+
+    def cable(self, a: str, b: str) -> None:
+        self._links.append(Link(a, self._plug(a), b, self._plug(b), self.rate, self.delay))
+
+    def fabric(self, shape: Shape) -> Fabric:
+        switches = (Switch(name, dpid) for dpid, name in enumerate(self._last_port, start=1))
+        return Fabric(switches, self._hosts, self._links, shape)
+
+    def _plug(self, switch: str) -> int:
+        self._last_port[switch] += 1
+        return self._last_port[switch]
+
+
+def check_size(links: int) -> None:
+    """Refuse, before building it, a fabric with this many links."""
+    if links > MAX_LINKS:
+        raise InputError(f"it would have {links:,} links, and the limit is {MAX_LINKS:,}")
+
+
+def leaf_blocks(leaves: int, each: int, pod_size: int) -> list[int]:
+    """The address before each leaf's first host: 10.pod.leaf.0, or packed if octets are too few."""
+    host_bits, leaf_bits = (each + 1).bit_length(), (pod_size - 1).bit_length()
+    if host_bits <= 8 and leaf_bits <= 8 and leaves <= 256 * pod_size:
+        host_bits = leaf_bits = 8
+    return [
+        10 << 24 | (leaf // pod_size << leaf_bits | leaf % pod_size) << host_bits
+        for leaf in range(leaves)
+    ]
+
+
+def dotted(address: int) -> str:
+    return inet_ntoa(address.to_bytes(4))
+
+
+def default_mac(number: int) -> str:
+    return (2 << 40 | number).to_bytes(6).hex(":")

@@ -1,0 +1,34 @@
+"""Collectives as schedules: written once, then checked, run by agents and simulated."""
+
+from closcast.collectives.layout import Layout
+from closcast.collectives.model import (
+    COLLECTIVES,
+    DATA,
+    EVERYONE,
+    RESULT,
+    SCRATCH,
+    Call,
+    CollectiveAlgorithm,
+    Schedule,
+    Step,
+    View,
+)
+from closcast.collectives.parts import Operation, Part, Span, part
+
+__all__ = [
+    "COLLECTIVES",
+    "DATA",
+    "EVERYONE",
+    "RESULT",
+    "SCRATCH",
+    "Call",
+    "CollectiveAlgorithm",
+    "Layout",
+    "Operation",
+    "Part",
+    "Schedule",
+    "Span",
+    "Step",
+    "View",
+    "part",
+]

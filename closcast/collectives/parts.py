@@ -1,0 +1,145 @@
+"""One rank's part of a schedule: its messages, in real ranks and elements, and what each awaits.
+
+Steps fix the meaning of a schedule, but nobody need wait for a step to end. An operation waits
+only for the earlier ones that touch its chunks, so a long transfer is pipelined by its data.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from closcast.collectives.model import BLOCKED, EVERYONE, SCRATCH, Schedule, Step
+from closcast.errors import InputError
+
+Address = tuple[int, int]
+"""A buffer, and a chunk of it."""
+
+
+class Span(NamedTuple):
+    """Elements `start` up to `stop` of DATA, RESULT or SCRATCH."""
+
+    buffer: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """A message to send or receive, or a copy within the rank. It may hold no elements."""
+
+    kind: Literal["send", "receive", "local"]
+    step: int
+    peer: int
+    """The other rank, or EVERYONE for the sender of a multicast."""
+    multicast: bool
+    tag: int
+    """With the sender and the destination, this names the message within its call."""
+    reads: tuple[Span, ...]
+    writes: tuple[Span, ...]
+    reduce: bool
+    incoming_first: bool
+    """The operand order, which decides the bits of a minimum of zeros or a sum of NaNs."""
+    after: tuple[int, ...]
+    """The operations to complete first. A message that arrives sooner is kept aside till then."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    operations: tuple[Operation, ...]
+    """In an order in which they could run one at a time, given buffered sends."""
+    scratch: int
+    """Elements of SCRATCH."""
+
+
+class Message(NamedTuple):
+    """An operation as the schedule sees it: between positions, and of chunks."""
+
+    step: int
+    src: int
+    dst: int
+    reduce: bool
+    reads: list[Address]
+    writes: list[Address]
+    after: tuple[int, ...] = ()
+
+
+def part(schedule: Schedule, rank: int, length: int) -> Part:
+    """What `rank` does when the whole buffer has `length` elements."""
+    call = schedule.call
+    if call.collective in BLOCKED and length % call.ranks:
+        raise InputError(f"{call.collective} cannot share {length} elements among {call.ranks}")
+    if schedule.relays:
+        raise InputError("the schedule relays through hosts outside the job, which run no rank")
+    me = int(np.argmax(schedule.order == rank))
+    operations = (_operation(schedule, message, me, length) for message in messages(schedule, me))
+    return Part(tuple(operations), schedule.scratch * length // schedule.chunks)
+
+
+def messages(schedule: Schedule, me: int) -> Iterator[Message]:
+    """The messages that position `me` sends or receives, each with those that it waits for."""
+    writer: dict[Address, int] = {}
+    readers: dict[Address, list[int]] = defaultdict(list)
+    in_order = (
+        message
+        for number, step in enumerate(schedule.steps(me))
+        for message in _step_messages(schedule, number, step, me)
+    )
+    for index, message in enumerate(in_order):
+        after = {writer[at] for at in (*message.reads, *message.writes) if at in writer}
+        for at in message.writes:
+            after.update(readers.pop(at, ()))
+            writer[at] = index
+        for at in message.reads:
+            readers[at].append(index)
+        yield message._replace(after=tuple(sorted(after)))
+
+
+def _step_messages(schedule: Schedule, number: int, step: Step, me: int) -> list[Message]:
+    """Sends, then local copies, then receives: all must read what the step before left."""
+    found: dict[tuple[int, int, int], Message] = {}
+    for transfer in step.transfers(me):
+        src, dst = transfer.src, transfer.dst
+        new = Message(number, src, dst, bool(transfer.reduce), [], [])
+        message = found.setdefault((src, dst, transfer.reduce), new)
+        if src == me:
+            message.reads.extend(schedule.reads(transfer))
+        if src != me or dst == me:
+            message.writes.extend(schedule.writes(transfer))
+    return sorted(found.values(), key=lambda message: (message.src != me, message.dst == me))
+
+
+def _operation(schedule: Schedule, message: Message, me: int, length: int) -> Operation:
+    other = message.dst if message.src == me else message.src
+    return Operation(
+        kind="local" if other == me else "send" if message.src == me else "receive",
+        step=message.step,
+        peer=EVERYONE if other == EVERYONE else int(schedule.order[other]),
+        multicast=message.dst == EVERYONE,
+        tag=2 * message.step + message.reduce,
+        reads=_spans(schedule, message.reads, length),
+        writes=_spans(schedule, message.writes, length),
+        reduce=message.reduce,
+        incoming_first=message.src < me,
+        after=message.after,
+    )
+
+
+def _spans(schedule: Schedule, addresses: list[Address], length: int) -> tuple[Span, ...]:
+    """Where these chunks lie in the rank's memory, with neighbours merged."""
+    per_block = schedule.chunks // schedule.call.ranks
+    blocked = schedule.call.collective in BLOCKED
+    spans: list[Span] = []
+    for buffer, chunk in addresses:
+        if blocked and buffer != SCRATCH:
+            chunk = int(schedule.order[chunk // per_block]) * per_block + chunk % per_block
+        start, stop = chunk * length // schedule.chunks, (chunk + 1) * length // schedule.chunks
+        if spans and spans[-1].buffer == buffer and spans[-1].stop == start:
+            spans[-1] = Span(buffer, spans[-1].start, stop)
+        elif start < stop:
+            spans.append(Span(buffer, start, stop))
+    return tuple(spans)

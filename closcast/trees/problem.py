@@ -1,0 +1,89 @@
+"""A request for a tree, restated as a plain Steiner problem on an undirected graph.
+
+A host with one usable link is replaced by its switch. A host with several stays in the graph, with
+a toll on each of its edges that is above the cost of any tree: a good tree pays it only once, so
+the host neither forwards nor sends two copies, and the search picks its link like any other.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from closcast.fabric.model import Fabric
+from closcast.trees.graph import graph_of
+from closcast.trees.model import Load, Tree, unreachable
+
+Edge = tuple[int, int]
+
+
+class Problem:
+    def __init__(
+        self, fabric: Fabric, root: int, terminals: Collection[int], load: Load | None
+    ) -> None:
+        """Raises InputError for a terminal that cannot be reached. One must differ from `root`."""
+        self.fabric, self.load, self.graph = fabric, load, graph_of(fabric)
+        self._source = root
+        ends = {root, *terminals}
+        self.homes = self._reachable_homes(root, sorted(ends))
+        """For each host, the switches that it could use, each with the best link to it."""
+        single = {host: min(homes) for host, homes in self.homes.items() if len(homes) == 1}
+        self.root = single.get(root, root)
+        self.terminals = {single.get(node, node) for node in ends}
+        """The nodes to join, `root` among them."""
+        self.costs = self.graph.costs
+        """For each node, neighbour -> cost."""
+        self.toll = 0.0
+        if len(single) < len(self.homes):
+            self._add_hosts([host for host in self.homes if host not in single])
+
+    def tree(self, edges: Iterable[Edge]) -> Tree:
+        """The tree that has these edges, and the links of the hosts that were replaced."""
+        onward: dict[int, dict[int, int]] = defaultdict(dict)
+        replaced = [(h, min(homes)) for h, homes in self.homes.items() if len(homes) == 1]
+        for edge in [*edges, *replaced]:
+            low, high = sorted(edge)
+            links = self.homes[high] if high in self.homes else self.graph.links[high]
+            onward[low][high] = onward[high][low] = links[low]
+        tree: Tree = {}
+        queue = [self._source]
+        for node in queue:
+            for child, link in sorted(onward[node].items()):
+                if child not in tree and child != self._source:
+                    tree[child] = link
+                    queue.append(child)
+        return self.graph.spread(tree, self.load)
+
+    def _reachable_homes(self, root: int, ends: list[int]) -> dict[int, dict[int, int]]:
+        fabric, component = self.fabric, self.graph.components
+        homes = {n: host_links(fabric, n, self.load) for n in ends if not fabric.is_switch(n)}
+        places = {node: {component[s] for s in homes.get(node, [node])} for node in ends}
+        # A host sends on one link, so one component must hold every terminal.
+        best = max(
+            sorted(places[root]), key=lambda c: sum(c in own for own in places.values()), default=-1
+        )
+        for node in ends:
+            if best not in places[node] and node != root:
+                raise unreachable(fabric, root, node)
+        return {
+            host: {switch: link for switch, link in links.items() if component[switch] == best}
+            for host, links in homes.items()
+        }
+
+    def _add_hosts(self, hosts: list[int]) -> None:
+        self.toll = 1 + 2 * sum(link.cost for link in self.fabric.links)
+        self.costs = self.costs + [{} for _ in self.fabric.hosts]
+        for host in hosts:
+            for switch, link in self.homes[host].items():
+                cost = self.costs[host][switch] = self.toll + self.fabric.links[link].cost
+                self.costs[switch] = {**self.costs[switch], host: cost}
+
+
+def host_links(fabric: Fabric, host: int, load: Load | None) -> dict[int, int]:
+    """For each switch that a live link joins to `host`, the cheapest and least loaded such link."""
+    best: dict[int, int] = {}
+    for switch, link in sorted(
+        fabric.adjacent[host],
+        key=lambda pair: (fabric.links[pair[1]].cost, load.links[pair[1]] if load else 0),
+    ):
+        if fabric.is_switch(switch):
+            best.setdefault(switch, link)
+    return best

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric
 from closcast.rules.classifier import Classifier, Packet
+from closcast.rules.header import forward
 from closcast.rules.table import (
     CONTROLLER,
     IN_PORT,
@@ -205,7 +206,8 @@ class Walker:
         node, in_port, packet = arrival
         name = self.fabric.names[node]
         if packet.header:
-            outputs = _forward_by_header(self.fabric, arrival)
+            branches = forward(packet.header).items()
+            outputs = tuple((port, packet._replace(header=part)) for port, part in branches)
             return Hop(name, in_port, packet, (), outputs, depth)
         table = self.tables.get(name) or RuleTable()
         switch = _Pipeline(self.fabric, table, node, in_port, sender, result.errors)
@@ -257,7 +259,7 @@ class _Pipeline:
             match action:
                 case Output(port):
                     if port != self.in_port:
-                        self.outputs.append((self.in_port if port == IN_PORT else port, packet))
+                        self._output(self.in_port if port == IN_PORT else port, packet)
                 case SetSourceMac(mac):
                     packet = packet._replace(eth_src=mac)
                 case SetDestination(address):
@@ -275,6 +277,11 @@ class _Pipeline:
                         self._apply(bucket, packet, in_bucket=True)
         return packet
 
+    def _output(self, port: int, packet: Packet) -> None:
+        if packet.header:
+            packet = packet._replace(header=forward(packet.header).get(port, b""))
+        self.outputs.append((port, packet))
+
     def _decode(self, action: DecodeBitmap, packet: Packet) -> None:
         own = self.fabric.ports[self.sender].values()
         ports = self.fabric.ports[self.node]
@@ -285,14 +292,6 @@ class _Pipeline:
 
     def _error(self, cause: str) -> None:
         self.errors.append(f"{self.fabric.names[self.node]}: {cause}")
-
-
-def _forward_by_header(fabric: Fabric, arrival: _Arrival) -> tuple[tuple[int, Packet], ...]:
-    from closcast.rules.header import forward
-
-    node, in_port, packet = arrival
-    copies = forward(fabric, node, in_port, packet.header)
-    return tuple((port, packet._replace(header=rest)) for port, rest in copies)
 
 
 def _number(address: str | int) -> int:

@@ -1,12 +1,14 @@
 """The packet walk gives rules OpenFlow 1.3's meaning."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric, Host, Link, Switch
 from closcast.rules.classifier import Classifier, Packet
+from closcast.rules.header import pack
 from closcast.rules.table import (
     CONTROLLER,
     IGMP,
@@ -17,6 +19,7 @@ from closcast.rules.table import (
     Masked,
     Match,
     Output,
+    PushHeader,
     Rule,
     RuleTable,
     SetDestination,
@@ -105,6 +108,21 @@ def test_a_bitmap_leaves_out_the_sender():
     )
     result = walk(FABRIC, rules, "h1", GROUP)
     assert {host: p.eth_src for host, (p,) in result.delivered.items()} == {"h2": 4}
+
+
+def test_a_header_needs_no_rules_and_counts_on_links():
+    switches = [replace(switch, programmable=True) for switch in FABRIC.switches]
+    fabric = Fabric(switches, FABRIC.hosts, FABRIC.links)
+    header = pack(fabric, 0, {0: [7], 2: [6], 1: [2]})
+    result = walk(fabric, tables(a=[rule(2, PushHeader(header), 4)]), "h1", GROUP, size=100)
+    assert result.received == {"h2": 1, "h3": 1}
+    assert result.link_bytes == {
+        ("h1", 0): 100,
+        ("a", 2): 100,
+        ("a", 4): 107,
+        ("c", 3): 104,
+        ("b", 1): 100,
+    }
 
 
 def test_a_link_that_is_down_drops():

@@ -4,16 +4,34 @@ They are plain JSON, typed as dictionaries: the daemon validates and describes t
 definitions, and a rank reads them without importing anything heavy.
 """
 
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
+from urllib.parse import urlsplit
 
 # Before Python 3.12, pydantic can read only this module's TypedDict.
 from typing_extensions import TypedDict
 
+from closcast.errors import InputError
+
 DEFAULT_ADDRESS = "127.0.0.1:8653"
 
 
+def parse_address(text: str) -> str | tuple[str, int]:
+    """The path of a Unix socket, or a host and a port."""
+    if text.startswith("unix:"):
+        return text.removeprefix("unix:")
+    if ("/" in text and "://" not in text) or text.endswith(".sock"):
+        return text
+    try:
+        url = urlsplit(text if "://" in text else f"http://{text}")
+        if url.scheme == "http" and url.hostname and url.port is not None:
+            return url.hostname, url.port
+    except ValueError:
+        pass
+    raise InputError(f"{text!r} is no address: write HOST:PORT, or unix:PATH for a Unix socket")
+
+
 class GroupSpec(TypedDict):
-    """A group, as in a groups file."""
+    """A group, as in a groups file. With a `lease`, it lasts that many seconds unless renewed."""
 
     name: str
     receivers: list[str]
@@ -21,6 +39,7 @@ class GroupSpec(TypedDict):
     address: NotRequired[str | None]
     weight: NotRequired[float]
     private: NotRequired[bool]
+    exact: NotRequired[bool]
     lease: NotRequired[float | None]
 
 
@@ -90,24 +109,11 @@ class Status(TypedDict):
     changes_sent: int
 
 
-class HostPlace(TypedDict):
-    """Where a host is plugged in. `rate` is that of its link, in bits a second."""
+class Location(TypedDict):
+    """The host that has each address, and, if all are known, a `collectives.Layout` of them."""
 
-    name: str
-    ip: str
-    mac: str
-    leaf: str | None
-    pod: int
-    rate: float | None
-
-
-class Layout(TypedDict):
-    """What a rank needs to know of the fabric. `rate` is that of its slowest link."""
-
-    hosts: list[HostPlace]
-    shape: str | None
-    parameters: dict[str, int]
-    rate: float | None
+    hosts: list[str | None]
+    layout: dict[str, Any] | None
     encoding: str
 
 

@@ -1,0 +1,232 @@
+"""The daemon's API from Python.
+
+It uses only the standard library's HTTP client, because dozens of ranks import it at once. Each
+call opens its own connection, so one client may be shared by threads.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterable
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote, urlencode
+
+from closcast import api
+from closcast.errors import ClosCastError, InputError, RefusedError
+
+if TYPE_CHECKING:
+    from closcast.rules.table import RuleTable
+
+__all__ = ["Client"]
+
+_CONNECT_SECONDS = 5
+_ERRORS: dict[int, type[ClosCastError]] = {
+    HTTPStatus.BAD_REQUEST: InputError,
+    HTTPStatus.NOT_FOUND: InputError,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: InputError,
+    HTTPStatus.CONFLICT: RefusedError,
+}
+
+
+class Client:
+    """Speaks to `closcast serve`. A change returns once the switches have confirmed it.
+
+    `address` and `token` default to `CLOSCAST_API` and `CLOSCAST_TOKEN`. A bad request raises
+    `InputError`, one that cannot be met `RefusedError`, and any other failure `ClosCastError`.
+    """
+
+    def __init__(
+        self, address: str | None = None, token: str | None = None, timeout: float = 600
+    ) -> None:
+        self.address = address or os.environ.get("CLOSCAST_API") or api.DEFAULT_ADDRESS
+        self._target = api.parse_address(self.address)
+        self._token = token or os.environ.get("CLOSCAST_TOKEN")
+        self._timeout = timeout
+
+    def health(self) -> api.Health:
+        return cast(api.Health, self._get("health"))
+
+    def wait_ready(self, timeout: float = 30) -> None:
+        """Wait until the daemon answers, and every switch holds the desired rules."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                health = self.health()
+                if health["ready"]:
+                    return
+                cause = f"{health['connected']} of {health['switches']} switches are connected"
+            except ClosCastError as error:
+                cause = str(error)
+            if time.monotonic() > deadline:
+                raise ClosCastError(f"the daemon is not ready after {timeout:g} s: {cause}")
+            time.sleep(0.02)
+
+    def status(self) -> api.Status:
+        return cast(api.Status, self._get("status"))
+
+    def add_group(
+        self,
+        name: str,
+        receivers: Iterable[str],
+        *,
+        senders: Iterable[str] | None = None,
+        address: str | None = None,
+        weight: float = 1,
+        private: bool = False,
+        exact: bool = False,
+        lease: float | None = None,
+    ) -> api.GroupInfo:
+        """Add a group, or replace the one of this name."""
+        group = self._post(
+            "groups",
+            name=name,
+            receivers=_names(receivers),
+            senders=None if senders is None else _names(senders),
+            address=address,
+            weight=weight,
+            private=private,
+            exact=exact,
+            lease=lease,
+        )
+        return cast(api.GroupInfo, group)
+
+    def add_groups(self, groups: Iterable[api.GroupSpec]) -> api.Added:
+        """Add or replace many. Those that do not fit are named in the result, not raised."""
+        return cast(api.Added, self._post("bulk/add", groups=list(groups)))
+
+    def remove_group(self, group: str) -> None:
+        self._request("DELETE", f"groups/{quote(group, safe='')}")
+
+    def remove_groups(self, groups: Iterable[str]) -> None:
+        """Remove those of these groups that exist."""
+        self._post("bulk/remove", groups=_names(groups))
+
+    def group(self, group: str) -> api.GroupInfo:
+        """Here and below, `group` is a name or an address."""
+        return cast(api.GroupInfo, self._get(f"groups/{quote(group, safe='')}"))
+
+    def groups(self) -> list[api.GroupInfo]:
+        return cast(list[api.GroupInfo], self._get("groups"))
+
+    def join(self, group: str, *hosts: str) -> api.GroupInfo:
+        return cast(api.GroupInfo, self._post("join", group=group, hosts=hosts))
+
+    def leave(self, group: str, *hosts: str) -> api.GroupInfo:
+        return cast(api.GroupInfo, self._post("leave", group=group, hosts=hosts))
+
+    def renew(self, groups: Iterable[str]) -> list[str]:
+        """Give these groups' leases a new term. Returns the names of those that are gone."""
+        return cast(list[str], self._post("renew", groups=_names(groups)))
+
+    def wait_member(
+        self, group: str, host: str, *, present: bool = True, timeout: float = 10
+    ) -> None:
+        """Wait until the switches deliver the group to the host, or no longer do."""
+        self._get("member", group=group, host=host, present=present, timeout=timeout)
+
+    def trace(self, group: str, sender: str) -> api.Trace:
+        return cast(api.Trace, self._get("trace", group=group, sender=sender))
+
+    def drain(self, target: str) -> None:
+        """Move all traffic off a switch (`spine1`) or a link (`leaf1-spine1`), without loss."""
+        self._post("drain", target=target)
+
+    def undrain(self, target: str) -> None:
+        self._post("undrain", target=target)
+
+    def fabric(self) -> dict[str, Any]:
+        """The fabric, given or discovered, as the document of a fabric file."""
+        return cast(dict[str, Any], self._get("fabric"))
+
+    def locate(self, ips: Iterable[str]) -> api.Location:
+        return cast(api.Location, self._post("locate", ips=_names(ips)))
+
+    def labels(self, sender: str, receivers: Iterable[str]) -> api.Labels:
+        """Under the `prefix` encoding, the addresses that reach these hosts with no new rule."""
+        return cast(api.Labels, self._post("labels", sender=sender, receivers=_names(receivers)))
+
+    def rendezvous(
+        self, job: str, rank: int, size: int, value: Any, *, timeout: float = 60
+    ) -> list[Any]:
+        """Wait until all `size` ranks of a job have called. Returns their values, by rank."""
+        body = {"job": job, "rank": rank, "size": size, "value": value, "timeout": timeout}
+        return cast(list[Any], self._request("POST", "rendezvous", body, patience=timeout))
+
+    def counters(self) -> list[api.PortCounters]:
+        """The counters of every linked port, read from the switches now."""
+        return cast(list[api.PortCounters], self._get("counters"))
+
+    def link_bytes(self) -> int:
+        """The bytes that all links have carried so far, in both directions."""
+        ports = self.counters()
+        switches = {port["switch"] for port in ports}
+        from_hosts = sum(port["rx_bytes"] for port in ports if port["peer"] not in switches)
+        return from_hosts + sum(port["tx_bytes"] for port in ports)
+
+    def tables(self) -> dict[str, RuleTable]:
+        """The desired rule table of each switch."""
+        from closcast.rules.document import table_from_document
+
+        return {name: table_from_document(table) for name, table in self._get("tables").items()}
+
+    def differences(self) -> list[api.Difference]:
+        """Read every connected switch now, and return those that differ from what is desired."""
+        return cast(list[api.Difference], self._get("differences"))
+
+    def _get(self, route: str, **query: Any) -> Any:
+        target = f"{route}?{urlencode(query)}" if query else route
+        return self._request("GET", target, patience=query.get("timeout", 0))
+
+    def _post(self, route: str, **body: Any) -> Any:
+        return self._request("POST", route, body)
+
+    def _request(self, method: str, route: str, body: Any = None, patience: float = 0) -> Any:
+        headers = {"Content-Type": "application/json"}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            status, reply = self._exchange(method, f"/v1/{route}", data, headers, patience)
+            document = json.loads(reply)
+        except (OSError, HTTPException, ValueError) as error:
+            raise ClosCastError(
+                f"no answer from a daemon at {self.address}: {error}. Start `closcast serve`, "
+                "or give its address with --api or CLOSCAST_API"
+            ) from None
+        if status != HTTPStatus.OK:
+            raise _ERRORS.get(status, ClosCastError)(document["detail"])
+        return document
+
+    def _exchange(
+        self, method: str, path: str, data: bytes | None, headers: dict[str, str], patience: float
+    ) -> tuple[int, bytes]:
+        with self._connect() as channel:
+            channel.settimeout(self._timeout + patience)
+            host = ("localhost", 80) if isinstance(self._target, str) else self._target
+            connection = HTTPConnection(*host)
+            connection.sock = channel
+            connection.request(method, path, data, headers)
+            with connection.getresponse() as response:
+                return response.status, response.read()
+
+    def _connect(self) -> socket.socket:
+        if not isinstance(self._target, str):
+            channel = socket.create_connection(self._target, _CONNECT_SECONDS)
+            channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return channel
+        channel = socket.socket(socket.AF_UNIX)
+        try:
+            channel.connect(self._target)
+        except OSError:
+            channel.close()
+            raise
+        return channel
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

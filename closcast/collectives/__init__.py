@@ -1,5 +1,8 @@
 """Collectives as schedules: written once, then checked, run by agents and simulated."""
 
+from closcast.collectives.auto import choose
+from closcast.collectives.catalogue import algorithms_for, schedule
+from closcast.collectives.checker import ScheduleError, check
 from closcast.collectives.layout import Layout
 from closcast.collectives.model import (
     COLLECTIVES,
@@ -27,8 +30,13 @@ __all__ = [
     "Operation",
     "Part",
     "Schedule",
+    "ScheduleError",
     "Span",
     "Step",
     "View",
+    "algorithms_for",
+    "check",
+    "choose",
     "part",
+    "schedule",
 ]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Ints = NDArray[np.int64]
 POD, SWITCH, HOST = range(3)
+ASSUMED_RATE = 1e9
+"""Bits a second on a link that states no rate."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Layout:
     rate: float | None = None
     """Bits a second on the slowest link, if known."""
     multicast: bool = False
+    latency: float = 5e-4
+    """Seconds that a message costs beyond its bytes. The default suits closcast's agents."""
     columns: int = 0
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()
@@ -74,6 +78,11 @@ class Layout:
     def subset(self, ranks: Iterable[int]) -> Layout:
         """The layout of a subgroup, whose ranks are numbered in the order given."""
         return replace(self, places=[self.places[rank] for rank in ranks])
+
+    @property
+    def message_bytes(self) -> float:
+        """What a message costs, as the bytes that a link would carry in that time."""
+        return self.latency * (self.rate or ASSUMED_RATE) / 8
 
     @cached_property
     def array(self) -> Ints:

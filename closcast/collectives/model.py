@@ -7,7 +7,8 @@ An algorithm is written once, as a schedule, and is then checked, run and simula
 A step is a set of transfers held as arrays, and steps are made as they are asked for, so that
 32,768 ranks need no object for each message. Every transfer of a step reads what the step before
 left. Transfers between one pair of positions travel as one message. Reductions into one chunk
-apply in the order of their senders, each with the lower position's operand first.
+apply in the order of their senders, the rank's own first, each with the lower position's operand
+on the left.
 """
 
 from __future__ import annotations
@@ -59,6 +60,8 @@ class Call:
     root: int = 0
     seed: int = 0
     """For the algorithms that shuffle. Concurrent jobs should differ in it."""
+    slices: int | None = None
+    """How many pieces a pipelined algorithm makes. By default it goes by the size."""
 
     def __post_init__(self) -> None:
         if self.collective not in COLLECTIVES:
@@ -68,6 +71,8 @@ class Call:
             raise InputError(f"root {self.root} is not one of the ranks 0 to {self.ranks - 1}")
         if self.size < 0:
             raise InputError(f"size {self.size} is negative")
+        if self.slices is not None and self.slices < 1:
+            raise InputError(f"there must be at least 1 slice, not {self.slices}")
 
     @property
     def ranks(self) -> int:

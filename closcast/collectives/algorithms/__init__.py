@@ -1,0 +1,48 @@
+"""The table of algorithms. A new one is a file beside this one, and a line below."""
+
+from typing import NamedTuple
+
+from closcast.collectives.algorithms import (
+    bruck,
+    direct,
+    doubling,
+    dragonfly,
+    multicast,
+    multicore,
+    pairwise,
+    ring,
+    trees,
+)
+from closcast.collectives.model import CollectiveAlgorithm
+
+
+class Entry(NamedTuple):
+    build: CollectiveAlgorithm
+    collectives: str
+    """Those that it serves, with spaces between."""
+
+
+_RING = "broadcast reduce allreduce allgather reduce-scatter"
+
+ALGORITHMS = {
+    "multicast": Entry(multicast.multicast, "broadcast allreduce allgather barrier"),
+    "multicast-halving": Entry(multicast.multicast_halving, "allreduce"),
+    "multicast-tree": Entry(multicast.multicast_tree, "allreduce allgather"),
+    "direct": Entry(direct.direct, "broadcast reduce alltoall gather scatter"),
+    "chain": Entry(trees.chain, "broadcast reduce"),
+    "ring": Entry(ring.ring, _RING),
+    "binomial": Entry(trees.binomial, "broadcast reduce allreduce gather scatter barrier"),
+    "binary-tree": Entry(trees.binary_tree, "broadcast reduce allreduce"),
+    "recursive-doubling": Entry(doubling.recursive_doubling, "allreduce allgather barrier"),
+    "bruck": Entry(bruck.bruck, "allgather reduce-scatter alltoall barrier"),
+    "pairwise": Entry(pairwise.pairwise, "reduce-scatter alltoall"),
+    "rabenseifner": Entry(doubling.rabenseifner, "reduce allreduce reduce-scatter"),
+    "random-pairwise": Entry(dragonfly.random_pairwise, "reduce-scatter alltoall"),
+    "tree-shuffle": Entry(dragonfly.tree_shuffle, _RING),
+    "reversed-doubling": Entry(doubling.reversed_doubling, "allgather"),
+    "reordered-bruck": Entry(bruck.reordered_bruck, "allgather"),
+    "matched-rabenseifner": Entry(dragonfly.matched_rabenseifner, "allreduce"),
+    "leader": Entry(multicore.leader, "alltoall"),
+    "send-side": Entry(multicore.send_side, "alltoall"),
+    "receive-side": Entry(multicore.receive_side, "alltoall"),
+}

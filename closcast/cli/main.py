@@ -39,6 +39,12 @@ class _Commands(click.Group):
         except ClosCastError as error:
             click.echo(f"closcast: {error}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)
+        except BrokenPipeError:
+            raise  # Click ends quietly, as befits `closcast ... | head`.
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(f"closcast: {place}{error.strerror or error}", err=True)
+            ctx.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

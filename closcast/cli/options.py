@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from closcast.errors import InputError
 from closcast.fabric import Fabric, load_fabric, parse_down, units
 from closcast.rules.options import Options
 
@@ -22,21 +21,16 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 5
 
 
-class _Quantity(click.ParamType):
-    def __init__(self, name: str, parse: Callable[[Any], float]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value)
-        except InputError as error:
-            self.fail(str(error), param, ctx)
+def _quantity(name: str, parse: Callable[[Any], float]) -> Any:
+    """A Click type. Click shows an InputError, being a ValueError, as a usage error."""
+    kind = click.types.convert_type(parse)
+    kind.name = name
+    return kind
 
 
-SIZE = _Quantity("size", units.parse_size)
-RATE = _Quantity("rate", units.parse_rate)
-TIME = _Quantity("time", units.parse_time)
+SIZE = _quantity("size", units.parse_size)
+RATE = _quantity("rate", units.parse_rate)
+TIME = _quantity("time", units.parse_time)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 seed_option = click.option(

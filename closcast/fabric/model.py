@@ -8,6 +8,7 @@ apart. A failure changes neither numbering.
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,6 +66,9 @@ class Shape:
     kind: str
     parameters: Mapping[str, int]
 
+    def __str__(self) -> str:
+        return f"{self.kind}:" + ",".join(f"{k}={v}" for k, v in self.parameters.items())
+
 
 class Fabric:
     """An immutable network, and the links of it that are down."""
@@ -80,7 +84,9 @@ class Fabric:
         self.hosts = tuple(hosts)
         self.links = tuple(links)
         self.shape = shape
-        self.names = [s.name for s in self.switches] + [h.name for h in self.hosts]
+        self.names = [
+            sys.intern(node.name) for nodes in (self.switches, self.hosts) for node in nodes
+        ]
         self.index = {name: node for node, name in enumerate(self.names)}
         self.ends = [(self.index[link.a], self.index[link.b]) for link in self.links]
         """The two nodes of each link."""
@@ -151,6 +157,26 @@ class Fabric:
                     pods[member] = count
                 count += 1
         return pods
+
+    @cached_property
+    def host_names(self) -> frozenset[str]:
+        return frozenset(self.names[len(self.switches) :])
+
+    @cached_property
+    def islands(self) -> dict[str, frozenset[int]]:
+        """Empty if the intact fabric is connected; else the parts that each host is linked to."""
+        if self.intact is not self:
+            return self.intact.islands
+        island: dict[int, int] = {}
+        for switch in range(len(self.switches)):
+            if switch not in island:
+                island |= dict.fromkeys(self._joined_below(len(self.names), switch), switch)
+        if not any(island.values()):
+            return {}
+        return {
+            name: frozenset(island[leaf] for leaf, _ in self.adjacent[self.index[name]])
+            for name in self.host_names
+        }
 
     @cached_property
     def subnet(self) -> IPv4Network:

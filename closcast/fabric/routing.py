@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from closcast.fabric.dragonfly import minimal
+from closcast.fabric.gpus import between_gpus
 from closcast.fabric.mesh import dimension_order
 from closcast.fabric.model import Fabric
 
 _ROUTINGS: dict[str, Callable[[Fabric, int, int], int]] = {
     "dragonfly": minimal,
+    "gpus": between_gpus,
     "mesh": dimension_order,
 }
 

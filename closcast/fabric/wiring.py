@@ -28,8 +28,9 @@ class Wiring:
     def hosts(self, leaves: list[str], each: int, pod_size: int, speedup: int = 1) -> None:
         """Put `each` hosts on each leaf. Every `pod_size` leaves in a row are a pod."""
         rate = self.rate and self.rate * speedup
-        blocks = leaf_blocks(len(leaves), each, pod_size)
-        for leaf, block in zip(leaves, blocks, strict=True):
+        sizes = len(leaves) // pod_size, pod_size, each
+        for position, leaf in enumerate(leaves):
+            block = leaf_block(*divmod(position, pod_size), sizes)
             for offset in range(1, each + 1):
                 number = len(self._hosts) + 1
                 host = Host(f"h{number}", dotted(block + offset), default_mac(number))
@@ -54,15 +55,15 @@ def check_size(links: int) -> None:
         raise InputError(f"it would have {links:,} links, and the limit is {MAX_LINKS:,}")
 
 
-def leaf_blocks(leaves: int, each: int, pod_size: int) -> list[int]:
-    """The address before each leaf's first host: 10.pod.leaf.0, or packed if octets are too few."""
-    host_bits, leaf_bits = (each + 1).bit_length(), (pod_size - 1).bit_length()
-    if host_bits <= 8 and leaf_bits <= 8 and leaves <= 256 * pod_size:
-        host_bits = leaf_bits = 8
-    return [
-        10 << 24 | (leaf // pod_size << leaf_bits | leaf % pod_size) << host_bits
-        for leaf in range(leaves)
-    ]
+def leaf_block(pod: int, leaf: int, sizes: tuple[int, int, int]) -> int:
+    """The address 10.pod.leaf.0, or its like with the fields packed if an octet is too small.
+
+    `sizes` is the number of pods, of leaves in the largest pod and of hosts on the fullest leaf.
+    """
+    pods, leaves, hosts = sizes
+    bits = (pods - 1).bit_length(), (leaves - 1).bit_length(), (hosts + 1).bit_length()
+    _, leaf_bits, host_bits = bits if max(bits) > 8 else (8, 8, 8)
+    return (10 << 24) + ((pod << leaf_bits | leaf) << host_bits)
 
 
 def dotted(address: int) -> str:

@@ -1,0 +1,130 @@
+"""The fabric file, version 1: from its data to a fabric, and back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from itertools import product
+from typing import Any
+
+from closcast.errors import InputError
+from closcast.fabric.draft import Draft, End
+from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_mac, parse_node_name
+from closcast.fabric.model import Fabric, Host, Link, Switch
+from closcast.fabric.names import expand_range
+from closcast.fabric.shapes import with_shape
+from closcast.fabric.specs import parse_delay
+from closcast.fabric.units import format_rate, format_time, parse_rate, parse_time
+from closcast.fabric.value import Value, positive, text, truth, whole
+from closcast.fabric.wiring import check_size
+
+SWITCH_KEYS: dict[str, Any] = {
+    "dpid": parse_dpid,
+    "flow_budget": whole(1),
+    "group_budget": whole(0),
+    "tables": whole(1, 255),
+    "set_field": truth,
+    "programmable": truth,
+}
+HOST_KEYS: dict[str, Any] = {"ip": parse_ip, "mac": parse_mac}
+LINK_KEYS: dict[str, Any] = {"rate": parse_rate, "delay": parse_delay, "cost": positive}
+_PORT = whole(0)
+
+
+def fabric_document(fabric: Fabric) -> dict[str, Any]:
+    """The explicit file form, ready for JSON or YAML. It does not say which links are down."""
+    shape = {"shape": str(fabric.shape)} if fabric.shape else {}
+    return {
+        "version": 1,
+        **shape,
+        "switches": {switch.name: _settings(switch) for switch in fabric.switches},
+        "hosts": {host.name: _settings(host) for host in fabric.hosts},
+        "links": [_link_document(link) for link in fabric.links],
+    }
+
+
+def fabric_from_document(document: Mapping[str, Any]) -> Fabric:
+    """The fabric in a file's data, with what it leaves out filled in."""
+    return read_fabric(Value(document))
+
+
+def read_fabric(document: Value) -> Fabric:
+    document.check_version()
+    if "groups" in document.mapping() and "switches" not in document.mapping():
+        raise document.error("this is a groups file, where a fabric is expected")
+    document.check_keys(["version", "shape", "switches", "hosts", "links"], required=["switches"])
+    draft = Draft()
+    for name, at, settings in _nodes(document["switches"], SWITCH_KEYS):
+        draft.switch(at, name, **settings)
+    for name, at, settings in _nodes(document["hosts"], HOST_KEYS):
+        draft.host(at, name, **settings)
+    for entry in document["links"].elements():
+        _add_links(draft, entry)
+    if document["hosts"].data is None:
+        draft.ensure_hosts()
+    fabric = draft.finish(document)
+    if document["shape"].data is None:
+        return fabric
+    return document["shape"].read(lambda spec: with_shape(fabric, text(spec)))
+
+
+def _nodes(section: Value, keys: dict[str, Any]) -> Iterator[tuple[str, Value, dict[str, Any]]]:
+    """Each name with its settings, from a mapping or from a list of bare names."""
+    entries: list[tuple[str, Value, dict[str, Any]]]
+    if isinstance(section.data, list | tuple):
+        entries = [(at.read(text), at, {}) for at in section.elements()]
+    else:
+        entries = [(key, at, _checked(at, keys)) for key, at in section.items()]
+    for key, at, settings in entries:
+        # What only one node can have shows that `r1-r2` is its name, and no range.
+        single = settings.keys() & {"dpid", "ip", "mac"}
+        written = Value(key, at.origin, at.path)
+        name = written.read(parse_node_name)
+        for each in [name] if single else written.read(lambda key: expand_range(text(key))):
+            yield each, at, settings
+
+
+def _checked(entry: Value, keys: dict[str, Any]) -> dict[str, Any]:
+    entry.check_keys(keys)
+    return entry.given(**keys)
+
+
+def _add_links(draft: Draft, entry: Value) -> None:
+    """One link, or with ranges one from each on the left to each on the right."""
+    endpoints, settings = entry, {}
+    if not isinstance(entry.data, list | tuple):
+        entry.check_keys(["endpoints", *LINK_KEYS], required=["endpoints"])
+        endpoints, settings = entry["endpoints"], entry.given(**LINK_KEYS)
+    sides = [end.read(lambda data: _ends(draft, text(data))) for end in endpoints.elements()]
+    if len(sides) != 2:
+        raise endpoints.error(f'a link has two endpoints, like ["h1", "leaf1:1"], not {len(sides)}')
+    try:
+        check_size(len(sides[0]) * len(sides[1]))
+    except InputError as error:
+        raise endpoints.error(error) from None
+    for a, b in product(*sides):
+        draft.link(endpoints, a, b, **settings)
+
+
+def _ends(draft: Draft, endpoint: str) -> list[End]:
+    name, colon, port = (part.strip() for part in endpoint.partition(":"))
+    try:
+        number = _PORT(port) if colon else None
+    except InputError:
+        raise InputError(f"the port in {endpoint!r} must be a number, as in {name}:1") from None
+    return [(each, number) for each in ([name] if name in draft else expand_range(name))]
+
+
+def _settings(node: Switch | Host) -> dict[str, Any]:
+    values = ((field, getattr(node, field.name)) for field in fields(node)[1:])
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def _link_document(link: Link) -> dict[str, Any]:
+    entry: dict[str, Any] = {"endpoints": [f"{link.a}:{link.a_port}", f"{link.b}:{link.b_port}"]}
+    if link.rate:
+        entry["rate"] = format_rate(link.rate)
+    if link.delay:
+        short = format_time(link.delay)
+        entry["delay"] = short if parse_time(short) == link.delay else f"{link.delay}s"
+    if link.cost != 1:
+        entry["cost"] = link.cost
+    return entry

@@ -1,0 +1,121 @@
+"""The groups file, version 1: YAML, JSON, or JSON Lines with one group a line."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TextIO
+
+from closcast.errors import InputError
+from closcast.fabric.group import Group, check_group, parse_hosts
+from closcast.fabric.model import Fabric
+from closcast.fabric.reading import parse_document, read_text
+from closcast.fabric.value import Value, positive, text, truth
+
+MAX_BYTES = 2 << 30
+_SETTINGS: dict[str, Any] = {
+    "address": text,
+    "weight": positive,
+    "private": truth,
+    "source_specific": truth,
+    "exact": truth,
+}
+_KEYS = ["name", "receivers", "senders", *_SETTINGS]
+
+
+def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
+    """The groups in a file, each checked against the fabric and against the others."""
+    name = os.fspath(path)
+    groups: dict[str, Group] = {}
+    owners: dict[tuple[str, str | None], str] = {}
+    for entry in _entries(parse_document(name, read_text(name, MAX_BYTES))):
+        group = _read_group(entry, fabric)
+        if groups.setdefault(group.name, group) is not group:
+            raise entry["name"].error(f"the name {group.name!r} is used twice")
+        if group.address:
+            source = group.senders[0] if group.source_specific and group.senders else None
+            owner = owners.setdefault((group.address, source), group.name)
+            if owner != group.name:
+                cause = f"duplicate address {group.address}: group {owner!r} has it too"
+                raise entry["address"].error(cause)
+    return list(groups.values())
+
+
+def write_groups(groups: Iterable[Group], file: TextIO, *, lines: bool = False) -> None:
+    """Write a groups file as they come: JSON, which is also YAML, or else JSON Lines."""
+    file.write('{"version": 1}' if lines else '{"version": 1, "groups": [')
+    for number, group in enumerate(groups):
+        file.write(",\n" if number and not lines else "\n")
+        file.write(json.dumps(group_document(group), ensure_ascii=False))
+    file.write("\n" if lines else "\n]}\n")
+
+
+def group_document(group: Group) -> dict[str, Any]:
+    """A group as its entry in a file, without the keys that are at their defaults."""
+    document = {
+        "name": group.name,
+        "address": group.address,
+        "senders": group.senders and list(group.senders),
+        "receivers": list(group.receivers),
+        "weight": group.weight if group.weight != 1 else None,
+        "private": group.private or None,
+        "source_specific": group.source_specific or None,
+        "exact": group.exact or None,
+    }
+    return {key: value for key, value in document.items() if value is not None}
+
+
+def group_from_document(document: Mapping[str, Any], fabric: Fabric) -> Group:
+    """The group in one entry of a file, checked against the fabric."""
+    return _read_group(Value(document), fabric)
+
+
+def _entries(document: Value) -> Iterator[Value]:
+    if isinstance(document.data, list | tuple):
+        for entry in document.elements():
+            if entry.mapping().keys() == {"version"}:
+                entry.check_version()
+            else:
+                yield entry
+    elif "receivers" in document.mapping() and "groups" not in document.mapping():
+        yield document  # JSON Lines, of one line.
+    elif "switches" in document.mapping():
+        raise document.error("this is a fabric, where a groups file is expected")
+    else:
+        document.check_version()
+        document.check_keys(["version", "groups"])
+        yield from document["groups"].elements()
+
+
+def _read_group(entry: Value, fabric: Fabric) -> Group:
+    entry.check_keys(_KEYS, required=["name", "receivers"])
+    name, senders = entry["name"].read(text), entry["senders"]
+    group = Group(
+        name,
+        _hosts(entry["receivers"], name, fabric),
+        None if senders.data is None else _hosts(senders, name, fabric),
+        **entry.given(**_SETTINGS),
+    )
+    try:
+        check_group(fabric, group)
+    except InputError as error:
+        raise entry.error(error) from None
+    return group
+
+
+def _hosts(value: Value, group: str, fabric: Fabric) -> tuple[str, ...]:
+    try:
+        if type(value.data) is tuple:
+            names = set(value.data)
+            if len(names) == len(value.data) and names <= fabric.host_names:
+                return value.data  # Nearly every list of a large file, kept without a copy.
+    except TypeError:
+        pass  # Not a list of names: the slow way says which is wrong.
+    items = value.elements() if isinstance(value.data, list | tuple | None) else [value]
+
+    def parse(data: object) -> tuple[str, ...]:
+        try:
+            return parse_hosts(fabric, text(data))
+        except InputError as error:
+            raise InputError(f"group {group!r}: {error}") from None
+
+    return tuple(dict.fromkeys(host for item in items for host in item.read(parse)))

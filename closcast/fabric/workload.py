@@ -1,0 +1,100 @@
+"""The tenant workload of Elmo (Shahbaz et al., SIGCOMM 2019), with its simulator's parameters.
+
+Tenants of very different sizes are placed on the hosts, at most one VM of a tenant on each. A
+group is drawn from one tenant, chosen in proportion to its size, and one member sends.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from closcast.errors import InputError
+from closcast.fabric.group import Group
+from closcast.fabric.model import Fabric
+from closcast.fabric.names import suggest
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+TENANTS = 3000
+PLACEMENTS = ("packed", "pod", "scattered")
+_SMALLEST_TENANT, _LARGEST_TENANT = 10, 5000
+_SMALLEST_GROUP = 5
+_OUTLIERS = 0.02
+"""The share of tenants, and of groups, that are much larger than the rest."""
+
+_Pods = list[list[list[int]]]
+"""For each pod and each of its leaves, the hosts there."""
+
+
+def tenant_groups(
+    fabric: Fabric, count: int, placement: str = "pod", seed: int = 0
+) -> Iterator[Group]:
+    """`count` groups, named g1, g2 and so on. A larger count starts with the same groups."""
+    if placement not in PLACEMENTS:
+        raise InputError(f"unknown placement {placement!r}{suggest(placement, PLACEMENTS)}")
+    if len(fabric.hosts) < 2:
+        raise InputError("a workload needs a fabric with at least two hosts")
+    return _groups(fabric, count, placement, seed)
+
+
+def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[Group]:
+    import numpy as np
+
+    rng = np.random.default_rng(seed)
+    names, pods = np.array(fabric.names, dtype=object), _pods(fabric)
+    sizes = [min(_tenant_size(rng), len(fabric.hosts)) for _ in range(TENANTS)]
+    tenant_of_vm = np.repeat(np.arange(TENANTS), sizes)
+    tenants = {}
+    for number in range(1, count + 1):
+        tenant = int(tenant_of_vm[int(rng.random() * len(tenant_of_vm))])
+        size = sizes[tenant]
+        if tenant not in tenants:
+            tenants[tenant] = names[sorted(_place(rng, pods, size, placement))]
+        chosen = rng.choice(size, _group_size(rng, size), replace=False, shuffle=False)
+        chosen.sort()
+        members = tenants[tenant][chosen].tolist()
+        sender = members.pop(int(rng.random() * len(members)))
+        yield Group(f"g{number}", tuple(members), (sender,))
+
+
+def _tenant_size(rng: Generator) -> int:
+    if rng.random() < _OUTLIERS:
+        return int(rng.integers(_SMALLEST_TENANT, _LARGEST_TENANT, endpoint=True))
+    spread = _LARGEST_TENANT - _SMALLEST_TENANT
+    return int(rng.exponential(1 / 4.05) / 10 * spread) % spread + _SMALLEST_TENANT
+
+
+def _group_size(rng: Generator, tenant: int) -> int:
+    if rng.random() < _OUTLIERS:
+        size = tenant - int(rng.gamma(2, 0.1) * tenant / 15) % tenant
+    else:
+        size = int(rng.gamma(2, 0.2) * tenant / 15 + _SMALLEST_GROUP - 1) % tenant + 1
+    return min(max(size, _SMALLEST_GROUP), tenant)
+
+
+def _pods(fabric: Fabric) -> _Pods:
+    pods: dict[int | None, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for host in range(len(fabric.switches), len(fabric.names)):
+        leaf = fabric.leaf(host)
+        pods[fabric.pods[leaf]][leaf].append(host)
+    return [list(leaves.values()) for leaves in pods.values()]
+
+
+def _place(rng: Generator, pods: _Pods, size: int, placement: str) -> list[int]:
+    """A tenant's hosts. Unless it is scattered, it fills one random pod before the next."""
+    if placement == "scattered":
+        first, everywhere = pods[0][0][0], sum(len(leaf) for pod in pods for leaf in pod)
+        return [first + host for host in rng.choice(everywhere, size, replace=False).tolist()]
+    hosts: list[int] = []
+    for pod in rng.permutation(len(pods)):
+        leaves = pods[pod]
+        if placement == "packed":
+            hosts += [host for leaf in rng.permutation(len(leaves)) for host in leaves[leaf]]
+        else:
+            hosts += rng.permutation([host for leaf in leaves for host in leaf]).tolist()
+        if len(hosts) >= size:
+            break
+    return hosts[:size]

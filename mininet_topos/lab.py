@@ -1,0 +1,267 @@
+"""The lab: a fabric in Mininet, with its switches and daemon, driven from an ordinary process."""
+
+from __future__ import annotations
+
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from closcast.client import Client
+from closcast.errors import ClosCastError, InputError
+from closcast.fabric import Fabric, load_fabric
+
+from . import ranks
+from .capture import Capture
+from .daemon import Daemon, flags
+from .doctor import obstacles
+from .faults import Faults
+from .host import Host, Place
+from .namespaces import Namespaces, search_path
+from .process import Command, Process
+from .target import find_target
+from .waiting import wait_until
+from .wiring import Wiring
+
+T = TypeVar("T")
+
+MAX_HOSTS = 512
+MAX_SWITCHES = 2048
+_LONGEST_FOLDER = 70  # A Unix socket's path has 107 bytes.
+
+
+class Lab(Place, Faults):
+    """Starts when made, and ends when closed or when its process does.
+
+    `run`, `start` and `socket` act in the switches' namespace, and `lab["h1"]` has the same three.
+
+    `options` are flags of `closcast serve`, as in `flow_budget=64`; `daemon_args` follow them.
+    With `discover` the daemon gets no fabric file. `table_size` limits each table of each switch,
+    without telling the daemon. `page_port` serves the daemon on the caller's own loopback too.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric | str | Path,
+        *,
+        target: str = "ovs",
+        daemon: bool = True,
+        daemon_args: Sequence[str | Path] = (),
+        discover: bool = False,
+        mtu: int = 1500,
+        table_size: int | None = None,
+        page_port: int | None = None,
+        **options: Any,
+    ) -> None:
+        kind = find_target(target)
+        self.fabric = kind.adapt(fabric if isinstance(fabric, Fabric) else load_fabric(fabric))
+        _check(self.fabric, kind.has_hosts, mtu)
+        if lacks := obstacles(target):
+            raise ClosCastError("no lab can start here: " + "; ".join(lacks))
+        self.wiring = Wiring(self.fabric, mtu, kind.headroom)
+        self._page = None if page_port is None else _listen(page_port)
+        self._hosts: dict[str, Host] = {}
+        self._captures: list[Capture] = []
+        self._target = kind(self, _table_sizes(self.fabric, options.get("flow_budget"), table_size))
+        Faults.__init__(self)
+        Place.__init__(self, Namespaces(), {})
+        self.directory = self._namespaces.directory
+        """Logs, sockets and the daemon's state. It goes when the lab does."""
+        self.api = str(self.directory / "api.sock")
+        self.client = Client(self.api)
+        try:
+            self._build()
+            arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]
+            self.daemon = Daemon(self, arguments, discover, self._page)
+            self._connect(daemon)
+        except BaseException:
+            self.close()
+            raise
+
+    def _build(self) -> None:
+        if len(bytes(self.directory)) > _LONGEST_FOLDER:
+            raise ClosCastError(f"{self.directory} is too long for sockets: set a shorter TMPDIR")
+        self._environment |= _environment(self.directory, self.fabric)
+        if self._target.has_hosts:
+            for name, pid in self._namespaces.ask("build", self.wiring).items():
+                self._hosts[name] = Host(
+                    self._namespaces, self._environment, self.wiring, name, pid
+                )
+        self._target.start()
+        if self._target.has_hosts:
+            self._namespaces.ask("shape", self._target.shares_socket)
+
+    def _connect(self, daemon: bool) -> None:
+        if daemon:
+            self.daemon.start(wait=False)
+            self.daemon.wait_listening()  # A switch that dials too early waits a second to retry.
+        self._target.connect()
+        if daemon:
+            self.daemon.wait_ready()
+
+    def close(self) -> None:
+        """End everything in the lab. What its programs printed stays readable."""
+        try:
+            self._release_all()
+        finally:
+            self._namespaces.close()
+            if self._page:
+                self._page.close()
+
+    def _release_all(self, keep: Sequence[Process] = ()) -> None:
+        while self._captures:
+            self._captures.pop()._close()
+        for host in self.hosts:
+            host._release()
+        self._release(keep)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Host:
+        if self.wiring.is_switch(name):
+            raise InputError(f"{name} is a switch, not a host")
+        if name not in self._hosts:
+            raise InputError("a lab of the dummy target has no hosts")
+        return self._hosts[name]
+
+    @property
+    def hosts(self) -> list[Host]:
+        return list(self._hosts.values())
+
+    @property
+    def page(self) -> str | None:
+        """Where a browser finds the daemon's live page, if `page_port` was given."""
+        return f"http://127.0.0.1:{self._page.getsockname()[1]}/" if self._page else None
+
+    def launch(
+        self,
+        command: Command,
+        n: int | None = None,
+        *,
+        hosts: Iterable[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        capture: bool = True,
+    ) -> list[Process]:
+        """Start `n` ranks of a job; by default, one on each host."""
+        homes = self.hosts if hosts is None else [self[name] for name in hosts]
+        return ranks.launch(homes, command, len(homes) if n is None else n, env or {}, capture)
+
+    def run_ranks(
+        self,
+        command: Command,
+        n: int | None = None,
+        *,
+        hosts: Iterable[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 120,
+    ) -> list[str]:
+        """Run a job to its end, and give what each rank printed. A failed rank is an error."""
+        job = self.launch(command, n, hosts=hosts, env=env)
+        try:
+            if (failed := ranks.first_failure(job, timeout)) is not None:
+                raise ClosCastError(f"rank {failed}: {job[failed].failure()}")
+        finally:
+            for rank in job:
+                rank.kill()
+        return [rank.stdout for rank in job]
+
+    def add_group(
+        self, name: str, receivers: Iterable[str], senders: Iterable[str] | None = None, **more: Any
+    ) -> str:
+        """Install a group, and give its address. `more` is as for `Client.add_group`."""
+        return self.client.add_group(name, receivers, senders=senders, **more)["address"]
+
+    def wait_member(
+        self, group: str, host: str, *, present: bool = True, timeout: float = 30
+    ) -> None:
+        """Wait until the switches serve a host in a group, given by name or address."""
+        self.client.wait_member(group, host, present=present, timeout=timeout)
+
+    def wait_until(self, condition: Callable[[], T | None], what: str, timeout: float = 30) -> T:
+        """The first true value of `condition()`, or a `TimeoutError` that names `what`."""
+        return wait_until(condition, what, timeout)
+
+    def capture(self, address: str | None = None) -> Capture:
+        """Capture on every link from now on: all frames, or those to an IPv4 address or prefix."""
+        self._captures.append(Capture(self, address))
+        return self._captures[-1]
+
+    def link_bytes(self) -> Counter[tuple[str, str]]:
+        """Bytes so far from each host or switch to each neighbour, by the ports' own counters."""
+        rows = (line.partition(":") for line in self._kernel_table("dev")[2:])
+        counters = {interface.strip(): numbers.split() for interface, _, numbers in rows}
+        total: Counter[tuple[str, str]] = Counter()
+        for port in self.wiring.switch_ports if self._hosts else ():
+            total[port.owner, port.peer] += int(counters[port.interface][8])
+            if port.peer in self._hosts:
+                total[port.peer, port.owner] += int(counters[port.interface][0])
+        return total
+
+    def ofctl(self, command: str, switch: str, *arguments: str | Path) -> str:
+        """`ovs-ofctl COMMAND SWITCH ARGUMENTS`, in OpenFlow 1.3."""
+        bridge = self.wiring.names[self._switch(switch)]
+        return self.run(["ovs-ofctl", "-O", "OpenFlow13", command, bridge, *arguments]).stdout
+
+    def flows(self, switch: str) -> list[str]:
+        """Each flow entry, as the switch itself tells it: sorted, without statistics."""
+        return self._target.flows(self._switch(switch))
+
+    def group_entries(self, switch: str) -> list[str]:
+        return self._target.group_entries(self._switch(switch))
+
+    def prompt(self) -> None:
+        """Mininet's prompt, on the caller's terminal, until the user leaves it."""
+        if not self._hosts:
+            raise InputError("a lab of the dummy target has no prompt: give it a command")
+        self._namespaces.prompt(self._environment)
+
+    def _forwarding(self) -> bool:
+        """Whether a frame waits at some switch's port."""
+        return any(int(row.split()[6]) for row in self._kernel_table("packet")[1:])
+
+    def _kernel_table(self, name: str) -> list[str]:
+        return Path(f"/proc/{self._namespaces.pid}/net/{name}").read_text().splitlines()
+
+
+def _check(fabric: Fabric, has_hosts: bool, mtu: int) -> None:
+    if len(fabric.switches) > MAX_SWITCHES or (has_hosts and len(fabric.hosts) > MAX_HOSTS):
+        raise InputError(
+            f"a lab takes at most {MAX_HOSTS} hosts and {MAX_SWITCHES} switches, and this fabric "
+            f"has {len(fabric.hosts):,} and {len(fabric.switches):,}: try `plan` or `sim`"
+        )
+    if not 576 <= mtu <= 16000:
+        raise InputError(f"the MTU must be from 576 to 16000, not {mtu}")
+
+
+def _table_sizes(fabric: Fabric, *caps: int | str | None) -> dict[str, int]:
+    limits = {s.name: [int(cap) for cap in (s.flow_budget, *caps) if cap] for s in fabric.switches}
+    return {name: min(sizes) for name, sizes in limits.items() if sizes}
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise ClosCastError(f"cannot serve the page on port {port}: {error}") from None
+
+
+def _environment(directory: Path, fabric: Fabric) -> dict[str, str]:
+    """What every program in the lab gets, on top of the caller's environment."""
+    return {
+        "PATH": f"{directory}/bin:{search_path()}",
+        **{f"OVS_{kind}DIR": str(directory) for kind in ("RUN", "DB", "LOG", "SYSCONF")},
+        # Open MPI 4 and 5 reach hosts through `on`, which runs as root or what looks like it.
+        "OMPI_MCA_plm_rsh_agent": "on",
+        "PRTE_MCA_plm_ssh_agent": "on",
+        "OMPI_MCA_btl_tcp_if_include": str(fabric.subnet),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        # Each host takes the machine's few cores for its own, and would spin on the first.
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+    }

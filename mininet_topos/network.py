@@ -1,0 +1,170 @@
+"""The Mininet network itself. It exists only inside a lab's namespaces."""
+
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from ctypes import CDLL, addressof, create_string_buffer, get_errno
+from pathlib import Path
+from typing import Any
+from unittest.mock import Mock
+
+from closcast.errors import ClosCastError
+
+from .topos import FabricTopo
+from .wiring import Wiring
+
+# Mininet imports distutils, which Python 3.12 removed, for a class that the lab does not use.
+sys.modules["distutils.version"] = Mock()
+
+from mininet import link, net, node  # noqa: E402
+
+_CLONE_NEWNET = 0x40000000
+_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+_libc = CDLL(None, use_errno=True)
+
+
+class _Host(node.Host):  # type: ignore[misc]
+    def _popen(self, cmd: list[str], **params: Any) -> Any:
+        # MPI and torchrun tell machines apart by hostname, so each host gets its own.
+        own = ["unshare", "--uts"] if self.shell is None else ["nsenter", f"-t{self.pid}", "-u"]
+        return super()._popen([*own, *cmd], **params)
+
+
+class _Switch(node.Switch):  # type: ignore[misc]
+    """The prompt's handle on a switch that the lab's target runs."""
+
+    def dpctl(self, command: str = "show", *arguments: str) -> Any:
+        return self.cmd("ovs-ofctl -O OpenFlow13", command, self, *arguments)
+
+    def start(self, controllers: object) -> None:
+        for interface in self.intfList()[1:]:
+            interface.ifconfig("up")
+
+    def stop(self, deleteIntfs: bool = False) -> None:
+        for interface in self.intfList()[1:]:
+            interface.ifconfig("down")
+
+
+class _Interface(link.Intf):  # type: ignore[misc]
+    def config(self, **params: Any) -> None:
+        """`Wiring` does this, for all interfaces at once."""
+
+
+class _Link(link.Link):  # type: ignore[misc]
+    @classmethod
+    def makeIntfPair(cls, *args: Any, **kwargs: Any) -> None:
+        """`Wiring` does this, for all links at once."""
+
+
+class Network(net.Mininet):  # type: ignore[misc]
+    """Hosts and cables. What forwards between the switches' interfaces is up to the target."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        net.Mininet.inited = True  # Or it would rewrite machine-wide sysctls.
+        super().__init__(host=_Host, switch=_Switch, link=_Link, intf=_Interface, controller=None)
+        self.wiring = wiring
+        self.down: frozenset[int] = frozenset()
+        self.topo = FabricTopo(wiring.fabric)
+        self.buildFromTopo(self.topo)
+        self.pids = {host.name: self[wiring.names[host.name]].pid for host in wiring.fabric.hosts}
+        for host in (None, *self.pids):
+            with self.entered(host):
+                _silence_ipv6()
+        self._batch("ip", None, wiring.cables(self.pids))
+        for host in self.pids:
+            self._configure(host)
+
+    def _configure(self, name: str) -> None:
+        wiring = self.wiring
+        self._batch("ip", name, wiring.host_setup(name))
+        with self.entered(name):
+            for interface in {wiring.interface(name), *(p.interface for p in wiring.ports[name])}:
+                _compute_checksums(interface)
+        host, details = self[wiring.names[name]], wiring.fabric.host(wiring.fabric.index[name])
+        host.cmd(f"echo {host} > /proc/sys/kernel/hostname || hostname {host}")
+        host.defaultIntf().ip, host.defaultIntf().mac = details.ip, details.mac
+
+    def shape(self, shared_socket: bool) -> None:
+        """Enforce the links' rates. Open vSwitch clears a port's queues, so this comes after it."""
+        ports = self.wiring.switch_ports
+        if shared_socket and (detours := list(self.wiring.detours())):
+            self._batch("ip", None, ["link add ifb0 txqueuelen 10000 up type ifb"])
+            self._batch("tc", None, detours)
+        self._batch("tc", None, self.wiring.queues(ports))
+        for host in self.pids:
+            self._batch("tc", host, self.wiring.queues(self.wiring.ports[host]))
+
+    def set_down(self, down: Collection[int]) -> None:
+        """Have exactly these links down. A host only loses carrier, so it keeps its routes."""
+        wiring = self.wiring
+        ports = [port for number in self.down ^ set(down) for port in wiring.ends[number]]
+        self.down = frozenset(down)
+        for host in {port.owner for port in ports} & self.pids.keys():
+            if len(wiring.ports[host]) > 1:
+                self._batch("ip", host, wiring.failover(host, down))
+        lines = (
+            f"link set dev {port.interface} {'down' if port.link in down else 'up'}"
+            for port in ports
+            if port.owner not in self.pids
+        )
+        self._batch("ip", None, lines)
+
+    def configLinkStatus(self, src: str, dst: str, status: str) -> None:
+        """The prompt's `link A B down`."""
+        names = self.wiring.names
+        links = {
+            number
+            for number, (a, b) in enumerate(self.wiring.ends)
+            if {names[a.owner], names[b.owner]} == {names.get(src, src), names.get(dst, dst)}
+        }
+        if not links:
+            print(f"there is no link between {src} and {dst}", file=sys.stderr)
+        self.set_down(self.down | links if status == "down" else self.down - links)
+
+    @contextmanager
+    def entered(self, host: str | None) -> Iterator[None]:
+        """Put this thread in the network namespace of a host, or leave it in the switches'."""
+        _enter(self.pids[host] if host else 1)
+        try:
+            yield
+        finally:
+            _enter(1)
+
+    def _batch(self, program: str, host: str | None, lines: Iterable[str]) -> None:
+        if not (script := "\n".join(lines)):
+            return
+        with self.entered(host):
+            done = subprocess.run(
+                [program, "-batch", "-"], input=script, capture_output=True, text=True
+            )
+        if done.returncode:
+            *cause, place = done.stderr.strip().splitlines()
+            line = script.splitlines()[int(place.rpartition(":")[2]) - 1]
+            raise ClosCastError(f"the lab cannot apply `{program} {line}`: {' '.join(cause)}")
+
+
+def _enter(pid: int) -> None:
+    with open(f"/proc/{pid}/ns/net") as namespace:
+        if _libc.setns(namespace.fileno(), _CLONE_NEWNET):
+            raise OSError(get_errno(), os.strerror(get_errno()))
+
+
+def _silence_ipv6() -> None:
+    """New interfaces would announce themselves, and spoil every byte count."""
+    setting = Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")
+    if setting.exists():
+        setting.write_text("1")
+
+
+def _compute_checksums(interface: str) -> None:
+    """`ethtool -K INTERFACE tx off`: a userspace switch forwards unfinished checksums as is."""
+    request = create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(
+            handle, _SIOCETHTOOL, struct.pack("16sP16x", interface.encode(), addressof(request))
+        )

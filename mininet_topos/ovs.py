@@ -1,0 +1,147 @@
+"""Open vSwitch as a lab's target: a private database and switch daemon, and a bridge a switch.
+
+The datapath is the userspace one, which needs no kernel module and no root.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Collection, Iterable, Iterator
+from ctypes import CDLL
+from itertools import chain
+from pathlib import Path
+
+from closcast.fabric import Switch
+
+from .daemon import LISTEN
+from .doctor import missing_programs
+from .host import enlarge_buffer
+from .target import Target
+from .waiting import wait_until
+from .wiring import Port
+
+_TABLES = 254
+_BRIDGES_AT_ONCE = 100
+_PORT_BUFFER = 4 << 20
+_SYS_PIDFD_GETFD = 438
+
+
+class OpenVSwitch(Target):
+    datapath = "netdev"
+
+    @classmethod
+    def missing(cls) -> list[str]:
+        lacks = missing_programs({"ovs-vswitchd": "openvswitch-switch"})
+        if cls.has_hosts and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+            lacks.append(
+                "/dev/net/tun cannot be opened: give it its usual mode (chmod 666), "
+                "or in Docker add --device /dev/net/tun"
+            )
+        return lacks
+
+    def start(self) -> None:
+        lab = self.lab
+        lab.run(["ovsdb-tool", "create"])
+        lab.start(["ovsdb-server", "--remote=punix:db.sock", "-vsyslog:off"])
+        wait_until((lab.directory / "db.sock").exists, "Open vSwitch's database")
+        lab.run(["ovs-vsctl", "--no-wait", "init"])
+        dummy = ["--enable-dummy"] if self.datapath == "dummy" else []
+        self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *dummy])
+        switches = lab.fabric.switches
+        for first in range(0, len(switches), _BRIDGES_AT_ONCE):
+            some = switches[first : first + _BRIDGES_AT_ONCE]
+            self._vsctl(chain.from_iterable(map(self._bridge, some)))
+        self._enlarge_buffers()
+
+    def connect(self) -> None:
+        self._vsctl(chain.from_iterable(self._dial(s.name) for s in self.lab.fabric.switches))
+
+    def power_off(self, switch: str) -> None:
+        self._vsctl([f"del-controller {self.lab.wiring.names[switch]}"])
+        self.lab.ofctl("del-flows", switch)
+        self.lab.ofctl("del-groups", switch)
+
+    def power_on(self, switch: str) -> None:
+        self._vsctl(self._dial(switch))
+
+    def flows(self, switch: str) -> list[str]:
+        return sorted(
+            map(str.strip, self.lab.ofctl("dump-flows", switch, "--no-stats").splitlines())
+        )
+
+    def group_entries(self, switch: str) -> list[str]:
+        lines = map(str.strip, self.lab.ofctl("dump-groups", switch).splitlines())
+        return sorted(line for line in lines if line.startswith("group_id="))
+
+    def _bridge(self, switch: Switch) -> Iterator[str]:
+        bridge = self.lab.wiring.names[switch.name]
+        yield f"add-br {bridge}"
+        yield (
+            f"set Bridge {bridge} datapath_type={self.datapath} fail_mode=secure "
+            f"other_config:datapath-id={switch.dpid:016x} other_config:disable-in-band=true"
+        )
+        if size := self.table_sizes.get(switch.name):
+            yield f"--id=@t{bridge} create Flow_Table flow_limit={size} overflow_policy=refuse"
+            tables = ",".join(f"{table}=@t{bridge}" for table in range(_TABLES))
+            yield f"set Bridge {bridge} flow_tables={tables}"
+        for port in self.lab.wiring.ports[switch.name]:
+            yield from self._port(port)
+
+    def _port(self, port: Port) -> Iterator[str]:
+        yield f"add-port {self.lab.wiring.names[port.owner]} {port.interface}"
+        yield f"set Interface {port.interface} ofport_request={port.number}"
+
+    def _dial(self, switch: str) -> Iterator[str]:
+        bridge = self.lab.wiring.names[switch]
+        target = json.dumps(f"tcp:{LISTEN}")
+        yield f"--id=@c{bridge} create Controller target={target} max_backoff=1000"
+        yield f"set Bridge {bridge} controller=@c{bridge}"
+
+    def _vsctl(self, commands: Iterable[str]) -> None:
+        """One transaction. It returns once the switch daemon has applied it."""
+        if arguments := [word for command in commands for word in ("--", *command.split())]:
+            self.lab.run(["ovs-vsctl", *arguments], timeout=300)
+
+    def _enlarge_buffers(self) -> None:
+        """Let each port's socket hold what arrives while the switch waits for a CPU.
+
+        Its default is some 90 frames, and Open vSwitch has no setting for it, so we borrow the
+        sockets. Where the system forbids that, a busy machine just loses packets sooner.
+        """
+        libc, pid = CDLL(None), self._vswitchd.pid
+        vswitchd = os.pidfd_open(pid)
+        sockets = Path(f"/proc/{pid}/net/packet").read_text().splitlines()[1:]
+        ports = {f"socket:[{line.split()[-1]}]" for line in sockets}
+        for entry in Path(f"/proc/{pid}/fd").iterdir():
+            if Path(os.path.realpath(entry)).name in ports:
+                borrowed = libc.syscall(_SYS_PIDFD_GETFD, vswitchd, int(entry.name), 0)
+                if borrowed >= 0:
+                    with socket.socket(fileno=borrowed) as handle:
+                        enlarge_buffer(handle, _PORT_BUFFER)
+        os.close(vswitchd)
+
+
+class Dummy(OpenVSwitch):
+    """Bridges and patch ports, with no hosts or packets: for rules on hundreds of switches."""
+
+    datapath = "dummy"
+    has_hosts = False
+    _down: frozenset[int] = frozenset()
+
+    def set_down(self, down: Collection[int]) -> None:
+        # A patch port has no carrier to lose, so a link that is down has no ports at all.
+        changed, self._down = self._down ^ set(down), frozenset(down)
+        commands: list[str] = []
+        for port in self.lab.wiring.switch_ports:
+            if port.link in changed:
+                commands += (
+                    [f"del-port {port.interface}"] if port.link in down else self._port(port)
+                )
+        self._vsctl(commands)
+
+    def _port(self, port: Port) -> Iterator[str]:
+        add, configure = super()._port(port)
+        peer = self.lab.wiring.other_end(port)
+        patch = self.lab.wiring.is_switch(port.peer)
+        yield add
+        yield configure + (f" type=patch options:peer={peer.interface}" if patch else " type=dummy")

@@ -1,0 +1,48 @@
+"""Jobs in a lab: ranks placed on hosts, with the environment that torchrun would give them."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+from closcast.errors import InputError
+
+from .host import Host
+from .process import Command, Process
+from .waiting import wait_until
+
+MAX_RANKS = 1024
+_MASTER_PORT = 29500
+
+
+def launch(
+    hosts: Sequence[Host], command: Command, count: int, env: Mapping[str, str], capture: bool
+) -> list[Process]:
+    """One rank on each of the first hosts; with more ranks than hosts, neighbours share one."""
+    if not 1 <= count <= MAX_RANKS or not hosts:
+        raise InputError(f"a job needs a host and 1 to {MAX_RANKS} ranks, not {count}")
+    homes = [hosts[rank * min(count, len(hosts)) // count] for rank in range(count)]
+    job = {
+        "WORLD_SIZE": str(count),
+        "MASTER_ADDR": homes[0].ip,
+        "MASTER_PORT": str(_MASTER_PORT),
+        "CLOSCAST_JOB": secrets.token_hex(8),
+    }
+    ranks = []
+    for rank, host in enumerate(homes):
+        own = {
+            "RANK": str(rank),
+            "LOCAL_RANK": str(rank - homes.index(host)),
+            "LOCAL_WORLD_SIZE": str(homes.count(host)),
+        }
+        ranks.append(host.start(command, env={**job, **own, **env}, capture=capture))
+    return ranks
+
+
+def first_failure(ranks: Sequence[Process], timeout: float) -> int | None:
+    """Wait until a rank fails, and give its number, or until all have succeeded."""
+
+    def decided() -> bool:
+        statuses = [rank.poll() for rank in ranks]
+        return any(statuses) or None not in statuses
+
+    wait_until(decided, f"the job of {ranks[0]}", timeout)
+    return next((number for number, rank in enumerate(ranks) if rank.poll()), None)

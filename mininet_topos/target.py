@@ -1,0 +1,81 @@
+"""What forwards packets in a lab. A new kind of switch is one subclass and one line in `TARGETS`.
+
+A target works from the caller's process, through `lab.start` and `lab.run`. By the time of `start`
+each port in `lab.wiring.ports[switch]` is an interface in the switches' namespace.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from closcast.errors import InputError
+from closcast.fabric import Fabric
+from closcast.fabric.names import suggest
+
+if TYPE_CHECKING:
+    from .lab import Lab
+
+TARGETS = {"ovs": "ovs:OpenVSwitch", "dummy": "ovs:Dummy", "bmv2": "bmv2:Bmv2"}
+
+
+class Target(ABC):
+    has_hosts = True
+    shares_socket = True
+    """The switches send on all their ports through one socket."""
+    headroom = 0
+    """Bytes that the switches may add to a frame between them."""
+
+    def __init__(self, lab: Lab, table_sizes: dict[str, int]) -> None:
+        """`table_sizes`: for each switch with a limit, the most flows that one table may take."""
+        self.lab = lab
+        self.table_sizes = table_sizes
+
+    @classmethod
+    @abstractmethod
+    def missing(cls) -> list[str]:
+        """What this machine lacks, each with its fix."""
+
+    @classmethod
+    def adapt(cls, fabric: Fabric) -> Fabric:
+        """The fabric as the daemon should know it."""
+        return fabric
+
+    def daemon_options(self) -> dict[str, Any]:
+        """Flags for `closcast serve`, such as `{"target": "p4runtime"}`. Called after `start`."""
+        return {}
+
+    @abstractmethod
+    def start(self) -> None:
+        """Start every switch, empty."""
+
+    @abstractmethod
+    def connect(self) -> None:
+        """The daemon is listening now, if there is one."""
+
+    @abstractmethod
+    def power_off(self, switch: str) -> None:
+        """Make a switch drop its controller and forget its rules. The lab sees to its links."""
+
+    @abstractmethod
+    def power_on(self, switch: str) -> None: ...
+
+    def set_down(self, down: Collection[int]) -> None:  # noqa: B027
+        """Exactly these links are down now. Their interfaces already show it."""
+
+    @abstractmethod
+    def flows(self, switch: str) -> list[str]:
+        """One line for each flow entry, as the switch tells it: sorted, without statistics."""
+
+    @abstractmethod
+    def group_entries(self, switch: str) -> list[str]: ...
+
+
+def find_target(name: str) -> type[Target]:
+    if name not in TARGETS:
+        known = ", ".join(TARGETS)
+        raise InputError(f"no target {name!r}{suggest(name, TARGETS)}: there are {known}")
+    target: type[Target] = resolve_name(f"{__package__}.{TARGETS[name]}")
+    return target

@@ -1,0 +1,129 @@
+"""A fabric as Linux sees it: an interface for each port, and the `ip` and `tc` lines for them.
+
+Nothing here runs anything. The lines go to `ip -batch` and `tc -batch`, one process for hundreds
+of interfaces, where Mininet would start nine for each link.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from closcast.fabric import Fabric
+
+from .topos import mininet_names
+
+_BOND = "bond0"
+_ETHERNET_HEADER = 14
+_QUEUE_SECONDS = 0.1
+_SWITCH_QUEUE_FRAMES = 100
+_HOST_QUEUE_FRAMES = 1000
+
+
+class Port(NamedTuple):
+    """One end of a link."""
+
+    owner: str
+    number: int
+    interface: str
+    link: int
+    peer: str
+
+
+class Wiring:
+    """`headroom` is how much longer than the hosts' MTU a frame between switches may be."""
+
+    def __init__(self, fabric: Fabric, mtu: int = 1500, headroom: int = 0) -> None:
+        self.fabric = fabric
+        self.mtu = mtu
+        self.headroom = headroom
+        self.names = mininet_names(fabric)
+        """For each node, the name of its Mininet node, and of its bridge or hostname."""
+        self.ends = [
+            (
+                self._port(link.a, link.a_port, number, link.b),
+                self._port(link.b, link.b_port, number, link.a),
+            )
+            for number, link in enumerate(fabric.links)
+        ]
+        """The two ports of each link."""
+        self.ports: dict[str, list[Port]] = {name: [] for name in fabric.names}
+        """The ports of each node, in order."""
+        for port in sorted(port for ends in self.ends for port in ends):
+            self.ports[port.owner].append(port)
+        self.switch_ports = [port for s in fabric.switches for port in self.ports[s.name]]
+
+    def _port(self, owner: str, number: int, link: int, peer: str) -> Port:
+        return Port(owner, number, f"{self.names[owner]}-eth{number}", link, peer)
+
+    def is_switch(self, name: str) -> bool:
+        return self.fabric.is_switch(self.fabric.node(name))
+
+    def other_end(self, port: Port) -> Port:
+        a, b = self.ends[port.link]
+        return b if port == a else a
+
+    def interface(self, host: str) -> str:
+        """The interface that has the host's address."""
+        return self.ports[host][0].interface if len(self.ports[host]) == 1 else _BOND
+
+    def cables(self, pids: dict[str, int]) -> Iterator[str]:
+        """Make every link, given a process in each host."""
+        for ends in self.ends:
+            trunk = all(self.is_switch(port.owner) for port in ends)
+            mtu = self.mtu + self.headroom * trunk
+            a, b = (
+                f"name {port.interface} mtu {mtu} netns {pids.get(port.owner, 1)}" for port in ends
+            )
+            yield f"link add {a} type veth peer {b}"
+        yield from (f"link set dev {port.interface} up" for port in self.switch_ports)
+
+    def host_setup(self, name: str) -> Iterator[str]:
+        host, interface = self.fabric.host(self.fabric.index[name]), self.interface(name)
+        if interface == _BOND:
+            # Many kernels lack bonding, so a bridge that never forwards acts as active-backup.
+            yield f"link add {_BOND} mtu {self.mtu} type bridge mcast_snooping 0"
+            for port in self.ports[name]:
+                yield f"link set dev {port.interface} master {_BOND} up"
+            yield from self.failover(name, ())
+        yield "link set dev lo up"
+        yield f"link set dev {interface} address {host.mac} up"
+        yield f"address add {host.ip}/{self.fabric.subnet.prefixlen} brd + dev {interface}"
+        yield f"route add 224.0.0.0/4 dev {interface}"
+
+    def failover(self, host: str, down: Collection[int]) -> Iterator[str]:
+        """Make a host with several links send on the first that is up, as the planner assumes."""
+        active = next((port for port in self.ports[host] if port.link not in down), None)
+        for port in self.ports[host]:
+            state = "on" if port == active else "off"
+            yield (
+                f"link set dev {port.interface} type bridge_slave isolated on learning off "
+                f"flood {state} mcast_flood {state} bcast_flood {state}"
+            )
+
+    def queues(self, ports: list[Port]) -> Iterator[str]:
+        """Hold each of these ports to its link's rate."""
+        frame = self.mtu + self.headroom + _ETHERNET_HEADER
+        for port in ports:
+            if not (rate := self.fabric.links[port.link].rate):
+                continue
+            if self.is_switch(port.owner):
+                limit = max(rate / 8 * _QUEUE_SECONDS, frame * _SWITCH_QUEUE_FRAMES)
+            else:
+                limit = frame * _HOST_QUEUE_FRAMES
+            burst = max(rate / 8 / 1000, 2 * frame)
+            yield (
+                f"qdisc replace dev {port.interface} root tbf "
+                f"rate {rate:.0f}bit burst {burst:.0f} limit {min(limit, 2**31):.0f}"
+            )
+
+    def detours(self) -> Iterator[str]:
+        """Keep the queues independent where switches send on all ports through one socket.
+
+        One full queue would use up its buffer. A pass through ifb0 takes a frame off that account.
+        """
+        for port in self.switch_ports:
+            if self.fabric.links[port.link].rate:
+                yield f"qdisc add dev {port.interface} clsact"
+                yield (
+                    f"filter add dev {port.interface} egress u32 match u32 0 0 "
+                    "action mirred egress redirect dev ifb0"
+                )

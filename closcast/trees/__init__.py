@@ -1,11 +1,27 @@
 """Multicast trees: the cheapest set of live links that joins a root to its terminals."""
 
+from closcast.fabric.plugins import resolve
+from closcast.trees.baselines import networkx, peel
 from closcast.trees.branch import graft
 from closcast.trees.choose import default
 from closcast.trees.graph import components
+from closcast.trees.integer import optimal
 from closcast.trees.model import Load, Tree, TreeAlgorithm, tree_cost
+from closcast.trees.plugin import checked
 
-ALGORITHMS: dict[str, TreeAlgorithm] = {"default": default}
+ALGORITHMS: dict[str, TreeAlgorithm] = {
+    "default": default,
+    "peel": peel,
+    "optimal": optimal,
+    "networkx": networkx,
+}
+
+
+def find_algorithm(name: str) -> TreeAlgorithm:
+    """One of `ALGORITHMS`, or a user's `file.py:name`, whose every tree is then checked."""
+    algorithm = resolve(name, ALGORITHMS, "tree algorithm")
+    return algorithm if name in ALGORITHMS else checked(name, algorithm)
+
 
 __all__ = [
     "ALGORITHMS",
@@ -14,6 +30,7 @@ __all__ = [
     "TreeAlgorithm",
     "components",
     "default",
+    "find_algorithm",
     "graft",
     "tree_cost",
 ]

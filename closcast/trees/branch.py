@@ -1,32 +1,101 @@
-"""The cheapest branch from a tree to one more terminal."""
+"""The cheapest branch from a tree to one more terminal: how a join leaves the rest untouched."""
 
 from collections.abc import Collection
 from heapq import heappop, heappush
+from math import inf
 
 from closcast.fabric.model import Fabric
-from closcast.trees.model import Load, Tree, unreachable
+from closcast.trees.clos import clos_of
+from closcast.trees.graph import Graph, bits, graph_of, mask_of
+from closcast.trees.model import Load, Tree, reluctance, unreachable
+
+WEIGHED = 4
+"""Of switches with equal tables, how many have their links' loads compared."""
 
 
 def graft(
     fabric: Fabric, tree: Collection[int], root: int, terminal: int, load: Load | None = None
 ) -> Tree:
     """The items to add to `tree` so that it reaches `terminal`, parents first."""
+    if terminal == root or terminal in tree:
+        return {}
+    graph, switches = graph_of(fabric), len(fabric.switches)
+    on_tree = mask_of([node for node in {root, *tree} if node < switches])
+    if graph.uniform and on_tree and terminal < switches:
+        clos = clos_of(fabric)
+        transit = clos.leaves & ~(1 << root) if clos else 0
+        branch = _by_hops(graph, graph.layers(on_tree, 1 << terminal), transit, load)
+    else:
+        branch = _by_cost(fabric, {root, *tree}, terminal, load)
+    if not branch:
+        raise unreachable(fabric, root, terminal)
+    return graph.spread(branch, load)
+
+
+def _by_hops(graph: Graph, layers: list[int], transit: int, load: Load | None) -> Tree:
+    """A path through `layers`: by no leaf in `transit` and no full table, if there is one."""
+    if not layers:
+        return {}
+    direct = [layer & ~transit for layer in layers[:-1]] + layers[-1:]
+    attempts = (direct, 1.0), (direct, inf), (layers, 1.0), (layers, inf)
+    return next(filter(None, (_descend(graph, own[:], full, load) for own, full in attempts)))
+
+
+def _descend(graph: Graph, layers: list[int], full: float, load: Load | None) -> Tree:
+    """Depth first, best switch first, past no table at `full`. Dead ends leave `layers`."""
+    preferred = {node for link in load.prefer for node in graph.ends[link]} if load else set()
+    path, branch = [layers[0]], Tree()
+    while 0 < len(path) < len(layers):
+        hop = len(path)
+        choices = list(bits(graph.around(path[-1]) & layers[hop]))
+        if load and hop < len(layers) - 1:
+            choices = [switch for switch in choices if load.tables[switch] < full]
+            choices = _emptiest([s for s in choices if s in preferred] or choices, load)
+        if not choices:
+            layers[hop - 1] ^= path.pop()
+            if branch:
+                branch.popitem()
+            continue
+        turn = layers[-1].bit_length() % len(choices)
+        switch, *rivals = (choices[turn:] + choices[:turn])[:WEIGHED]
+        if load and rivals:
+            ends = path[-1] | layers[-1]
+            traffic = {
+                s: sum(load.links[n] for n in _links(graph, s, ends)) for s in [switch, *rivals]
+            }
+            switch = min(traffic, key=traffic.__getitem__)
+        branch[switch] = _links(graph, switch, path[-1])[0]
+        path.append(1 << switch)
+    return branch
+
+
+def _emptiest(switches: list[int], load: Load) -> list[int]:
+    least = min([load.tables[switch] for switch in switches], default=0)
+    return [switch for switch in switches if load.tables[switch] == least]
+
+
+def _links(graph: Graph, switch: int, others: int) -> list[int]:
+    return [graph.links[switch][other] for other in bits(graph.near[switch] & others)]
+
+
+def _by_cost(fabric: Fabric, on_tree: set[int], terminal: int, load: Load | None) -> Tree:
+    """Dijkstra's search from the terminal. The load decides between paths of equal cost."""
     heap: list[tuple[float, float, int, int]] = [(0, 0, terminal, -1)]
     back: dict[int, int] = {}
     while heap:
-        cost, busy, node, link = heappop(heap)
+        cost, crowding, node, link = heappop(heap)
         if node in back:
             continue
         back[node] = link
-        if node in tree or node == root:
+        if node in on_tree:
             branch = {}
             while node != terminal:
-                link = back[node]
-                node = fabric.peer(node, link)
+                link, node = back[node], fabric.peer(node, back[node])
                 branch[node] = link
             return branch
         for other, link in fabric.adjacent[node]:
-            if other not in back and (fabric.is_switch(other) or (other == root and not tree)):
-                full = load.tables[other] if load and fabric.is_switch(other) else 0
-                heappush(heap, (cost + fabric.links[link].cost, busy + full, other, link))
-    raise unreachable(fabric, root, terminal)
+            # A host at the root sends on one link, so only an empty tree may start there.
+            if other not in back and (fabric.is_switch(other) or on_tree == {other}):
+                more = reluctance(load, link, [] if other in on_tree else [other]) if load else 0
+                heappush(heap, (cost + fabric.links[link].cost, crowding + more, other, link))
+    return {}

@@ -9,8 +9,9 @@ the way down to it, so one AND over a group's leaves finds the lanes that serve 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from closcast.fabric.model import Fabric
 from closcast.trees.graph import Graph, bits, graph_of, per_fabric
@@ -31,6 +32,12 @@ class Plane:
     def lanes(self) -> int:
         return ((1 << len(self.cores)) - 1) << self.first_lane
 
+    def live_cores(self, lanes: int) -> Sequence[int]:
+        live = lanes >> self.first_lane & (1 << len(self.cores)) - 1
+        if live.bit_count() == len(self.cores):
+            return self.cores
+        return [core for i, core in enumerate(self.cores) if live >> i & 1]
+
 
 class Clos:
     def __init__(self, fabric: Fabric) -> None:
@@ -45,8 +52,10 @@ class Clos:
         self._find_pods()
         self.planes = self._find_planes()
         self.plane_lanes = [plane.lanes for plane in self.planes]
-        self.plane_spines = list(zip(*(plane.spines for plane in self.planes), strict=True))
-        """For each pod, its spine in each plane."""
+        self.plane_spines = [
+            _picker(spines) for spines in zip(*(plane.spines for plane in self.planes), strict=True)
+        ]
+        """For each pod, picks from a list of all switches its spine in each plane."""
         self.core_lanes = [0] * len(self.tiers)
         self.planes_of: list[list[int]] = [[] for _ in self.tiers]
         """For each spine, the planes that it is in: one, in a fat-tree."""
@@ -103,6 +112,13 @@ class Clos:
 
     def _tier(self, tier: int) -> Iterable[int]:
         return (switch for switch, own in enumerate(self.tiers) if own == tier)
+
+
+def _picker(places: Sequence[int]) -> Callable[[list[float]], Sequence[float]]:
+    first, last = places[0], places[-1]
+    if list(places) == list(range(first, last + 1)) and first != NONE:
+        return itemgetter(slice(first, last + 1))
+    return lambda items: [items[place] for place in places]
 
 
 @per_fabric

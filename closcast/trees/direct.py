@@ -7,12 +7,13 @@ the load picks from what is left.
 
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
-from operator import and_
+from itertools import compress, repeat
+from operator import and_, eq
 
-from closcast.trees.clos import Clos
+from closcast.trees.clos import Clos, Plane
 from closcast.trees.model import Load, Tree
 
-LINK_LOOKS = 96
+LINK_LOOKS = 64
 """About how many links' loads to read for one choice: a big group weighs fewer candidates."""
 
 
@@ -25,20 +26,11 @@ def direct_tree(
     lanes = reduce(and_, map(clos.lanes.__getitem__, leaves), clos.lanes[root])
     if not lanes:
         return None
-    turn = root + sum(leaves)
-    plane = clos.planes[_pick_plane(clos, root, leaves, pods, lanes, load, turn)]
-    spines = [plane.spines[pod] for pod in pods]
-    first = plane.spines[clos.pod[root]]
-    live = lanes >> plane.first_lane & (1 << len(plane.cores)) - 1
-    cores: Sequence[int] = plane.cores
-    if live.bit_count() < len(cores):
-        cores = [core for i, core in enumerate(cores) if live >> i & 1]
-    core = pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
-
+    plane, core = pick_lane(clos, root, leaves, pods, lanes, load, root + sum(leaves))
     links, pod, above = clos.graph.links, clos.pod, plane.spines
-    down = links[core]
+    first, down = above[pod[root]], links[core]
     tree = {first: links[root][first], core: down[first]}
-    for spine in spines:
+    for spine in map(above.__getitem__, pods):
         if spine != first:
             tree[spine] = down[spine]
     for leaf in leaves:
@@ -57,7 +49,7 @@ def _through_a_spine(
     spines: Sequence[int] = clos.spines[clos.pod[root]]
     if shared.bit_count() < len(spines):
         spines = [spine for spine in spines if shared >> spine & 1]
-    spine = pick_switch(clos, root, spines, [root, *leaves], load, root + sum(leaves))
+    spine = _pick_switch(clos, root, spines, [root, *leaves], load, root + sum(leaves))
     down = clos.graph.links[spine]
     tree = {spine: down[root]}
     for leaf in leaves:
@@ -66,7 +58,23 @@ def _through_a_spine(
     return tree
 
 
-def pick_switch(
+def pick_lane(
+    clos: Clos,
+    root: int,
+    leaves: Collection[int],
+    pods: Collection[int],
+    lanes: int,
+    load: Load | None,
+    turn: int,
+) -> tuple[Plane, int]:
+    """The plane and core of the best of `lanes`, which all reach `root` and `leaves` in `pods`."""
+    plane = clos.planes[_pick_plane(clos, root, leaves, pods, lanes, load, turn)]
+    spines = [plane.spines[pod] for pod in pods]
+    first, cores = plane.spines[clos.pod[root]], plane.live_cores(lanes)
+    return plane, _pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
+
+
+def _pick_switch(
     clos: Clos,
     parent: int,
     choices: Sequence[int],
@@ -93,7 +101,7 @@ def _pick_plane(
     clos: Clos,
     root: int,
     leaves: Collection[int],
-    pods: set[int],
+    pods: Collection[int],
     lanes: int,
     load: Load | None,
     turn: int,
@@ -105,9 +113,7 @@ def _pick_plane(
     links, tables, traffic = clos.graph.links, load.tables, load.links
 
     def emptiest_core(number: int) -> float:
-        plane = clos.planes[number]
-        live = lanes >> plane.first_lane
-        return min([tables[core] for i, core in enumerate(plane.cores) if live >> i & 1])
+        return min([tables[core] for core in clos.planes[number].live_cores(lanes)])
 
     def link_load(number: int) -> float:
         above, pod = clos.planes[number].spines, clos.pod
@@ -122,9 +128,10 @@ def _pick_plane(
                     return number
 
     live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
-    rows = [[tables[spine] for spine in clos.plane_spines[pod]] for pod in pods]
-    of_spines = list(map(max, *rows))
-    fullest = [of_spines[number] for number in live]
+    rows = [clos.plane_spines[pod](tables) for pod in pods]
+    fullest = list(map(max, zip(*rows, strict=True)))
+    if len(live) < len(fullest):
+        fullest = [fullest[number] for number in live]
     # Cores are many and seldom the fullest, so a plane's are read only once it is in the lead.
     while True:
         number = _least(live, fullest, link_load, len(leaves), turn)
@@ -142,9 +149,7 @@ def _least(
     turn: int,
 ) -> int:
     """The emptiest choice; of those, the one on the least loaded links; of those, the next up."""
-    lowest = min(fullness)
-    if fullness.count(lowest) == 1:
-        return choices[fullness.index(lowest)]
-    tied = [choice for choice, own in zip(choices, fullness, strict=True) if own == lowest]
+    tied = list(compress(choices, map(eq, fullness, repeat(min(fullness)))))
     turn %= len(tied)
-    return min((tied[turn:] + tied[:turn])[: 2 + LINK_LOOKS // links_each], key=link_load)
+    weighed = (tied[turn:] + tied[:turn])[: LINK_LOOKS // links_each]
+    return min(weighed, key=link_load) if len(weighed) > 1 else tied[turn]

@@ -40,6 +40,11 @@ def bits(mask: int) -> Iterator[int]:
         mask ^= 1 << highest
 
 
+def mask_of(members: Iterable[int]) -> int:
+    """The set of these distinct members."""
+    return sum([1 << member for member in members])
+
+
 class Graph:
     """Each list has an item for each switch."""
 
@@ -56,10 +61,9 @@ class Graph:
         """For a link in `links` that has live parallel links of its cost: all of them."""
         for switch in range(count):
             self._read(fabric, switch)
-        self.uniform = len({cost for costs in self.costs for cost in costs.values()}) <= 1
-        """All edges cost the same, so the best tree is the one with the fewest switches."""
-        self.size = sum(map(len, self.costs)) // 2
-        """The number of edges when nothing is down."""
+        pairs = zip(fabric.links, fabric.ends, strict=True)
+        self.uniform = len({link.cost for link, ends in pairs if max(ends) < count}) <= 1
+        """All links between switches cost the same: the best tree has the fewest switches."""
 
     def damaged(self, fabric: Fabric) -> Graph:
         """This graph of an intact fabric, less the links that are down in `fabric`."""
@@ -70,9 +74,6 @@ class Graph:
         touched = {node for link in fabric.down for node in fabric.ends[link]}
         for switch in filter(fabric.is_switch, touched):
             other._read(fabric, switch)
-        if self.uniform:  # A dearer parallel link may have taken a failed one's place.
-            dearest = max((max(costs.values(), default=0) for costs in self.costs), default=0)
-            other.uniform = all(max(c.values(), default=0) <= dearest for c in other.costs)
         return other
 
     def _read(self, fabric: Fabric, switch: int) -> None:
@@ -88,7 +89,7 @@ class Graph:
                 cheapest[neighbour].append(link)
         self.costs[switch] = costs
         self.links[switch] = {neighbour: min(links) for neighbour, links in cheapest.items()}
-        self.near[switch] = sum(1 << neighbour for neighbour in costs)
+        self.near[switch] = mask_of(costs)
         for links in cheapest.values():
             if len(links) > 1:
                 self.twins[min(links)] = sorted(links)
@@ -104,21 +105,55 @@ class Graph:
             switches ^= 1 << highest
         return found
 
+    def reach(self, start: int, within: int = -1) -> int:
+        """The set `start`, and all that paths through the set `within` join to it."""
+        frontier = seen = start
+        while frontier:
+            frontier = self.around(frontier) & within & ~seen
+            seen |= frontier
+        return seen
+
+    def layers(self, here: int, there: int) -> list[int]:
+        """The switches on the paths of fewest hops between two sets, hop by hop; [] if none.
+
+        The search runs from both ends, and always moves the smaller frontier.
+        """
+        out, back = [here], [there]
+        seen_out, seen_back = here, there
+        while not out[-1] & back[-1]:
+            if not (out[-1] and back[-1]):
+                return []
+            if out[-1].bit_count() <= back[-1].bit_count():
+                out.append(self.around(out[-1]) & ~seen_out)
+                seen_out |= out[-1]
+            else:
+                back.append(self.around(back[-1]) & ~seen_back)
+                seen_back |= back[-1]
+        layers = [out.pop() & back.pop()]
+        for layer in reversed(out):
+            layers.insert(0, self._touching(layer, layers[0]))
+        for layer in reversed(back):
+            layers.append(self._touching(layer, layers[-1]))
+        return layers
+
+    def _touching(self, switches: int, others: int) -> int:
+        if others.bit_count() < switches.bit_count():
+            return self.around(others) & switches
+        return mask_of([switch for switch in bits(switches) if self.near[switch] & others])
+
     def across(self, switch: int, links: Iterable[int]) -> list[int]:
-        """The nodes at the far ends of those of `links` that `switch` has."""
-        return [sum(self.ends[link]) - switch for link in links if switch in self.ends[link]]
+        """The switches at the far ends of those of `links` that `switch` has."""
+        pairs = [self.ends[link] for link in links]
+        return [a + b - switch for a, b in pairs if switch in (a, b) and max(a, b) < len(self.near)]
 
     @cached_property
     def components(self) -> list[int]:
         """For each switch, the first switch of its connected component."""
         labels = [-1] * len(self.near)
         for first in range(len(labels)):
-            frontier = seen = 1 << first if labels[first] < 0 else 0
-            while frontier:
-                frontier = self.around(frontier) & ~seen
-                seen |= frontier
-            for switch in bits(seen):
-                labels[switch] = first
+            if labels[first] < 0:
+                for switch in bits(self.reach(1 << first)):
+                    labels[switch] = first
         return labels
 
     def spread(self, tree: Tree, load: Load | None) -> Tree:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from closcast.errors import InputError
@@ -35,6 +35,16 @@ TreeAlgorithm = Callable[[Fabric, int, Collection[int], Load | None], Tree]
 def tree_cost(fabric: Fabric, tree: Tree) -> float:
     """The sum of the costs of the tree's links."""
     return sum(fabric.links[link].cost for link in tree.values())
+
+
+def reluctance(load: Load, link: int, relays: Iterable[int]) -> float:
+    """The load's objection to a link and the switches that it adds, as one number for searches.
+
+    A full table outweighs a preferred link, which outweighs other tables, and those the traffic.
+    """
+    tables = sum(100 if (own := load.tables[relay]) >= 1 else own**4 + own for relay in relays)
+    traffic = load.links[link] / (1 + load.links[link])
+    return tables - 10 * (link in load.prefer) + traffic / 1000
 
 
 def unreachable(fabric: Fabric, root: int, terminal: int) -> InputError:

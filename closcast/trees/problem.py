@@ -17,32 +17,49 @@ Edge = tuple[int, int]
 
 class Problem:
     def __init__(
-        self, fabric: Fabric, root: int, terminals: Collection[int], load: Load | None
+        self,
+        fabric: Fabric,
+        root: int,
+        terminals: Collection[int],
+        load: Load | None,
+        *,
+        switches_only: bool = False,
     ) -> None:
-        """Raises InputError for a terminal that cannot be reached. One must differ from `root`."""
+        """Raises InputError for a terminal that cannot be reached.
+
+        With `switches_only`, every host is held to its first cheapest link.
+        """
         self.fabric, self.load, self.graph = fabric, load, graph_of(fabric)
         self._source = root
         ends = {root, *terminals}
-        self.homes = self._reachable_homes(root, sorted(ends))
+        self.homes = self._reachable_homes(root, sorted(ends)) if len(ends) > 1 else {}
         """For each host, the switches that it could use, each with the best link to it."""
-        single = {host: min(homes) for host, homes in self.homes.items() if len(homes) == 1}
+        single = {
+            host: next(iter(homes))
+            for host, homes in self.homes.items()
+            if switches_only or len(homes) == 1
+        }
+        self.replaced = {host: self.homes[host][switch] for host, switch in single.items()}
+        """For each host that its switch stands for, its link."""
         self.root = single.get(root, root)
         self.terminals = {single.get(node, node) for node in ends}
         """The nodes to join, `root` among them."""
         self.costs = self.graph.costs
         """For each node, neighbour -> cost."""
-        self.toll = 0.0
         if len(single) < len(self.homes):
             self._add_hosts([host for host in self.homes if host not in single])
+
+    def link(self, a: int, b: int) -> int:
+        """The link that an edge stands for."""
+        low, high = sorted((a, b))
+        return (self.homes[high] if high in self.homes else self.graph.links[high])[low]
 
     def tree(self, edges: Iterable[Edge]) -> Tree:
         """The tree that has these edges, and the links of the hosts that were replaced."""
         onward: dict[int, dict[int, int]] = defaultdict(dict)
-        replaced = [(h, min(homes)) for h, homes in self.homes.items() if len(homes) == 1]
-        for edge in [*edges, *replaced]:
-            low, high = sorted(edge)
-            links = self.homes[high] if high in self.homes else self.graph.links[high]
-            onward[low][high] = onward[high][low] = links[low]
+        for link in [*(self.link(a, b) for a, b in edges), *self.replaced.values()]:
+            a, b = self.fabric.ends[link]
+            onward[a][b] = onward[b][a] = link
         tree: Tree = {}
         queue = [self._source]
         for node in queue:
@@ -69,11 +86,11 @@ class Problem:
         }
 
     def _add_hosts(self, hosts: list[int]) -> None:
-        self.toll = 1 + 2 * sum(link.cost for link in self.fabric.links)
+        toll = 1 + 2 * sum(link.cost for link in self.fabric.links)
         self.costs = self.costs + [{} for _ in self.fabric.hosts]
         for host in hosts:
             for switch, link in self.homes[host].items():
-                cost = self.costs[host][switch] = self.toll + self.fabric.links[link].cost
+                cost = self.costs[host][switch] = toll + self.fabric.links[link].cost
                 self.costs[switch] = {**self.costs[switch], host: cost}
 
 

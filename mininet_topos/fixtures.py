@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,8 @@ class Labs:
         self._in_use: list[_Held] = []
         self._spare: _Held | None = None
         self._failed = False
+        # The kernel takes a second or two to close a switch's sockets, and no test need wait.
+        self._closers = ThreadPoolExecutor()
 
     def start(self, fabric: Fabric | str | Path, **settings: Any) -> Lab:
         settings.setdefault("target", self._config.getoption("--target"))
@@ -65,14 +68,14 @@ class Labs:
         if spare and spare.request == request and spare.baseline and spare.baseline.restore():
             return spare
         if spare:
-            spare.close()
+            self._discard(spare)
         lab = Lab(fabric, **settings)
         return _Held(lab, request, None if self._config.getoption("--lab-fresh") else Baseline(lab))
 
     def end_test(self) -> None:
         for held in self._in_use:
             if self._failed or self._spare or not held.baseline:
-                held.close()
+                self._discard(held)
             else:
                 held.baseline.tidy()
                 self._spare = held
@@ -93,6 +96,13 @@ class Labs:
     def close(self) -> None:
         for held in filter(None, [*self._in_use, self._spare]):
             held.close()
+        self._closers.shutdown()
+
+    def _discard(self, held: _Held) -> None:
+        if held.lab._page:
+            held.close()  # The next lab may want its port.
+        else:
+            self._closers.submit(held.close)
 
 
 def _save(lab: Lab, folder: Path) -> None:

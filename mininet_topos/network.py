@@ -145,7 +145,9 @@ class Network(net.Mininet):  # type: ignore[misc]
         if done.returncode:
             *cause, place = done.stderr.strip().splitlines()
             line = script.splitlines()[int(place.rpartition(":")[2]) - 1]
-            raise ClosCastError(f"the lab cannot apply `{program} {line}`: {' '.join(cause)}")
+            raise ClosCastError(
+                f"the lab cannot apply `{program} {line}`: {' '.join(cause)} (see `closcast doctor`)"
+            )
 
 
 def _enter(pid: int) -> None:

@@ -100,10 +100,15 @@ class Wiring:
             )
 
     def queues(self, ports: list[Port]) -> Iterator[str]:
-        """Hold each of these ports to its link's rate."""
+        """Hold each of these ports to its link's rate and delay."""
         frame = self.mtu + self.headroom + _ETHERNET_HEADER
         for port in ports:
-            if not (rate := self.fabric.links[port.link].rate):
+            link, device = self.fabric.links[port.link], f"qdisc replace dev {port.interface}"
+            parent = "root"
+            if link.delay:
+                yield f"{device} root handle 1: netem delay {link.delay * 1e6:.0f}us limit 100000"
+                parent = "parent 1:1"
+            if not (rate := link.rate):
                 continue
             if self.is_switch(port.owner):
                 limit = max(rate / 8 * _QUEUE_SECONDS, frame * _SWITCH_QUEUE_FRAMES)
@@ -111,7 +116,7 @@ class Wiring:
                 limit = frame * _HOST_QUEUE_FRAMES
             burst = max(rate / 8 / 1000, 2 * frame)
             yield (
-                f"qdisc replace dev {port.interface} root tbf "
+                f"{device} {parent} tbf "
                 f"rate {rate:.0f}bit burst {burst:.0f} limit {min(limit, 2**31):.0f}"
             )
 
@@ -121,7 +126,8 @@ class Wiring:
         One full queue would use up its buffer. A pass through ifb0 takes a frame off that account.
         """
         for port in self.switch_ports:
-            if self.fabric.links[port.link].rate:
+            link = self.fabric.links[port.link]
+            if link.rate or link.delay:
                 yield f"qdisc add dev {port.interface} clsact"
                 yield (
                     f"filter add dev {port.interface} egress u32 match u32 0 0 "

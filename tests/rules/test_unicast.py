@@ -5,7 +5,7 @@ import random
 from collections import Counter
 
 import pytest
-from random_fabrics import KINDS, parts, trunks, wired
+from random_fabrics import KINDS, dragonfly, fattree, parts, trunks, wired
 
 from closcast.fabric import load_fabric, parse_down
 from closcast.fabric.model import Fabric
@@ -170,7 +170,7 @@ def check_steps(old, new, budgets, rng):
     assert walker.tables == walker_of(new, new_rules).tables
 
 
-@pytest.mark.parametrize(("kind", "seed"), CASES)
+@pytest.mark.parametrize(("kind", "seed"), [*CASES, (fattree, 45), (dragonfly, 39)])
 def test_steps_neither_loop_nor_lose(kind, seed):
     rng = random.Random(seed)
     fabric = kind(rng)

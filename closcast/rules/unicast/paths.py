@@ -109,7 +109,7 @@ def _choose(fabric: Fabric, switch: int, ways: dict[int, int]) -> Routes:
     for link in uplinks:
         taken &= ways.get(link, 0)
     hops = {UP: taken} if taken else {}
-    first_links = {peer: link for peer, link in reversed(fabric.adjacent[switch])}
+    first_links = dict(reversed(fabric.adjacent[switch]))
     for link in _rotated(sorted(ways), scatter(switch)):
         peer = fabric.peer(switch, link)
         # Of parallel links down, the first stands for all: `tables` deals the others their share.

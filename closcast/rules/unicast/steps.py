@@ -6,31 +6,25 @@ that can no longer reach an address gives it up last, when nothing is sent that 
 
 One rule moves many addresses, so rules can wait for each other in a circle. Then a few addresses
 are *pinned* to their present ports by passing rules of a higher priority.
-
-A set of addresses is a bit mask over the hosts of both fabrics.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache, reduce
-from ipaddress import IPv4Address
-from itertools import groupby
 from operator import or_
 
 from closcast.fabric.model import Fabric
-from closcast.rules.table import Masked, Output, Rule, RuleKey
-from closcast.rules.unicast.addresses import ALL_BITS, both, common_prefix, split
+from closcast.rules.table import Masked, Rule, RuleKey
+from closcast.rules.unicast.addresses import ALL_BITS, both
+from closcast.rules.unicast.hosts import DROPPED, Hosts, differing, pattern_of, port_of
 from closcast.rules.unicast.tables import HOST_PRIORITY, address_rule
 from closcast.rules.update import Change, Step
 from closcast.trees import components
 
 _PIN_PRIORITY = HOST_PRIORITY + 1
-_DROPPED, _AMBIGUOUS = -1, -2
-
-_Ports = dict[int, int]
-"""A port, _DROPPED or _AMBIGUOUS -> the addresses that a table treats so."""
 
 
 def unicast_steps(
@@ -45,7 +39,7 @@ def unicast_steps(
     changed = [s for s, rules in enumerate(new_rules) if rules != before[s]]
     if not changed:
         return []
-    hosts = _Hosts({host.ip for host in (*old_fabric.hosts, *new_fabric.hosts)})
+    hosts = Hosts({host.ip for host in (*old_fabric.hosts, *new_fabric.hosts)})
     paths = _NewPaths(new_fabric, new_rules, hosts)
     moves = {s: _Move(new_fabric.names[s], before[s], new_rules[s], hosts) for s in changed}
     steps: list[Step] = []
@@ -57,85 +51,37 @@ def unicast_steps(
 
 
 def _break_circle(moves: Iterable[_Move]) -> list[Change]:
-    """Force the changes that need the fewest pins."""
-    offers = [(move, *move.cheapest_forcing()) for move in moves]
-    fewest = min(len(pins) for _, pins, _ in offers)
+    """Force the best change, and those of other switches that are as good."""
+    offers = {move: min(options) for move in moves if (options := list(move.forcings()))}
+    best = min(offers.values())
     changes = []
-    for move, pins, change in offers:
-        if len(pins) == fewest:
-            changes += [move.apply(Change(move.name, pin)) for pin in pins]
-            changes += [move.apply(change), *move.advance()]
+    for move, offer in offers.items():
+        if not best < offer:
+            changes += [move.apply(Change(move.name, pin)) for pin in offer.pins]
+            changes += [move.apply(offer.change), *move.advance()]
     return changes
 
 
-def _pattern(rule: Rule) -> Masked:
-    assert rule.match.ipv4_dst
-    return rule.match.ipv4_dst
+@dataclass(order=True, slots=True)
+class _Forcing:
+    """A change, and the pins that make it harmless. The best sorts first."""
+
+    idle: bool
+    """It touches no address that could move now."""
+    size: int
+    pins: list[Rule] = field(compare=False)
+    change: Change = field(compare=False)
 
 
-def _port(rule: Rule) -> int:
-    return next((a.port for a in rule.actions if isinstance(a, Output)), _DROPPED)
-
-
-def _differing(one: _Ports, other: _Ports) -> int:
-    """The addresses of `one` that `other` treats otherwise."""
-    return reduce(or_, (some & ~other.get(port, 0) for port, some in one.items()), 0)
-
-
-class _Hosts:
-    """The addresses that matter, and the sets of them that rules match."""
-
-    def __init__(self, ips: Iterable[str]) -> None:
-        numbered = sorted((int(IPv4Address(ip)), ip) for ip in ips)
-        self.addresses = [address for address, _ in numbered]
-        self.place = {ip: place for place, (_, ip) in enumerate(numbered)}
-        self.all = (1 << len(numbered)) - 1
-        digits = "".join(f"{address:032b}" for address in reversed(self.addresses))
-        self._having_bit = [int(digits[31 - bit :: 32] or "0", 2) for bit in range(32)]
-        self.matching = cache(self._matching)
-
-    def _matching(self, pattern: Masked) -> int:
-        some = self.all
-        for bit, having in enumerate(self._having_bit):
-            if pattern.mask >> bit & 1:
-                some &= having if pattern.value >> bit & 1 else ~having
-        return some
-
-    def ports(self, rules: Iterable[Rule], some: int) -> _Ports:
-        """What a table does with some addresses."""
-        ports: _Ports = defaultdict(int)
-        ordered = sorted(rules, key=lambda rule: -rule.priority)
-        for _, equals in groupby(ordered, key=lambda rule: rule.priority):
-            matched = 0
-            for rule in equals:
-                if hit := some & self.matching(_pattern(rule)):
-                    ports[_port(rule)] |= hit
-                    ports[_AMBIGUOUS] |= hit & matched
-                    matched |= hit
-            some ^= matched
-        ports[_DROPPED] |= some
-        return ports
-
-    def prefixes(self, some: int) -> Iterator[Masked]:
-        """Few prefixes that match these addresses, no other host's, and no multicast address."""
-        stack: list[Sequence[int]] = [self.listed(some)]
-        while stack:
-            addresses = stack.pop()
-            prefix = common_prefix(addresses)
-            if prefix.mask.bit_count() >= 4 and not self.matching(prefix) & ~some:
-                yield prefix
-            else:
-                stack += [half for half, _ in split(addresses, prefix)]
-
-    def listed(self, some: int) -> list[int]:
-        digits = reversed(f"{some:b}")
-        return [a for a, digit in zip(self.addresses, digits, strict=False) if digit == "1"]
+def _rule(change: Change) -> Rule:
+    assert isinstance(change.entry, Rule)
+    return change.entry
 
 
 class _Move:
     """One switch on its way from its old rules to its new ones."""
 
-    def __init__(self, name: str, old: Sequence[Rule], new: Sequence[Rule], hosts: _Hosts) -> None:
+    def __init__(self, name: str, old: Sequence[Rule], new: Sequence[Rule], hosts: Hosts) -> None:
         self.name = name
         self.hosts = hosts
         self.rules = {rule.key: rule for rule in old}
@@ -156,7 +102,7 @@ class _Move:
         """The addresses that do not take their new port yet."""
         touched = reduce(or_, (self._touched(change) for change in self.to_do()), 0)
         now, goal = (self.hosts.ports(t.values(), touched) for t in (self.rules, self.goal))
-        return _differing(now, goal)
+        return differing(now, goal)
 
     def advance(self) -> list[Change]:
         """Make every change that is harmless now."""
@@ -169,10 +115,12 @@ class _Move:
         self.rules = self._after(change)
         return change
 
-    def cheapest_forcing(self) -> tuple[list[Rule], Change]:
-        """The change that the fewest pins make harmless, with those pins."""
-        options = [(list(self._pins(c)), c) for c in self.to_do()]
-        return min(options, key=lambda option: len(option[0]))
+    def forcings(self) -> Iterator[_Forcing]:
+        movable = self.pending() & self.ready
+        for change in self.to_do():
+            if _rule(change).priority <= _PIN_PRIORITY:
+                pins = list(self._pins(change))
+                yield _Forcing(not self._touched(change) & movable, len(pins), pins, change)
 
     def _harmless(self) -> list[Change]:
         done = []
@@ -192,7 +140,7 @@ class _Move:
             rivals = (new for new in self.goal.values() if new.priority == old.priority)
             lifted = old._replace(priority=old.priority + 1)
             taken = lifted.key in self.rules or lifted.key in self.goal
-            if not taken and any(both(_pattern(new), _pattern(old)) for new in rivals):
+            if not taken and any(both(pattern_of(new), pattern_of(old)) for new in rivals):
                 put = Change(self.name, lifted)
                 if not self._harm(put):
                     return [self.apply(put), self.apply(Change(self.name, old, delete=True))]
@@ -205,15 +153,15 @@ class _Move:
             self.hosts.ports(table.values(), touched)
             for table in (self.rules, self._after(change), self.goal)
         )
-        return _differing(then, now) & (_differing(then, goal) | ~self.ready)
+        return differing(then, now) & (differing(then, goal) | ~self.ready)
 
     def _pins(self, change: Change) -> Iterator[Rule]:
-        assert isinstance(change.entry, Rule)
+        """Prefixes hold addresses against an ordinary rule, and single addresses against a pin."""
         for port, some in self.hosts.ports(self.rules.values(), self._harm(change)).items():
             if not some:
                 continue
-            output = None if port == _DROPPED else port
-            if change.entry.priority < _PIN_PRIORITY:
+            output = None if port == DROPPED else port
+            if _rule(change).priority < _PIN_PRIORITY:
                 yield from (
                     address_rule(_PIN_PRIORITY, prefix, output)
                     for prefix in self.hosts.prefixes(some)
@@ -225,30 +173,32 @@ class _Move:
                 )
 
     def _touched(self, change: Change) -> int:
-        assert isinstance(change.entry, Rule)
-        return self.hosts.matching(_pattern(change.entry))
+        return self.hosts.matching(pattern_of(_rule(change)))
 
     def _after(self, change: Change) -> dict[RuleKey, Rule]:
-        assert isinstance(change.entry, Rule)
-        rules = self.rules | {change.entry.key: change.entry}
+        rule = _rule(change)
+        rules = self.rules | {rule.key: rule}
         if change.delete:
-            del rules[change.entry.key]
+            del rules[rule.key]
         return rules
 
 
 class _NewPaths:
     """Follows the new rules backwards, to find who waits for whom."""
 
-    def __init__(self, fabric: Fabric, rules: Sequence[Sequence[Rule]], hosts: _Hosts) -> None:
+    def __init__(self, fabric: Fabric, rules: Sequence[Sequence[Rule]], hosts: Hosts) -> None:
         self.hosts = hosts
         self.rules = rules
-        self.senders: list[list[tuple[int, Rule]]] = [[] for _ in fabric.names]
-        """For each node, the rules that send to it, with their switches."""
+        self.senders: list[list[tuple[int, int, Masked]]] = [[] for _ in fabric.names]
+        """For each node, the switch, priority and pattern of each rule that sends to it."""
+        self._covers = cache(self._find_covers)
         for switch, table in enumerate(rules):
             peers = {fabric.port(switch, link): peer for peer, link in fabric.adjacent[switch]}
             for rule in table:
                 if rule.actions:
-                    self.senders[peers[_port(rule)]].append((switch, rule))
+                    self.senders[peers[port_of(rule)]].append(
+                        (switch, rule.priority, pattern_of(rule))
+                    )
         parts = components(fabric)
         served: dict[int, int] = defaultdict(int)
         for node, host in enumerate(fabric.hosts, start=len(fabric.switches)):
@@ -270,16 +220,17 @@ class _NewPaths:
         """Those who send unsettled addresses to a switch must wait. Returns what is new in that."""
         fresh: dict[int, int] = defaultdict(int)
         for node, some in unsettled.items():
-            for switch, rule in self.senders[node]:
-                if sent := some & self.hosts.matching(_pattern(rule)):
-                    sent &= ~(waiting[switch] | self._shadow(switch, rule))
-                    if sent:
+            for switch, priority, pattern in self.senders[node]:
+                sent = some & self.hosts.matching(pattern)
+                if sent and sent & waiting[switch] != sent:
+                    for taken in self._covers(switch, priority, pattern):
+                        sent ^= sent & taken
+                    if sent := sent ^ sent & waiting[switch]:
                         waiting[switch] |= sent
                         fresh[switch] |= sent
         return fresh
 
-    def _shadow(self, switch: int, rule: Rule) -> int:
-        """The addresses that higher rules take from this one."""
-        pattern = _pattern(rule)
-        higher = (_pattern(r) for r in self.rules[switch] if r.priority > rule.priority)
-        return reduce(or_, (self.hosts.matching(p) for p in higher if both(p, pattern)), 0)
+    def _find_covers(self, switch: int, priority: int, pattern: Masked) -> list[int]:
+        """The addresses of each higher rule that overlaps this one."""
+        higher = (pattern_of(rule) for rule in self.rules[switch] if rule.priority > priority)
+        return [self.hosts.matching(other) for other in higher if both(other, pattern)]

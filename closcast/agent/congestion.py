@@ -1,0 +1,93 @@
+"""How fast to send: a congestion window for each receiver, and token buckets that pace.
+
+A multicast obeys the smallest of its receivers' windows, and each window sees only its own path's
+losses. Were they added up, 1% at each of 15 receivers would look like 14%.
+
+Windows grow and shrink as TCP's do, with one exception. Light loss on a path whose queue is short
+is taken for noise, and does not shrink a window below the size that keeps feedback sparse.
+"""
+
+from __future__ import annotations
+
+import math
+
+INITIAL_WINDOW = 64
+SMALLEST_WINDOW = 4
+BACK_OFF = 0.7
+HEAVY_LOSS = 0.05
+LONG_QUEUE = 0.025
+LOSS_MEMORY = 256
+"""Packets over which the loss rate is averaged."""
+
+DEPTH = 0.012
+"""Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
+QUANTUM = 0.004
+"""Seconds' worth of packets that are worth waking for."""
+
+
+class Window:
+    """The packets that may be on their way to one receiver."""
+
+    def __init__(self, receivers: int, limit: int) -> None:
+        self.limit = limit
+        # With two packets for each receiver, acknowledgements need never outnumber data.
+        self.base = min(limit, max(INITIAL_WINDOW, 2 * receivers))
+        self.size = float(self.base)
+        self.threshold = math.inf
+        self.rtt = 0.01
+        self.least_rtt = math.inf
+        self.loss = 0.0
+        self._recovery = 0
+
+    def measured(self, rtt: float) -> None:
+        self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
+        self.least_rtt = min(self.least_rtt, rtt)
+
+    def advanced(self, packets: int, lost: int, *, limiting: bool) -> None:
+        """The receiver has news of more packets. Only a window that was the limit grows."""
+        weight = min(1.0, packets / LOSS_MEMORY)
+        self.loss += (lost / packets - self.loss) * weight
+        if limiting and not lost:
+            growth = packets if self.size < self.threshold else packets / self.size
+            self.size = min(self.limit, self.size + growth)
+
+    def lost(self, sequence: int, sent: int) -> None:
+        """Back off, once for all the packets sent before this news came."""
+        if sequence < self._recovery:
+            return
+        self._recovery = sent
+        congested = self.loss > HEAVY_LOSS or self.rtt - self.least_rtt > LONG_QUEUE
+        floor = SMALLEST_WINDOW if congested else min(self.size, self.base)
+        self.size = self.threshold = max(floor, self.size * BACK_OFF)
+
+
+class Pacer:
+    """A token bucket of bytes. A rate of infinity never holds anything back."""
+
+    def __init__(self, rate: float, packet: int) -> None:
+        self.rate = rate
+        self._packet = packet
+        self._debt = 0.0
+        self._then = 0.0
+
+    def allowance(self, now: float) -> float:
+        """Bytes that may be sent now."""
+        if self.rate == math.inf:
+            self._debt = 0.0
+        else:
+            self._debt = max(0.0, self._debt - (now - self._then) * self.rate)
+        self._then = now
+        return self._depth() - self._debt
+
+    def spend(self, size: int) -> None:
+        self._debt += size
+
+    def refilled(self) -> float:
+        """When there will be a quantum to send."""
+        if self.rate == math.inf:
+            return self._then
+        wanted = max(self._packet, QUANTUM * self.rate)
+        return self._then + max(0.0, self._debt + wanted - self._depth()) / self.rate
+
+    def _depth(self) -> float:
+        return max(2 * self._packet, DEPTH * self.rate)

@@ -1,0 +1,111 @@
+"""One rank's transport, without I/O: datagrams and the time go in, and datagrams come out.
+
+It sorts packets to their streams and drops all that are not this job's or make no sense. The link
+goes first to acknowledgements, then to repairs, then to new data in the order of its steps.
+"""
+
+from __future__ import annotations
+
+import math
+from heapq import heappop, heappush
+
+from closcast.agent import wire
+from closcast.agent.congestion import Pacer
+from closcast.agent.inbox import Inbox
+from closcast.agent.outbox import Outbox
+from closcast.agent.settings import Settings
+
+MAX_INBOXES = 1 << 18
+
+
+class Endpoint:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.inboxes: dict[tuple[int, int], Inbox] = {}
+        """By stream and sender."""
+        self.outboxes: dict[tuple[int, int], Outbox] = {}
+        """By stream and receiver, or GROUP."""
+        self.busy: dict[Outbox, None] = {}
+        self.notices: list[tuple[wire.Header, bytes]] = []
+        """Packets about the job rather than a stream, for the watch to take."""
+        self.heard: dict[int, float] = {}
+        """When each rank's last packet came."""
+        self.deadline = math.inf
+        self._due: set[Inbox] = set()
+        self._link = Pacer((settings.rate or math.inf) / 8, settings.frame)
+
+    def inbox(self, stream: int, source: int, receivers: int = 1) -> Inbox:
+        if (stream, source) not in self.inboxes:
+            inbox = Inbox(self.settings, source, stream, self._due, receivers)
+            self.inboxes[stream, source] = inbox
+        return self.inboxes[stream, source]
+
+    def outbox(self, stream: int, receiver: int) -> Outbox:
+        if (stream, receiver) not in self.outboxes:
+            self.outboxes[stream, receiver] = Outbox(self.settings, stream, [receiver], self.busy)
+        return self.outboxes[stream, receiver]
+
+    def open_group(self, stream: int, others: list[int]) -> Outbox:
+        """Start a stream to `others`, and accept their multicasts on streams of the same number."""
+        for other in others:
+            self.inbox(stream, other, len(others))
+        outbox = Outbox(self.settings, stream, others, self.busy)
+        self.outboxes[stream, wire.GROUP] = outbox
+        return outbox
+
+    def receive(self, data: memoryview, size: int, now: float) -> None:
+        """Take one packet, or a burst of packets of `size` bytes."""
+        for header, count, payload in wire.unpack(data, size, self.settings.segment):
+            self.accept(header, count, payload, now)
+
+    def accept(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:
+        version, kind, flags, source, _, job, stream, sequence = header
+        settings = self.settings
+        if job != settings.job or version != wire.VERSION:
+            return
+        if source >= settings.size or source == settings.rank:
+            return
+        self.heard[source] = now
+        if kind == wire.Kind.DATA:
+            inbox = self.inboxes.get((stream, source)) or self._new_inbox(header)
+            if inbox and 0 < len(payload) <= count * settings.segment:
+                inbox.on_data(header, count, payload, now)
+        elif kind == wire.Kind.ACK:
+            outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
+            if outbox and (ack := wire.Ack.parse(sequence, payload)):
+                outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now)
+        elif kind == wire.Kind.POLL:
+            if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
+                inbox.on_poll(sequence)
+        else:
+            self.notices.append((header, bytes(payload)))
+
+    def transmit(self, now: float) -> list[wire.Datagram]:
+        """What to send now. Sets `deadline`, the time to call again if nothing happens first."""
+        out: list[wire.Datagram] = []
+        for inbox in [inbox for inbox in self._due if inbox.deadline <= now]:
+            if ack := inbox.acknowledge(now):
+                out.append(ack)
+                self._link.spend(wire.FRAMING + ack.size)
+        if due := [outbox for outbox in self.busy if outbox.deadline <= now]:
+            self._share_link(due, now, out)
+        deadlines = [inbox.deadline for inbox in self._due] + [box.deadline for box in self.busy]
+        self.deadline = min(deadlines, default=math.inf)
+        return out
+
+    def _share_link(self, due: list[Outbox], now: float, out: list[wire.Datagram]) -> None:
+        for outbox in due:
+            outbox.repair(now, self._link, out)
+        queue = sorted((outbox.urgency, number) for number, outbox in enumerate(due))
+        while queue:
+            _, number = heappop(queue)
+            if due[number].send(now, self._link, out):
+                heappush(queue, (due[number].urgency, number))
+        for outbox in due:
+            outbox.rest(now, self._link, out)
+
+    def _new_inbox(self, header: wire.Header) -> Inbox | None:
+        # A multicast that nobody here awaits is a stray, meant for a subgroup of other ranks.
+        if header.flags & wire.MULTICAST or len(self.inboxes) >= MAX_INBOXES:
+            return None
+        return self.inbox(header.stream, header.source)

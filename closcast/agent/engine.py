@@ -1,0 +1,245 @@
+"""The thread that owns a rank's sockets, and runs its calls while the program does other things.
+
+It sleeps unless a packet or a deadline wakes it. While much is still to come on a slow link it
+also *naps* between batches, as a NIC coalesces interrupts: waking costs more than a packet does.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from closcast.agent import wire
+from closcast.agent.endpoint import Endpoint
+from closcast.agent.execution import Combine, Execution, seal
+from closcast.agent.poller import Poller
+from closcast.agent.program import Program, Route
+from closcast.agent.shared import SharedMemory
+from closcast.agent.streams import Reader, Writer
+from closcast.agent.udp import Udp
+from closcast.agent.watch import Watch, Watched
+from closcast.errors import ClosCastError
+
+LONGEST_NAP = 0.005
+SHORTEST_NAP = 0.0007
+NAP_PACKETS = 24
+NAP_SHARE = 1 / 6
+"""Of the time that the rest of a call needs, so that its end is not overslept."""
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Binding:
+    """A program and the streams that it runs on, which the engine fills in at its first run."""
+
+    program: Program
+    lane: int
+    """Even. It numbers the lane's unicast streams, and the next number its multicast ones."""
+    ranks: Sequence[int]
+    """The job's rank for each of the program's."""
+    description: str
+    confirm: bool
+    combine: Combine | None = None
+    streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    binding: Binding
+    buffers: tuple[memoryview, memoryview]
+    finish: Callable[[], None] | None = None
+    future: Future[None] = field(default_factory=Future)
+
+
+@dataclass(slots=True)
+class _Running:
+    request: Request
+    execution: Execution
+    watched: Watched
+
+    def awaited(self) -> set[int]:
+        senders, readers = self.execution.awaited()
+        return readers.union(self.request.binding.ranks[peer] for peer in senders)
+
+
+class Engine:
+    def __init__(
+        self, endpoint: Endpoint, watch: Watch, udp: Udp, shared: SharedMemory, poller: Poller
+    ) -> None:
+        self.endpoint, self.watch, self.udp, self.shared = endpoint, watch, udp, shared
+        self._poller = poller
+        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        poller.add(self._bell, self._answer_bell)
+        self._errands: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+        self._open = True
+        self._waiting: dict[int, deque[Request]] = {}
+        self._running: dict[int, _Running] = {}
+        self._thread = threading.Thread(target=self._serve, name="closcast", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: Request) -> Future[None]:
+        request.future.set_running_or_notify_cancel()
+        self._post(lambda: self._waiting.setdefault(request.binding.lane, deque()).append(request))
+        return request.future
+
+    def run(self, errand: Callable[[], T]) -> T:
+        """Do something with the endpoint or the sockets, in the thread that owns them."""
+        future: Future[T] = Future()
+
+        def attempt() -> None:
+            try:
+                future.set_result(errand())
+            except Exception as error:
+                future.set_exception(error)
+
+        self._post(attempt)
+        return future.result()
+
+    def close(self) -> None:
+        """Deliver what has been sent, and stop. Calls that are still running fail the job."""
+        self._post(self._begin_closing, last=True)
+        self._thread.join()
+        for resource in (self.udp, self.shared, self._poller):
+            resource.close()
+        os.close(self._bell)
+
+    def _post(self, errand: Callable[[], None], *, last: bool = False) -> None:
+        with self._lock:
+            if not self._open:
+                raise ClosCastError("the communicator is closed")
+            self._open = not last
+            self._errands.append(errand)
+        os.eventfd_write(self._bell, 1)
+
+    def _answer_bell(self) -> None:
+        os.eventfd_read(self._bell)
+        while self._errands:
+            self._errands.popleft()()
+
+    def _begin_closing(self) -> None:
+        calls = [running.request for running in self._running.values()]
+        if calls := calls + [queue[0] for queue in self._waiting.values()]:
+            rank = self.endpoint.settings.rank
+            self.watch.fail(f"rank {rank} left during {calls[0].binding.description}")
+        self.watch.close(time.monotonic())
+
+    def _serve(self) -> None:
+        np.seterr(all="ignore")  # As on a GPU, a reduction overflows without a warning.
+        deadline: float | None = math.inf
+        while deadline is not None:
+            try:
+                busy = self._poller.poll(deadline - time.monotonic())
+                deadline = self._turn()
+            except Exception as error:
+                cause = str(error) if isinstance(error, ClosCastError) else repr(error)
+                self.watch.fail(f"rank {self.endpoint.settings.rank} failed: {cause}")
+                deadline = 0.0
+                continue
+            if busy and deadline is not None:
+                self._nap(deadline)
+
+    def _turn(self) -> float | None:
+        """Do all that can be done. Says when to turn again, or None to stop."""
+        watch, now = self.watch, time.monotonic()
+        watch.take_notices()
+        deadline = math.inf
+        if not watch.failure:
+            self._move(now)
+            deadline = now + 0.001 if self.shared.pending else self.endpoint.deadline
+            for running in self._running.values():
+                deadline = min(deadline, watch.check(running.watched, running.awaited, now))
+        lingering = watch.linger(now)
+        if watch.out:
+            self.udp.knock(watch.out)
+            watch.out.clear()
+        if watch.failure:
+            self._abandon(watch.failure)
+        return None if lingering is None else min(deadline, lingering)
+
+    def _move(self, now: float) -> None:
+        """Alternate between the calls and the streams, until neither has more to do."""
+        self._advance(now)
+        while True:
+            self.udp.send(self.endpoint.transmit(now))
+            self.shared.flush()
+            now = time.monotonic()
+            # Only now, with its last acknowledgements sent, may a call return and the rank exit.
+            for lane in [lane for lane, run in self._running.items() if run.execution.done]:
+                request = self._running[lane].request
+                if request.finish:
+                    request.finish()
+                del self._running[lane]
+                request.future.set_result(None)
+            if not self._advance(now):
+                return
+
+    def _advance(self, now: float) -> bool:
+        progress = False
+        for lane in [lane for lane in self._waiting if lane not in self._running]:
+            self._running[lane] = self._begin(self._waiting[lane][0], now)
+            self._waiting[lane].popleft()
+            if not self._waiting[lane]:
+                del self._waiting[lane]
+            progress = True
+        for running in self._running.values():
+            if running.execution.advance():
+                running.watched.moved_at, progress = now, True
+        return progress
+
+    def _begin(self, request: Request, now: float) -> _Running:
+        binding = request.binding
+        binding.streams = binding.streams or self._streams(binding)
+        watched = self.watch.begin(binding.lane, binding.description, now)
+        execution = Execution(
+            binding.program,
+            request.buffers,
+            *binding.streams,
+            seal(watched.number, binding.description),
+            combine=binding.combine,
+            confirm=binding.confirm,
+        )
+        return _Running(request, execution, watched)
+
+    def _streams(self, binding: Binding) -> tuple[dict[Route, Reader], dict[Route, Writer]]:
+        readers: dict[Route, Reader] = {}
+        writers: dict[Route, Writer] = {}
+        for route in binding.program.routes:
+            stream, rank = binding.lane + route.multicast, binding.ranks[route.peer]
+            near = rank in self.shared.neighbours
+            if route.kind == "receive":
+                readers[route] = (self.shared.reader if near else self.endpoint.inbox)(stream, rank)
+            elif route.multicast:
+                writers[route] = self.endpoint.outboxes[stream, wire.GROUP]
+            elif route.kind == "send":
+                writers[route] = (self.shared.writer if near else self.endpoint.outbox)(
+                    stream, rank
+                )
+        return readers, writers
+
+    def _abandon(self, reason: str) -> None:
+        requests = [running.request for running in self._running.values()]
+        requests += [request for queue in self._waiting.values() for request in queue]
+        self._running.clear()
+        self._waiting.clear()
+        for request in requests:
+            request.future.set_exception(ClosCastError(reason))
+
+    def _nap(self, deadline: float) -> None:
+        settings = self.endpoint.settings
+        if settings.rate and self._running:
+            inbound = min(running.execution.inbound for running in self._running.values())
+            worth = min(inbound * NAP_SHARE, NAP_PACKETS * settings.frame) * 8 / settings.rate
+            nap = min(worth, LONGEST_NAP, deadline - time.monotonic())
+            if nap >= SHORTEST_NAP:
+                time.sleep(nap)

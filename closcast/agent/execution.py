@@ -1,0 +1,203 @@
+"""One call, run on real bytes: moves each route's tasks as far as their data allows. No I/O.
+
+Every message starts with the call's *seal*, a digest of its number and description. A message
+under another seal is left unread, so ranks that disagree stall, which the watch then explains,
+and never mix their data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+
+import numpy as np
+
+from closcast.agent.program import Program, Route, Task
+from closcast.agent.streams import Reader, Writer
+
+SEAL_BYTES = 8
+BLOCK = 4096
+"""Reductions go in multiples of this, so that ranks that compute the same values split them alike
+between NumPy's vector and scalar loops, however the packets came."""
+LARGEST_REDUCTION = 64 * BLOCK
+
+Combine = Callable[[memoryview, memoryview, bool], None]
+"""Reduces the second bytes into the first. The flag puts the second's operands on the left."""
+
+
+def seal(number: int, description: str) -> bytes:
+    return blake2b(f"{number} {description}".encode(), digest_size=SEAL_BYTES).digest()
+
+
+class Execution:
+    def __init__(
+        self,
+        program: Program,
+        buffers: tuple[memoryview, memoryview],
+        readers: Mapping[Route, Reader],
+        writers: Mapping[Route, Writer],
+        seal: bytes,
+        *,
+        combine: Combine | None = None,
+        confirm: bool = False,
+    ) -> None:
+        """`buffers` are DATA and RESULT. With `confirm`, it lasts until all it sent is read."""
+        self.inbound = program.inbound
+        """Bytes still to come over the network."""
+        self.buffers = (*buffers, _allocate(program.scratch), _allocate(program.staging))
+        self.seal = seal
+        self.combine = combine
+        self.confirm = confirm
+        self.moved = [0] * program.tasks
+        self.finished = [False] * program.tasks
+        self._writers = list(writers.values())
+        routes = program.routes
+        self._receiving = [
+            _Receiving(routes[at], at.peer, reader) for at, reader in readers.items()
+        ]
+        self._queues: list[_Queue] = [
+            *self._receiving,
+            _Copying(routes.get(Route("local"), [])),
+            *(_Sending(routes[at], writer) for at, writer in writers.items()),
+        ]
+
+    def advance(self) -> bool:
+        """Do all that can be done now. True if that was anything."""
+        progress = False
+        while sum([queue.run(self) for queue in self._queues]):
+            self._queues = [queue for queue in self._queues if queue.tasks]
+            progress = True
+        return progress
+
+    @property
+    def done(self) -> bool:
+        if any(queue.tasks for queue in self._queues):
+            return False
+        return all(writer.done for writer in self._writers)
+
+    def awaited(self) -> tuple[set[int], set[int]]:
+        """The peers that must send before it can go on, and the ranks that must read."""
+        senders = {queue.peer for queue in self._receiving if queue.tasks and queue.starved}
+        stuck = (writer for writer in self._writers if not writer.done)
+        return senders, {rank for writer in stuck for rank in writer.laggards()}
+
+    def limit(self, task: Task) -> int:
+        """How far into `task` the earlier tasks let it go. -1 if it may not even start."""
+        limit = task.size
+        for earlier, offset in task.after:
+            if not self.finished[earlier]:
+                if offset is None:
+                    return -1
+                limit = min(limit, max(0, offset + self.moved[earlier]))
+        return limit
+
+    def reduce(self, mine: memoryview, incoming: memoryview, task: Task) -> None:
+        assert self.combine is not None, "the schedule reduces in a collective that does not"
+        self.combine(mine, incoming, task.incoming_first)
+
+
+class _Queue:
+    """The tasks of one route."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self.tasks = tasks[::-1]
+        self.sealed = False
+
+    def run(self, execution: Execution) -> bool:
+        progress = False
+        while self.tasks and self.move(execution, task := self.tasks[-1]):
+            progress = True
+            if execution.moved[task.number] == task.size:
+                execution.finished[task.number] = True
+                self.tasks.pop()
+                self.sealed = False
+        return progress
+
+    def move(self, execution: Execution, task: Task) -> bool:
+        raise NotImplementedError
+
+
+class _Sending(_Queue):
+    def __init__(self, tasks: list[Task], writer: Writer) -> None:
+        super().__init__(tasks)
+        self._writer = writer
+
+    def move(self, execution: Execution, task: Task) -> bool:
+        moved, limit = execution.moved[task.number], execution.limit(task)
+        if limit < task.size and limit <= moved:
+            return False
+        if not self.sealed:
+            if not self._writer.write(memoryview(execution.seal), task.turn):
+                return False
+            self.sealed = True
+        if task.size:
+            buffer, start, _ = task.reads[0]
+            data = execution.buffers[buffer][start + moved : start + limit]
+            if not (written := self._writer.write(data, task.turn)):
+                return False
+            moved = execution.moved[task.number] = moved + written
+        if execution.confirm and moved == task.size and len(self.tasks) == 1:
+            self._writer.confirm()
+        return True
+
+
+class _Receiving(_Queue):
+    def __init__(self, tasks: list[Task], peer: int, reader: Reader) -> None:
+        super().__init__(tasks)
+        self.peer = peer
+        self.starved = True
+        self._reader = reader
+
+    def move(self, execution: Execution, task: Task) -> bool:
+        self.starved = True
+        if not self._reader.available or not (self.sealed or self._unseal(execution, task)):
+            return False
+        moved, available = execution.moved[task.number], self._reader.available
+        allowed = execution.limit(task) - moved
+        size = min(available, allowed, LARGEST_REDUCTION if task.reduce else allowed)
+        if task.reduce and moved + size < task.size:
+            size -= size % BLOCK
+        if size <= 0:
+            self.starved = available < min(BLOCK, task.size - moved)
+            return not task.size
+        buffer, start, _ = task.writes[0]
+        target = execution.buffers[buffer][start + moved : start + moved + size]
+        if task.reduce:
+            self._reader.read_into(incoming := _allocate(size))
+            execution.reduce(target, incoming, task)
+        else:
+            self._reader.read_into(target)
+        execution.moved[task.number] += size
+        execution.inbound -= size
+        return True
+
+    def _unseal(self, execution: Execution, task: Task) -> bool:
+        if self._reader.available < SEAL_BYTES:
+            return False
+        if not task.size and execution.limit(task) < 0:
+            self.starved = False
+            return False
+        self.sealed = self._reader.skip(execution.seal)
+        return self.sealed
+
+
+class _Copying(_Queue):
+    def move(self, execution: Execution, task: Task) -> bool:
+        if execution.limit(task) < 0:
+            return False
+        buffers = execution.buffers
+        pieces = [buffers[buffer][start:stop] for buffer, start, stop in task.reads]
+        apart = len(pieces) == 1 and all(task.reads[0].buffer != to.buffer for to in task.writes)
+        data, at = pieces[0] if apart else memoryview(b"".join(pieces)), 0
+        for buffer, start, stop in task.writes:
+            piece, at = data[at : at + stop - start], at + stop - start
+            if task.reduce:
+                execution.reduce(buffers[buffer][start:stop], piece, task)
+            else:
+                buffers[buffer][start:stop] = piece
+        execution.moved[task.number] = task.size
+        return True
+
+
+def _allocate(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data

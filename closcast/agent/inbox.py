@@ -1,0 +1,149 @@
+"""The receiving end of a stream: puts packets in order, and decides when to acknowledge.
+
+Feedback is sparse, since a multicast multiplies it. A receiver speaks once in each *stride* of
+packets, at a phase of its own; when a gap has lasted a while, unless a repair that another asked
+for comes first; when the sender asks; and when the stream falls silent.
+"""
+
+from __future__ import annotations
+
+import math
+
+from closcast.agent import wire
+from closcast.agent.settings import Settings
+from closcast.agent.streams import ByteQueue
+
+IDLE = 0.04
+"""Seconds of silence after which whatever has come is acknowledged."""
+REORDERING = 0.001
+SPREAD = 50e-6
+"""Seconds for each receiver, over which answers to one multicast are spread."""
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Inbox:
+    def __init__(
+        self, settings: Settings, source: int, stream: int, due: set[Inbox], receivers: int = 1
+    ) -> None:
+        """It adds itself to `due` whenever it has a deadline."""
+        self.source = source
+        self.stream = stream
+        self.received = 0
+        self.deadline = math.inf
+        self._settings = settings
+        self._due = due
+        self._spread = SPREAD * receivers if receivers > 16 else 0.0
+        self._ready = ByteQueue()
+        self._ends: list[int] = []
+        """For each piece in `_ready`, the packet after it."""
+        self._early: dict[int, memoryview] = {}
+        self._consumed = self._highest = 0
+        self._told_consumed = 0
+        self._urgent: list[int] = []
+        self._arrived: float | None = None
+        self._heard_group = False
+        self._answer_at = self._gap_at = self._idle_at = math.inf
+
+    @property
+    def available(self) -> int:
+        return self._ready.size
+
+    def read_into(self, target: memoryview) -> None:
+        self._ready.take_into(target)
+        if finished := len(self._ends) - len(self._ready.pieces):
+            self._consumed = self._ends[finished - 1]
+            del self._ends[:finished]
+            opened = self._consumed - self._told_consumed >= self._settings.capacity // 4
+            if opened or (self._urgent and self._consumed > self._urgent[0]):
+                self._answer_by(0.0)
+
+    def skip(self, expected: bytes) -> bool:
+        if found := self._ready.peek(len(expected)) == expected:
+            self.read_into(memoryview(bytearray(len(expected))))
+        return found
+
+    def on_data(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:
+        first, end = header.sequence, header.sequence + count
+        if end > self._consumed + self._settings.capacity:
+            return
+        if header.flags & wire.MULTICAST:
+            self._heard_group = True
+        if first == self.received and not self._early:
+            self._deliver(payload, end)
+        elif end > self.received:
+            self._reorder(first, count, payload)
+        if end > self._highest:
+            self._advance(first, end, header.stride or 1, now)
+        if header.flags & wire.URGENT and self._consumed <= first and first not in self._urgent:
+            self._urgent.append(first)
+            self._urgent.sort()
+        self._idle_at = now + IDLE + self._jitter()
+        self._schedule()
+
+    def on_poll(self, sent: int) -> None:
+        if sent <= self._consumed + self._settings.capacity:
+            if sent > self._highest:
+                self._highest, self._arrived = sent, None
+            self._answer_by(0.0)
+
+    def acknowledge(self, now: float) -> wire.Datagram | None:
+        """Call at the deadline. None if the gap that set it has been filled since."""
+        if self.received == self._highest:
+            self._gap_at = math.inf
+            if now < min(self._answer_at, self._idle_at):
+                self._schedule()
+                return None
+        delay = None if self._arrived is None else now - self._arrived
+        ack = wire.Ack(self.received, self._consumed, self._highest, delay, self._gaps())
+        flags = wire.MULTICAST if self._heard_group else 0
+        self._heard_group = False
+        self._told_consumed = self._consumed
+        self._urgent = [packet for packet in self._urgent if packet >= self._consumed]
+        self.deadline = self._answer_at = self._gap_at = self._idle_at = math.inf
+        self._due.discard(self)
+        return self._settings.control(
+            wire.Kind.ACK, self.source, self.stream, self.received, ack.body(), flags
+        )
+
+    def _deliver(self, payload: memoryview, end: int) -> None:
+        self._ready.put(payload)
+        self._ends.append(end)
+        self.received = end
+
+    def _reorder(self, first: int, count: int, payload: memoryview) -> None:
+        segment = self._settings.segment
+        for index in range(max(0, self.received - first), count):
+            self._early.setdefault(first + index, payload[index * segment : (index + 1) * segment])
+        stalled = self._highest - self.received
+        while self.received in self._early:
+            self._deliver(self._early.pop(self.received), self.received + 1)
+        if stalled >= self._settings.capacity // 2 > self._highest - self.received:
+            self._answer_by(0.0)
+
+    def _advance(self, first: int, end: int, stride: int, now: float) -> None:
+        if first > self._highest:
+            self._gap_at = min(self._gap_at, now + REORDERING + self._jitter())
+        phase = self._settings.rank
+        if (end + phase) // stride > (self._highest + phase) // stride:
+            self._answer_at = now
+        self._highest, self._arrived = end, now
+
+    def _gaps(self) -> list[range]:
+        gaps, start = [], self.received
+        for packet in (*sorted(self._early), self._highest):
+            if packet > start:
+                gaps.append(range(start, packet))
+            start = packet + 1
+        return gaps[: wire.MAX_GAPS]
+
+    def _jitter(self) -> float:
+        """A wait that differs between ranks and from gap to gap, with no random state."""
+        return self._spread * ((self._settings.rank + self._highest) * _GOLDEN % 1)
+
+    def _answer_by(self, when: float) -> None:
+        self._answer_at = min(self._answer_at, when)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        self.deadline = min(self._answer_at, self._gap_at, self._idle_at)
+        self._due.add(self)

@@ -1,0 +1,161 @@
+"""Joining a job: find the fabric's interface, swap cards with the other ranks, start the engine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from hashlib import blake2b
+from typing import TypedDict
+
+from closcast.agent import interfaces, rendezvous, wire
+from closcast.agent.endpoint import Endpoint
+from closcast.agent.engine import Engine
+from closcast.agent.interfaces import Interface
+from closcast.agent.launch import SMALLEST_MTU, Launch
+from closcast.agent.poller import Poller
+from closcast.agent.settings import Settings
+from closcast.agent.shared import SharedMemory, host_identity
+from closcast.agent.udp import Udp
+from closcast.agent.watch import Watch
+from closcast.client import Client
+from closcast.errors import ClosCastError, InputError
+
+FIRST_GROUP_PORT, GROUP_PORTS = 20_000, 10_000
+DAEMON_PATIENCE = 20.0
+
+log = logging.getLogger("closcast")
+
+
+class Card(TypedDict):
+    """What a rank tells the others of itself."""
+
+    version: int
+    name: str
+    """Random. Its Unix socket has this name, and all of them make the job's number."""
+    hostname: str
+    memory: str
+    """Equal for ranks that share memory."""
+    address: str
+    port: int
+    mtu: int
+
+
+Exchange = Callable[[Card], list[Card]]
+
+
+class Job:
+    """What all the communicators of one process's rank have in common."""
+
+    def __init__(self, launch: Launch, exchange: Exchange | None = None) -> None:
+        self.launch = launch
+        self.daemon: Client | None = None
+        self.no_daemon = "CLOSCAST_API names no daemon"
+        self._said: set[str] = set()
+        self._rate, self._headroom = launch.rate, 0
+        interface = self._find_interface()
+        with ExitStack() as undo:
+            udp = Udp(interface)
+            undo.callback(udp.close)
+            card = self._card(interface, udp.port)
+            shared = SharedMemory(card["name"])
+            undo.callback(shared.close)
+            self.cards = [card] if launch.size == 1 else (exchange or self._exchange)(card)
+            self.engine = self._start(udp, shared)
+            undo.pop_all()
+        self.group_port = FIRST_GROUP_PORT + self.number % GROUP_PORTS
+
+    def say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning("closcast: %s", message)
+
+    def _find_interface(self) -> Interface:
+        launch = self.launch
+        chosen = [interfaces.named(launch.interface)] if launch.interface else []
+        if launch.api and (found := self._ask_daemon(chosen or interfaces.interfaces())):
+            return found
+        if chosen:
+            return chosen[0]
+        if name := os.environ.get("GLOO_SOCKET_IFNAME"):
+            return interfaces.named(name.split(",")[0])
+        if launch.master:
+            return interfaces.towards(launch.master)
+        outward = [each for each in interfaces.interfaces() if each.name != "lo"]
+        return outward[0] if self.daemon and len(outward) == 1 else interfaces.named("lo")
+
+    def _ask_daemon(self, candidates: list[Interface]) -> Interface | None:
+        """The interface that is on the daemon's fabric."""
+        daemon = Client(self.launch.api, timeout=min(DAEMON_PATIENCE, self.launch.timeout / 2))
+        try:
+            location = daemon.locate(each.address for each in candidates)
+        except ClosCastError as error:
+            self.no_daemon = str(error)
+            return None
+        self.daemon, self._headroom = daemon, location["headroom"]
+        for each, host, rate in zip(candidates, location["hosts"], location["rates"], strict=True):
+            if host:
+                self._rate = self._rate or rate
+                return each
+        return None
+
+    def _card(self, interface: Interface, port: int) -> Card:
+        name = f"closcast-{secrets.token_hex(8)}"
+        if interface.mtu < SMALLEST_MTU:
+            raise InputError(f"the MTU of {interface.name} is below {SMALLEST_MTU}")
+        return Card(
+            version=wire.VERSION,
+            name=name,
+            hostname=socket.gethostname(),
+            memory=host_identity() if self.launch.shared_memory else name,
+            address=interface.address,
+            port=port,
+            mtu=max(SMALLEST_MTU, min(interface.mtu - self._headroom, self.launch.mtu)),
+        )
+
+    def _exchange(self, card: Card) -> list[Card]:
+        launch = self.launch
+        if self.daemon and launch.job:
+            return self.daemon.rendezvous(
+                launch.job, launch.rank, launch.size, card, timeout=launch.timeout
+            )
+        if launch.master and launch.master_port is not None:
+            address = (launch.master, launch.master_port + 1)
+            return rendezvous.meet(address, launch.rank, launch.size, card, launch.timeout)
+        if self.daemon:
+            raise InputError("the launcher gave this job no name: set CLOSCAST_JOB on every rank")
+        raise ClosCastError(
+            f"the ranks cannot find each other: MASTER_ADDR and MASTER_PORT are not both set, "
+            f"and {self.no_daemon}"
+        )
+
+    def _start(self, udp: Udp, shared: SharedMemory) -> Engine:
+        launch, cards = self.launch, self.cards
+        mine = cards[launch.rank]
+        for rank, card in enumerate(cards):
+            if card["version"] != wire.VERSION:
+                raise ClosCastError(f"rank {rank} runs a closcast with another wire format")
+            if card["address"].startswith("127.") != mine["address"].startswith("127."):
+                raise ClosCastError(
+                    f"rank {rank} is at {card['address']}, which {mine['address']} cannot reach: "
+                    "name the fabric's interface in CLOSCAST_INTERFACE"
+                )
+        self.number = digest(*(card["name"] for card in cards))
+        segment = wire.segment_size(min(card["mtu"] for card in cards))
+        endpoint = Endpoint(Settings(self.number, launch.rank, launch.size, segment, self._rate))
+        watch = Watch(endpoint, launch.timeout, [card["hostname"] for card in cards])
+        others = {rank: card for rank, card in enumerate(cards) if rank != launch.rank}
+        near = {rank: c["name"] for rank, c in others.items() if c["memory"] == mine["memory"]}
+        loop = any(c["address"] == mine["address"] for r, c in others.items() if r not in near)
+        poller = Poller()
+        udp.start(endpoint, [(c["address"], c["port"]) for c in cards], poller, watch.refused, loop)
+        shared.start(launch.rank, near, poller)
+        return Engine(endpoint, watch, udp, shared, poller)
+
+
+def digest(*parts: object) -> int:
+    """A 32-bit number that every rank derives alike."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())

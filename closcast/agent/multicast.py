@@ -1,0 +1,167 @@
+"""Getting a multicast group for a set of ranks, keeping it, and giving it back.
+
+The first rank leases the group from the daemon and renews it, so a dead job's group expires. Under
+the `prefix` encoding nobody waits for that: each rank writes labels, which static rules serve,
+while the lease is got in the background. Senders move to the group's own rules only after every
+receiver has joined its address, so the move loses nothing.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from closcast.agent.lane import Lane
+from closcast.client import Client
+from closcast.errors import ClosCastError
+
+LONGEST_LEASE = 30.0
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the daemon knows of the job's ranks."""
+
+    hosts: Sequence[str] = ()
+    labels: bool = False
+    unknown: str = ""
+    """Why there are no hosts."""
+
+
+class Lease:
+    """A group that lasts for as long as this process renews it."""
+
+    def __init__(self, daemon: Client, name: str, hosts: list[str], seconds: float) -> None:
+        self._daemon, self._name, self._hosts, self._seconds = daemon, name, hosts, seconds
+        self.address = self._add(None)
+        self._released = threading.Event()
+        self._thread = threading.Thread(target=self._renew, name="closcast-lease", daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        self._released.set()
+        self._thread.join()
+        with suppress(ClosCastError):
+            self._daemon.remove_groups([self._name])
+
+    def _add(self, address: str | None) -> str:
+        hosts = self._hosts
+        return self._daemon.add_group(
+            self._name, hosts, senders=hosts, address=address, exact=True, lease=self._seconds
+        )["address"]
+
+    def _renew(self) -> None:
+        while not self._released.wait(self._seconds / 3):
+            # The switches forward without the daemon, and one that lost the group gets it back.
+            with suppress(ClosCastError):
+                if self._daemon.renew([self._name]):
+                    self._add(self.address)
+
+
+class Multicast:
+    """The multicast streams of one lane. All of its ranks make this at once."""
+
+    def __init__(self, control: Lane, stream: int, placement: Placement) -> None:
+        """`control` has the lane's ranks, and no multicast."""
+        self._control, self._job, self._stream = control, control.job, stream
+        self._placement = placement
+        self._joined: list[str] = []
+        self._lease: Lease | None = None
+        self._refining: threading.Thread | None = None
+        near = {control.rank, *control.neighbours}
+        remote = [in_job for rank, in_job in enumerate(control.ranks) if rank not in near]
+        if not remote:
+            self.usable = True  # Shared memory carries every copy.
+            return
+        engine = self._job.engine
+        self._outbox = engine.run(lambda: engine.endpoint.open_group(stream, remote))
+        problem = self._use_labels() if placement.labels else self._use_group()
+        self.usable = problem is None
+        if problem is None and placement.labels:
+            self._refining = threading.Thread(target=self._refine, daemon=True)
+            self._refining.start()
+        elif problem and control.rank == 0:
+            self._job.say_once(
+                "unicast", f"using unicast, since multicast is not to be had: {problem}"
+            )
+
+    def settle(self) -> None:
+        """Wait for the move from labels, which needs every rank."""
+        if self._refining:
+            self._refining.join()
+
+    def leave(self) -> None:
+        engine = self._job.engine
+        for address in self._joined:
+            engine.run(partial(engine.udp.leave, (address, self._job.group_port)))
+        self._joined.clear()
+
+    def release(self) -> None:
+        if self._lease:
+            self._lease.release()
+            self._lease = None
+
+    def _use_group(self) -> str | None:
+        """Returns what went wrong, if anything did."""
+        address, problem = self._control.announce(self._obtain() if self._control.rank == 0 else 0)
+        return problem or self._adopt(address, [address])
+
+    def _use_labels(self) -> str | None:
+        sender = self._placement.hosts[self._job.launch.rank]
+        try:
+            labels = self._daemon().labels(sender, [to for to in self._hosts() if to != sender])
+        except ClosCastError as error:
+            self._control.unanimous(False)
+            return str(error)
+        return self._adopt(labels["deliver_to"], labels["addresses"])
+
+    def _refine(self) -> None:
+        with suppress(ClosCastError):  # A job that has failed says so in its own calls.
+            self._use_group()
+
+    def _obtain(self) -> tuple[str | None, str | None]:
+        """An address, or why there is none."""
+        launch = self._job.launch
+        if launch.group:
+            return launch.group, None
+        if not self._placement.hosts:
+            return None, self._placement.unknown
+        name = f"job-{self._job.number:08x}-{self._stream:08x}"
+        seconds = max(1.0, min(LONGEST_LEASE, launch.timeout))
+        try:
+            self._lease = Lease(self._daemon(), name, self._hosts(), seconds)
+        except ClosCastError as error:
+            return None, str(error)
+        return self._lease.address, None
+
+    def _adopt(self, listen: str, destinations: Sequence[str]) -> str | None:
+        """Join `listen`, and once all have joined theirs, send to `destinations`."""
+        engine, port, problem = self._job.engine, self._job.group_port, None
+        try:
+            engine.run(lambda: engine.udp.join((listen, port)))
+            self._joined.append(listen)
+        except ClosCastError as error:
+            problem = str(error)
+            if self._control.rank:
+                self._job.say_once("join", problem)
+        if not self._control.unanimous(problem is None):
+            self.release()
+            return problem or "another rank could not join the group"
+
+        def reroute() -> None:
+            engine.udp.routes[self._stream] = [(address, port) for address in destinations]
+            self._outbox.copies = len(destinations)
+
+        engine.run(reroute)
+        return None
+
+    def _hosts(self) -> list[str]:
+        return list(dict.fromkeys(self._placement.hosts[rank] for rank in self._control.ranks))
+
+    def _daemon(self) -> Client:
+        if self._job.daemon is None:
+            raise ClosCastError(self._job.no_daemon)
+        return self._job.daemon

@@ -1,0 +1,320 @@
+"""The sending end of a stream, to one receiver or to a group.
+
+Packets are kept until every receiver has them. New ones leave as the slowest receiver's buffer,
+the smallest congestion window and the pacers allow. A packet that several receivers miss is
+repaired by multicast; one that a single receiver misses, or that one misses again, by unicast. A
+receiver that multicast has stopped reaching is *deaf*, and gets copies of its own until it hears
+the group again. Silence is never taken for loss: the sender polls, and repairs what is reported.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections import deque
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from closcast.agent import wire
+from closcast.agent.congestion import Pacer, Window
+from closcast.agent.inbox import IDLE, SPREAD
+from closcast.agent.settings import Settings
+from closcast.agent.streams import ByteQueue, Turn
+
+UNSENT_BYTES = 512 << 10
+GATHER = 0.002
+"""Seconds that a multicast's repair waits, in case others miss the packet too."""
+SLACK = 0.01
+"""Seconds allowed for a busy receiver to get round to answering."""
+LONGEST_WAIT = 1.0
+DEAF_AFTER = 3
+"""Reports in a row of new loss, with nothing heard from the group."""
+
+
+class _Burst(NamedTuple):
+    first: int
+    payload: memoryview
+    sent_at: float
+
+
+@dataclass(slots=True)
+class _Receiver:
+    window: Window
+    received: int = 0
+    consumed: int = 0
+    highest: int = 0
+    unheard: int = 0
+    repaired_at: dict[int, float] = field(default_factory=dict)
+
+
+class Outbox:
+    def __init__(
+        self, settings: Settings, stream: int, receivers: list[int], busy: dict[Outbox, None]
+    ) -> None:
+        """It adds itself to `busy`, an ordered set, whenever it has work."""
+        self.stream = stream
+        self.copies = 0
+        """Addresses that a packet for the group goes to. 0 if there is no group."""
+        self.deaf: set[int] = set()
+        self.deadline = math.inf
+        self.sent = 0
+        self.repairs = 0
+        self._settings = settings
+        self._busy = busy
+        self._receivers = {
+            rank: _Receiver(Window(len(receivers), settings.capacity)) for rank in receivers
+        }
+        self._pacer = Pacer(math.inf, settings.frame)
+        self._unsent = ByteQueue()
+        self._written = 0
+        self._turns: deque[tuple[int, Turn]] = deque()
+        """The turn of each unsent write, with the stream's length at its end."""
+        self._kept: list[_Burst] = []
+        self._wanted: dict[int, set[int]] = {}
+        self._repair_at = 0.0
+        self._confirming = False
+        self._confirm_up_to = 0
+        self._crowd = 1
+        self._active_at = self._served_at = 0.0
+        self._polls = 0
+        self._survey()
+
+    def write(self, data: memoryview, turn: Turn) -> int:
+        size = min(len(data), UNSENT_BYTES - self._unsent.size)
+        if size < len(data) and size < UNSENT_BYTES // 2:
+            return 0
+        self._unsent.put(memoryview(bytes(data[:size])))
+        self._written += size
+        self._turns.append((self._written, turn))
+        self._take_turn()
+        self._wake()
+        return size
+
+    def confirm(self) -> None:
+        if self._unsent.size:
+            self._confirming = True
+        else:
+            self._confirm_up_to, self._stale = self.sent, True
+            self.hurry()
+
+    def hurry(self) -> None:
+        """Poll now, rather than wait for acknowledgements that come in their own time."""
+        self._active_at, self._polls = -math.inf, 0
+        self._wake()
+
+    @property
+    def done(self) -> bool:
+        if self._stale:
+            self._survey()
+        return not self._unsent.size and self._consumed >= self._confirm_up_to
+
+    def laggards(self) -> list[int]:
+        needed = self._confirm_up_to
+        if self._unsent.size:
+            needed = max(needed, self.sent + 1 - self._settings.capacity)
+        return [
+            rank
+            for rank, receiver in self._receivers.items()
+            if receiver.received < self.sent or receiver.consumed < needed
+        ]
+
+    def forget(self, rank: int) -> None:
+        """Stop serving a rank that has left."""
+        if self._receivers.pop(rank, None):
+            self.deaf.discard(rank)
+            self._stale, self.deadline = True, 0.0
+
+    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float) -> None:
+        receiver = self._receivers.get(rank)
+        if receiver is None or ack.highest > self.sent or ack.received < receiver.received:
+            return
+        if ack.received > receiver.received or ack.consumed > receiver.consumed:
+            self._active_at, self._polls = now, 0
+        if ack.highest > receiver.highest:
+            self._learn(rank, receiver, ack, heard_group, now)
+        receiver.received = ack.received
+        receiver.consumed = max(receiver.consumed, ack.consumed)
+        if ack.gaps or receiver.repaired_at:
+            self._want(rank, receiver, ack.gaps, now)
+        self._stale = True
+        self._wake()
+
+    def repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
+        """At the deadline, call this, then `send`, then `rest`. Each adds packets to `out`."""
+        if self._stale:
+            self._survey()
+        if self._wanted and now >= self._repair_at:
+            self._repair(now, link, out)
+
+    @property
+    def urgency(self) -> tuple[float, float]:
+        """Least first: the step of the oldest unsent bytes, and when it last had the link."""
+        return (self._turns[0][1].step if self._turns else math.inf), self._served_at
+
+    def send(self, now: float, link: Pacer, out: list[wire.Datagram]) -> bool:
+        """Send one burst of new packets, if any may leave."""
+        segment, frame = self._settings.segment, self._settings.frame
+        if not self._unsent.size or self.sent >= self._edge:
+            return False
+        allowed = min(link.allowance(now), self._pacer.allowance(now), 1 << 30)
+        if allowed < frame:
+            return False
+        targets = [wire.GROUP, *self.deaf] if self.copies else list(self._receivers)
+        affordable = max(1, int(allowed) // (frame * max(1, len(targets), self.copies)))
+        count = min(affordable, self._edge - self.sent, wire.burst_limit(segment))
+        size = min(self._unsent.size, count * segment)
+        if self._confirming and size == self._unsent.size:
+            if size > segment:  # A burst has one set of flags, so the urgent packet goes alone.
+                size = (size - 1) // segment * segment
+            else:
+                self._confirming, self._confirm_up_to = False, self.sent + 1
+        payload, count = self._unsent.take(size), -(-size // segment)
+        self._kept.append(_Burst(self.sent, payload, now))
+        self._emit(targets, self.sent, payload, link, out)
+        self._pacer.spend(size + count * (frame - segment))
+        self.sent += count
+        self._active_at = self._served_at = now
+        while self._turns and self._turns[0][0] <= self._written - self._unsent.size:
+            self._turns.popleft()
+        self._take_turn()
+        return True
+
+    def rest(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
+        """Poll if it is time, and set the next deadline."""
+        deadline = self._poll(now, out)
+        if self._wanted:
+            deadline = min(deadline, max(self._repair_at, link.refilled()))
+        if self._unsent.size and self.sent < self._edge:
+            deadline = min(deadline, max(link.refilled(), self._pacer.refilled()))
+        self.deadline = deadline
+        if deadline == math.inf:
+            del self._busy[self]
+
+    def _wake(self) -> None:
+        self.deadline = 0.0
+        self._busy[self] = None
+
+    def _take_turn(self) -> None:
+        if self._turns and self._turns[0][1].crowd != self._crowd:
+            self._crowd = self._turns[0][1].crowd
+            self._survey()
+
+    def _survey(self) -> None:
+        """Sum up the receivers, once for a batch of acknowledgements."""
+        settings, receivers = self._settings, self._receivers.values()
+        # Senders that take turns by chance need only the root of their number in queue space.
+        scale = self._crowd**-0.5
+        received = consumed = edge = window = 1 << 64
+        rtt = 0.0
+        for receiver in receivers:
+            own = max(2, int(receiver.window.size * scale))
+            window, edge = min(window, own), min(edge, receiver.highest + own)
+            received, consumed = min(received, receiver.received), min(consumed, receiver.consumed)
+            rtt = max(rtt, receiver.window.rtt)
+        self._received, self._consumed, self._rtt = received, consumed, rtt
+        self._edge = min(edge, consumed + settings.capacity)
+        self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
+        share = (settings.rate or math.inf) / 8 / self._crowd
+        self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
+        if self._kept:
+            del self._kept[: len(self._kept) if received >= self.sent else self._find(received)]
+        self._stale = False
+
+    def _find(self, packet: int) -> int:
+        return bisect_right(self._kept, packet, key=attrgetter("first")) - 1
+
+    def _learn(
+        self, rank: int, receiver: _Receiver, ack: wire.Ack, heard_group: bool, now: float
+    ) -> None:
+        """Take in what an acknowledgement says of packets that were not reported before."""
+        window, known = receiver.window, receiver.highest
+        if ack.delay is not None:
+            sent_at = self._kept[self._find(ack.highest - 1)].sent_at
+            window.measured(max(1e-6, now - sent_at - ack.delay))
+        lost = [range(max(gap.start, known), gap.stop) for gap in ack.gaps if gap.stop > known]
+        limiting = self.sent - known >= 0.75 * window.size * self._crowd**-0.5
+        window.advanced(ack.highest - known, sum(map(len, lost)), limiting=limiting)
+        if lost:
+            window.lost(lost[-1][-1], self.sent)
+        receiver.highest = ack.highest
+        if heard_group:
+            receiver.unheard = 0
+            self.deaf.discard(rank)
+        elif lost and self.copies:
+            receiver.unheard += 1
+            if receiver.unheard >= DEAF_AFTER:
+                self.deaf.add(rank)
+
+    def _want(self, rank: int, receiver: _Receiver, gaps: list[range], now: float) -> None:
+        """Queue repairs, but for those that may still be on their way."""
+        missing = {packet for gap in gaps for packet in gap}
+        earlier = receiver.repaired_at
+        receiver.repaired_at = {packet: earlier[packet] for packet in missing & earlier.keys()}
+        patience = 1.5 * receiver.window.rtt + GATHER
+        if not self._wanted:
+            self._repair_at = now + GATHER if self.copies else now
+        for packet in sorted(missing):
+            if now - earlier.get(packet, -math.inf) > patience:
+                self._wanted.setdefault(packet, set()).add(rank)
+
+    def _repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
+        segment = self._settings.segment
+        for packet in sorted(self._wanted):
+            if link.allowance(now) < self._settings.frame:
+                return
+            needy = {
+                rank: receiver
+                for rank in self._wanted.pop(packet)
+                if (receiver := self._receivers.get(rank)) and receiver.received <= packet
+            }
+            if not needy:
+                continue
+            burst = self._kept[self._find(packet)]
+            payload = burst.payload[(packet - burst.first) * segment :][:segment]
+            hopeful = [
+                rank
+                for rank, receiver in needy.items()
+                if not receiver.unheard and packet not in receiver.repaired_at
+            ]
+            targets = list(needy)
+            if 0 < self.copies < len(hopeful):
+                targets = [wire.GROUP, *needy.keys() - hopeful]
+            self._emit(targets, packet, payload, link, out)
+            self.repairs += len(targets)
+            self._active_at = now
+            for receiver in needy.values():
+                receiver.repaired_at[packet] = now
+
+    def _emit(
+        self,
+        targets: list[int],
+        first: int,
+        payload: memoryview,
+        link: Pacer,
+        out: list[wire.Datagram],
+    ) -> None:
+        settings = self._settings
+        urgent = wire.URGENT if first + 1 == self._confirm_up_to else 0
+        size = wire.HEADER.size + settings.segment
+        for target in targets:
+            flags = urgent | (wire.MULTICAST if target == wire.GROUP else 0)
+            identity = (settings.rank, self._stride, settings.job, self.stream)
+            header = wire.Header(wire.VERSION, wire.Kind.DATA, flags, *identity, first)
+            data = wire.pack(header, payload, settings.segment)
+            out.append(wire.Datagram(target, self.stream, data, size))
+            framed = len(data) + wire.FRAMING * -(-len(data) // size)
+            link.spend(framed * (self.copies if target == wire.GROUP else 1))
+
+    def _poll(self, now: float, out: list[wire.Datagram]) -> float:
+        """Ask the laggards for news if it is overdue. Says when to look again."""
+        blocked = self._unsent.size and self.sent >= self._edge
+        expecting = blocked or self._consumed < self._confirm_up_to
+        if not expecting and self._received >= self.sent:
+            return math.inf
+        wait = 2 * self._rtt + SLACK + SPREAD * len(self._receivers) + (0 if expecting else IDLE)
+        if now >= self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls):
+            poll = self._settings.control
+            out.extend(poll(wire.Kind.POLL, to, self.stream, self.sent) for to in self.laggards())
+            self._active_at, self._polls = now, min(self._polls + 1, 20)
+        return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)

@@ -1,0 +1,92 @@
+"""How ranks that have no daemon first meet: rank 0 collects a card from each, over TCP."""
+
+from __future__ import annotations
+
+import json
+import socket
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from closcast.errors import ClosCastError
+
+LONGEST_CARD = 4096
+CARD_PATIENCE = 2.0
+"""Seconds that rank 0 gives a connection to show that it is a rank."""
+
+
+def meet(address: tuple[str, int], rank: int, size: int, card: Any, timeout: float) -> list[Any]:
+    """Every rank's card, by rank."""
+    deadline = time.monotonic() + timeout
+    try:
+        if rank == 0:
+            answer = _host(address, size, card, deadline)
+        else:
+            answer = _visit(address, {"rank": rank, "size": size, "card": card}, deadline)
+    except (OSError, OverflowError, ValueError) as error:
+        raise ClosCastError(
+            f"rank {rank} cannot meet the others at {address[0]}:{address[1]} "
+            f"(MASTER_ADDR, and MASTER_PORT + 1): {error}"
+        ) from None
+    if isinstance(answer, str):
+        raise ClosCastError(answer)
+    return answer
+
+
+def _host(address: tuple[str, int], size: int, card: Any, deadline: float) -> list[Any] | str:
+    cards, guests = {0: card}, []
+    problem = None
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(address, backlog=4096))
+        while len(cards) < size and not problem:
+            listener.settimeout(max(1e-3, deadline - time.monotonic()))
+            try:
+                guest = stack.enter_context(listener.accept()[0])
+            except TimeoutError:
+                missing = [str(rank) for rank in range(size) if rank not in cards]
+                problem = f"these ranks did not start in time: {', '.join(missing[:16])}"
+                break
+            if not (hello := _hello(guest)):
+                continue
+            rank, their_size, their_card = hello
+            guests.append(guest)
+            if their_size != size:
+                problem = f"rank {rank} counts {their_size} ranks, but rank 0 counts {size}"
+            elif rank in cards or not 0 <= rank < size:
+                problem = f"more than one process says that it is rank {rank}"
+            cards[rank] = their_card
+        # Closed before anyone is answered, so that a second job on this port cannot reach it.
+        listener.close()
+        answer = problem or [cards[rank] for rank in range(size)]
+        line = json.dumps(answer).encode() + b"\n"
+        for guest in guests:
+            with suppress(OSError):
+                guest.sendall(line)
+    return answer
+
+
+def _hello(guest: socket.socket) -> tuple[int, int, Any] | None:
+    guest.settimeout(CARD_PATIENCE)
+    try:
+        with guest.makefile("rb") as lines:
+            hello = json.loads(lines.readline(LONGEST_CARD))
+        return int(hello["rank"]), int(hello["size"]), hello["card"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _visit(address: tuple[str, int], hello: Any, deadline: float) -> list[Any] | str:
+    while True:
+        try:
+            host = socket.create_connection(address, max(1e-3, deadline - time.monotonic()))
+            break
+        except OSError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    with host, host.makefile("rb") as lines:
+        # Rank 0 may have started later, and its answer names the ranks that are missing.
+        host.settimeout(2 * max(0.0, deadline - time.monotonic()) + 1)
+        host.sendall(json.dumps(hello).encode() + b"\n")
+        answer: list[Any] | str = json.loads(lines.readline() or '"rank 0 left while ranks met"')
+        return answer

@@ -1,0 +1,48 @@
+"""What the transport must know of its job. All but `rank` and `rate` are the same on every rank."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from closcast.agent import wire
+
+STREAM_BYTES = 4 << 20
+RANK_BYTES = 64 << 20
+SMALLEST_CAPACITY = 128
+
+
+@dataclass(frozen=True)
+class Settings:
+    job: int
+    rank: int
+    size: int
+    segment: int = wire.segment_size(1500)
+    """Bytes of data in a full packet."""
+    rate: float | None = None
+    """Bits a second on this host's link, if known."""
+
+    @cached_property
+    def capacity(self) -> int:
+        """Packets of one stream that a receiver holds unread, and so a sender unacknowledged."""
+        share = min(STREAM_BYTES, RANK_BYTES // self.size)
+        return max(SMALLEST_CAPACITY, share // self.segment)
+
+    @cached_property
+    def frame(self) -> int:
+        """Bytes of a full packet on the link."""
+        return wire.FRAMING + wire.HEADER.size + self.segment
+
+    def control(
+        self,
+        kind: wire.Kind,
+        destination: int,
+        stream: int = 0,
+        sequence: int = 0,
+        body: bytes = b"",
+        flags: int = 0,
+    ) -> wire.Datagram:
+        """One packet that is not data."""
+        fields = (wire.VERSION, kind, flags, self.rank, 0, self.job, stream, sequence)
+        data = wire.HEADER.pack(*fields) + body
+        return wire.Datagram(destination, stream, data, len(data))

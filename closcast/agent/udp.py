@@ -1,0 +1,199 @@
+"""The transport's sockets: ordinary UDP, with the kernel splitting and joining bursts."""
+
+from __future__ import annotations
+
+import errno
+import socket
+import struct
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from closcast.agent import wire
+from closcast.agent.endpoint import Endpoint
+from closcast.agent.interfaces import Interface
+from closcast.agent.poller import Poller
+from closcast.errors import ClosCastError
+
+# Linux's numbers for the options that the socket module does not name.
+SO_RCVBUFFORCE = 33
+IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
+IP_RECVERR = 11
+IP_MULTICAST_ALL = 49
+UDP_SEGMENT, UDP_GRO = 103, 104
+
+RECEIVE_BUFFER = 8 << 20
+SEND_PATIENCE = struct.pack("ll", 0, 20_000)
+"""A full send buffer holds the sender for up to 20 ms. After that the packet counts as lost."""
+BATCH_BYTES = 512 << 10
+"""Taken from one socket before the rest get a turn: little enough to stay in the CPU's cache."""
+BATCH_DATAGRAMS = 256
+_INT = struct.Struct("i")
+_ANCILLARY = socket.CMSG_SPACE(_INT.size)
+
+Address = tuple[str, int]
+
+
+class Udp:
+    def __init__(self, interface: Interface) -> None:
+        """Takes a port on the interface. Nothing moves until `start`."""
+        self.interface = interface
+        self.routes: dict[int, list[Address]] = {}
+        """Where each multicast stream's packets go."""
+        self._data = _receiver((interface.address, 0))
+        self._data.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
+        self._data.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, SEND_PATIENCE)
+        self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, self._request("0.0.0.0"))
+        self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 32)
+        # Probes have a socket of their own, so that the errors they draw disturb no data.
+        self._knock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._knock.setsockopt(socket.IPPROTO_IP, IP_RECVERR, 1)
+        self._knock.bind((interface.address, 0))
+        self._joined: dict[Address, socket.socket] = {}
+        self._joins: Counter[Address] = Counter()
+        self._buffer = memoryview(bytearray(1 << 16))
+        self._offload = False
+        self.port: int = self._data.getsockname()[1]
+
+    def start(
+        self,
+        endpoint: Endpoint,
+        peers: Sequence[Address],
+        poller: Poller,
+        refused: Callable[[int], None],
+        loop: bool,
+    ) -> None:
+        """With `loop`, multicasts also reach the other sockets of this host."""
+        self._endpoint, self._peers, self._poller, self._refused = endpoint, peers, poller, refused
+        self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_LOOP, loop)
+        with suppress(OSError):
+            size = wire.HEADER.size + endpoint.settings.segment
+            self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, size)
+            self._offload = True
+        poller.add(self._data, partial(self._receive, self._data))
+        poller.add(self._knock, self._take_errors)
+
+    def join(self, group: Address) -> None:
+        """Each group has a socket of its own, which no limit on memberships can refuse."""
+        if group not in self._joined:
+            try:
+                member = self._member(group)
+            except OSError as error:
+                raise ClosCastError(_explain(group, self.interface.name, error)) from None
+            self._joined[group] = member
+            self._poller.add(member, partial(self._receive, member))
+        self._joins[group] += 1
+
+    def leave(self, group: Address) -> None:
+        self._joins[group] -= 1
+        if not self._joins[group]:
+            self._poller.remove(member := self._joined.pop(group))
+            member.close()
+
+    def send(self, datagrams: Iterable[wire.Datagram]) -> None:
+        for destination, stream, data, size in datagrams:
+            if destination == wire.GROUP:
+                for address in self.routes.get(stream, ()):
+                    self._send(data, size, address)
+            else:
+                self._send(data, size, self._peers[destination])
+
+    def knock(self, datagrams: Iterable[wire.Datagram]) -> None:
+        """Send these so that a closed port is reported."""
+        for datagram in datagrams:
+            # The first attempt may only collect the error that an earlier packet drew.
+            for _ in range(2):
+                with suppress(OSError):
+                    self._knock.sendto(datagram.data, self._peers[datagram.destination])
+                    break
+
+    def close(self) -> None:
+        for each in (self._data, self._knock, *self._joined.values()):
+            each.close()
+
+    def _member(self, group: Address) -> socket.socket:
+        member = _receiver(group, shared=True)
+        try:
+            member.setsockopt(socket.IPPROTO_IP, IP_MULTICAST_ALL, 0)
+            member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, self._request(group[0]))
+        except OSError:
+            member.close()
+            raise
+        return member
+
+    def _request(self, group: str) -> bytes:
+        """An ip_mreqn. It names the interface, so that no route for 224.0.0.0/4 is needed."""
+        addresses = socket.inet_aton(group) + socket.inet_aton(self.interface.address)
+        return addresses + _INT.pack(self.interface.index)
+
+    def _send(self, data: bytes | memoryview, size: int, address: Address) -> None:
+        if len(data) > size and not self._offload:
+            for start in range(0, len(data), size):
+                self._send(data[start : start + size], size, address)
+            return
+        try:
+            self._data.sendto(data, address)
+        except OSError as error:
+            # Before Linux 6.11, a device without checksum offload refuses bursts.
+            if self._offload and error.errno in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):
+                self._offload = False
+                self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 0)
+                self._send(data, size, address)
+            elif error.errno == errno.EMSGSIZE:
+                raise ClosCastError(
+                    f"packets of {size + 28} bytes are too large for the path to {address[0]}: "
+                    "set CLOSCAST_MTU to the fabric's MTU"
+                ) from None
+            # Any other error, such as a link that is down, is a loss like the rest.
+
+    def _receive(self, source: socket.socket) -> None:
+        buffers, taken, now = [self._buffer], 0, time.monotonic()
+        for _ in range(BATCH_DATAGRAMS):
+            try:
+                length, ancillary, _, _ = source.recvmsg_into(
+                    buffers, _ANCILLARY, socket.MSG_DONTWAIT
+                )
+            except BlockingIOError:
+                return
+            if length:
+                size = _INT.unpack(ancillary[0][2])[0] if ancillary else length
+                self._endpoint.receive(self._buffer[:length], size, now)
+            if (taken := taken + length) > BATCH_BYTES:
+                return
+
+    def _take_errors(self) -> None:
+        with suppress(OSError):
+            while True:
+                _, ancillary, _, address = self._knock.recvmsg(0, 256, socket.MSG_ERRQUEUE)
+                refused = _INT.unpack_from(ancillary[0][2])[0] == errno.ECONNREFUSED
+                if refused and address in self._peers:
+                    self._refused(self._peers.index(address))
+        with suppress(OSError):
+            self._knock.recv(
+                0
+            )  # Nothing is meant to arrive here, but a stray would keep waking us.
+
+
+def _receiver(address: Address, *, shared: bool = False) -> socket.socket:
+    made = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, shared)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
+    with suppress(PermissionError):
+        made.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER)
+    with suppress(OSError):
+        made.setsockopt(socket.IPPROTO_UDP, UDP_GRO, 1)
+    try:
+        made.bind(address)
+    except OSError:
+        made.close()
+        raise
+    return made
+
+
+def _explain(group: Address, interface: str, error: OSError) -> str:
+    hint = ""
+    if error.errno in (errno.ENOBUFS, errno.ENOMEM):
+        hint = "; raise the sysctls net.ipv4.igmp_max_memberships and net.core.optmem_max"
+    return f"cannot join {group[0]} port {group[1]} on {interface}: {error.strerror}{hint}"

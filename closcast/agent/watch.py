@@ -1,0 +1,176 @@
+"""Why a call has stalled, and when a rank may leave. No I/O.
+
+A rank that has waited a while sends a PROBE, describing its call, to the ranks that it waits for.
+One that made another call under that number fails the job. So does the prober, if the rank's port
+is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
+
+A rank that closes first waits until its data has arrived. It then says BYE to those that sent to
+it, and stays until they answer FAREWELL, in case its last acknowledgement was lost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from closcast.agent import wire
+from closcast.agent.endpoint import Endpoint
+from closcast.agent.wire import Kind
+
+FIRST_PROBE = 0.25
+SILENCE = 0.75
+"""The share of the time-out after which a silent rank is blamed. Its news then reaches the ranks
+that wait for it only through others before their own time is up."""
+HISTORY = 256
+GOODBYE_INTERVAL = 0.05
+LINGER = 2.0
+ABORT_COPIES = 3
+LONGEST_TEXT = 900
+
+
+@dataclass(slots=True)
+class Watched:
+    """A call in progress. Calls on one lane are numbered, and run in that order on every rank."""
+
+    lane: int
+    number: int
+    description: str
+    moved_at: float
+    probed_at: float = -math.inf
+
+
+class Watch:
+    def __init__(self, endpoint: Endpoint, timeout: float, hosts: Sequence[str]) -> None:
+        self.failure: str | None = None
+        self.out: list[wire.Datagram] = []
+        """What it wants sent. The caller empties this."""
+        self._endpoint = endpoint
+        self._settings = endpoint.settings
+        self._timeout = timeout
+        self._hosts = hosts
+        self._history: dict[int, deque[tuple[int, str]]] = defaultdict(
+            lambda: deque(maxlen=HISTORY)
+        )
+        self._gone: set[int] = set()
+        self._left: set[int] = set()
+        self._closed_at: float | None = None
+        self._flushed_at: float | None = None
+        self._knock_at = 0.0
+        self._owed: set[int] = set()
+
+    def begin(self, lane: int, description: str, now: float) -> Watched:
+        history = self._history[lane]
+        number = history[-1][0] + 1 if history else 1
+        history.append((number, description[:LONGEST_TEXT]))
+        return Watched(lane, number, description[:LONGEST_TEXT], now)
+
+    def check(self, call: Watched, awaited: Callable[[], Iterable[int]], now: float) -> float:
+        """Probe or fail if the call has stalled for long enough. Says when to look again."""
+        if now < self._next_probe(call):
+            return self._next_probe(call)
+        ranks, stalled = sorted(awaited()), now - call.moved_at
+        limit = SILENCE * self._timeout
+        silent = [r for r in ranks if now - self._endpoint.heard.get(r, -math.inf) > limit]
+        if gone := self._gone.intersection(ranks):
+            self.fail(f"{self._name(gone)} exited, but {call.description} needs it")
+        elif silent and stalled > limit:
+            self.fail(f"{self._name(silent)} stopped answering during {call.description}")
+        elif stalled >= self._timeout:
+            self.fail(
+                f"{call.description} on rank {self._settings.rank} waited {self._timeout:g} s for "
+                f"{self._name(ranks)}: make the same calls on every rank, or raise the time-out"
+            )
+        for rank in ranks:
+            self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
+        call.probed_at = now
+        return self._next_probe(call)
+
+    def _next_probe(self, call: Watched) -> float:
+        longest = min(self._timeout / 16, 2.0)
+        if call.probed_at < call.moved_at:
+            return call.moved_at + min(FIRST_PROBE, longest)
+        return call.probed_at + min((call.probed_at - call.moved_at) / 2, longest)
+
+    def refused(self, rank: int) -> None:
+        """The rank's host says that its port is closed."""
+        self._gone.add(rank)
+
+    def take_notices(self) -> None:
+        for header, body in self._endpoint.notices:
+            text = "".join(filter(str.isprintable, body.decode(errors="replace")))
+            if header.kind == Kind.ABORT:
+                self.failure = self.failure or text or f"rank {header.source} failed"
+            elif header.kind == Kind.PROBE:
+                self._answer(header, text)
+            elif header.kind == Kind.BYE:
+                self._bid_farewell(header.source)
+            elif header.kind == Kind.FAREWELL:
+                self._owed.discard(header.source)
+        self._endpoint.notices.clear()
+
+    def fail(self, reason: str) -> None:
+        if self.failure is None:
+            self.failure = reason
+            for rank in [*range(self._settings.size)] * ABORT_COPIES:
+                if rank != self._settings.rank:
+                    self._say(Kind.ABORT, rank, text=reason)
+
+    def close(self, now: float) -> None:
+        self._closed_at = now
+        for outbox in list(self._endpoint.busy):
+            outbox.hurry()
+        self._owed = {inbox.source for inbox in self._endpoint.inboxes.values() if inbox.received}
+
+    def linger(self, now: float) -> float | None:
+        """Once closed: when to ask again, or None if the rank may go."""
+        if self._closed_at is None:
+            return math.inf
+        absent = self._gone | self._left
+        for outbox in list(self._endpoint.busy):
+            for rank in absent:
+                outbox.forget(rank)
+        unserved = {rank for outbox in self._endpoint.busy for rank in outbox.laggards()}
+        sending = any(not outbox.done for outbox in self._endpoint.busy)
+        if self._flushed_at is None and not unserved and not sending:
+            self._flushed_at = self._knock_at = now
+        if self.failure or now - self._closed_at > self._timeout:
+            return None
+        if self._flushed_at is not None:
+            self._owed -= absent
+            if not self._owed or now - self._flushed_at > LINGER:
+                return None
+        if now >= self._knock_at:
+            self._knock_at = now + GOODBYE_INTERVAL
+            for rank in unserved or self._owed:
+                self._say(Kind.PROBE if self._flushed_at is None else Kind.BYE, rank)
+        return self._knock_at
+
+    def _answer(self, probe: wire.Header, theirs: str) -> None:
+        mine = dict(self._history.get(probe.stream, ())).get(probe.sequence, theirs)
+        if mine != theirs:
+            calls = sorted([(probe.source, theirs), (self._settings.rank, mine)])
+            both = ", but ".join(f"rank {rank} called {call}" for rank, call in calls)
+            self.fail(f"the ranks disagree on call {probe.sequence}: {both}")
+        if self.failure:
+            self._say(Kind.ABORT, probe.source, text=self.failure)
+        else:
+            self._say(Kind.ALIVE, probe.source)
+
+    def _bid_farewell(self, rank: int) -> None:
+        self._left.add(rank)
+        waiting = [box for box in self._endpoint.busy if not box.done and rank in box.laggards()]
+        for outbox in waiting:
+            outbox.hurry()
+        if not waiting:
+            self._say(Kind.FAREWELL, rank)
+
+    def _say(self, kind: Kind, rank: int, lane: int = 0, number: int = 0, text: str = "") -> None:
+        body = text.encode()[:LONGEST_TEXT]
+        self.out.append(self._settings.control(kind, rank, lane, number, body))
+
+    def _name(self, ranks: Iterable[int]) -> str:
+        names = [f"rank {rank} on {self._hosts[rank]}" for rank in sorted(ranks)]
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        return ", ".join(names[:4]) + more

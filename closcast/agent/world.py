@@ -1,0 +1,77 @@
+"""The communicator of all a job's ranks, and how a process gets it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from dataclasses import asdict, replace
+from typing import Any
+
+from closcast.agent.communicator import Communicator
+from closcast.agent.job import Exchange, Job
+from closcast.agent.lane import Lane
+from closcast.agent.launch import Launch, read_launch
+from closcast.agent.multicast import Placement
+from closcast.collectives import Layout
+from closcast.errors import ClosCastError
+
+
+def init(
+    *, timeout: float | None = None, api: str | None = None, interface: str | None = None
+) -> Communicator:
+    """Join the job that `closcast run`, torchrun, mpirun or srun started this process in.
+
+    A call that makes no progress for `timeout` seconds fails. `api` is the daemon's address, and
+    `interface` the name or address of the fabric's. The defaults are `CLOSCAST_TIMEOUT` (or 300),
+    `CLOSCAST_API` and `CLOSCAST_INTERFACE`.
+    """
+    given: dict[str, Any] = {"timeout": timeout, "api": api, "interface": interface}
+    given = {name: value for name, value in given.items() if value is not None}
+    return World(replace(read_launch(os.environ), **given))
+
+
+class World(Communicator):
+    def __init__(self, launch: Launch, exchange: Exchange | None = None) -> None:
+        job = Job(launch, exchange)
+        try:
+            super().__init__(job, "world", range(launch.size), *_place(job))
+        except BaseException:
+            job.engine.close()
+            raise
+        self._process = os.getpid()
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Leave the job, once all that this rank sent has arrived. It happens at exit too."""
+        if self._lane.closed or os.getpid() != self._process:
+            return
+        atexit.unregister(self.close)
+        groups = self._wind_down()
+        self._job.engine.close()
+        for group in groups:
+            group.release()
+
+
+def _place(job: Job) -> tuple[Layout, Placement]:
+    """Where the ranks are. Rank 0 asks the daemon for all, so that they cannot hear differently."""
+    hosts: dict[str, int] = {}
+    places = [(0, 0, hosts.setdefault(card["memory"], len(hosts))) for card in job.cards]
+    first = Lane(job, "first", range(len(places)), Layout(places))
+    layout, placement = first.announce(None if first.rank else _locate(job))
+    return Layout(**layout) if layout else first.layout, Placement(**placement)
+
+
+def _locate(job: Job) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    addresses = [card["address"] for card in job.cards]
+    try:
+        location = job.daemon.locate(addresses) if job.daemon else None
+    except ClosCastError as error:
+        return None, asdict(Placement(unknown=str(error)))
+    if location is None:
+        return None, asdict(Placement(unknown=job.no_daemon))
+    hosts = [host for host in location["hosts"] if host]
+    if len(hosts) < len(addresses):
+        stranger = addresses[location["hosts"].index(None)]
+        return None, asdict(Placement(unknown=f"{stranger} is no host of the daemon's fabric"))
+    labels = location["encoding"] == "prefix" and not job.launch.group
+    return location["layout"], asdict(Placement(hosts, labels))

@@ -145,9 +145,8 @@ class Network(net.Mininet):  # type: ignore[misc]
         if done.returncode:
             *cause, place = done.stderr.strip().splitlines()
             line = script.splitlines()[int(place.rpartition(":")[2]) - 1]
-            raise ClosCastError(
-                f"the lab cannot apply `{program} {line}`: {' '.join(cause)} (see `closcast doctor`)"
-            )
+            hint = "see `closcast doctor`"
+            raise ClosCastError(f"cannot apply `{program} {line}`: {' '.join(cause)} ({hint})")
 
 
 def _enter(pid: int) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from closcast.errors import InputError
 from closcast.fabric import Fabric, load_fabric, parse_down, units
 from closcast.rules.options import Options
 
@@ -21,11 +22,17 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 5
 
 
-def _quantity(name: str, parse: Callable[[Any], float]) -> Any:
-    """A Click type. Click shows an InputError, being a ValueError, as a usage error."""
-    kind = click.types.convert_type(parse)
-    kind.name = name
-    return kind
+def _quantity(name: str, parse: Callable[[Any], float]) -> Callable[[Any], float]:
+    """A Click type, whose name is what `--help` shows."""
+
+    def convert(value: Any) -> float:
+        try:
+            return parse(value)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    convert.__name__ = name
+    return convert
 
 
 SIZE = _quantity("size", units.parse_size)

@@ -12,7 +12,7 @@ _TIMES = {"s": 1, "ms": 10**3, "us": 10**6, "μs": 10**6, "ns": 10**9}
 
 # A rate's case matters only in its B: 100Mb/s is bits, 100MB/s is bytes.
 _RATE_UNIT = re.compile(r"((?i:[kmgt]?))(?:(B)|(?i:bits?)|b)?(?:/s|ps)?")
-_SIZE_UNIT = re.compile(r"([kmgt]?)(i?)(b?)")
+_SIZE_UNIT = re.compile(r"([kmgt]?)((?<=.)i)?(b?)")
 
 
 def parse_rate(text: str | float) -> float:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-
 from project.manual import PAGES, ROOT, SHELLS, anchors, blocks, invocations, links, mistakes
 
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))

@@ -1,88 +1,154 @@
 """`auto`: the algorithm with the least estimated time.
 
-A rank cannot afford to simulate, so each candidate has a closed form: its steps, each at the cost
-of a message, and the bytes on its busiest link. The estimate reads only the call, so every rank
-chooses alike. The tests hold the choices against the simulator.
+A rank cannot afford to simulate, so each candidate has a closed form. It reads only the call, so
+every rank chooses alike. The tests hold these choices against the simulator.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from closcast.collectives.algorithms.relay import best_ring, gpus_of
+from closcast.collectives.estimate import Estimate
+from closcast.collectives.grid import full_grid
 from closcast.collectives.model import Call
+from closcast.errors import InputError
 
-Estimates = Iterator[tuple[str, float]]
+Candidates = Iterator[tuple[str, float]]
+
+_MOST_DIRECT = 256
+"""Beyond this many ranks, sending to all at once swamps the receivers' buffers."""
 
 
 def choose(call: Call) -> str:
     """The name of the algorithm that `auto` takes. Of equals, the first listed wins."""
-    model = _Model(call)
-    estimates = getattr(model, call.collective.replace("-", "_"))()
-    return str(min(estimates, key=lambda estimate: estimate[1])[0])
+    candidates = _CANDIDATES[call.collective](Estimate(call.layout, call.size))
+    return min(candidates, key=lambda candidate: candidate[1])[0]
 
 
-class _Model:
-    """Times are in bytes: what a link would carry meanwhile."""
+def _broadcast(time: Estimate) -> Candidates:
+    if time.layout.multicast:
+        yield "multicast", time.step(1, 1)
+    yield from _trees(time)
 
-    def __init__(self, call: Call) -> None:
-        self.layout = call.layout
-        self.ranks = call.ranks
-        self.size = call.size
-        self.message = max(call.layout.message_bytes, 1)
-        self.rounds = (self.ranks - 1).bit_length()
-        self.others = self.size * (self.ranks - 1) / self.ranks
-        self.uneven = self.ranks & (self.ranks - 1) != 0
 
-    def time(self, steps: float, size: float) -> float:
-        return steps * self.message + size
+def _trees(time: Estimate) -> Candidates:
+    yield "binomial", time.binomial()
+    yield "binary-tree", time.pipeline(time.ranks.bit_length() - 1, 2)
+    yield "tree-shuffle" if time.spans_dragonfly else "chain", time.pipeline(time.ranks - 1, 1)
+    if time.ranks <= _MOST_DIRECT:
+        yield "direct", time.step(time.ranks - time.cores, time.ranks - 1)
 
-    def pipeline(self, depth: int, size: float) -> float:
-        fill = max(depth - 1, 0) * self.message
-        return (math.sqrt(fill) + math.sqrt(size)) ** 2 + self.message
 
-    def broadcast(self) -> Estimates:
-        if self.layout.multicast:
-            yield "multicast", self.time(1, self.size)
-        yield from self._trees()
+def _reduce(time: Estimate) -> Candidates:
+    yield from _trees(time)
+    yield "rabenseifner", _fold(time) + time.halving() + time.gather()
 
-    def _trees(self) -> Estimates:
-        yield "binomial", self.rounds * self.time(1, self.size)
-        yield "binary-tree", self.pipeline(self.rounds, 2 * self.size)
-        yield "chain", self.pipeline(self.ranks - 1, self.size)
 
-    def reduce(self) -> Estimates:
-        yield from self._trees()
+def _allreduce(time: Estimate) -> Candidates:
+    if time.layout.multicast:
+        yield "multicast-tree", time.binomial() + time.step(1, 1)
+        yield "multicast-halving", _fold(time) + time.halving() + _published(time)
+        yield "multicast", time.ring() + _published(time)
+    yield "recursive-doubling", 2 * _fold(time) + time.exchanges(1)
+    yield "binomial", 2 * time.binomial()
+    matched = "matched-" * time.spans_dragonfly
+    yield f"{matched}rabenseifner", 2 * (_fold(time) + time.halving())
+    yield from ((name, 2 * lap) for name, lap in _rings(time))
+    if time.spans_dragonfly:
+        # Each way carries half, so it matters little if two hops share a link.
+        yield "bidirectional-ring", 2 * (time.ranks - 1) * time.step(1 / time.ranks, 4)
+    yield from _tidalmesh(time)
 
-    def allreduce(self) -> Estimates:
-        fold = self.uneven * self.time(1, self.size)
-        ring = self.time(self.ranks - 1, self.others)
-        halving = self.time(self.rounds, 1.2 * self.others) + fold
-        if self.layout.multicast:
-            yield "multicast-tree", (self.rounds + 1) * self.time(1, self.size)
-            yield "multicast-halving", halving + self.time(self.rounds, self.others)
-            yield "multicast", ring + self.time(self.rounds, self.others)
-        yield "recursive-doubling", self.rounds * self.time(1, self.size) + fold
-        yield "rabenseifner", 2 * halving
-        yield "ring", 2 * ring
 
-    def allgather(self) -> Estimates:
-        if self.layout.multicast:
-            yield "multicast", self.time(self.rounds, self.others)
-        name = "reordered-bruck" if self.uneven else "reversed-doubling"
-        yield name, self.time(self.rounds, 1.2 * self.others)
-        yield "ring", self.time(self.ranks - 1, self.others)
+def _allgather(time: Estimate) -> Candidates:
+    if time.layout.multicast:
+        yield "multicast", _published(time)
+        yield "multicast-tree", time.gather() + time.step(1, 1)
+    yield "reordered-bruck" if _fold(time) else "reversed-doubling", _any_halving(time)
+    yield from _rings(time)
 
-    def reduce_scatter(self) -> Estimates:
-        yield "bruck" if self.uneven else "rabenseifner", self.time(self.rounds, 1.2 * self.others)
-        yield "ring", self.time(self.ranks - 1, self.others)
 
-    def alltoall(self) -> Estimates:
-        yield "pairwise", self.time(self.ranks - 1, self.others)
-        yield "bruck", self.rounds * self.time(1, self.size / 2)
+def _reduce_scatter(time: Estimate) -> Candidates:
+    yield "bruck" if _fold(time) else "rabenseifner", _any_halving(time)
+    yield from _rings(time)
 
-    def gather(self) -> Estimates:
-        yield "binomial", self.time(self.rounds, self.others)
 
-    scatter = gather
+def _alltoall(time: Estimate) -> Candidates:
+    ranks, hosts, cores = time.ranks, time.hosts, time.cores
+    shifts = sum(map(time.crowding, range(1, ranks))) / ranks
+    # Spread evenly, a dragonfly's global links are no more crowded than a host's own.
+    spread = cores * (1 - 1 / hosts) if time.layout.kind != "mesh" else shifts / 2
+    if ranks <= _MOST_DIRECT:
+        yield "direct", time.step(spread, 2 * (ranks - 1), cores)
+    yield "pairwise", (ranks - 1) * time.step(shifts / max(ranks - 1, 1), 2, cores)
+    if time.spans_dragonfly:
+        yield (
+            "random-pairwise",
+            (ranks - 1) * time.step(math.log2(ranks) / 2 * cores / ranks, 2, cores),
+        )
+    yield "bruck", time.exchanges(1 / 2) + 2 * time.copy
+    if hosts > 1 and (time.layout.ranks_per_host or 1) > 1:
+        inside = time.layout.latency + 2 * (cores - 1) * time.layout.core_cost
+        hop = shifts / (hosts - 1)
+        yield "send-side", inside + 2 * time.copy + (hosts - 1) * time.step(hop, 2, cores)
+        between = (hosts - 1) * time.step(hop)
+        yield "leader", inside + time.layout.latency + 2 * cores * time.copy + between
 
-    def barrier(self) -> Estimates:
-        yield "bruck", self.time(self.rounds, 0)
+
+def _gather(time: Estimate) -> Candidates:
+    yield "binomial", time.gather()
+    if time.ranks <= _MOST_DIRECT:
+        yield "direct", time.step(time.others, time.ranks - 1)
+
+
+def _barrier(time: Estimate) -> Candidates:
+    yield "bruck", time.exchanges(0)
+    yield "binomial", 2 * time.rounds * time.step(0, 1)
+
+
+def _fold(time: Estimate) -> float:
+    """What it costs to bring the ranks down to a power of two."""
+    return time.step(1) if time.ranks & (time.ranks - 1) else 0
+
+
+def _any_halving(time: Estimate) -> float:
+    """Bruck's partners wrap round hosts and switches, so even the nearest use the network."""
+    return time.halving() + (time.wire / 2 if _fold(time) and time.cores > 1 else 0)
+
+
+def _published(time: Estimate) -> float:
+    """Every rank multicasts its block."""
+    return time.step(time.others, time.ranks)
+
+
+def _rings(time: Estimate) -> Candidates:
+    layout = time.layout
+    if layout.kind == "gpus" and time.cores == 1 and layout.rate:
+        ring = best_ring(layout, gpus_of(layout))
+        steps = (time.ranks - 1) * (max(map(len, ring.hops)) - 1)
+        yield "relay-ring", steps * time.step(0) + time.others * time.wire * layout.rate / ring.rate
+    yield "tree-shuffle" if time.spans_dragonfly else "ring", time.ring()
+
+
+def _tidalmesh(time: Estimate) -> Candidates:
+    try:
+        short, long = sorted(full_grid(time.layout).shape)
+    except InputError:
+        return
+    # Each slice takes 2n steps; the first and the last have nothing to overlap with.
+    slices = max(1.0, math.sqrt(0.4 * time.wire / long / (time.step(0) or 1e-9)))
+    steps, buffers = 2 * long * (slices + 1), (short + 1) / (2 * short) + 0.5 / slices
+    yield "tidalmesh", steps * time.step(buffers / steps, 8)
+
+
+_CANDIDATES: dict[str, Callable[[Estimate], Candidates]] = {
+    "broadcast": _broadcast,
+    "reduce": _reduce,
+    "allreduce": _allreduce,
+    "allgather": _allgather,
+    "reduce-scatter": _reduce_scatter,
+    "alltoall": _alltoall,
+    "gather": _gather,
+    "scatter": _gather,
+    "barrier": _barrier,
+}

@@ -28,12 +28,16 @@ class Layout:
     places: Sequence[Sequence[int]]
     """Each rank's (pod or dragonfly group, switch, host). Equal hosts share memory."""
     kind: str = "clos"
-    """`dragonfly`, `mesh` and `gpu` have algorithms of their own."""
+    """`dragonfly`, `mesh` and `gpus` have algorithms of their own."""
     rate: float | None = None
     """Bits a second on the slowest link, if known."""
     multicast: bool = False
-    latency: float = 5e-4
-    """Seconds that a message costs beyond its bytes. The default suits closcast's agents."""
+    latency: float = 4e-4
+    """Seconds that a small message takes. This default and the next suit closcast's agents."""
+    core_cost: float = 6e-5
+    """Seconds of a rank's core for each message that it sends or receives."""
+    nic_cost: float = 0
+    """The same, of a NIC that a host's ranks share."""
     columns: int = 0
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()
@@ -54,23 +58,23 @@ class Layout:
     def of(cls, fabric: Fabric, hosts: Iterable[str], *, multicast: bool = False) -> Layout:
         """One rank on each of `hosts`. A host that is named twice has two."""
         fabric = fabric.intact
-        kind = fabric.shape.kind if fabric.shape else "clos"
-        parameters = fabric.shape.parameters if fabric.shape else {}
+        shape = fabric.shape
+        kind = shape.kind if shape and shape.kind in ("dragonfly", "mesh", "gpus") else "clos"
         places = []
         for name in hosts:
-            node = fabric.index.get(name)
-            if node is None or fabric.is_switch(node):
-                raise InputError(f"the fabric has no host {name!r}")
-            switch = fabric.adjacent[node][0][0]
-            pod = switch // parameters["a"] if kind == "dragonfly" else _pod(fabric, switch)
-            places.append((pod, switch, node - len(fabric.switches)))
-        return cls(
+            node = fabric.node(name)
+            if fabric.is_switch(node):
+                raise InputError(f"{name} is a switch, and ranks run on hosts")
+            switch = fabric.leaf(node)
+            places.append((fabric.pods[switch] or 0, switch, node - len(fabric.switches)))
+        layout = cls(
             places,
-            kind=kind if kind in ("dragonfly", "mesh") else "clos",
+            kind=kind,
             rate=min((link.rate for link in fabric.links if link.rate), default=None),
             multicast=multicast,
-            columns=parameters["cols"] if kind == "mesh" else 0,
+            columns=shape.parameters["cols"] if shape and kind == "mesh" else 0,
         )
+        return _with_nvlinks(layout, fabric) if kind == "gpus" else layout
 
     def __len__(self) -> int:
         return len(self.places)
@@ -82,7 +86,8 @@ class Layout:
     @property
     def message_bytes(self) -> float:
         """What a message costs, as the bytes that a link would carry in that time."""
-        return self.latency * (self.rate or ASSUMED_RATE) / 8
+        seconds = self.latency + 2 * max(self.core_cost, self.nic_cost)
+        return seconds * (self.rate or ASSUMED_RATE) / 8
 
     @cached_property
     def array(self) -> Ints:
@@ -101,7 +106,17 @@ class Layout:
         return int(counts[0]) if counts.min() == counts.max() else None
 
 
-def _pod(fabric: Fabric, leaf: int) -> int:
-    """Leaves of one pod have the same switches above them, so the lowest of those names it."""
-    above = (node for node, _ in fabric.adjacent[leaf] if fabric.tiers[node] > 1)
-    return min(above, default=0)
+def _with_nvlinks(layout: Layout, fabric: Fabric) -> Layout:
+    """GPU i has switch i to itself. Two GPUs are joined directly, by an NVSwitch, or by PCIe."""
+    gpus = range(len(fabric.hosts))
+    rates = [
+        {fabric.names[peer]: fabric.links[link].rate or 0 for peer, link in fabric.adjacent[gpu]}
+        for gpu in gpus
+    ]
+
+    def between(a: int, b: int) -> float:
+        switched = min(rates[a].get("nvswitch", 0), rates[b].get("nvswitch", 0))
+        return 0 if a == b else rates[a].get(fabric.names[b], switched)
+
+    nvlinks = [[between(a, b) for b in gpus] for a in gpus]
+    return replace(layout, nvlinks=nvlinks, rate=rates[0]["pcie"])

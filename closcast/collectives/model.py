@@ -59,7 +59,7 @@ class Call:
     """Bytes in the whole buffer."""
     root: int = 0
     seed: int = 0
-    """For the algorithms that shuffle. Concurrent jobs should differ in it."""
+    """For the algorithms that shuffle."""
     slices: int | None = None
     """How many pieces a pipelined algorithm makes. By default it goes by the size."""
 
@@ -126,9 +126,9 @@ class Step:
         tables = [step.table() for step in steps]
         return cls(*np.concatenate([np.empty((len(fields(cls)), 0), np.int64), *tables], axis=1))
 
-    def table(self) -> Ints:
-        """A row for each field and a column for each transfer."""
-        rows = (
+    def columns(self) -> tuple[Column | NDArray[np.bool_], ...]:
+        """The fields, with the `to_` ones filled in. They broadcast against each other."""
+        return (
             self.src,
             self.dst,
             self.chunk,
@@ -140,6 +140,10 @@ class Step:
             self.chunk if self.to_chunk is None else self.to_chunk,
             self.stride if self.to_stride is None else self.to_stride,
         )
+
+    def table(self) -> Ints:
+        """All the transfers: a row for each field."""
+        rows = self.columns()
         table = np.empty((len(rows), *np.broadcast(*rows).shape), np.int64)
         for number, row in enumerate(rows):
             table[number] = row

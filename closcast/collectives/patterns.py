@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from closcast.collectives.layout import Ints
+from closcast.collectives.layout import HOST, Ints
 from closcast.collectives.model import Call, Step, Steps, View
 
 MOST_SLICES = 512
@@ -45,8 +45,12 @@ def slices(call: Call, depth: float, size: float) -> int:
 
 
 def random_state(call: Call) -> "np.random.RandomState":
-    """NumPy never changes this generator's stream, so ranks agree whatever their versions."""
-    return np.random.RandomState(call.seed % 2**32)
+    """The same on all of a job's ranks, and unlike that of a job on other hosts.
+
+    NumPy never changes this generator's stream, so ranks agree whatever their versions.
+    """
+    first_host = int(call.layout.array[:, HOST].min())
+    return np.random.RandomState([call.seed % 2**32, first_host % 2**32])
 
 
 @dataclass(frozen=True)

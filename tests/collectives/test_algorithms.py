@@ -39,9 +39,10 @@ def layouts(rng):
     for rows, columns in ((1, 3), (2, 2), (3, 3), (3, 4)):
         nodes = [(0, node, node) for node in range(rows * columns)]
         yield shuffled(nodes, kind="mesh", columns=columns)
+    yield shuffled(nodes[:8] + nodes[9:], kind="mesh", columns=4)
     links = [[100.0 * (abs(a - b) == 1) for b in range(5)] for a in range(5)]
     for gpus in ([0], [0, 2], [0, 1, 2], [0, 1, 3, 4]):
-        yield shuffled([(0, gpu, gpu) for gpu in gpus], kind="gpu", nvlinks=links, rate=1.0)
+        yield shuffled([(0, gpu, gpu) for gpu in gpus], kind="gpus", nvlinks=links, rate=1.0)
 
 
 def run(plan, buffers, rng, operator):
@@ -120,7 +121,7 @@ def expectations(call, inputs):
 def plans(name, collective, rng):
     found = []
     for layout in layouts(rng):
-        root, slices = rng.randrange(len(layout)), rng.choice([None, 1, 2, 3])
+        root, slices = rng.randrange(len(layout)), rng.choice([None, 1, 2, 3, 4])
         call = Call(
             collective, layout, rng.choice([0, 10**3, 10**6]), root, rng.randrange(9), slices
         )

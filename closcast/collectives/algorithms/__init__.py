@@ -7,10 +7,13 @@ from closcast.collectives.algorithms import (
     direct,
     doubling,
     dragonfly,
+    mesh,
     multicast,
     multicore,
     pairwise,
+    relay,
     ring,
+    tidalmesh,
     trees,
 )
 from closcast.collectives.model import CollectiveAlgorithm
@@ -22,7 +25,8 @@ class Entry(NamedTuple):
     """Those that it serves, with spaces between."""
 
 
-_RING = "broadcast reduce allreduce allgather reduce-scatter"
+_LAPS = "allreduce allgather reduce-scatter"
+_RING = f"broadcast reduce {_LAPS}"
 
 ALGORITHMS = {
     "multicast": Entry(multicast.multicast, "broadcast allreduce allgather barrier"),
@@ -42,7 +46,15 @@ ALGORITHMS = {
     "reversed-doubling": Entry(doubling.reversed_doubling, "allgather"),
     "reordered-bruck": Entry(bruck.reordered_bruck, "allgather"),
     "matched-rabenseifner": Entry(dragonfly.matched_rabenseifner, "allreduce"),
+    "tidalmesh": Entry(tidalmesh.tidalmesh, "allreduce"),
+    "tidalmesh-dense": Entry(tidalmesh.tidalmesh_dense, "allreduce"),
+    "bidirectional-ring": Entry(mesh.bidirectional_ring, "allreduce"),
+    "ring-2d": Entry(mesh.ring_2d, "allreduce"),
+    "tto": Entry(mesh.tto, "allreduce"),
     "leader": Entry(multicore.leader, "alltoall"),
     "send-side": Entry(multicore.send_side, "alltoall"),
     "receive-side": Entry(multicore.receive_side, "alltoall"),
+    "nvlink-ring": Entry(relay.nvlink_ring, _LAPS),
+    "relay-ring": Entry(relay.relay_ring, _LAPS),
+    "relay-ring-any": Entry(relay.relay_ring_any, _LAPS),
 }

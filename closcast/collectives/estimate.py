@@ -1,0 +1,84 @@
+"""Closed forms for how long the common phases of an algorithm take, in seconds.
+
+Sizes are in whole buffers. What a fabric adds is *crowding*: how many of a step's messages share
+its busiest link. That is read from how the ranks fill their hosts, switches and groups.
+"""
+
+import math
+
+import numpy as np
+
+from closcast.collectives.layout import ASSUMED_RATE, Layout
+from closcast.collectives.patterns import distances
+
+COPY_RATE = 16e9
+"""Bits a second that a core is taken to copy."""
+
+_HASHED = 1.1
+"""On a Clos, flows that leave a leaf together now and then share an uplink."""
+
+
+class Estimate:
+    def __init__(self, layout: Layout, size: int) -> None:
+        self.layout = layout
+        self.ranks = len(layout)
+        self.pods, self.switches, self.hosts = (len(np.unique(level)) for level in layout.array.T)
+        self.spans_dragonfly = layout.kind == "dragonfly" and self.pods > 1
+        self.cores = self.ranks / self.hosts
+        self.wire = 8 * size / (layout.rate or ASSUMED_RATE) * (self.hosts > 1)
+        self.copy = 8 * size / COPY_RATE
+        self.rounds = len(distances(self.ranks))
+        self.others = 1 - 1 / self.ranks
+        """The part of a buffer that belongs to other ranks."""
+
+    def step(self, buffers: float, messages: float = 2, talkers: float = 1) -> float:
+        """The busiest link carries `buffers`, and a rank handles `messages`, in and out.
+
+        So many `talkers` of a host's ranks do that over its NIC.
+        """
+        layout = self.layout
+        handling = messages * max(layout.core_cost, layout.nic_cost * talkers)
+        return layout.latency + max(buffers * self.wire, handling)
+
+    def crowding(self, distance: int) -> float:
+        """When every rank sends to the one so many positions away."""
+        if distance < self.cores:
+            return 0
+        if distance < self.ranks / self.switches:
+            return self.cores
+        per_pod = self.ranks / self.pods
+        if self.layout.kind == "dragonfly":
+            return per_pod if distance >= per_pod else self.ranks / self.switches
+        if self.layout.kind == "mesh":
+            return distance if distance < per_pod else distance / per_pod * self.cores
+        return self.cores * (_HASHED if self.switches < self.hosts else 1)
+
+    def exchange(self, distance: int, buffers: float) -> float:
+        crowding = self.crowding(distance)
+        return self.step(buffers * crowding, talkers=min(crowding, self.cores))
+
+    def halving(self) -> float:
+        """Recursive halving, nearest first; or the same backwards, as an allgather."""
+        return sum(self.exchange(d, 1 / min(2 * d, self.ranks)) for d in distances(self.ranks))
+
+    def exchanges(self, buffers: float) -> float:
+        """Every rank sends so much at each distance."""
+        return sum(self.exchange(distance, buffers) for distance in distances(self.ranks))
+
+    def gather(self) -> float:
+        """Up a binomial tree."""
+        return self.rounds * self.step(self.others / max(self.rounds, 1), 1)
+
+    def ring(self) -> float:
+        """One lap. In any of a dragonfly's groups, the way in may share a link with the way out."""
+        crowding = min(2, 1 + self.pods / 32) if self.spans_dragonfly else 1
+        return (self.ranks - 1) * self.step(crowding / self.ranks)
+
+    def binomial(self) -> float:
+        return sum(self.step(distance >= self.cores, 1) for distance in distances(self.ranks))
+
+    def pipeline(self, depth: int, buffers: float) -> float:
+        """In the best number of slices, which is at least one."""
+        best = math.sqrt(max(depth - 1, 0) * buffers * self.wire / (self.step(0) or 1e-9))
+        slices = max(1, best)
+        return (slices + depth - 1) * self.step(buffers / slices)

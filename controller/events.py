@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from closcast.fabric import Fabric
 from closcast.rules.table import GroupEntry, Rule, RuleKey, RuleTable
 
 Lack = Literal["flows", "groups", "tables", "set_field"]
@@ -155,6 +156,9 @@ class Shell(Protocol):
 
     async def start(self, post: Callable[[Event], None]) -> str:
         """Start to report events through `post`. Returns where the shell listens, for people."""
+
+    def rewire(self, fabric: Fabric) -> None:
+        """The fabric has changed. Called before the writes that follow from it."""
 
     def send(self, message: Message) -> None:
         """A message for a switch that is not connected is dropped."""

@@ -1,0 +1,254 @@
+"""Rules and group entries as OpenFlow 1.3 bytes, and back.
+
+os-ken builds some 4,000 FlowMods a second, a tenth of what a switch takes, so these few bulky
+messages are packed here. Matches and action lists repeat from switch to switch, and are cached.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from closcast.rules.table import (
+    Action,
+    GroupEntry,
+    Masked,
+    Match,
+    Output,
+    Rule,
+    SetDestination,
+    SetSourceMac,
+    ToGroup,
+)
+
+from ..events import Edit
+from ..packets import multicast_mac
+
+COOKIE = int.from_bytes(b"closcast")
+"""Marks our flows. Flows with any other cookie are never read, changed or deleted."""
+
+UNREADABLE: tuple[Action, ...] = (Output(0),)
+"""Stands for actions that we never write. No desired entry equals it, so it gets replaced."""
+
+HEADER = struct.Struct("!BBHI")
+_FLOW_MOD = struct.Struct("!QQBBHHHIIIH2x")
+_FLOW_STATS = struct.Struct("!HBxIIHHHH4xQQQ")
+_ALL_BITS = 2**64 - 1
+_CACHED = 1 << 12
+
+# For each field of a Match: its OXM number, its size, and whether it takes a mask.
+_FIELDS = {
+    "in_port": (ofp.OFPXMT_OFB_IN_PORT, 4, False),
+    "eth_type": (ofp.OFPXMT_OFB_ETH_TYPE, 2, False),
+    "eth_src": (ofp.OFPXMT_OFB_ETH_SRC, 6, True),
+    "ip_proto": (ofp.OFPXMT_OFB_IP_PROTO, 1, False),
+    "ipv4_src": (ofp.OFPXMT_OFB_IPV4_SRC, 4, True),
+    "ipv4_dst": (ofp.OFPXMT_OFB_IPV4_DST, 4, True),
+}
+_NAMES = {number: name for name, (number, _, _) in _FIELDS.items()}
+
+
+class MalformedError(ValueError):
+    """A switch sent bytes that are not OpenFlow 1.3."""
+
+
+def message(kind: int, xid: int, body: bytes = b"") -> bytes:
+    return HEADER.pack(ofp.OFP_VERSION, kind, HEADER.size + len(body), xid) + body
+
+
+def multipart_request(kind: int, xid: int, body: bytes = b"") -> bytes:
+    return message(ofp.OFPT_MULTIPART_REQUEST, xid, struct.pack("!HH4x", kind, 0) + body)
+
+
+def flows_request(xid: int) -> bytes:
+    ours = struct.pack("!B3xII4xQQ", ofp.OFPTT_ALL, ofp.OFPP_ANY, ofp.OFPG_ANY, COOKIE, _ALL_BITS)
+    return multipart_request(ofp.OFPMP_FLOW, xid, ours + _padded(struct.pack("!HH", 1, 4)))
+
+
+def packet_out(port: int, frame: bytes) -> bytes:
+    action = _pack_action(Output(port))
+    fixed = struct.pack("!IIH6x", ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, len(action))
+    return message(ofp.OFPT_PACKET_OUT, 0, fixed + action + frame)
+
+
+def pack_edit(edit: Edit, xid: int) -> bytes:
+    old, new = edit
+    # Adding a flow over one with the same match and priority replaces it without a gap.
+    if isinstance(new, Rule):
+        return _flow_mod(xid, ofp.OFPFC_ADD, new, _pack_instructions(new.actions, new.goto))
+    if isinstance(old, Rule):
+        return _flow_mod(xid, ofp.OFPFC_DELETE_STRICT, old, b"")
+    if new is not None:
+        command = ofp.OFPGC_ADD if old is None else ofp.OFPGC_MODIFY
+        return _group_mod(xid, command, new.id, b"".join(map(_pack_bucket, new.buckets)))
+    assert old is not None
+    return _group_mod(xid, ofp.OFPGC_DELETE, old.id, b"")
+
+
+def unpack_flows(body: bytes) -> Iterator[tuple[Rule, int]]:
+    """Our rules in a flow statistics reply, each with the bytes that it has matched."""
+    for entry in records(body, length_at=0, least=_FLOW_STATS.size + 8):
+        _, table, _, _, priority, idle, hard, _, cookie, _, count = _FLOW_STATS.unpack_from(entry)
+        match, rest = split_match(entry[_FLOW_STATS.size :])
+        if cookie == COOKIE and match is not None:
+            actions, goto = (UNREADABLE, None) if idle or hard else _unpack_instructions(rest)
+            yield Rule(table, priority, match, actions, goto), count
+
+
+def unpack_groups(body: bytes) -> Iterator[GroupEntry]:
+    for entry in records(body, length_at=0, least=8):
+        kind, number = struct.unpack_from("!2xBxI", entry)
+        buckets = [_unpack_actions(b[16:]) for b in records(entry[8:], length_at=0, least=16)]
+        yield GroupEntry(number, tuple(buckets) if kind == ofp.OFPGT_ALL else (UNREADABLE,))
+
+
+def split_match(data: bytes) -> tuple[Match | None, bytes]:
+    """The match that `data` starts with, or None if we never write its kind, and the rest."""
+    length = int.from_bytes(data[2:4])
+    return _unpack_match(data[4:length]), data[length + -length % 8 :]
+
+
+def records(data: bytes, length_at: int, least: int = 4, align: int = 1) -> Iterator[bytes]:
+    """Cut up a list whose items hold their own length, in two bytes at `length_at`."""
+    start = 0
+    while start < len(data):
+        length = int.from_bytes(data[start + length_at : start + length_at + 2])
+        if length < least or start + length > len(data):
+            raise MalformedError(f"an item of a list claims to have {length} bytes")
+        yield data[start : start + length]
+        start += length + -length % align
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 8)
+
+
+def _flow_mod(xid: int, command: int, rule: Rule, instructions: bytes) -> bytes:
+    anywhere = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
+    flags = ofp.OFPFF_SEND_FLOW_REM
+    fixed = _FLOW_MOD.pack(
+        COOKIE, _ALL_BITS, rule.table, command, 0, 0, rule.priority, *anywhere, flags
+    )
+    return message(ofp.OFPT_FLOW_MOD, xid, fixed + _pack_match(rule.match) + instructions)
+
+
+def _group_mod(xid: int, command: int, number: int, buckets: bytes) -> bytes:
+    fixed = struct.pack("!HBxI", command, ofp.OFPGT_ALL, number)
+    return message(ofp.OFPT_GROUP_MOD, xid, fixed + buckets)
+
+
+def _oxm(number: int, size: int, value: int, mask: int | None = None) -> bytes:
+    masked = mask is not None and mask != 256**size - 1
+    payload = value.to_bytes(size) + (mask.to_bytes(size) if mask is not None and masked else b"")
+    return (
+        struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, number << 1 | masked, len(payload)) + payload
+    )
+
+
+_UNTAGGED = _oxm(ofp.OFPXMT_OFB_VLAN_VID, 2, ofp.OFPVID_NONE)
+
+
+@lru_cache(_CACHED)
+def _pack_match(match: Match) -> bytes:
+    fields = _UNTAGGED
+    for name, want in zip(Match._fields, match, strict=True):
+        if want is not None:
+            number, size, maskable = _FIELDS[name]
+            value: Any = want
+            fields += _oxm(number, size, *value) if maskable else _oxm(number, size, value)
+    return _padded(struct.pack("!HH", ofp.OFPMT_OXM, 4 + len(fields)) + fields)
+
+
+@lru_cache(_CACHED)
+def _unpack_match(data: bytes) -> Match | None:
+    fields: dict[str, Any] = {}
+    untagged = False
+    while data:
+        kind, code, length = struct.unpack_from("!HBB", data)
+        field, data = data[: 4 + length], data[4 + length :]
+        if field == _UNTAGGED:
+            untagged = True
+            continue
+        name = _NAMES.get(code >> 1)
+        if name is None or kind != ofp.OFPXMC_OPENFLOW_BASIC:
+            return None
+        _, size, maskable = _FIELDS[name]
+        value = int.from_bytes(field[4 : 4 + size])
+        mask = int.from_bytes(field[4 + size :]) if code & 1 else 256**size - 1
+        fields[name] = Masked(value, mask) if maskable else value
+    return Match(**fields) if untagged else None
+
+
+@lru_cache(_CACHED)
+def _pack_instructions(actions: tuple[Action, ...], goto: int | None) -> bytes:
+    packed = b"".join(map(_pack_action, actions))
+    if packed:
+        packed = struct.pack("!HH4x", ofp.OFPIT_APPLY_ACTIONS, 8 + len(packed)) + packed
+    if goto is not None:
+        packed += struct.pack("!HHB3x", ofp.OFPIT_GOTO_TABLE, 8, goto)
+    return packed
+
+
+@lru_cache(_CACHED)
+def _unpack_instructions(data: bytes) -> tuple[tuple[Action, ...], int | None]:
+    actions: tuple[Action, ...] = ()
+    goto = None
+    for instruction in records(data, length_at=2, least=8):
+        match int.from_bytes(instruction[:2]):
+            case ofp.OFPIT_APPLY_ACTIONS:
+                actions = _unpack_actions(instruction[8:])
+            case ofp.OFPIT_GOTO_TABLE:
+                goto = instruction[4]
+            case _:
+                return UNREADABLE, None
+    return actions, goto
+
+
+@lru_cache(_CACHED)
+def _pack_bucket(actions: tuple[Action, ...]) -> bytes:
+    packed = b"".join(map(_pack_action, actions))
+    return struct.pack("!HHII4x", 16 + len(packed), 0, ofp.OFPP_ANY, ofp.OFPG_ANY) + packed
+
+
+def _pack_action(action: Action) -> bytes:
+    match action:
+        case Output(port):
+            return struct.pack("!HHIH6x", ofp.OFPAT_OUTPUT, 16, port, ofp.OFPCML_NO_BUFFER)
+        case ToGroup(number):
+            return struct.pack("!HHI", ofp.OFPAT_GROUP, 8, number)
+        case SetSourceMac(mac):
+            return _set_field(_oxm(ofp.OFPXMT_OFB_ETH_SRC, 6, mac))
+        case SetDestination(address):
+            mac_field = _set_field(_oxm(ofp.OFPXMT_OFB_ETH_DST, 6, multicast_mac(address)))
+            return mac_field + _set_field(_oxm(ofp.OFPXMT_OFB_IPV4_DST, 4, address))
+    raise TypeError(f"OpenFlow has no action like {action}")
+
+
+def _set_field(field: bytes) -> bytes:
+    return _padded(struct.pack("!HH", ofp.OFPAT_SET_FIELD, 16) + field)
+
+
+@lru_cache(_CACHED)
+def _unpack_actions(data: bytes) -> tuple[Action, ...]:
+    actions: list[Action] = []
+    macs = []
+    for action in records(data, length_at=2, least=8):
+        match int.from_bytes(action[:2]), action[6] >> 1:
+            case ofp.OFPAT_OUTPUT, _:
+                actions.append(Output(int.from_bytes(action[4:8])))
+            case ofp.OFPAT_GROUP, _:
+                actions.append(ToGroup(int.from_bytes(action[4:8])))
+            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_SRC:
+                actions.append(SetSourceMac(int.from_bytes(action[8:14])))
+            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_DST:
+                macs.append(int.from_bytes(action[8:14]))
+            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_IPV4_DST:
+                actions.append(SetDestination(int.from_bytes(action[8:12])))
+            case _:
+                return UNREADABLE
+    rewrites = [multicast_mac(a.address) for a in actions if isinstance(a, SetDestination)]
+    return tuple(actions) if macs == rewrites else UNREADABLE

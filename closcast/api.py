@@ -86,9 +86,10 @@ class LinkStatus(TypedDict):
 
 
 class Health(TypedDict):
-    """`ready` means that every switch is connected and holds the desired rules."""
+    """`settled`: no change is on its way to a switch. `ready`: also, every switch is connected."""
 
     ready: bool
+    settled: bool
     switches: int
     connected: int
 
@@ -96,6 +97,7 @@ class Health(TypedDict):
 class Status(TypedDict):
     version: str
     ready: bool
+    settled: bool
     encoding: str
     switches: list[SwitchStatus]
     links: list[LinkStatus]
@@ -110,9 +112,14 @@ class Status(TypedDict):
 
 
 class Location(TypedDict):
-    """The host that has each address, and, if all are known, a `collectives.Layout` of them."""
+    """The host that has each address, and, if all are known, a `collectives.Layout` of them.
+
+    `rates` are those of the hosts' links. A switch may add `headroom` bytes to a packet.
+    """
 
     hosts: list[str | None]
+    rates: list[float | None]
+    headroom: int
     layout: dict[str, Any] | None
     encoding: str
 

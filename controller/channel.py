@@ -1,0 +1,80 @@
+"""What one switch has been told to hold, and what it has yet to answer."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from closcast.rules.table import GroupEntry, Rule, RuleTable
+from closcast.rules.update import Change, difference
+
+from .events import Edit
+
+Survey = dict[str, RuleTable]
+"""Gathers the tables that switches are found to hold."""
+
+
+class Reading(NamedTuple):
+    """A `Read` on its way, with what the switch should hold at that point, if that is known."""
+
+    expected: RuleTable | None
+    survey: Survey | None = None
+
+
+@dataclass(slots=True)
+class Channel:
+    name: str
+    dpid: int
+    intended: RuleTable = field(default_factory=RuleTable)
+    """Every change released so far. It trails the planner's table by the steps still queued."""
+    connected: bool = False
+    known: bool = False
+    """The switch holds `intended`, but for writes on their way. Only then is it written to."""
+    writes: dict[int, float] = field(default_factory=dict)
+    """When each unanswered batch was sent."""
+    reads: deque[Reading] = field(default_factory=deque)
+    sync: int | None = None
+    """The batch that brings a switch up to date after it connects."""
+
+    @property
+    def in_service(self) -> bool:
+        return self.known and self.sync is None
+
+    def release(self, changes: Iterable[Change]) -> list[Edit]:
+        return edits(self.intended, changes)
+
+    def mend(self, found: RuleTable, expected: RuleTable) -> list[Edit]:
+        """Undo what someone else did, given a table that was read while writes went on.
+
+        An entry that we have written since then is already right, and is left alone.
+        """
+        damage = difference(self.name, found, expected)
+        lasting = [c for c in damage if _held(self.intended, c.entry) == _held(expected, c.entry)]
+        return edits(found.copy(), lasting)
+
+    def close(self) -> None:
+        self.connected = self.known = False
+        self.sync = None
+        self.writes.clear()
+        self.reads.clear()
+
+
+def edits(table: RuleTable, changes: Iterable[Change]) -> list[Edit]:
+    """Apply the changes to the table, and return those that made a difference."""
+    made = []
+    for _, entry, delete in changes:
+        old, new = _held(table, entry), None if delete else entry
+        if old != new:
+            (table.delete if delete else table.put)(entry)
+            made.append(Edit(old, new))
+    return made
+
+
+def is_new(table: RuleTable, change: Change) -> bool:
+    return _held(table, change.entry) is None
+
+
+def _held(table: RuleTable, entry: Rule | GroupEntry) -> Rule | GroupEntry | None:
+    return table.rules.get(entry.key) if isinstance(entry, Rule) else table.groups.get(entry.id)

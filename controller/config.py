@@ -1,0 +1,74 @@
+"""Everything that `serve` was told, and the files that it names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from closcast.errors import InputError
+from closcast.fabric import Fabric, Group, load_fabric, load_groups
+from closcast.fabric.reading import read_text
+from closcast.rules.options import Options
+
+from .settings import Settings
+
+_LAST_GROUP_ID = 0xFFFFFF00
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Config:
+    fabric: str | None
+    options: Options
+    settings: Settings
+    listen: str
+    api: Sequence[str]
+    state: Path | None
+    groups: Path | None
+    apps: Sequence[str]
+    token_file: Path | None
+    tls_key: Path | None
+    tls_cert: Path | None
+    tls_ca: Path | None
+    target: str
+    p4runtime: Path | None
+
+    def __post_init__(self) -> None:
+        p4 = self.target == "p4runtime"
+        needs_fabric = {
+            "--groups": self.groups,
+            "--multicast-only": self.options.multicast_only,
+            "--dry-run": self.settings.dry_run,
+            "--target p4runtime": p4,
+        }
+        for flag, given in needs_fabric.items():
+            if given and self.fabric is None:
+                raise InputError(f"{flag} does not go with discovery: give a FABRIC")
+        if p4 != (self.p4runtime is not None):
+            raise InputError("--target p4runtime and --p4runtime FILE go together")
+        if p4 and (self.settings.dry_run or self.apps or self.tls_key):
+            raise InputError("--dry-run, --app and --tls-key are for OpenFlow switches only")
+        if self.settings.dry_run and self.apps:
+            raise InputError("--dry-run writes nothing, which it cannot promise of an --app")
+        if not p4 and self.options.encoding == "header":
+            raise InputError("OpenFlow cannot run the header encoding: use --target p4runtime")
+        if self.options.first_group_id + self.settings.group_id_count - 1 > _LAST_GROUP_ID:
+            raise InputError(f"--group-id-count goes past the last group id, {_LAST_GROUP_ID}")
+
+    def read_files(self) -> tuple[Fabric | None, list[Group]]:
+        if self.fabric is None:
+            return None, []
+        given = load_fabric(self.fabric)
+        # What the switches run is a matter of the target, whatever the file says.
+        switches = [replace(s, programmable=self.target == "p4runtime") for s in given.switches]
+        fabric = Fabric(switches, given.hosts, given.links, given.shape)
+        return fabric, load_groups(self.groups, fabric) if self.groups else []
+
+    def token(self) -> str | None:
+        if self.token_file is None:
+            return os.environ.get("CLOSCAST_TOKEN") or None
+        token = read_text(str(self.token_file), 4096).strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise InputError(f"{self.token_file} must hold a token: one line of ASCII")
+        return token

@@ -1,0 +1,311 @@
+"""The daemon's pure core: events and the time go in, messages and records to save come out.
+
+    handle(event, now)      note what a switch said
+    requests, steering      what users ask for
+    advance(now)            plan for all of it, and release the steps that are due
+
+Planning waits for `advance`, so that a burst of events, such as every port of a dead switch,
+costs one plan. There is no socket, clock or thread here; `runtime` supplies those.
+
+The core starts by *gathering*: it writes nothing until every switch has connected and been read,
+or none has arrived for `switch_timeout`. Otherwise a restart would look like the failure of every
+switch that is not back yet. It gathers again whenever the last switch disconnects.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from closcast.rules.planner import Planner
+
+from closcast.errors import ClosCastError, RefusedError
+from closcast.fabric import Fabric, Group
+from closcast.rules.options import Options
+
+from . import events
+from .catalog import Catalog
+from .channel import Channel
+from .discovery import Discovery
+from .edge import Edge
+from .igmp import Querier
+from .installer import Installer
+from .limits import Limits
+from .network import Network
+from .records import Records, Saved, Unsaved
+from .requests import Request, Requests
+from .rounds import Rounds
+from .settings import Settings
+from .steering import Steering
+from .trouble import Trouble
+
+log = logging.getLogger("closcast")
+
+TICK = 0.05
+_IGMP_AT_ONCE = 32
+_IGMP_BACKLOG = 32
+"""Reports wait, and add up, while this many updates are unfinished."""
+
+
+class Effects(NamedTuple):
+    """Save the records first, then send the messages."""
+
+    records: Unsaved
+    messages: list[events.Message]
+
+
+class Core:
+    """With no `fabric`, it discovers one. `secret` signs our LLDP frames."""
+
+    def __init__(
+        self,
+        fabric: Fabric | None,
+        options: Options,
+        settings: Settings,
+        *,
+        saved: Saved,
+        secret: bytes,
+        now: float,
+    ) -> None:
+        self.settings = settings
+        self._outbox: list[events.Message] = []
+        self._records = records = Records(saved)
+        self._discovery = None if fabric else Discovery(records.single("discovered", {}))
+        wiring = self._discovery.fabric() if self._discovery else fabric
+        assert wiring is not None
+        limits = records.single("limits", {})
+        self._limits = Limits(settings.group_id_count, options.first_table, limits)
+        self.planner = _planner(self._limits.apply(wiring), options, records)
+        self.network = Network(wiring, settings)
+        self.installer = Installer(self._send)
+        self.querier = Querier(settings)
+        self.edge = Edge(
+            self.network, self.querier, self._discovery, options, settings, secret, self._send
+        )
+        self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
+        self.requests = Requests(self.catalog, self.installer)
+        self.steering = Steering(self.planner, self.catalog, self.network, self._limits, records)
+        self.rounds = Rounds(
+            self.planner, self.catalog, self.installer, self.network, self.edge, settings.poll
+        )
+        self.trouble = Trouble()
+        self.gathering = True
+        self._gather_until = now + settings.switch_timeout
+        self._limits_changed = False
+        self._next_tick = now
+        self._saved_mark = -1
+        self._rewired()
+        self.catalog.rewired()
+
+    @property
+    def deadline(self) -> float:
+        """When `advance` must next be called, if nothing happens before."""
+        return min(self._next_tick, self.installer.deadline)
+
+    @property
+    def connected(self) -> int:
+        return sum(channel.connected for channel in self.installer.channels.values())
+
+    def admits(self, dpid: int) -> bool:
+        return self._discovery is not None or dpid in self.network.nodes
+
+    def is_settled(self) -> bool:
+        """Whether all that has happened so far is planned for, and confirmed."""
+        waiting = self.network.changed or self.querier.changed or self.rounds.greetings
+        confirmed = self.installer.is_confirmed(self.installer.mark)
+        return confirmed and not waiting and self.installer.is_quiet()
+
+    def is_deserted(self, now: float) -> bool:
+        """Whether no switch is connected, and they have had their time."""
+        return self.gathering and now >= self._gather_until and not self.connected
+
+    def reload(self, fabric: Fabric | None, groups: Sequence[Group], now: float) -> None:
+        """Take up the files as they now are. If that raises an error, nothing has changed."""
+        self.requests.check_file(groups)
+        if fabric:
+            self.steering.rewire(fabric)
+            self._rewired()
+        self.requests.follow_file(groups, now)
+        # Switches that once refused a write get another chance.
+        self._limits.unlearn()
+        self._limits_changed = True
+
+    def drain(self, target: str) -> Request:
+        self._require_switches()
+        self.steering.drain(target)
+        return Request(self.installer.mark)
+
+    def undrain(self, target: str) -> Request:
+        self._require_switches()
+        self.steering.undrain(target)
+        return Request(self.installer.mark)
+
+    def handle(self, event: events.Event, now: float) -> None:
+        if isinstance(event, events.Connected):
+            self._connected(event, now)
+            return
+        channel = self._channels.get(event.dpid)
+        if channel is None or not channel.connected:
+            return
+        match event:
+            case events.PacketIn(dpid, port, frame):
+                self.edge.receive((dpid, port), frame, now)
+            case events.Confirmed(_, batch):
+                self.installer.confirmed(channel, batch)
+                self._check_in(channel)
+            case events.TableRead():
+                self._table_read(channel, event, now)
+            case events.Rejected():
+                self._rejected(channel, event, now)
+            case events.PortChanged(dpid, port, up):
+                self._port_changed((dpid, port), up, now)
+            case events.RuleRemoved(_, key) if key in channel.intended.rules:
+                self.rounds.suspects.add(channel.name)
+            case events.Disconnected():
+                log.warning("%s has disconnected", channel.name)
+                self._disconnected(channel, now, since=now)
+
+    def advance(self, now: float) -> Effects:
+        if self._discovery and self._discovery.changed:
+            self._follow_discovery(self._discovery)
+        if now >= self._next_tick:
+            self._next_tick = now + TICK
+            self._tick(now)
+        if self.gathering:
+            self._gather(now)
+        if not self.gathering:
+            self._plan(now)
+        self.installer.advance(now)
+        self.rounds.send_greetings(now)
+        self.edge.send_queries()
+        if self._saved_mark != self.installer.mark:
+            self._saved_mark = self.installer.mark
+            self._records.put_single("base", self.planner.save_base())
+        self.catalog.save()
+        messages, self._outbox = self._outbox, []
+        return Effects(self._records.take_unsaved(), messages)
+
+    def _require_switches(self) -> None:
+        if self.gathering:
+            raise RefusedError("the switches are not all connected yet: try again when they are")
+
+    def _send(self, message: events.Message) -> None:
+        if not (self.settings.dry_run and isinstance(message, events.Write | events.PacketOut)):
+            self._outbox.append(message)
+
+    def _connected(self, event: events.Connected, now: float) -> None:
+        if self._discovery and event.dpid not in self._channels:
+            self._discovery.saw_switch(event.dpid)
+            self._follow_discovery(self._discovery)
+        channel = self._channels.get(event.dpid)
+        if channel is None:
+            self.trouble.stranger(event.dpid)
+        if channel is None or self.trouble.is_barred(channel.name, now):
+            self._send(events.Disconnect(event.dpid))
+            return
+        log.info("%s has connected", channel.name)
+        self._limits_changed |= self._limits.report(event.dpid, event.features)
+        self._gather_until = now + self.settings.switch_timeout
+        self.network.connected(event.dpid, event.ports)
+        self.installer.connected(channel)
+
+    def _disconnected(self, channel: Channel, now: float, since: float) -> None:
+        self.installer.disconnected(channel)
+        self.network.lost(channel.dpid, since)
+        if not self.connected:
+            self.installer.pause()
+            self.gathering, self._gather_until = True, now + self.settings.switch_timeout
+
+    def _table_read(self, channel: Channel, event: events.TableRead, now: float) -> None:
+        if lack := self.trouble.lacks.pop(channel.name, None):
+            news = self._limits.learn(channel.dpid, lack, event.table)
+            self._limits_changed |= news
+            if news and channel.name not in self.steering.faults:
+                self.trouble.forgive(channel.name)
+        self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
+        self.installer.table_read(channel, event.table, now)
+        self._check_in(channel)
+
+    def _rejected(self, channel: Channel, event: events.Rejected, now: float) -> None:
+        was_known = channel.known
+        self.installer.rejected(channel, event.batch)
+        if was_known and self.trouble.rejected(channel.name, event, now):
+            self._send(events.Disconnect(channel.dpid))
+            self._disconnected(channel, now, since=-math.inf)
+            self.network.tick(now)
+
+    def _check_in(self, channel: Channel) -> None:
+        if channel.in_service and self.network.found(channel.dpid):
+            self.rounds.greet(channel.dpid, self.network.ports[channel.dpid])
+
+    def _port_changed(self, port: tuple[int, int], up: bool, now: float) -> None:
+        if not self.network.port_changed(port, up, now):
+            return
+        if up:
+            self.rounds.greet(port[0], [port[1]])
+        elif self._discovery:
+            self._discovery.saw_port_down(port)
+
+    def _tick(self, now: float) -> None:
+        self.requests.tick(now)
+        if not self.gathering:
+            self.network.tick(now)
+            self.querier.tick(now)
+            self.installer.drop_the_stuck(now)
+        if not self.installer.paused:
+            self.rounds.tick(now)
+
+    def _gather(self, now: float) -> None:
+        everyone = self.connected == len(self._channels)
+        if self.connected and (everyone or now >= self._gather_until) and self.installer.is_quiet():
+            self.gathering = False
+            for channel in self._channels.values():
+                if not channel.connected:
+                    log.warning("%s has not connected, and is planned around", channel.name)
+                    self.network.lost(channel.dpid, -math.inf)
+            self.network.tick(now)
+
+    def _plan(self, now: float) -> None:
+        installer = self.installer
+        if installer.paused and not installer.is_quiet():
+            return
+        if self._limits_changed:
+            self._limits_changed = False
+            with self.requests.set_aside(now) if installer.paused else nullcontext():
+                self.steering.fit_limits()
+        if self.network.changed:
+            self.steering.follow_links()
+        installer.excused = frozenset(self._channels[dpid].name for dpid in self.network.absent)
+        if self.querier.changed and installer.backlog < _IGMP_BACKLOG:
+            self.catalog.follow_igmp(self.querier.take_changed(_IGMP_AT_ONCE))
+        if installer.paused and not self.settings.dry_run:
+            installer.resume(self.planner.tables, self._fits)
+
+    def _fits(self, switch: str, flows: int, groups: int) -> bool:
+        budgets = self.planner.flow_budget(switch), self.planner.group_budget(switch)
+        return all(b is None or n <= b for n, b in zip((flows, groups), budgets, strict=True))
+
+    def _follow_discovery(self, discovery: Discovery) -> None:
+        discovery.changed = False
+        self._records.put_single("discovered", discovery.record())
+        try:
+            self.steering.rewire(discovery.fabric())
+        except ClosCastError as error:
+            self.trouble.note("discovery", f"the discovered fabric cannot be planned: {error}")
+        else:
+            self.trouble.note("discovery", None)
+            self._rewired()
+
+    def _rewired(self) -> None:
+        self.installer.set_switches(self.network.fabric.switches)
+        self._channels = {channel.dpid: channel for channel in self.installer.channels.values()}
+        self.edge.rewired()
+
+
+def _planner(fabric: Fabric, options: Options, records: Records) -> Planner:
+    if (base := records.single("base")) is None:
+        return Planner(fabric, options)
+    return Planner.restore(fabric, options, base, list(records.saved("placed").values()))

@@ -1,0 +1,112 @@
+"""The groups that were asked for, through the API or in the groups file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from closcast.errors import InputError
+from closcast.fabric import Group
+
+from .membership import IGMP_PREFIX, source_of
+from .records import Records
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    group: Group
+    lease: float | None = None
+    """Seconds that it lasts unless renewed."""
+    as_filed: Group | None = None
+    """Its entry in the groups file, if it came from there."""
+
+
+class Declarations(Mapping[str, Declaration]):
+    """By name, each with its address filled in. Every change is noted in `records`."""
+
+    def __init__(self, records: Records, now: float) -> None:
+        self._records = records
+        self._by_name: dict[str, Declaration] = {}
+        self._by_address: dict[str, dict[str | None, str]] = {}
+        self._expires: dict[str, float] = {}
+        for saved in records.saved("declared").values():
+            as_filed = saved["as_filed"] and _group(saved["as_filed"])
+            self._index(Declaration(_group(saved["group"]), saved["lease"], as_filed), now)
+
+    def __getitem__(self, name: str) -> Declaration:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def addresses(self) -> Iterable[str]:
+        return self._by_address
+
+    def at(self, address: str) -> list[Group]:
+        return [self[name].group for name in self._by_address.get(address, {}).values()]
+
+    def put(self, declaration: Declaration, now: float) -> None:
+        self.remove(declaration.group.name)
+        self._index(declaration, now)
+        self._records.put("declared", declaration.group.name, asdict(declaration))
+
+    def remove(self, name: str) -> None:
+        if declaration := self._by_name.pop(name, None):
+            address = str(declaration.group.address)
+            del self._by_address[address][source_of(declaration.group)]
+            if not self._by_address[address]:
+                del self._by_address[address]
+            self._expires.pop(name, None)
+            self._records.put("declared", name, None)
+
+    def renew(self, name: str, now: float) -> None:
+        if lease := self[name].lease:
+            self._expires[name] = now + lease
+
+    def expired(self, now: float) -> list[str]:
+        return [name for name, at in self._expires.items() if at <= now]
+
+    def completed(self, declaration: Declaration) -> Declaration:
+        """What replaces a group keeps its address, and its tie to the groups file."""
+        group = declaration.group
+        if earlier := self.get(group.name):
+            group = replace(group, address=group.address or earlier.group.address)
+            return Declaration(group, declaration.lease, declaration.as_filed or earlier.as_filed)
+        return declaration
+
+    def check(self, groups: Iterable[Group], going: frozenset[str] = frozenset()) -> None:
+        """Raise InputError unless these can stand together, beside all but those `going`."""
+        names: set[str] = set()
+        owners: dict[tuple[str, str | None], str] = {}
+        for group in groups:
+            name, source = group.name, source_of(group)
+            if name in names:
+                raise InputError(f"the name {name!r} is used twice")
+            if name.startswith(IGMP_PREFIX):
+                raise InputError(
+                    f"group {name!r}: names that start with {IGMP_PREFIX} are reserved"
+                )
+            names.add(name)
+            has = self[name].group.address if name in self and name not in going else None
+            if has and group.address not in (None, has):
+                raise InputError(f"group {name!r} has the address {has}: to change it, remove it")
+            if address := group.address or has:
+                holder = self._by_address.get(address, {}).get(source, name)
+                owner = owners.setdefault((address, source), name if holder in going else holder)
+                if owner != name:
+                    raise InputError(f"group {name!r}: {address} is taken by group {owner!r}")
+
+    def _index(self, declaration: Declaration, now: float) -> None:
+        group = declaration.group
+        self._by_name[group.name] = declaration
+        self._by_address.setdefault(str(group.address), {})[source_of(group)] = group.name
+        self.renew(group.name, now)
+
+
+def _group(saved: dict[str, Any]) -> Group:
+    senders = saved["senders"] and tuple(saved["senders"])
+    return Group(**{**saved, "receivers": tuple(saved["receivers"]), "senders": senders})

@@ -1,0 +1,1 @@
+"""The HTTP shell: the API, its guard, metrics and the live page."""

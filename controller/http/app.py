@@ -1,0 +1,87 @@
+"""Puts the HTTP application together: the API, metrics, the live page, and errors as JSON."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from closcast.errors import ClosCastError, InputError, RefusedError
+
+from .. import views
+from ..core import Core
+from ..runtime import Runtime
+from .changes import TimedOutError
+from .metrics import exposition
+from .rendezvous import Rendezvous
+from .routes import Daemon, router
+
+_STATUS: dict[type, HTTPStatus] = {
+    InputError: HTTPStatus.BAD_REQUEST,
+    RefusedError: HTTPStatus.CONFLICT,
+    TimedOutError: HTTPStatus.GATEWAY_TIMEOUT,
+    ClosCastError: HTTPStatus.INTERNAL_SERVER_ERROR,
+}
+
+_pages = APIRouter(include_in_schema=False)
+
+
+def make_app(runtime: Runtime) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from the Internet.
+    app = FastAPI(title="closcast", version=views.our_version(), docs_url=None, redoc_url=None)
+    app.state.runtime, app.state.rendezvous = runtime, Rendezvous()
+    app.include_router(router)
+    app.include_router(_pages)
+    app.add_exception_handler(ClosCastError, _failed)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    return app
+
+
+@_pages.get("/metrics")
+async def _metrics(daemon: Daemon) -> Response:
+    packets = dict(daemon.packets)
+    text = await daemon.read(lambda core: exposition(core, packets))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@_pages.get("/")
+def _page() -> Response:
+    from closcast.report import live_page
+
+    return HTMLResponse(live_page(), headers={"X-Frame-Options": "DENY"})
+
+
+@_pages.get("/report/overview")
+async def _overview(daemon: Daemon, search: str = "") -> Response:
+    from closcast.report import overview
+
+    counts = await daemon.shell.port_counts()
+
+    def view(core: Core) -> Any:
+        offline = [name for name, c in core.installer.channels.items() if not c.connected]
+        return overview(
+            core.planner, search, views.link_bytes(core.network.fabric, counts), offline
+        )
+
+    return JSONResponse(await daemon.read(view))
+
+
+@_pages.get("/report/group")
+async def _group(daemon: Daemon, name: str) -> Response:
+    from closcast.report import group_view
+
+    return JSONResponse(await daemon.read(lambda core: group_view(core.planner, name)))
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+    return JSONResponse({"detail": str(error)}, status)
+
+
+async def _invalid(request: Request, error: Exception) -> Response:
+    assert isinstance(error, RequestValidationError)
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    return JSONResponse({"detail": f"{place}: {first['msg']}"}, HTTPStatus.BAD_REQUEST)

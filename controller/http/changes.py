@@ -1,0 +1,144 @@
+"""The API's longer operations: each makes a change, then waits for the switches."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from closcast import api
+from closcast.errors import ClosCastError, InputError, RefusedError
+from closcast.fabric import Fabric, group_from_document
+
+from .. import views
+from ..channel import Survey
+from ..core import Core
+from ..declarations import Declaration
+from ..requests import Request
+from ..runtime import Runtime
+
+T = TypeVar("T")
+
+CONFIRM_SECONDS = 120
+PART = 250
+"""A bulk request goes in parts of this many groups, so that repairs and reads get in between."""
+
+
+class TimedOutError(ClosCastError):
+    """What was waited for has not happened."""
+
+
+def declaration(spec: api.GroupSpec, fabric: Fabric) -> Declaration:
+    group = group_from_document({k: v for k, v in spec.items() if k != "lease"}, fabric)
+    lease = spec.get("lease")
+    if lease is not None and not 0 < lease < 1e9:
+        raise InputError(f"group {group.name!r}: a lease is a number of seconds above 0")
+    return Declaration(group, lease)
+
+
+async def confirmed(runtime: Runtime, request: Request) -> None:
+    def check(core: Core, now: float) -> bool | None:
+        if core.requests.is_done(request):
+            return True
+        if core.is_deserted(now):
+            raise TimedOutError("the change is accepted, but not installed: no switch is connected")
+        return None
+
+    try:
+        await asyncio.wait_for(runtime.until(check), CONFIRM_SECONDS)
+    except TimeoutError:
+        late = ", ".join((await runtime.read(lambda core: core.installer.laggards()))[:8])
+        raise TimedOutError(f"the change is accepted, but not yet confirmed by {late}") from None
+
+
+async def apply(runtime: Runtime, change: Callable[[Core, float], Request]) -> None:
+    request = await runtime.change(change)
+    await confirmed(runtime, request)
+    for reason in request.refused.values():
+        raise RefusedError(reason)
+
+
+async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Added:
+    fabric = runtime.fabric
+    wanted = await asyncio.to_thread(lambda: [declaration(spec, fabric) for spec in specs])
+    await runtime.read(lambda core: core.catalog.declared.check(one.group for one in wanted))
+    # Addresses that were asked for must not be given out first; then the heavy pick first.
+    wanted.sort(key=lambda one: (one.group.address is None, -one.group.weight))
+    requests: list[Request] = []
+    addresses: dict[str, str] = {}
+    for part in parts(wanted):
+        requests.append(await runtime.change(partial(_add, part)))
+        addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
+        # One part is planned while the last is installed.
+        if len(requests) > 1:
+            await confirmed(runtime, requests[-2])
+    if requests:
+        await confirmed(runtime, requests[-1])
+    refused = {name: why for request in requests for name, why in request.refused.items()}
+    added = (spec["name"] for spec in specs if spec["name"] not in refused)
+    return {"addresses": {name: addresses[name] for name in added}, "refused": refused}
+
+
+async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
+    for part in parts(names):
+        await apply(runtime, partial(_remove, part))
+
+
+async def all_groups(runtime: Runtime) -> list[api.GroupInfo]:
+    groups = []
+    for part in parts(await runtime.read(views.group_names)):
+        groups += await runtime.read(partial(_describe, part))
+    return groups
+
+
+async def member(runtime: Runtime, group: str, host: str, present: bool, timeout: float) -> None:
+    runtime.fabric.node(host)
+
+    def planned(core: Core, now: float) -> Request | None:
+        so = views.is_member(core, group, host) == present
+        return Request(core.installer.mark) if so else None
+
+    try:
+        async with asyncio.timeout(timeout):
+            await confirmed(runtime, await runtime.until(planned))
+    except TimeoutError:
+        state = "not" if present else "still"
+        raise TimedOutError(f"after {timeout:g} s, {host} is {state} in {group}") from None
+
+
+async def differences(runtime: Runtime) -> list[api.Difference]:
+    """Read every switch, once what is on its way has arrived."""
+    survey: Survey = {}
+
+    def ask(core: Core, now: float) -> list[str]:
+        channels = [channel for channel in core.installer.channels.values() if channel.connected]
+        for channel in channels:
+            core.installer.read(channel, survey)
+        return [channel.name for channel in channels]
+
+    def compare(core: Core, now: float) -> list[api.Difference] | None:
+        channels = (core.installer.channels.get(name) for name in asked if name not in survey)
+        waiting = any(channel and channel.reads for channel in channels)
+        return None if waiting else views.differences(core, survey)
+
+    await confirmed(runtime, await runtime.read(lambda core: Request(core.installer.mark)))
+    asked = await runtime.change(ask)
+    return await runtime.until(compare)
+
+
+def parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + PART] for start in range(0, len(items), PART))
+
+
+def _add(declarations: Sequence[Declaration], core: Core, now: float) -> Request:
+    return core.requests.add(declarations, now)
+
+
+def _remove(names: Sequence[str], core: Core, now: float) -> Request:
+    return core.requests.remove(names)
+
+
+def _describe(names: Sequence[str], core: Core) -> list[api.GroupInfo]:
+    known = core.planner.groups, core.catalog.declared
+    return [views.group(core, name) for name in names if any(name in kind for kind in known)]

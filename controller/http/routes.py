@@ -1,0 +1,240 @@
+"""The routes under /v1. Their docstrings and types make the OpenAPI description."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from typing import Annotated, Any, TypeVar
+
+import fastapi
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from closcast import api
+from closcast.fabric import fabric_document, parse_hosts
+from closcast.rules.document import table_document
+
+from .. import views
+from ..runtime import Runtime
+from ..trace import trace
+from . import changes
+from .rendezvous import Rendezvous
+
+T = TypeVar("T")
+MAX_WAIT = 86_400
+MAX_RANKS = 1 << 20
+
+
+async def _runtime(request: fastapi.Request) -> Any:
+    return request.app.state.runtime
+
+
+Daemon = Annotated[Runtime, Depends(_runtime)]
+router = APIRouter(prefix="/v1")
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Groups(_Body):
+    groups: list[api.GroupSpec]
+
+
+class Names(_Body):
+    groups: list[str]
+
+
+class Members(_Body):
+    group: str
+    hosts: list[str]
+
+
+class Target(_Body):
+    target: str
+
+
+class Addresses(_Body):
+    ips: list[str] = Field(max_length=MAX_RANKS)
+
+
+class Audience(_Body):
+    sender: str
+    receivers: list[str]
+
+
+class Arrival(_Body):
+    job: str = Field(max_length=1000)
+    rank: int = Field(ge=0)
+    size: int = Field(ge=1, le=MAX_RANKS)
+    value: Any
+    timeout: float = Field(60, gt=0, le=MAX_WAIT)
+
+
+@router.get("/health")
+async def health(daemon: Daemon) -> api.Health:
+    """Answers as long as the daemon works, ready or not."""
+    return await daemon.read(views.health)
+
+
+@router.get("/status")
+async def status(daemon: Daemon) -> api.Status:
+    """Each switch's occupancy, the links that carry no traffic, and every current problem."""
+    return await daemon.read(views.status)
+
+
+@router.get("/groups")
+async def list_groups(daemon: Daemon) -> list[api.GroupInfo]:
+    return await changes.all_groups(daemon)
+
+
+@router.post("/groups")
+async def add_group(
+    daemon: Daemon, body: Annotated[api.GroupSpec, fastapi.Body()]
+) -> api.GroupInfo:
+    """Add a group, or replace the one of this name."""
+    wanted = changes.declaration(body, daemon.fabric)
+    await changes.apply(daemon, lambda core, now: core.requests.add([wanted], now))
+    return await show_group(daemon, wanted.group.name)
+
+
+@router.get("/groups/{group:path}")
+async def show_group(daemon: Daemon, group: str) -> api.GroupInfo:
+    """Here and elsewhere, `group` is a name or an address."""
+    return await daemon.read(lambda core: views.group(core, core.catalog.find(group)))
+
+
+@router.delete("/groups/{group:path}")
+async def remove_group(daemon: Daemon, group: str) -> None:
+    await changes.apply(daemon, lambda core, now: core.requests.remove([core.catalog.find(group)]))
+
+
+@router.post("/bulk/add")
+async def add_groups(daemon: Daemon, body: Groups) -> api.Added:
+    """Add or replace many groups. Those that do not fit are named, and the rest installed."""
+    return await changes.add_many(daemon, body.groups)
+
+
+@router.post("/bulk/remove")
+async def remove_groups(daemon: Daemon, body: Names) -> None:
+    """Remove those of these groups that exist."""
+    await changes.remove_many(daemon, body.groups)
+
+
+@router.post("/join")
+async def join(daemon: Daemon, body: Members) -> api.GroupInfo:
+    hosts = parse_hosts(daemon.fabric, body.hosts)
+    await changes.apply(
+        daemon, lambda core, now: core.requests.join(core.catalog.find(body.group), hosts, now)
+    )
+    return await show_group(daemon, body.group)
+
+
+@router.post("/leave")
+async def leave(daemon: Daemon, body: Members) -> api.GroupInfo:
+    hosts = parse_hosts(daemon.fabric, body.hosts)
+    await changes.apply(
+        daemon, lambda core, now: core.requests.leave(core.catalog.find(body.group), hosts, now)
+    )
+    return await show_group(daemon, body.group)
+
+
+@router.post("/renew")
+async def renew(daemon: Daemon, body: Names) -> list[str]:
+    """Give these groups' leases a new term. Returns the names of those that are gone."""
+    return await daemon.read(lambda core: core.requests.renew(body.groups, time.monotonic()))
+
+
+@router.get("/member")
+async def wait_member(
+    daemon: Daemon,
+    request: fastapi.Request,
+    group: str,
+    host: str,
+    present: bool = True,
+    timeout: Annotated[float, Query(gt=0, le=MAX_WAIT)] = 10,
+) -> None:
+    """Wait until the switches deliver the group to the host, or no longer do."""
+    await _while_connected(request, changes.member(daemon, group, host, present, timeout))
+
+
+@router.get("/trace")
+async def trace_packet(daemon: Daemon, group: str, sender: str) -> api.Trace:
+    """One packet's way through the desired rules, and why each host does or does not get it."""
+    return await daemon.read(lambda core: trace(core, group, sender))
+
+
+@router.post("/drain")
+async def drain(daemon: Daemon, body: Target) -> None:
+    """Move all traffic off a switch or a link without loss, or refuse."""
+    await changes.apply(daemon, lambda core, now: core.drain(body.target))
+
+
+@router.post("/undrain")
+async def undrain(daemon: Daemon, body: Target) -> None:
+    await changes.apply(daemon, lambda core, now: core.undrain(body.target))
+
+
+@router.get("/fabric")
+async def fabric(daemon: Daemon) -> dict[str, Any]:
+    """The fabric, given or discovered, as a fabric file."""
+    return fabric_document(daemon.fabric)
+
+
+@router.post("/locate")
+async def locate(daemon: Daemon, body: Addresses) -> api.Location:
+    """Which hosts have these addresses, and how they lie in the fabric."""
+    encoding = await daemon.read(lambda core: core.planner.options.encoding)
+    return await asyncio.to_thread(views.locate, daemon.fabric, body.ips, encoding)
+
+
+@router.post("/labels")
+async def labels(daemon: Daemon, body: Audience) -> api.Labels:
+    """Under the `prefix` encoding, the addresses that reach these hosts with no new rule."""
+    receivers = parse_hosts(daemon.fabric, body.receivers)
+    found = await daemon.read(lambda core: core.planner.labels(body.sender, receivers))
+    return {"addresses": list(found.addresses), "deliver_to": found.deliver_to}
+
+
+@router.post("/rendezvous", response_model=list[Any])
+async def rendezvous(request: fastapi.Request, body: Arrival) -> Response:
+    """Wait until all ranks of a job have called. Returns their values, and forgets the job."""
+    place: Rendezvous = request.app.state.rendezvous
+    values = await _while_connected(request, place.meet(**dict(body)))
+    return Response(values, media_type="application/json")
+
+
+@router.get("/counters")
+async def counters(daemon: Daemon) -> list[api.PortCounters]:
+    """The counters of every linked port, read from the switches now."""
+    return views.counters(daemon.fabric, await daemon.shell.port_counts())
+
+
+@router.get("/tables")
+async def tables(daemon: Daemon) -> dict[str, Any]:
+    """The desired rule table of each switch."""
+    copies = await daemon.read(lambda core: {n: t.copy() for n, t in core.planner.tables.items()})
+    return await asyncio.to_thread(lambda: {n: table_document(t) for n, t in copies.items()})
+
+
+@router.get("/differences")
+async def differences(daemon: Daemon) -> list[api.Difference]:
+    """Read every connected switch now, and list those that differ from the desired tables."""
+    return await changes.differences(daemon)
+
+
+async def _while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T]) -> T:
+    """A long wait, which ends early if the caller goes away."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    task, watch = asyncio.create_task(work), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise changes.TimedOutError("the caller has gone")
+        return task.result()
+    finally:
+        task.cancel()
+        watch.cancel()

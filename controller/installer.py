@@ -1,0 +1,210 @@
+"""Keeps the switches' tables equal to the planner's, sending only differences.
+
+Running, it releases the planner's updates step by step. A switch that is away holds nobody up:
+its changes collect in its channel, and it gets them as one difference when it returns.
+
+Paused, it writes nothing and drops updates. That is how the daemon starts, and what it does when
+a switch rejects a write. It resumes with one update from what the switches are found to hold to
+what the planner then wants.
+
+Every update gets a *mark*, counting up. A request is answered when its mark is confirmed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from closcast.fabric import Switch
+from closcast.rules.table import RuleTable
+from closcast.rules.update import Change, Step, Update, difference
+
+from .channel import Channel, Reading, Survey, edits, is_new
+from .events import Disconnect, Edit, Message, Read, Write
+from .schedule import Job, Schedule
+
+log = logging.getLogger("closcast")
+
+WRITE_TIMEOUT = 60
+
+
+class Installer:
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        self._send = send
+        self.channels: dict[str, Channel] = {}
+        self.paused = True
+        self.mark = 0
+        self.changes_sent = 0
+        self._schedule = Schedule()
+        self._dropped: float = 0
+        """While paused, the oldest mark that is not confirmed."""
+        self._batches = itertools.count(1)
+        self._jobs: dict[int, Job] = {}
+        """The update that each unanswered batch is part of."""
+        self._owed: dict[str, int] = {}
+        """For each switch that has missed changes, the mark of the first."""
+        self.excused: frozenset[str] = frozenset()
+        """Switches that count as failed. No request waits for them."""
+
+    @property
+    def deadline(self) -> float:
+        return self._schedule.deadline
+
+    @property
+    def backlog(self) -> int:
+        """How many updates are unfinished."""
+        return len(self._schedule)
+
+    def is_confirmed(self, mark: int) -> bool:
+        """Whether the switches hold this update and all before it."""
+        oldest = self._dropped if self.paused else self._schedule.oldest
+        return mark < oldest and all(
+            mark < first for name, first in self._owed.items() if name not in self.excused
+        )
+
+    def laggards(self) -> list[str]:
+        channels = self.channels.values()
+        late = (c.name for c in channels if c.writes or not c.in_service)
+        return [name for name in late if name not in self.excused]
+
+    def is_quiet(self) -> bool:
+        """Whether every connected switch has been read, and has answered every write."""
+        return all(c.known and not c.writes for c in self.channels.values() if c.connected)
+
+    def set_switches(self, switches: Iterable[Switch]) -> None:
+        wanted = {switch.name: switch.dpid for switch in switches}
+        for name, channel in list(self.channels.items()):
+            if wanted.get(name) != channel.dpid:
+                self.disconnected(channel)
+                self._send(Disconnect(channel.dpid))
+                self._owed.pop(name, None)
+                del self.channels[name]
+        for name in wanted.keys() - self.channels.keys():
+            self.channels[name] = Channel(name, wanted[name])
+
+    def submit(self, update: Update) -> None:
+        self.mark += 1
+        if not self.paused:
+            self._schedule.add(self.mark, update)
+
+    def pause(self) -> None:
+        if not self.paused:
+            self._dropped = min(self._schedule.oldest, self.mark + 1)
+            self.paused, self._schedule = True, Schedule()
+            self._jobs.clear()
+
+    def resume(
+        self, tables: Mapping[str, RuleTable], fits: Callable[[str, int, int], bool]
+    ) -> None:
+        """Make before break: add entries, then change them, then delete.
+
+        `fits` says whether a switch can hold so many rules and group entries at once.
+        """
+        add, change, delete = Step(), Step(settle=True), Step(settle=True)
+        for name, channel in self.channels.items():
+            held, wanted = channel.intended, tables[name]
+            if held == wanted:
+                continue
+            changes = difference(name, held, wanted)
+            if not fits(name, len(held.rules | wanted.rules), len(held.groups | wanted.groups)):
+                change.changes += changes
+                continue
+            for one in changes:
+                (delete if one.delete else add if is_new(held, one) else change).changes.append(one)
+        self.paused = False
+        self.mark = max(self.mark, int(self._dropped))
+        self._schedule.add(int(self._dropped), Update([add, change, delete]))
+
+    def advance(self, now: float) -> None:
+        for job, step in self._schedule.due(now):
+            by_switch: defaultdict[str, list[Change]] = defaultdict(list)
+            for change in step.changes:
+                by_switch[change.switch].append(change)
+            for name in by_switch.keys() & self.channels.keys():
+                self._release(job, self.channels[name], by_switch[name], now)
+
+    def drop_the_stuck(self, now: float) -> None:
+        for channel in self.channels.values():
+            if channel.writes and now - next(iter(channel.writes.values())) > WRITE_TIMEOUT:
+                log.warning("%s has not answered for %d s", channel.name, WRITE_TIMEOUT)
+                self._send(Disconnect(channel.dpid))
+
+    def connected(self, channel: Channel) -> None:
+        channel.connected = True
+        self.read(channel)
+
+    def disconnected(self, channel: Channel) -> None:
+        for batch in channel.writes:
+            if job := self._jobs.pop(batch, None):
+                job.unconfirmed.discard(channel.name)
+                self._owe(channel.name, job.mark)
+        channel.close()
+
+    def confirmed(self, channel: Channel, batch: int) -> None:
+        channel.writes.pop(batch, None)
+        if job := self._jobs.pop(batch, None):
+            job.unconfirmed.discard(channel.name)
+        if batch == channel.sync:
+            self._in_step(channel)
+
+    def rejected(self, channel: Channel, batch: int) -> None:
+        """Nobody knows now what the switch holds, so stop and look."""
+        self.pause()
+        self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
+        channel.writes.pop(batch, None)
+        channel.known, channel.sync = False, None
+        self.read(channel)
+
+    def read(self, channel: Channel, survey: Survey | None = None) -> None:
+        channel.reads.append(Reading(channel.intended.copy() if channel.known else None, survey))
+        self._send(Read(channel.dpid))
+
+    def table_read(self, channel: Channel, table: RuleTable, now: float) -> None:
+        expected, survey = channel.reads.popleft()
+        if survey is not None:
+            survey[channel.name] = table.copy()
+        if not channel.known and not channel.reads:
+            self._adopt(channel, table, now)
+        elif channel.known and expected is not None and table != expected:
+            self._restore(channel, table, expected, now)
+
+    def _adopt(self, channel: Channel, table: RuleTable, now: float) -> None:
+        channel.known = True
+        if self.paused:
+            self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
+            channel.intended = table
+        if missing := edits(table, difference(channel.name, table, channel.intended)):
+            log.info("%s: %d entries differ from what it should hold", channel.name, len(missing))
+            channel.sync = self._write(channel, missing, now)
+        else:
+            self._in_step(channel)
+
+    def _restore(self, channel: Channel, found: RuleTable, expected: RuleTable, now: float) -> None:
+        # Paused, nothing is written; the next reading finds the damage again.
+        if not self.paused and (repairs := channel.mend(found, expected)):
+            log.warning("%s: restoring %d entries that someone changed", channel.name, len(repairs))
+            self._write(channel, repairs, now)
+
+    def _in_step(self, channel: Channel) -> None:
+        channel.sync = None
+        self._owed.pop(channel.name, None)
+
+    def _release(self, job: Job, channel: Channel, changes: list[Change], now: float) -> None:
+        made = channel.release(changes)
+        if made and channel.known:
+            self._jobs[self._write(channel, made, now)] = job
+            job.unconfirmed.add(channel.name)
+        elif made:
+            self._owe(channel.name, job.mark)
+
+    def _owe(self, name: str, mark: int) -> None:
+        self._owed[name] = min(mark, self._owed.get(name, mark))
+
+    def _write(self, channel: Channel, made: list[Edit], now: float) -> int:
+        batch = next(self._batches)
+        channel.writes[batch] = now
+        self.changes_sent += len(made)
+        self._send(Write(channel.dpid, batch, made))
+        return batch

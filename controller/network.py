@@ -1,0 +1,198 @@
+"""Which links can carry traffic just now.
+
+State is kept by dpid and port, which stay the same when a new fabric renumbers its links.
+
+A link goes down at once. It comes back at once too, unless it has been flapping: every failure
+adds one to a penalty that halves each half minute, and the hold doubles with the penalty.
+
+A switch that disconnects may well be forwarding still. So for a while its links count as up, and
+traffic is only steered around it where that costs no host its service.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from closcast.errors import InputError
+from closcast.fabric import Fabric, parse_down
+
+from .settings import Settings
+
+log = logging.getLogger("closcast")
+
+Port = tuple[int, int]
+"""A dpid and a port number."""
+Outage = Literal["down", "damped", "miswired"]
+
+_HALF_LIFE = 30
+_AVOID_AFTER = 0.25
+"""If the control network is what failed, the other switches will have gone by then too."""
+
+
+class Network:
+    def __init__(self, fabric: Fabric, settings: Settings) -> None:
+        self._settings = settings
+        self.ports: dict[int, dict[int, bool]] = {}
+        self.miswired: dict[Port, str] = {}
+        self.drained: set[str] = set()
+        """The names of switches and links."""
+        self.absent: set[int] = set()
+        self._avoided: set[int] = set()
+        self._lost_at: dict[int, float] = {}
+        self._penalties: dict[Port, tuple[float, float]] = {}
+        self._held_until: dict[Port, float] = {}
+        self.nodes: dict[int, int] = {}
+        """Each switch's node, by dpid."""
+        self.rewire(fabric)
+
+    def rewire(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        nodes = {switch.dpid: node for node, switch in enumerate(fabric.switches)}
+        self._lost_at = {dpid: at for dpid, at in self._lost_at.items() if dpid in nodes}
+        self._lost_at.update(dict.fromkeys(nodes.keys() - self.nodes.keys(), -math.inf))
+        self.nodes = nodes
+        self._classify(-math.inf)
+        self.changed = True
+        """The links that are down, or to be avoided, may be different. The reader clears it."""
+
+    def link_at(self, port: Port) -> int | None:
+        node = self.nodes.get(port[0])
+        return None if node is None else self.fabric.ports[node].get(port[1])
+
+    def peer_at(self, port: Port) -> int | None:
+        link = self.link_at(port)
+        return None if link is None else self.fabric.peer(self.nodes[port[0]], link)
+
+    def ends(self, link: int) -> list[Port]:
+        """The switch ports of a link: two, or one if it leads to a host."""
+        fabric = self.fabric
+        switches = filter(fabric.is_switch, fabric.ends[link])
+        return [(fabric.switches[node].dpid, fabric.port(node, link)) for node in switches]
+
+    def port_name(self, port: Port) -> str:
+        return f"{self.fabric.names[self.nodes[port[0]]]}:{port[1]}"
+
+    def connected(self, dpid: int, ports: Mapping[int, bool]) -> None:
+        self.ports[dpid] = dict(ports)
+        self.changed = True
+
+    def found(self, dpid: int) -> bool:
+        """The switch holds its rules. Returns whether it had been lost."""
+        if self._lost_at.pop(dpid, None) is None:
+            return False
+        self.absent.discard(dpid)
+        self._avoided.discard(dpid)
+        self.changed = True
+        return True
+
+    def lost(self, dpid: int, since: float) -> None:
+        self._lost_at[dpid] = min(since, self._lost_at.get(dpid, since))
+
+    def port_changed(self, port: Port, up: bool, now: float) -> bool:
+        """Returns whether this is news: switches repeat themselves."""
+        dpid, number = port
+        if self.ports[dpid].get(number, False) == up:
+            return False
+        self.ports[dpid][number] = up
+        self.changed = True
+        penalty, at = self._penalties.get(port, (0, now))
+        penalty *= 0.5 ** ((now - at) / _HALF_LIFE)
+        if not up:
+            self._penalties[port] = min(penalty + 1, 16), now
+            self.miswired.pop(port, None)
+        elif penalty > 1.25 and self._settings.flap_hold:
+            hold = min(self._settings.flap_hold, 2 ** (penalty - 2))
+            self._held_until[port] = now + hold
+            log.warning("%s is flapping, and is held down for %.1f s", self.port_name(port), hold)
+        return True
+
+    def heard(self, here: Port, there: Port) -> None:
+        """LLDP shows a cable between two ports. If the fabric says otherwise, neither is used."""
+        link = self.link_at(here)
+        right = link is not None and there in self.ends(link)
+        for port, other in (here, there), (there, here):
+            fault = None if right else self._fault(port, other)
+            if fault == self.miswired.get(port):
+                continue
+            self.changed = True
+            if fault:
+                log.warning("%s", fault)
+                self.miswired[port] = fault
+            else:
+                del self.miswired[port]
+
+    def tick(self, now: float) -> None:
+        self._classify(now)
+        for port in [port for port, until in self._held_until.items() if until <= now]:
+            del self._held_until[port]
+            self.changed = True
+
+    def outages(self) -> dict[int, Outage]:
+        down = self._links_at(self._dead_ports())
+        down.update(self._links_of(self.absent))
+        return {
+            **dict.fromkeys(self._links_at(self._held_until), "damped"),
+            **dict.fromkeys(self._links_at(self.miswired), "miswired"),
+            **dict.fromkeys(down, "down"),
+        }
+
+    def avoided_links(self) -> set[int]:
+        transit = (dpid for dpid in self._avoided if self.fabric.tiers[self.nodes[dpid]] > 1)
+        return self._links_of(transit)
+
+    def drained_links(self, names: Iterable[str]) -> set[int]:
+        links: set[int] = set()
+        for name in names:
+            # A reloaded fabric may have lost it.
+            with suppress(InputError):
+                links |= self._named_links(name)
+        return links
+
+    def resolve(self, target: str) -> set[str]:
+        """What a user's `spine1` or `spine1-leaf1` stands for in `drained`."""
+        links = self._named_links(target)
+        return {target} if target in self.fabric.index else set(map(self.fabric.link_name, links))
+
+    def missing_ports(self) -> Iterator[str]:
+        for port in self._dead_ports():
+            if port[1] not in self.ports[port[0]]:
+                yield f"{self.port_name(port)} is in the fabric, but the switch has no such port"
+
+    def _named_links(self, name: str) -> set[int]:
+        if "%" in name and name not in self.fabric.index:
+            raise InputError(f"{name!r} is neither a switch nor a link")
+        if name not in self.fabric.index and "-" in name:
+            return set(parse_down(self.fabric, name))
+        node = self.fabric.node(name)
+        if not self.fabric.is_switch(node):
+            raise InputError(f"{name} is a host: name a switch, or a link as A-B")
+        return set(self.fabric.ports[node].values())
+
+    def _classify(self, now: float) -> None:
+        timeout = self._settings.switch_timeout
+        absent = {dpid for dpid, at in self._lost_at.items() if at + timeout <= now}
+        absent |= self.absent & self._lost_at.keys()
+        avoided = {dpid for dpid, at in self._lost_at.items() if at + _AVOID_AFTER <= now} - absent
+        if (absent, avoided) != (self.absent, self._avoided):
+            self.absent, self._avoided, self.changed = absent, avoided, True
+
+    def _dead_ports(self) -> Iterator[Port]:
+        for dpid in self.ports.keys() & self.nodes.keys():
+            states = self.ports[dpid]
+            yield from ((dpid, n) for n in self.fabric.ports[self.nodes[dpid]] if not states.get(n))
+
+    def _links_at(self, ports: Iterable[Port]) -> set[int]:
+        return {link for link in map(self.link_at, ports) if link is not None}
+
+    def _links_of(self, dpids: Iterable[int]) -> set[int]:
+        return {link for dpid in dpids for link in self.fabric.ports[self.nodes[dpid]].values()}
+
+    def _fault(self, port: Port, other: Port) -> str:
+        link = self.link_at(port)
+        expected = "no link there" if link is None else self.fabric.link_name(link)
+        here, there = self.port_name(port), self.port_name(other)
+        return f"{here} is cabled to {there}, but the fabric has {expected}"

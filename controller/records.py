@@ -1,0 +1,36 @@
+"""What the core remembers across a restart: JSON values, each under a kind and a key."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Saved = dict[str, dict[str, Any]]
+Unsaved = dict[tuple[str, str], Any]
+"""A value of None deletes the record."""
+
+
+class Records:
+    def __init__(self, saved: Saved) -> None:
+        self._saved = saved
+        self._singles: dict[str, Any] = dict(saved.get("daemon", {}))
+        self._unsaved: Unsaved = {}
+
+    def saved(self, kind: str) -> dict[str, Any]:
+        """What the last run left of one kind. It is handed out once, to keep memory free."""
+        return self._saved.pop(kind, {})
+
+    def put(self, kind: str, key: str, value: Any) -> None:
+        self._unsaved[kind, key] = value
+
+    def single(self, key: str, default: Any = None) -> Any:
+        """A record that is one of a kind."""
+        return self._singles.get(key, default)
+
+    def put_single(self, key: str, value: Any) -> None:
+        if self._singles.get(key) != value:
+            self._singles[key] = value
+            self.put("daemon", key, value)
+
+    def take_unsaved(self) -> Unsaved:
+        unsaved, self._unsaved = self._unsaved, {}
+        return unsaved

@@ -1,0 +1,87 @@
+"""The daemon's rounds: greeting ports that come into service, and reading tables back.
+
+Reading a table finds what someone else has changed, and brings the counters that give rates.
+Switches are visited one at a time, so that a large fabric never answers all at once.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from ipaddress import IPv4Address
+
+from closcast.rules.planner import Planner
+
+from .catalog import Catalog
+from .edge import Edge
+from .installer import Installer
+from .network import Network
+from .rates import Meter
+
+_GREETINGS_AT_ONCE = 16
+
+
+class Rounds:
+    def __init__(
+        self,
+        planner: Planner,
+        catalog: Catalog,
+        installer: Installer,
+        network: Network,
+        edge: Edge,
+        poll: float,
+    ) -> None:
+        self._planner, self._catalog, self._installer = planner, catalog, installer
+        self._network, self._edge, self._poll = network, edge, poll
+        self.meter = Meter()
+        self.greetings: deque[tuple[int, int, list[int]]] = deque()
+        """Ports to greet, by dpid, each once a mark is confirmed: the traps must be in place."""
+        self.suspects: set[str] = set()
+        """Switches from which someone else seems to have removed a rule."""
+        self._to_visit: list[str] = []
+        self._next_visit: float | None = None
+
+    def greet(self, dpid: int, ports: Iterable[int]) -> None:
+        self.greetings.append((self._installer.mark, dpid, list(ports)))
+
+    def send_greetings(self, now: float) -> None:
+        for _ in range(min(len(self.greetings), _GREETINGS_AT_ONCE)):
+            if self._installer.is_confirmed(self.greetings[0][0]):
+                _, dpid, ports = self.greetings.popleft()
+                self._edge.greet(dpid, ports, now)
+
+    def tick(self, now: float) -> None:
+        """Visits at most one switch, so on a large fabric a round lasts longer than `poll`."""
+        self.suspects = {name for name in self.suspects if not self._read(name)}
+        if not self._poll or (self._next_visit is not None and now < self._next_visit):
+            return
+        if self._to_visit:
+            self._visit(self._to_visit.pop(), now)
+        if not self._to_visit:
+            self._reweigh()
+            self._to_visit = list(self._installer.channels)
+        self._next_visit = now + self._poll / max(1, len(self._installer.channels))
+
+    def _visit(self, name: str, now: float) -> None:
+        channel = self._installer.channels.get(name)
+        if channel and channel.in_service:
+            self._read(name)
+            ports = self._network.ports[channel.dpid]
+            self._edge.check_cables(((channel.dpid, port) for port in ports), now)
+        else:
+            self.meter.forget(name)
+
+    def _read(self, name: str) -> bool:
+        """Returns False if it must be tried again later."""
+        channel = self._installer.channels.get(name)
+        if channel and channel.known:
+            if channel.reads:
+                return False
+            self._installer.read(channel)
+        return True
+
+    def _reweigh(self) -> None:
+        if self.meter.has_seen_traffic():
+            groups = self._planner.groups.items()
+            addresses = {name: int(IPv4Address(group.address)) for name, group in groups}
+            self._catalog.reweigh(self.meter.rates(addresses))

@@ -1,0 +1,27 @@
+"""The daemon's timers, in seconds, and its limits."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+_UNSPECIFIED = IPv4Address("0.0.0.0")
+"""What a switch that is no router puts in its queries (RFC 4541)."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    switch_timeout: float = 10
+    """How long a switch that is not connected is waited for, before its links count as down."""
+    flap_hold: float = 60
+    """The longest that a flapping link is held down. 0 turns damping off."""
+    poll: float = 10
+    """How often to read back each switch's table, and so measure rates. 0 never does."""
+    query_interval: float = 125
+    leave_time: float = 2
+    """How long after a leave another member on the same port has to speak up."""
+    querier_address: IPv4Address = _UNSPECIFIED
+    groups_per_port: int = 4096
+    """The most IGMP memberships that one port may hold."""
+    packet_rate: float = 200
+    """The most ARP, IGMP and LLDP frames a second that are read from one port."""
+    group_id_count: int = 32_768
+    dry_run: bool = False

@@ -1,0 +1,118 @@
+"""Keeps the planner's fabric equal to the real one: its wiring, its limits and its live links."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+
+from closcast.rules.planner import Planner
+
+from closcast.errors import ClosCastError, InputError, RefusedError
+from closcast.fabric import Fabric, Switch
+
+from .catalog import Catalog
+from .limits import Limits
+from .network import Network
+from .records import Records
+
+log = logging.getLogger("closcast")
+
+
+class Steering:
+    def __init__(
+        self, planner: Planner, catalog: Catalog, network: Network, limits: Limits, records: Records
+    ) -> None:
+        self._planner, self._catalog, self._network = planner, catalog, network
+        self._limits, self._records = limits, records
+        self._applied: tuple[set[int], set[int]] | None = None
+        self.faults: dict[str, str] = {}
+        """For each switch that takes too little to be planned for, the reason."""
+        network.drained = set(records.single("drained", ()))
+        network.miswired = {(d, p): fault for d, p, fault in records.single("miswired", ())}
+
+    def rewire(self, wiring: Fabric) -> None:
+        """Plan for other switches, hosts or links. If that raises an error, nothing has changed."""
+        self._reconfigure(self._limits.apply(wiring))
+        self._network.rewire(wiring)
+        self._applied = None
+        self._catalog.rewired()
+
+    def fit_limits(self) -> None:
+        """Plan within what the switches are now known to take."""
+        self._records.put_single("limits", self._limits.record())
+        wanted = self._limits.apply(self._network.fabric)
+        self.faults.clear()
+        with suppress(ClosCastError):
+            self._reconfigure(wanted)
+            return
+        # One switch that is too small must not keep the others' limits from applying.
+        for node, switch in enumerate(wanted.switches):
+            switches = list(self._planner.fabric.switches)
+            if switches[node] != switch:
+                switches[node] = switch
+                self._try_limits(switch.name, switches)
+
+    def follow_links(self) -> None:
+        network = self._network
+        network.changed = False
+        miswired = [[*port, fault] for port, fault in network.miswired.items()]
+        self._records.put_single("miswired", miswired)
+        failed = set(network.outages())
+        drained = network.drained_links(network.drained)
+        # Failures must be planned around even if that means using links that are to be spared.
+        for spared in drained | network.avoided_links(), drained, set[int]():
+            with suppress(RefusedError):
+                self._set_down(failed, spared)
+                return
+
+    def drain(self, target: str) -> None:
+        names = self._network.drained | self._network.resolve(target)
+        self._set_down(set(self._network.outages()), self._network.drained_links(names))
+        self._network.drained = names
+        self._records.put_single("drained", sorted(names))
+        log.info("%s is drained", target)
+
+    def undrain(self, target: str) -> None:
+        drained = self._network.drained
+        names = {target} if target in drained else self._network.resolve(target)
+        if not names & drained:
+            raise InputError(f"{target} is not drained; drained: {', '.join(drained) or 'nothing'}")
+        self._network.drained = drained - names
+        self._records.put_single("drained", sorted(self._network.drained))
+        self.follow_links()
+        log.info("%s is no longer drained", target)
+
+    def _set_down(self, failed: set[int], spared: set[int]) -> None:
+        if self._applied == (failed, spared):
+            return
+        update = self._planner.set_down(failed, spared - failed)
+        was_failed = self._applied[0] if self._applied else set()
+        self._applied = failed, spared
+        self._catalog.commit(update)
+        self._log("down", failed - was_failed)
+        self._log("up again", was_failed - failed)
+        for name, reason in update.refused.items():
+            log.warning("group %r no longer fits: %s", name, reason)
+
+    def _reconfigure(self, fabric: Fabric) -> None:
+        current = self._planner.fabric
+        same_wiring = (fabric.hosts, fabric.links) == (current.hosts, current.links)
+        if not (same_wiring and fabric.switches == current.switches):
+            down = {current.link_name(link) for link in current.down}
+            still_down = (n for n in range(len(fabric.links)) if fabric.link_name(n) in down)
+            update = self._planner.reconfigure(fabric.with_down(still_down), self._planner.options)
+            self._catalog.commit(update)
+
+    def _try_limits(self, name: str, switches: list[Switch]) -> None:
+        wiring = self._network.fabric
+        try:
+            self._reconfigure(Fabric(switches, wiring.hosts, wiring.links, wiring.shape))
+        except ClosCastError as error:
+            log.error("%s takes too little: %s", name, error)
+            self.faults[name] = f"{name} takes too little: {error}"
+
+    def _log(self, state: str, links: Iterable[int]) -> None:
+        if names := sorted(map(self._network.fabric.link_name, links)):
+            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+            log.warning("links %s: %s%s", state, ", ".join(names[:8]), more)

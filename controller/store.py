@@ -1,0 +1,126 @@
+"""The state file: the core's records in SQLite.
+
+One table, `records(kind, key, value)`, with JSON values. `application_id` says that the file is
+ours, and `user_version` is the version of the schema.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from closcast.errors import ClosCastError, InputError
+
+from .records import Saved, Unsaved
+
+SCHEMA_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"clos")
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE records (
+        kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key)
+    );
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {SCHEMA_VERSION};
+    COMMIT;
+"""
+_UPSERT = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
+
+
+class Store:
+    """Holds the file against any other daemon until it is closed, or this process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = _lock(path)
+        try:
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            self.saved = _load(self._db, path)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            if _is_new(self._db):
+                self._db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise InputError(f"cannot open the state file {path}: {error}") from None
+
+    def write(self, records: Unsaved, *, durable: bool) -> None:
+        """All or nothing. Any write survives a crash of ours; a `durable` one, a power cut too."""
+        puts = [(*key, json.dumps(value)) for key, value in records.items() if value is not None]
+        deletes = [key for key, value in records.items() if value is None]
+        try:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._db:
+                self._db.executemany(_UPSERT, puts)
+                self._db.executemany("DELETE FROM records WHERE kind = ? AND key = ?", deletes)
+        except sqlite3.Error as error:
+            raise ClosCastError(f"cannot write the state file {self._path}: {error}") from None
+
+    def close(self) -> None:
+        self._db.close()
+        os.close(self._lock)
+
+
+def peek(path: Path) -> Saved:
+    """What a state file holds, even while a daemon runs on it. Nothing is written."""
+    if not path.exists():
+        return {}
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            return _load(db, path)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot open the state file {path}: {error}") from None
+
+
+def _lock(path: Path) -> int:
+    # Not the database itself: closing any other handle on that would drop SQLite's own locks.
+    try:
+        lock = os.open(f"{path.resolve()}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise InputError(f"cannot open the state file {path}: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise ClosCastError(
+            f"another daemon is running on the state file {path}: stop it, or use another --state"
+        ) from None
+    return lock
+
+
+def _is_new(db: sqlite3.Connection) -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def _load(db: sqlite3.Connection, path: Path) -> Saved:
+    saved: Saved = {}
+    try:
+        if _is_new(db):
+            return saved
+        _check_schema(db, path)
+        if (verdict := db.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        for kind, key, value in db.execute("SELECT kind, key, value FROM records ORDER BY rowid"):
+            saved.setdefault(kind, {})[key] = json.loads(value)
+    except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        raise damaged(path, error) from None
+    return saved
+
+
+def _check_schema(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise InputError(f"{path} is another program's database: give --state a file of its own")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
+        raise InputError(
+            f"the state file {path} has schema version {version}, from a newer closcast; "
+            f"this one reads up to {SCHEMA_VERSION}: upgrade it"
+        )
+
+
+def damaged(path: Path, cause: Exception) -> InputError:
+    return InputError(
+        f"the state file {path} is damaged ({cause}): restore it from a backup, "
+        "or move it away to start with no groups"
+    )

@@ -1,0 +1,100 @@
+"""Explains one packet: its way rule by rule, and why each host does or does not get it."""
+
+from __future__ import annotations
+
+from ipaddress import IPv4Address
+
+from closcast import api
+from closcast.errors import InputError
+from closcast.fabric import Fabric, Group
+from closcast.rules.table import CONTROLLER, RuleTable, ToGroup
+from closcast.rules.walk import Hop, walk
+
+from .core import Core
+from .membership import source_of
+from .views import entry_text
+
+
+def trace(core: Core, key: str, sender: str) -> api.Trace:
+    planner = core.planner
+    fabric = planner.fabric
+    if fabric.is_switch(fabric.node(sender)):
+        raise InputError(f"{sender} is a switch: trace from a host")
+    group = _carrier(core, key, sender)
+    address = str(group.address)
+    result = walk(fabric, planner.tables, sender, address, first_table=planner.options.first_table)
+    received = result.received
+    return {
+        "group": group.name,
+        "address": address,
+        "sender": sender,
+        "hops": [_hop(fabric, planner.tables[hop.switch], hop) for hop in result.hops],
+        "hosts": [
+            {"host": h.name, "copies": n, "why": _why(core, group, sender, h.name, n)}
+            for h in fabric.hosts
+            for n in [received[h.name]]
+        ],
+    }
+
+
+def _carrier(core: Core, key: str, sender: str) -> Group:
+    """The group that carries this sender's packets to the address."""
+    name = core.catalog.find(key)
+    if name not in core.planner.groups:
+        raise InputError(f"group {name!r} is not served: its senders have left the fabric")
+    group = core.planner.groups[name]
+    others = core.catalog.at(str(group.address))
+    by_source = {source_of(other): other for other in others}
+    return by_source.get(sender) or by_source.get(None) or group
+
+
+def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.Hop:
+    lines = []
+    for rule in hop.rules:
+        lines.append(entry_text(rule))
+        used = (action.id for action in rule.actions if isinstance(action, ToGroup))
+        lines += (entry_text(table.groups[number]) for number in used)
+    if hop.missed is not None:
+        lines.append(f"table={hop.missed}: no rule matches")
+    node = fabric.index[hop.switch]
+    to = [
+        "controller" if port == CONTROLLER else fabric.names[fabric.peer(node, link)]
+        for port, _ in hop.outputs
+        for link in [fabric.ports[node].get(port, 0)]
+    ]
+    return {"switch": hop.switch, "in_port": hop.in_port, "rules": lines, "to": to}
+
+
+def _why(core: Core, group: Group, sender: str, host: str, copies: int) -> str:
+    declaration = core.catalog.declared.get(group.name)
+    wish = core.querier.filters(int(IPv4Address(group.address))).get(host)
+    if host == sender:
+        return "the sender"
+    if host in group.receivers and copies:
+        declared = declaration and host in declaration.group.receivers
+        return "joined by IGMP" if wish and not declared else "a receiver"
+    if copies:
+        encoding = core.planner.placement(group.name).encoding
+        return f"a stray: not a member, but under {encoding} it shares a rule with one"
+    if group.senders is not None and sender not in group.senders:
+        return f"{sender} is not a sender of this group" if host in group.receivers else _STRANGER
+    if host in group.receivers:
+        return _why_missed(core, group, sender, host)
+    if wish is None:
+        return _STRANGER
+    return core.catalog.unserved.get(str(group.address), f"its IGMP filter leaves out {sender}")
+
+
+def _why_missed(core: Core, group: Group, sender: str, host: str) -> str:
+    fabric = core.planner.fabric
+    if reason := core.planner.refused.get(group.name):
+        return f"the group does not fit: {reason}"
+    for end in host, sender:
+        node = fabric.index[end]
+        if not fabric.adjacent[node]:
+            link = fabric.link_name(next(iter(fabric.ports[node].values())))
+            return f"cut off: the link {link} is down"
+    return f"cut off: no live path leads there from {sender}"
+
+
+_STRANGER = "not a member"

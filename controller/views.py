@@ -1,0 +1,195 @@
+"""The core's state as the API's documents. Nothing here changes anything."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+
+from closcast import api
+from closcast.fabric import Fabric
+from closcast.rules import header
+from closcast.rules.export import group_text, rule_text
+from closcast.rules.table import GroupEntry, Rule, RuleTable
+
+from .channel import Channel
+from .core import Core
+from .events import PortCounts
+
+_MOST_LISTED = 1000
+"""`status` names this many refused groups, and as many with receivers cut off."""
+
+
+@cache
+def our_version() -> str:
+    return version("closcast")
+
+
+def health(core: Core) -> api.Health:
+    switches, connected, settled = len(core.installer.channels), core.connected, core.is_settled()
+    ready = settled and connected == switches
+    return {"ready": ready, "settled": settled, "switches": switches, "connected": connected}
+
+
+def status(core: Core) -> api.Status:
+    planner, state = core.planner, health(core)
+    placements = {n: planner.placement(n) for n in planner.groups if n not in planner.refused}
+    cut_off = {name: list(p.unreachable) for name, p in placements.items() if p.unreachable}
+    refused = {**planner.refused, **core.requests.unfit, **core.catalog.unserved}
+    return {
+        "version": our_version(),
+        "ready": state["ready"],
+        "settled": state["settled"],
+        "encoding": planner.options.encoding,
+        "switches": switches(core),
+        "links": links(core),
+        "drained": sorted(core.network.drained),
+        "hosts": len(planner.fabric.hosts),
+        "groups": len(planner.groups),
+        "encodings": dict(Counter(placement.encoding for placement in placements.values())),
+        "refused": dict(list(refused.items())[:_MOST_LISTED]),
+        "unreachable": dict(list(cut_off.items())[:_MOST_LISTED]),
+        "problems": problems(core),
+        "changes_sent": core.installer.changes_sent,
+    }
+
+
+def switches(core: Core) -> list[api.SwitchStatus]:
+    return [_switch(core, core.installer.channels[s.name]) for s in core.planner.fabric.switches]
+
+
+def links(core: Core) -> list[api.LinkStatus]:
+    network = core.network
+    drained = dict.fromkeys(network.drained_links(network.drained))
+    return [
+        {"link": network.fabric.link_name(link), "state": state or "drained"}
+        for link, state in sorted({**drained, **network.outages()}.items())
+    ]
+
+
+def problems(core: Core) -> list[str]:
+    limit = core.settings.groups_per_port
+    return [
+        *core.trouble.problems(core.network.nodes),
+        *core.steering.faults.values(),
+        *core.network.miswired.values(),
+        *core.network.missing_ports(),
+        *(f"{h} has reached its limit of {limit} IGMP groups" for h in core.querier.full_hosts()),
+    ]
+
+
+def group_names(core: Core) -> list[str]:
+    return list(dict.fromkeys([*core.catalog.declared, *core.planner.groups]))
+
+
+def group(core: Core, name: str) -> api.GroupInfo:
+    declaration = core.catalog.declared.get(name)
+    served = core.planner.groups.get(name)
+    shown = served or core.catalog.declared[name].group
+    refused = core.planner.refused.get(name) if served else "its senders have left the fabric"
+    placement = None if refused else core.planner.placement(name)
+    return {
+        "name": name,
+        "address": str(shown.address),
+        "senders": None if shown.senders is None else list(shown.senders),
+        "receivers": list(shown.receivers),
+        "weight": shown.weight,
+        "private": shown.private,
+        "origin": "igmp" if not declaration else "file" if declaration.as_filed else "api",
+        "lease": declaration.lease if declaration else None,
+        "encoding": placement.encoding if placement else None,
+        "cost": placement.cost if placement else 0,
+        "entries": placement.entries if placement else 0,
+        "unreachable": list(placement.unreachable if placement else shown.receivers),
+        "refused": refused,
+    }
+
+
+def is_member(core: Core, key: str, host: str) -> bool:
+    """Whether a group, or any group at an address, is planned to reach the host."""
+    named = core.planner.groups.get(key)
+    return any(host in one.receivers for one in ([named] if named else core.catalog.at(key)))
+
+
+def locate(fabric: Fabric, ips: list[str], encoding: str) -> api.Location:
+    from closcast.collectives import Layout
+
+    names = {host.ip: host.name for host in fabric.hosts}
+    hosts = [names.get(ip) for ip in ips]
+    known = [host for host in hosts if host]
+    first_links = {host: fabric.links[fabric.adjacent[fabric.index[host]][0][1]] for host in known}
+    pushes_headers = encoding == "header" or any(s.programmable for s in fabric.switches)
+    return {
+        "hosts": hosts,
+        "rates": [first_links[host].rate if host else None for host in hosts],
+        "headroom": header.MAX_BYTES if pushes_headers else 0,
+        "layout": asdict(Layout.of(fabric, known)) if known and all(hosts) else None,
+        "encoding": encoding,
+    }
+
+
+def counters(
+    fabric: Fabric, counts: Mapping[int, Mapping[int, PortCounts]]
+) -> list[api.PortCounters]:
+    return [
+        {
+            "switch": switch.name,
+            "port": port,
+            "peer": fabric.names[fabric.peer(node, link)],
+            "rx_packets": count.rx_packets,
+            "tx_packets": count.tx_packets,
+            "rx_bytes": count.rx_bytes,
+            "tx_bytes": count.tx_bytes,
+        }
+        for node, switch in enumerate(fabric.switches)
+        for port, link in sorted(fabric.ports[node].items())
+        if (count := counts.get(switch.dpid, {}).get(port))
+    ]
+
+
+def link_bytes(
+    fabric: Fabric, counts: Mapping[int, Mapping[int, PortCounts]]
+) -> dict[tuple[int, int], int]:
+    """The bytes that each node has sent on each of its links, by link and node."""
+    sent = {}
+    for node, switch in enumerate(fabric.switches):
+        for port, link in fabric.ports[node].items():
+            if count := counts.get(switch.dpid, {}).get(port):
+                sent[link, node] = count.tx_bytes
+                sent.setdefault((link, fabric.peer(node, link)), count.rx_bytes)
+    return sent
+
+
+def differences(core: Core, held: Mapping[str, RuleTable]) -> list[api.Difference]:
+    return [
+        {"switch": name, "missing": _only_in(wanted, found), "extra": _only_in(found, wanted)}
+        for name, wanted in core.planner.tables.items()
+        if (found := held.get(name)) is not None and found != wanted
+    ]
+
+
+def entry_text(entry: Rule | GroupEntry) -> str:
+    return rule_text(entry) if isinstance(entry, Rule) else group_text(entry)
+
+
+def _only_in(table: RuleTable, other: RuleTable) -> list[str]:
+    entries: Iterable[Rule | GroupEntry] = (
+        *(entry for key, entry in table.groups.items() if other.groups.get(key) != entry),
+        *(rule for key, rule in table.rules.items() if other.rules.get(key) != rule),
+    )
+    return list(map(entry_text, entries))
+
+
+def _switch(core: Core, channel: Channel) -> api.SwitchStatus:
+    serving = channel.in_service and not core.installer.paused
+    return {
+        "name": channel.name,
+        "dpid": channel.dpid,
+        "state": "ready" if serving else "syncing" if channel.connected else "absent",
+        "flows": len(channel.intended.rules),
+        "flow_budget": core.planner.flow_budget(channel.name),
+        "group_entries": len(channel.intended.groups),
+        "group_budget": core.planner.group_budget(channel.name),
+    }

@@ -34,7 +34,7 @@ def fabric(source: str, as_json: bool) -> None:
     """
     loaded = load_fabric(source)
     if as_json:
-        click.echo(_an_entry_a_line(fabric_document(loaded)))
+        click.echo(_an_entry_a_line(fabric_document(loaded)).encode())
         return
     for label, value in _summary(loaded).items():
         click.echo(f"{label:9} {value}")

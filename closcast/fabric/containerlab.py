@@ -7,9 +7,11 @@ tells a node's interfaces apart.
 import re
 from collections import Counter
 
+from closcast.errors import InputError
 from closcast.fabric.draft import Draft, End
 from closcast.fabric.identifiers import parse_node_name
 from closcast.fabric.model import Fabric
+from closcast.fabric.names import suggest
 from closcast.fabric.value import Value, text
 
 _OUTSIDE = ("host", "mgmt-net", "macvlan")
@@ -38,8 +40,16 @@ def read_containerlab(document: Value) -> Fabric:
 
 def _kind(topology: Value, node: Value) -> str | None:
     group = topology["groups"][node.given(group=text).get("group", "")]
-    kinds = (holder.given(kind=text).get("kind") for holder in (node, group, topology["defaults"]))
-    return next(filter(None, kinds), None)
+    holders = (node, group, topology["defaults"])
+    return next(filter(None, (each.given(kind=_parse_kind).get("kind") for each in holders)), None)
+
+
+def _parse_kind(data: object) -> str:
+    """Any kind will do for a switch, so a misspelt `linux` would quietly become one."""
+    kind = text(data).lower()
+    if kind != "linux" and len(kind) <= 6 and (hint := suggest(kind, ["linux"])):
+        raise InputError(f"unknown kind {data!r}{hint}")
+    return kind
 
 
 def _inner_links(topology: Value) -> list[tuple[Value, list[_Interface]]]:

@@ -29,14 +29,14 @@ _GAP = r"[\s|,;>*\"]+"
 _CELL = r"(?:X|NV\d{1,2}|PIX|PXB|PHB|NODE|SYS|SOC)\b"
 _ROW = re.compile(rf"GPU ?(\d{{1,4}})((?:{_GAP}{_CELL})+)")
 _HEADER = re.compile(rf"GPU\d{{1,4}}(?:{_GAP}GPU(\d{{1,4}}))+")
-_OTHER_FORMAT = re.compile(r'\blinks"?:|<graphml')
+_OTHER_FORMAT = re.compile(r'\b(links|switches)"?:|<graphml')
 """A link such as [GPU0, NV1] in another kind of file would pass for a row."""
 
 
 def is_gpu_matrix(text: str) -> bool:
     if "GPU" not in text or _OTHER_FORMAT.search(text):
         return False
-    return _ROW.search(_COLOUR.sub("", text)) is not None
+    return any(part.search(_COLOUR.sub("", text)) for part in (_ROW, _HEADER))
 
 
 def read_gpus(name: str, text: str, arguments: str) -> Fabric:

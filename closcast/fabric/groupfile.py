@@ -45,7 +45,7 @@ def write_groups(groups: Iterable[Group], file: TextIO, *, lines: bool = False) 
     file.write('{"version": 1}' if lines else '{"version": 1, "groups": [')
     for number, group in enumerate(groups):
         file.write(",\n" if number and not lines else "\n")
-        file.write(json.dumps(group_document(group), ensure_ascii=False))
+        file.write(json.dumps(group_document(group)))
     file.write("\n" if lines else "\n]}\n")
 
 

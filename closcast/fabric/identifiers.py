@@ -29,7 +29,7 @@ def parse_node_name(data: object) -> str:
 
 def parse_dpid(data: object) -> int:
     """Decimal; or hexadecimal with 0x, with colons, or padded to 16 digits as switches print it."""
-    word = text(data).lower()
+    word = text(data).lower().removesuffix(".0")
     if re.fullmatch(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5,7}", word):
         dpid = int(re.sub("[:-]", "", word), 16)
     elif not re.fullmatch(r"(0x)?[0-9a-f]{1,20}", word):

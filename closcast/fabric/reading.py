@@ -32,7 +32,8 @@ def read_text(path: str, limit: int) -> str:
             content = file.read(limit + 1) if size <= limit else b""
         if max(size, len(content)) > limit:
             raise InputError(f"{path}: the file is larger than the limit of {limit >> 20:,} MiB")
-        return unicodedata.normalize("NFC", content.decode("utf-8-sig"))
+        # What looks the same reads the same, such as the hard spaces of text from a web page.
+        return unicodedata.normalize("NFC", content.decode("utf-8-sig")).replace("\xa0", " ")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -74,7 +75,8 @@ def _parse_json(name: str, text: str) -> Value:
             values.append(value)
             at = _skip(_SPACE, text, end)
     except json.JSONDecodeError as error:
-        cause = f"not valid JSON at column {error.colno}: {error.msg.lower()}"
+        near = " ".join(text[max(0, error.pos - 20) : error.pos + 20].split())
+        cause = f"not valid JSON at column {error.colno}, near {near!r}: {error.msg.lower()}"
         raise InputError(f"{name}:{error.lineno}: {cause}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{name}: this JSON is nested too deeply, or has a huge number") from None

@@ -45,7 +45,7 @@ def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[G
 
     rng = np.random.default_rng(seed)
     names, pods = np.array(fabric.names, dtype=object), _pods(fabric)
-    sizes = [min(_tenant_size(rng), len(fabric.hosts)) for _ in range(TENANTS)]
+    sizes = [min(size, len(fabric.hosts)) for size in _tenant_sizes(rng)]
     tenant_of_vm = np.repeat(np.arange(TENANTS), sizes)
     tenants = {}
     for number in range(1, count + 1):
@@ -60,11 +60,13 @@ def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[G
         yield Group(f"g{number}", tuple(members), (sender,))
 
 
-def _tenant_size(rng: Generator) -> int:
-    if rng.random() < _OUTLIERS:
-        return int(rng.integers(_SMALLEST_TENANT, _LARGEST_TENANT, endpoint=True))
-    spread = _LARGEST_TENANT - _SMALLEST_TENANT
-    return int(rng.exponential(1 / 4.05) / 10 * spread) % spread + _SMALLEST_TENANT
+def _tenant_sizes(rng: Generator) -> list[int]:
+    spread, large = _LARGEST_TENANT - _SMALLEST_TENANT, round(TENANTS * _OUTLIERS)
+    # The few large tenants own most members. One from each equal slice of their uniform range
+    # keeps the mean group's size from swinging by a third with the seed.
+    uniform = [(part + rng.random()) / large * spread for part in range(large)]
+    exponential = rng.exponential(1 / 4.05, TENANTS - large) / 10 * spread
+    return [int(size) % spread + _SMALLEST_TENANT for size in [*uniform, *exponential]]
 
 
 def _group_size(rng: Generator, tenant: int) -> int:

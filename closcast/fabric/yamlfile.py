@@ -24,17 +24,22 @@ def parse_yaml(name: str, text: str) -> Value:
     try:
         return Value(builder.document(), Origin(name, builder.line_of))
     except yaml.MarkedYAMLError as error:
-        assert error.problem_mark
-        line, column = error.problem_mark.line, error.problem_mark.column
-        cause = f"not valid YAML at column {column + 1}: {error.problem}"
-        if error.context_mark and error.context_mark.line != line:
-            cause += f", {error.context} on line {error.context_mark.line + 1}"
-        if "\t" in "".join(text.splitlines()[line : line + 1])[: column + 1]:
-            cause += "; indent with spaces, not tabs"
-        raise InputError(f"{name}:{line + 1}: {cause}") from None
+        raise _syntax_error(name, text, error) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise InputError(f"{name}:{line}: not valid YAML: {error.reason}") from None
+
+
+def _syntax_error(name: str, text: str, error: yaml.MarkedYAMLError) -> InputError:
+    assert error.problem_mark
+    line, column = error.problem_mark.line, error.problem_mark.column
+    near = "".join(text.splitlines()[line : line + 1])[max(0, column - 20) : column + 20]
+    cause = f"not valid YAML at column {column + 1}, near {near!r}: {error.problem}"
+    if error.context_mark and error.context_mark.line != line:
+        cause += f", {error.context} on line {error.context_mark.line + 1}"
+    if "\t" in near:
+        cause += "; indent with spaces, not tabs"
+    return InputError(f"{name}:{line + 1}: {cause}")
 
 
 class _Builder:

@@ -41,6 +41,8 @@ def test_every_field_is_read(saved):
         ("\n", "\r\n"),
         ("version", "\ufeffversion"),
         ("version: 1", "---\n# no version"),
+        (": ", ":\xa0"),
+        ("dpid: 26", "dpid: 26.0"),
         ('"', ""),
         ("dpid: 26", "dpid: 0x1A"),
         ("dpid: 26", "dpid: 000000000000001a"),

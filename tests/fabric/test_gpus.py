@@ -102,9 +102,10 @@ def test_routes_are_the_cheapest_paths_and_pass_no_third_gpu(saved, text):
         (LINE.replace("GPU1\tNV2", "GPU1"), ":3: GPU1: its one X should be in column 2"),
         (LINE.replace("X \tNV1", "X \tNVX"), ":3: GPU1: cannot read the cell for GPU2"),
         (LINE + LINE, ":17: GPU0: a second row"),
+        (LINE.partition("\n")[0], ": the row of GPU0 is missing"),
         ("GPU9999 X", ": 10000 GPUs, and the limit is"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_damaged_matrices(saved, text, message):
     with pytest.raises(InputError, match=f"^topo.txt{message}"):

@@ -132,7 +132,7 @@ def test_the_workload_has_the_published_sizes_and_its_placements_differ():
     leaves, pods = {}, {}
     for placement in PLACEMENTS:
         groups = list(tenant_groups(fabric, 3000, placement))
-        assert 40 < mean(len(group.receivers) + 1 for group in groups) < 70
+        assert 45 < mean(len(group.receivers) + 1 for group in groups) < 65
         used = [{fabric.leaf(fabric.index[name]) for name in g.receivers} for g in groups]
         leaves[placement] = mean(map(len, used))
         pods[placement] = Counter(len({fabric.pods[leaf] for leaf in each}) for each in used)

@@ -15,7 +15,7 @@ topology:
   nodes:
     leaf:
     spine: {kind: arista_ceos}
-    client1: {kind: linux}
+    client1: {kind: Linux}
     client2: {group: servers}
     grafana: {kind: linux}
   links:
@@ -50,6 +50,11 @@ def test_containerlab(saved):
 def test_errors_in_containerlab(saved, typed, message):
     with pytest.raises(InputError, match=rf"^f.yaml:14: topology.links\[2\].*{message}"):
         load_fabric(saved(CONTAINERLAB.replace("leaf:e1-3", typed)))
+
+
+def test_a_misspelt_linux_does_not_become_a_switch(saved):
+    with pytest.raises(InputError, match=r"^f.yaml:8: .*did you mean 'linux'"):
+        load_fabric(saved(CONTAINERLAB.replace("Linux", "linx")))
 
 
 def graphml(saved, graph):

@@ -38,6 +38,11 @@ class Window:
         self.least_rtt = math.inf
         self.loss = 0.0
         self._recovery = 0
+        self._repairs_lost_at = -math.inf
+
+    def share(self, crowd: int) -> int:
+        """Senders that take turns by chance need only the root of their number in queue space."""
+        return max(2, int(self.size * crowd**-0.5))
 
     def measured(self, rtt: float) -> None:
         self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
@@ -47,18 +52,29 @@ class Window:
         """The receiver has news of more packets. Only a window that was the limit grows."""
         weight = min(1.0, packets / LOSS_MEMORY)
         self.loss += (lost / packets - self.loss) * weight
+        if self.rtt - self.least_rtt > LONG_QUEUE:
+            self.threshold = min(self.threshold, self.size)
         if limiting and not lost:
             growth = packets if self.size < self.threshold else packets / self.size
             self.size = min(self.limit, self.size + growth)
 
     def lost(self, sequence: int, sent: int) -> None:
         """Back off, once for all the packets sent before this news came."""
-        if sequence < self._recovery:
-            return
-        self._recovery = sent
+        if sequence >= self._recovery:
+            self._recovery = sent
+            self._back_off()
+
+    def repairs_lost(self, packets: int, now: float) -> None:
+        """Back off again, once in a round trip."""
+        if now > self._repairs_lost_at + self.rtt:
+            self._repairs_lost_at = now
+            self.loss += (1 - self.loss) * min(1.0, packets / LOSS_MEMORY)
+            self._back_off()
+
+    def _back_off(self) -> None:
         congested = self.loss > HEAVY_LOSS or self.rtt - self.least_rtt > LONG_QUEUE
         floor = SMALLEST_WINDOW if congested else min(self.size, self.base)
-        self.size = self.threshold = max(floor, self.size * BACK_OFF)
+        self.size = self.threshold = max(floor, self.size * min(BACK_OFF, 1 - self.loss))
 
 
 class Pacer:

@@ -39,6 +39,7 @@ class Inbox:
         self._early: dict[int, memoryview] = {}
         self._consumed = self._highest = 0
         self._told_consumed = 0
+        self._repairs = 0
         self._urgent: list[int] = []
         self._arrived: float | None = None
         self._heard_group = False
@@ -74,6 +75,10 @@ class Inbox:
             self._reorder(first, count, payload)
         if end > self._highest:
             self._advance(first, end, header.stride or 1, now)
+        elif (repairs := self._repairs + count) < header.stride:
+            self._repairs = repairs
+        else:
+            self._answer_at = now
         if header.flags & wire.URGENT and self._consumed <= first and first not in self._urgent:
             self._urgent.append(first)
             self._urgent.sort()
@@ -96,7 +101,7 @@ class Inbox:
         delay = None if self._arrived is None else now - self._arrived
         ack = wire.Ack(self.received, self._consumed, self._highest, delay, self._gaps())
         flags = wire.MULTICAST if self._heard_group else 0
-        self._heard_group = False
+        self._heard_group, self._repairs = False, 0
         self._told_consumed = self._consumed
         self._urgent = [packet for packet in self._urgent if packet >= self._consumed]
         self.deadline = self._answer_at = self._gap_at = self._idle_at = math.inf

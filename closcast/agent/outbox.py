@@ -12,13 +12,13 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import deque
-from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
 from closcast.agent import wire
 from closcast.agent.congestion import Pacer, Window
 from closcast.agent.inbox import IDLE, SPREAD
+from closcast.agent.receiver import Receiver
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
 
@@ -29,23 +29,12 @@ SLACK = 0.01
 """Seconds allowed for a busy receiver to get round to answering."""
 LONGEST_WAIT = 1.0
 DEAF_AFTER = 3
-"""Reports in a row of new loss, with nothing heard from the group."""
 
 
 class _Burst(NamedTuple):
     first: int
     payload: memoryview
     sent_at: float
-
-
-@dataclass(slots=True)
-class _Receiver:
-    window: Window
-    received: int = 0
-    consumed: int = 0
-    highest: int = 0
-    unheard: int = 0
-    repaired_at: dict[int, float] = field(default_factory=dict)
 
 
 class Outbox:
@@ -63,7 +52,7 @@ class Outbox:
         self._settings = settings
         self._busy = busy
         self._receivers = {
-            rank: _Receiver(Window(len(receivers), settings.capacity)) for rank in receivers
+            rank: Receiver(Window(len(receivers), settings.capacity)) for rank in receivers
         }
         self._pacer = Pacer(math.inf, settings.frame)
         self._unsent = ByteQueue()
@@ -131,12 +120,18 @@ class Outbox:
             return
         if ack.received > receiver.received or ack.consumed > receiver.consumed:
             self._active_at, self._polls = now, 0
-        if ack.highest > receiver.highest:
-            self._learn(rank, receiver, ack, heard_group, now)
-        receiver.received = ack.received
-        receiver.consumed = max(receiver.consumed, ack.consumed)
-        if ack.gaps or receiver.repaired_at:
-            self._want(rank, receiver, ack.gaps, now)
+        if ack.highest > receiver.highest and ack.delay is not None:
+            sent_at = self._kept[self._find(ack.highest - 1)].sent_at
+            receiver.window.measured(max(1e-6, now - sent_at - ack.delay))
+        receiver.learn(ack, heard_group or not self.copies, self.sent, self._crowd)
+        if receiver.unheard >= DEAF_AFTER:
+            self.deaf.add(rank)
+        else:
+            self.deaf.discard(rank)
+        for packet in receiver.repairs_due(ack.gaps, self._crowd, now):
+            if not self._wanted:
+                self._repair_at = now + GATHER if self.copies else now
+            self._wanted.setdefault(packet, set()).add(rank)
         self._stale = True
         self._wake()
 
@@ -203,13 +198,11 @@ class Outbox:
     def _survey(self) -> None:
         """Sum up the receivers, once for a batch of acknowledgements."""
         settings, receivers = self._settings, self._receivers.values()
-        # Senders that take turns by chance need only the root of their number in queue space.
-        scale = self._crowd**-0.5
         received = consumed = edge = window = 1 << 64
         rtt = 0.0
         for receiver in receivers:
-            own = max(2, int(receiver.window.size * scale))
-            window, edge = min(window, own), min(edge, receiver.highest + own)
+            own = receiver.window.share(self._crowd)
+            window, edge = min(window, own), min(edge, receiver.highest + own - receiver.repairing)
             received, consumed = min(received, receiver.received), min(consumed, receiver.consumed)
             rtt = max(rtt, receiver.window.rtt)
         self._received, self._consumed, self._rtt = received, consumed, rtt
@@ -223,40 +216,6 @@ class Outbox:
 
     def _find(self, packet: int) -> int:
         return bisect_right(self._kept, packet, key=attrgetter("first")) - 1
-
-    def _learn(
-        self, rank: int, receiver: _Receiver, ack: wire.Ack, heard_group: bool, now: float
-    ) -> None:
-        """Take in what an acknowledgement says of packets that were not reported before."""
-        window, known = receiver.window, receiver.highest
-        if ack.delay is not None:
-            sent_at = self._kept[self._find(ack.highest - 1)].sent_at
-            window.measured(max(1e-6, now - sent_at - ack.delay))
-        lost = [range(max(gap.start, known), gap.stop) for gap in ack.gaps if gap.stop > known]
-        limiting = self.sent - known >= 0.75 * window.size * self._crowd**-0.5
-        window.advanced(ack.highest - known, sum(map(len, lost)), limiting=limiting)
-        if lost:
-            window.lost(lost[-1][-1], self.sent)
-        receiver.highest = ack.highest
-        if heard_group:
-            receiver.unheard = 0
-            self.deaf.discard(rank)
-        elif lost and self.copies:
-            receiver.unheard += 1
-            if receiver.unheard >= DEAF_AFTER:
-                self.deaf.add(rank)
-
-    def _want(self, rank: int, receiver: _Receiver, gaps: list[range], now: float) -> None:
-        """Queue repairs, but for those that may still be on their way."""
-        missing = {packet for gap in gaps for packet in gap}
-        earlier = receiver.repaired_at
-        receiver.repaired_at = {packet: earlier[packet] for packet in missing & earlier.keys()}
-        patience = 1.5 * receiver.window.rtt + GATHER
-        if not self._wanted:
-            self._repair_at = now + GATHER if self.copies else now
-        for packet in sorted(missing):
-            if now - earlier.get(packet, -math.inf) > patience:
-                self._wanted.setdefault(packet, set()).add(rank)
 
     def _repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
         segment = self._settings.segment
@@ -272,11 +231,7 @@ class Outbox:
                 continue
             burst = self._kept[self._find(packet)]
             payload = burst.payload[(packet - burst.first) * segment :][:segment]
-            hopeful = [
-                rank
-                for rank, receiver in needy.items()
-                if not receiver.unheard and packet not in receiver.repaired_at
-            ]
+            hopeful = [rank for rank, receiver in needy.items() if receiver.hears(packet)]
             targets = list(needy)
             if 0 < self.copies < len(hopeful):
                 targets = [wire.GROUP, *needy.keys() - hopeful]

@@ -12,7 +12,7 @@ from closcast.agent.job import Exchange, Job
 from closcast.agent.lane import Lane
 from closcast.agent.launch import Launch, read_launch
 from closcast.agent.multicast import Placement
-from closcast.collectives import Layout
+from closcast.collectives import Call, Layout, choose
 from closcast.errors import ClosCastError
 
 
@@ -31,6 +31,8 @@ def init(
 
 
 class World(Communicator):
+    """What it has beyond a communicator is for closcast's own tools."""
+
     def __init__(self, launch: Launch, exchange: Exchange | None = None) -> None:
         job = Job(launch, exchange)
         try:
@@ -38,8 +40,15 @@ class World(Communicator):
         except BaseException:
             job.engine.close()
             raise
+        self.daemon, self.interface = job.daemon, job.engine.udp.interface
+        self.hostnames = [card["hostname"] for card in job.cards]
+        self.announce = self._lane.announce
         self._process = os.getpid()
         atexit.register(self.close)
+
+    def choice(self, collective: str, size: int, root: int = 0) -> str:
+        """The algorithm that `auto` takes."""
+        return choose(Call(collective, self._lane.layout, size, root))
 
     def close(self) -> None:
         """Leave the job, once all that this rank sent has arrived. It happens at exit too."""

@@ -1,0 +1,156 @@
+"""The transport's core, on a simulated network and in simulated time."""
+
+import random
+
+import pytest
+from agent.simulated import JOB, STREAM, Network, Transfer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from closcast.agent import wire
+from closcast.agent.outbox import UNSENT_BYTES
+from closcast.agent.wire import Kind
+
+MIB = 1 << 20
+
+
+def line_time(size, rate=20e6):
+    return size * 8 / rate
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    ranks=st.integers(2, 5),
+    everyone_sends=st.booleans(),
+    size=st.one_of(st.integers(1, 3000), st.integers(1, 150_000)),
+    segment=st.sampled_from([948, 1448, 8948]),
+    told=st.booleans(),
+    queue=st.sampled_from([0.005, 0.1]),
+    loss=st.sampled_from([0, 0.01, 0.1, 0.3]),
+    duplication=st.sampled_from([0, 0.2]),
+    jitter=st.sampled_from([0, 0.002, 0.05]),
+    seed=st.integers(0, 1000),
+)
+def test_every_byte_arrives_once_and_in_order(ranks, everyone_sends, size, **network):
+    Transfer(Network(ranks, **network), size, range(ranks if everyone_sends else 1)).finish()
+
+
+def test_a_broadcast_fills_the_link_with_sparse_feedback():
+    network = Network(16)
+    assert line_time(MIB) / Transfer(network, MIB).finish() > 0.94
+    assert network.sent[Kind.DATA, False] == 0
+    assert network.sent[Kind.ACK, False] < 0.8 * network.sent[Kind.DATA, True]
+
+
+def test_light_loss_at_every_receiver_is_not_taken_for_congestion():
+    assert line_time(MIB) / Transfer(Network(16, loss=0.01), MIB).finish() > 0.75
+
+
+def test_senders_that_share_the_receivers_links_overflow_no_queue():
+    network = Network(16, queue=0.06)
+    seconds = Transfer(network, 64 << 10, range(16)).finish()
+    assert network.overflows == 0
+    assert line_time(15 * 64 << 10) / seconds > 0.85
+
+
+@pytest.mark.parametrize("queue", [0.005, 0.02, 0.1])
+def test_a_sender_finds_a_rate_that_it_was_not_told(queue):
+    network = Network(3, told=False, queue=queue)
+    assert line_time(2 * MIB) / Transfer(network, 2 * MIB).finish() > 0.75
+    assert network.overflows < 0.25 * network.sent[Kind.DATA, True]
+
+
+def test_feedback_does_not_implode_when_all_lose_the_same_packets():
+    network = Network(80, rate=1e9, segment=948)
+    network.drops = lose_once(200, range(80))
+    transfer = Transfer(network, 400 * 948)
+    transfer.finish()
+    assert network.sent[Kind.ACK, False] < 2 * 400
+    assert transfer.outboxes[0].repairs < 10
+
+
+def lose_once(packet, ranks):
+    waiting = set(ranks)
+
+    def drops(source, target, header):
+        hit = header.kind == Kind.DATA and header.sequence == packet and target in waiting
+        waiting.difference_update([target] if hit else [])
+        return hit
+
+    return drops
+
+
+@pytest.mark.parametrize(("losers", "unicast", "multicast"), [([3], 1, 0), ([1, 2, 4], 0, 1)])
+@pytest.mark.parametrize("packet", [4, 9])
+def test_repair_is_by_unicast_for_one_and_by_multicast_for_several(
+    packet, losers, unicast, multicast
+):
+    network = Network(5)
+    network.drops = lose_once(packet, losers)
+    Transfer(network, 10 * 1448).finish()
+    assert network.sent[Kind.DATA, False] == unicast
+    assert network.sent[Kind.DATA, True] == 10 + multicast
+
+
+def test_a_slow_receiver_holds_the_sender_back_and_memory_stays_bounded():
+    network = Network(3, rate=1e9, segment=8948)
+    transfer = Transfer(network, 6 * MIB)
+    transfer.asleep.add(2)
+    network.run(lambda: network.now > 103)
+    window = network.endpoints[0].settings.capacity * 8948
+    assert len(transfer.got[1, 0]) <= window
+    assert 6 * MIB - len(transfer.unwritten[0]) <= window + UNSENT_BYTES
+    assert transfer.outboxes[0].laggards() == [2]
+    transfer.asleep.clear()
+    assert transfer.finish() < 0.1
+
+
+def test_a_receiver_that_multicast_stops_reaching_gets_unicast_until_it_does_again():
+    network = Network(4)
+    transfer, cut = Transfer(network, 2 * MIB), {2}
+    network.drops = lambda _, target, header: target in cut and header.flags & wire.MULTICAST
+    network.run(lambda: len(transfer.got[2, 0]) > MIB // 2, limit=2)
+    assert transfer.outboxes[0].deaf == {2}
+    cut.clear()
+    transfer.finish()
+    assert transfer.outboxes[0].deaf == set()
+
+
+def test_an_outage_in_mid_transfer_only_delays_it():
+    network = Network(4)
+    network.drops = lambda *_: 100.1 < network.now < 101.1
+    assert Transfer(network, MIB).finish() < 1 + line_time(MIB) + 1
+
+
+def test_stray_and_malformed_packets_change_nothing():
+    network, chance = Network(3), random.Random(1)
+    transfer = Transfer(network, 200_000)
+    far = 1 << 62
+    full = wire.Ack(0, 0, far, 0.0, [range(1 << 31)]).body()
+    packets = [
+        *(chance.randbytes(size) for size in range(60)),
+        *(
+            wire.HEADER.pack(version, kind, flags, source, 0, job, stream, sequence) + body
+            for version, kind, flags, source, job, stream, sequence, body in [
+                (2, Kind.DATA, 0, 0, JOB, STREAM, 100, b"newer"),
+                (1, Kind.DATA, 0, 0, JOB + 1, STREAM, 100, b"another job"),
+                (1, Kind.DATA, 0, 9, JOB, STREAM, 100, b"no such rank"),
+                (1, Kind.DATA, wire.MULTICAST, 0, JOB, STREAM + 2, 0, b"another subgroup"),
+                (1, Kind.DATA, 0, 0, JOB, STREAM, far, b"far ahead"),
+                (1, Kind.DATA, 0, 0, JOB, STREAM, 100, b""),
+                (1, Kind.DATA, 0, 0, JOB, STREAM, 100, bytes(3000)),
+                (1, Kind.POLL, 0, 0, JOB, STREAM, far, b""),
+                (1, Kind.ACK, 0, 1, JOB, STREAM, 0, full),
+                (1, Kind.ACK, 0, 1, JOB, STREAM, far, bytes(20)),
+                (1, Kind.ACK, 0, 1, JOB, STREAM, 0, b"short"),
+                (1, 99, 0, 1, JOB, STREAM, 0, b"no such kind"),
+            ]
+        ),
+    ]
+    network.run(lambda: network.now > 100.01)
+    for endpoint in network.endpoints:
+        for packet in filter(None, packets):
+            endpoint.receive(memoryview(packet), len(packet), network.now)
+    transfer.finish()
+    assert [len(endpoint.inboxes) for endpoint in network.endpoints] == [2, 2, 2]
+    assert [watch.failure for watch in network.watches] == [None] * 3

@@ -103,7 +103,7 @@ def _links(fabric: Fabric, tree: Tree) -> dict[str, Any]:
 
 def _outline(fabric: Fabric, root: int, tree: Tree) -> Iterator[str]:
     """A line for each switch, under its parent, with the hosts that it delivers to."""
-    switches, hosts = defaultdict(list), defaultdict(list)
+    switches, hosts = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
     for node, link in sorted(tree.items()):
         (switches if fabric.is_switch(node) else hosts)[fabric.peer(node, link)].append(node)
     stack = [(root, "", "")]

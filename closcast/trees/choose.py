@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from closcast.errors import InputError
 from closcast.fabric.model import Fabric
 from closcast.trees.clos import NONE, clos_of
 from closcast.trees.direct import direct_tree
@@ -19,12 +20,33 @@ def default(
         return {}
     if tree := _between_leaves(fabric, root, terminals, load):
         return tree
+    if tree := _between_hosts(fabric, root, terminals, load):
+        return tree
     problem = Problem(fabric, root, terminals, load)
     if len(problem.terminals) == 1:
         return problem.tree([])
     if tree := _between_leaves(fabric, problem.root, problem.terminals, load):
         return problem.tree(fabric.ends[link] for link in tree.values())
     return problem.tree(search(problem))
+
+
+def _between_hosts(
+    fabric: Fabric, root: int, terminals: Collection[int], load: Load | None
+) -> Tree | None:
+    """A short cut for hosts that each have one link, to leaves that can reach one another."""
+    hosts = sorted({*terminals} - {root})
+    links = [fabric.adjacent[host] for host in (root, *hosts)]
+    if fabric.is_switch(min(root, hosts[0])) or {*map(len, links)} != {1}:
+        return None
+    (first, first_link), *homes = [own[0] for own in links]
+    leaves = {leaf for leaf, _ in homes} - {first}
+    try:
+        between = _between_leaves(fabric, first, leaves, load) if leaves else None
+    except InputError:
+        return None  # The long way names the host, and not just its leaf.
+    if not between:
+        return None
+    return {first: first_link} | between | {h: own[1] for h, own in zip(hosts, homes, strict=True)}
 
 
 def _between_leaves(

@@ -1,0 +1,166 @@
+// The picture of a whole fabric, or of one block of it, at the places that layout.py gave.
+
+const HALF_BOX = 15;
+const MOST_LINKS = 6000;
+
+function tableColour(fullness) {
+  const stops = [[238, 248, 245], [127, 203, 189], [11, 107, 104]];
+  const at = 2 * Math.min(fullness, 0.9999);
+  const [from, to] = stops.slice(Math.floor(at));
+  return `rgb(${from.map((value, i) => Math.round(value + (to[i] - value) * (at % 1)))})`;
+}
+
+class Drawing {
+  // `scene` holds the fabric, the picked group's journey, the picked node, and what a click does.
+  constructor(scene, block = null) {
+    Object.assign(this, scene);
+    this.block = block;
+    this.shown = (node) => !block || this.fabric.blockOf.get(node) === block;
+  }
+
+  picture() {
+    const { fabric, block } = this;
+    const nodes = range(fabric.names.length).filter(this.shown);
+    const top = block ? fabric.y[block.rows[0][0]] - 34 : 0;
+    const bottom = block?.top ? top + 84 : fabric.height;
+    const frame = [block ? block.left - 2 : 0, top, block ? block.width + 4 : fabric.width, bottom - top];
+    const pods = block ? [block] : fabric.blocks.filter((own) => own.rows.length > 1);
+    return svg(
+      "svg",
+      { viewBox: frame.join(" "), class: classes(this.journey.arcs.length && "has-tree") },
+      pods.map((pod) => this.backdrop(pod, bottom)),
+      this.links(nodes),
+      this.tree(),
+      nodes.map((node) => (fabric.isSwitch(node) ? this.switch(node) : this.host(node))),
+    );
+  }
+
+  backdrop(block, bottom) {
+    const y = this.fabric.y[block.rows[0][0]] - 28;
+    return [
+      svg("rect", { class: "block", x: block.left, y, width: block.width, height: bottom - y - 8, rx: 10 }),
+      svg("text", { class: "caption", x: block.left + block.width / 2, y: bottom - 17 }, block.name),
+    ];
+  }
+
+  drawable(arc) {
+    const { fabric } = this;
+    const ends = [fabric.ends[arc], fabric.head(arc)];
+    return ends.every((node) => this.shown(node) && (fabric.namedHosts || fabric.isSwitch(node)));
+  }
+
+  // The failed links and the busiest come last, which puts them on top.
+  links(nodes) {
+    const { fabric } = this;
+    const arcs = nodes.flatMap((node) => fabric.arcsFrom[node]);
+    const links = arcs.filter((arc) => arc % 2 === 0 && this.drawable(arc)).map((arc) => arc / 2);
+    const busiest = largest(links.map((link) => fabric.linkBytes(link)));
+    const rank = (link) => (fabric.down.has(link) ? busiest + 1 : fabric.linkBytes(link));
+    const widest = links.length > 200 ? 2.2 : 4;
+    return links.sort((a, b) => rank(a) - rank(b)).slice(-MOST_LINKS).map((link) => {
+      const share = fabric.linkBytes(link) / (busiest || 1);
+      const style = { strokeWidth: 0.5 + (busiest ? (widest - 0.5) * share : 0.5), strokeOpacity: 0.3 + 0.5 * share };
+      const look = fabric.down.has(link)
+        ? { class: "link down" }
+        : busiest ? { class: "link busy", style } : { class: "link" };
+      return svg("path", { ...look, d: pathOf(this.curve(2 * link)) }, svg("title", {}, this.aboutLink(link)));
+    });
+  }
+
+  aboutLink(link) {
+    const { fabric } = this;
+    const ways = [2 * link, 2 * link + 1].map(
+      (arc) => `\n${size(fabric.bytes(arc))} to ${fabric.names[fabric.head(arc)]}`,
+    );
+    return fabric.linkName(link) + (fabric.down.has(link) ? " (failed)" : "") + (fabric.overview.bytes ? ways.join("") : "");
+  }
+
+  tree() {
+    const { fabric, journey } = this;
+    return [...new Set(journey.arcs)].filter((arc) => this.drawable(arc)).map((arc) => {
+      const stray = !journey.useful.has(fabric.head(arc)) && "stray";
+      const curve = this.curve(arc);
+      return [
+        svg("path", { class: classes("link tree", stray), d: pathOf(curve) }, svg("title", {}, this.aboutLink(arc >> 1))),
+        svg("polygon", { class: classes("arrow", stray), points: "6,0 -4,5 -4,-5", transform: arrowOn(curve) }),
+      ];
+    });
+  }
+
+  // The ends and the control point. Parallel links, and those within a tier, bow aside.
+  curve(arc) {
+    const { fabric } = this;
+    const forward = fabric.ends[arc] < fabric.head(arc) ? arc : arc ^ 1;
+    const [a, b] = [fabric.ends[forward], fabric.head(forward)];
+    const [start, end] = [a, b].map((node) => ({ x: fabric.x[node], y: fabric.y[node] }));
+    const parallel = fabric.arcsFrom[a].filter((other) => fabric.head(other) === b);
+    let bow = 14 * (parallel.indexOf(forward) - (parallel.length - 1) / 2);
+    if (fabric.blocks.length && start.y === end.y) {
+      bow += 16 + Math.abs(end.x - start.x) / 5;
+    } else if (fabric.blocks.length) {
+      const inset = Math.sign(end.y - start.y) * HALF_BOX;
+      start.y += inset;
+      end.y -= fabric.isSwitch(b) ? inset : 0;
+    }
+    const aside = bow / (Math.hypot(end.x - start.x, end.y - start.y) || 1);
+    const bend = {
+      x: (start.x + end.x) / 2 + (end.y - start.y) * aside,
+      y: (start.y + end.y) / 2 - (end.x - start.x) * aside,
+    };
+    return forward === arc ? [start, bend, end] : [end, bend, start];
+  }
+
+  node(node, kind, about, ...shapes) {
+    const { fabric } = this;
+    const attributes = {
+      class: classes(kind, node === this.picked && "picked"),
+      transform: `translate(${fabric.x[node]} ${fabric.y[node]})`,
+      onclick: () => this.pickNode(node),
+    };
+    return svg("g", attributes, svg("title", {}, `${fabric.names[node]}\n${about}`), shapes);
+  }
+
+  label(node, y) {
+    const letters = [...this.fabric.names[node]];
+    const most = this.fabric.longestLabel;
+    return svg("text", { y }, letters.length > most ? letters.slice(0, most - 1).join("") + "…" : letters.join(""));
+  }
+
+  switch(node) {
+    const { fabric } = this;
+    const fullness = fabric.fullness(node);
+    const kind = classes(
+      "switch",
+      fullness > 0.72 && "dark",
+      this.journey.reached.has(node) && "tree",
+      fabric.offline.has(node) && "offline",
+    );
+    const box = { x: -fabric.box / 2, y: -HALF_BOX, width: fabric.box, height: 2 * HALF_BOX, rx: 5 };
+    return this.node(
+      node, kind, `${fabric.flows(node)} flows`,
+      svg("rect", { ...box, class: "box", style: { fill: tableColour(fullness) } }),
+      this.label(node, -2),
+      svg("text", { class: "count", y: 10 }, fabric.flows(node, "/").replaceAll(",", "")),
+    );
+  }
+
+  host(node) {
+    const { fabric } = this;
+    const above = fabric.y[node] < fabric.y[fabric.head(fabric.arcsFrom[node][0])];
+    const cut = fabric.arcsFrom[node].some((arc) => fabric.isDown(arc));
+    return this.node(
+      node, classes("host", this.journey.role(node), cut && "cut"), fabric.addresses[node - fabric.switches],
+      svg("circle", { r: fabric.namedHosts ? 7 : 3.4 }),
+      fabric.namedHosts && this.label(node, above ? -12 : 21),
+    );
+  }
+}
+
+const pathOf = ([start, bend, end]) => `M${start.x},${start.y} Q${bend.x},${bend.y} ${end.x},${end.y}`;
+
+// A little past the middle, so that a link that is crossed both ways shows two arrows.
+function arrowOn([start, bend, end]) {
+  const [x, y] = ["x", "y"].map((axis) => 0.16 * start[axis] + 0.48 * bend[axis] + 0.36 * end[axis]);
+  return `translate(${x} ${y}) rotate(${(Math.atan2(end.y - start.y, end.x - start.x) * 180) / Math.PI})`;
+}
+

@@ -1,0 +1,87 @@
+"""The page: one HTML file with its style and script inside, which loads nothing else.
+
+The daemon serves it empty, and it asks for its data. A report carries the data inside, in parts
+that are compressed one by one, so that a browser unpacks only those of the groups that are picked.
+Users' text is never in the markup, and the page's policy lets no other script run.
+"""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+from base64 import b64encode
+from collections.abc import Callable
+from hashlib import sha256
+from string import Template
+from typing import TYPE_CHECKING
+
+from closcast.report.files import asset, write
+from closcast.report.views import GroupViewer, listing_order, overview, row
+
+if TYPE_CHECKING:
+    from closcast.rules.planner import Planner
+
+GROUPS_IN_A_PART = 500
+MOST_DELIVERIES = 10_000_000
+"""Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
+
+
+def live_page() -> str:
+    """Asks for `report/overview?search=` and `report/group?name=`, beside its own address."""
+    return _page([], connect="'self'")
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    planner: Planner,
+    title: str = "",
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Walks one packet of each group, and writes the page. `progress` gets (done, total)."""
+    groups = sorted(planner.groups.values(), key=lambda group: listing_order(planner, group))
+    viewer, traffic = GroupViewer(planner), [0.0] * (2 * len(planner.fabric.links))
+    parts, deliveries, walked = [], 0, 0
+    while walked < len(groups) and deliveries < MOST_DELIVERIES:
+        views = []
+        for group in groups[walked : walked + GROUPS_IN_A_PART]:
+            view, arc_bytes = viewer.view(group)
+            del view["row"]  # The overview has it.
+            views.append(view)
+            deliveries += len(group.receivers)
+            for arc, count in arc_bytes.items():
+                traffic[arc] += group.weight * count
+        parts.append(_packed(views))
+        walked += len(views)
+        if progress:
+            progress(walked, len(groups))
+    which = "each group" if walked == len(groups) else f"each of the {walked:,} heaviest groups"
+    document = overview(planner) | {
+        "title": title,
+        "bytes": [round(count) for count in traffic],
+        "bytesMeaning": f"Predicted for one 1,500-byte frame from {which}, times its weight.",
+        "rows": [row(planner, group) for group in groups],
+        "groupsInAPart": GROUPS_IN_A_PART,
+    }
+    write(path, _page([_packed(document), *parts], connect="'none'"))
+
+
+def _packed(document: object) -> str:
+    text = json.dumps(document, separators=(",", ":"))
+    return b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+
+
+def _page(parts: list[str], connect: str) -> str:
+    style = asset("picture.css", "page.css")
+    script = asset("model.js", "source.js", "draw.js", "fold.js", "panel.js", "main.js")
+    return Template(asset("page.html")).substitute(
+        policy=f"default-src 'none'; img-src data:; connect-src {connect}; "
+        f"style-src {_hashed(style)}; script-src {_hashed(script)}",
+        style=style,
+        script=script,
+        parts="\n".join(f'<script type="application/gzip">{part}</script>' for part in parts),
+    )
+
+
+def _hashed(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

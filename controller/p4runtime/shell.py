@@ -1,0 +1,87 @@
+"""The shell itself: one session for each switch of the fabric."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from closcast.errors import InputError
+from closcast.fabric.model import Fabric
+from closcast.p4program import CPU_PORT
+
+from ..events import Event, Message, PortCounts
+from .addresses import load_addresses
+from .entries import wires
+from .session import Session
+
+
+class P4RuntimeShell:
+    """Implements `events.Shell`. Unlike an OpenFlow controller, it dials the switches."""
+
+    def __init__(self, fabric: Fabric, path: Path) -> None:
+        _check_ports(fabric)
+        self._fabric = fabric
+        self._path = path
+        self._addresses = load_addresses(path, fabric)
+        self._sessions: dict[int, Session] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    async def start(self, post: Callable[[Event], None]) -> str:
+        finsy_log = logging.getLogger("finsy")
+        finsy_log.setLevel(logging.ERROR)
+        finsy_log.addFilter(_in_one_line)
+        self._post = post
+        self._update_sessions()
+        return f"P4Runtime, at the addresses in {self._path}"
+
+    def rewire(self, fabric: Fabric) -> None:
+        """Take a changed fabric, and read the file of addresses again for its new switches."""
+        _check_ports(fabric)
+        self._addresses = load_addresses(self._path, fabric)
+        self._fabric = fabric
+        self._update_sessions()
+
+    def send(self, message: Message) -> None:
+        if message.dpid in self._sessions:
+            self._sessions[message.dpid].send(message)
+
+    async def port_counts(self) -> dict[int, dict[int, PortCounts]]:
+        sessions = dict(self._sessions)
+        counts = await asyncio.gather(*(session.port_counts() for session in sessions.values()))
+        return {dpid: ports for dpid, ports in zip(sessions, counts, strict=True) if ports}
+
+    async def stop(self) -> None:
+        sessions, self._sessions = self._sessions, {}
+        await asyncio.gather(*(session.stop() for session in sessions.values()), *self._stopping)
+
+    def _update_sessions(self) -> None:
+        addresses = {switch.dpid: self._addresses[switch.name] for switch in self._fabric.switches}
+        for dpid, session in list(self._sessions.items()):
+            if session.address != addresses.get(dpid):
+                task = asyncio.create_task(self._sessions.pop(dpid).stop())
+                self._stopping.add(task)
+                task.add_done_callback(self._stopping.discard)
+        for node, switch in enumerate(self._fabric.switches):
+            dpid, wiring = switch.dpid, wires(self._fabric, node)
+            if dpid in self._sessions:
+                self._sessions[dpid].rewire(wiring)
+            else:
+                self._sessions[dpid] = Session(
+                    switch.name, dpid, addresses[dpid], wiring, self._post
+                )
+
+
+def _check_ports(fabric: Fabric) -> None:
+    for node, switch in enumerate(fabric.switches):
+        if (port := max(fabric.ports[node], default=0)) >= CPU_PORT:
+            raise InputError(f"{switch.name}:{port}: P4 switches have ports below {CPU_PORT} only")
+
+
+def _in_one_line(record: logging.LogRecord) -> bool:
+    """finsy logs a failed connection with a traceback, and then dials again."""
+    if record.exc_info and (error := record.exc_info[1]):
+        record.msg, record.args = "%s: %s", (record.getMessage(), " ".join(str(error).split()))
+        record.exc_info = None
+    return True

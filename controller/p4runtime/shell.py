@@ -16,6 +16,8 @@ from .addresses import load_addresses
 from .entries import wires
 from .session import Session
 
+log = logging.getLogger(__name__)
+
 
 class P4RuntimeShell:
     """Implements `events.Shell`. Unlike an OpenFlow controller, it dials the switches."""
@@ -38,9 +40,12 @@ class P4RuntimeShell:
 
     def rewire(self, fabric: Fabric) -> None:
         """Take a changed fabric, and read the file of addresses again for its new switches."""
-        _check_ports(fabric)
-        self._addresses = load_addresses(self._path, fabric)
         self._fabric = fabric
+        try:
+            _check_ports(fabric)
+            self._addresses = load_addresses(self._path, fabric)
+        except InputError as error:
+            log.error("%s; going on with the switches known so far", error)
         self._update_sessions()
 
     def send(self, message: Message) -> None:
@@ -57,20 +62,19 @@ class P4RuntimeShell:
         await asyncio.gather(*(session.stop() for session in sessions.values()), *self._stopping)
 
     def _update_sessions(self) -> None:
-        addresses = {switch.dpid: self._addresses[switch.name] for switch in self._fabric.switches}
-        for dpid, session in list(self._sessions.items()):
-            if session.address != addresses.get(dpid):
-                task = asyncio.create_task(self._sessions.pop(dpid).stop())
-                self._stopping.add(task)
-                task.add_done_callback(self._stopping.discard)
+        before, self._sessions = self._sessions, {}
         for node, switch in enumerate(self._fabric.switches):
-            dpid, wiring = switch.dpid, wires(self._fabric, node)
-            if dpid in self._sessions:
-                self._sessions[dpid].rewire(wiring)
-            else:
-                self._sessions[dpid] = Session(
-                    switch.name, dpid, addresses[dpid], wiring, self._post
-                )
+            dpid, address = switch.dpid, self._addresses.get(switch.name)
+            plugged = wires(self._fabric, node)
+            if dpid in before and before[dpid].address == address:
+                self._sessions[dpid] = before.pop(dpid)
+                self._sessions[dpid].rewire(plugged)
+            elif address:
+                self._sessions[dpid] = Session(switch.name, dpid, address, plugged, self._post)
+        for session in before.values():
+            task = asyncio.create_task(session.stop())
+            self._stopping.add(task)
+            task.add_done_callback(self._stopping.discard)
 
 
 def _check_ports(fabric: Fabric) -> None:

@@ -244,6 +244,13 @@ def test_a_new_host_is_wired_in(switch, connect):
     assert len(held(switch, "own_ports")) == 5
 
 
+def test_a_new_switch_without_an_address_leaves_the_others_running(switch, connect, caplog):
+    driver, grown = connect(), star(5)
+    driver.shell.rewire(Fabric([*grown.switches, Switch("s2", 8)], grown.hosts, grown.links))
+    driver.until(lambda: len(held(switch, "own_ports")) == 5)
+    assert "the fabric's switch 's2' is missing" in caplog.text
+
+
 def test_it_dials_again_after_a_reboot_and_on_request(switch, connect):
     driver = connect()
     driver.install(DPID, labelled(1, 0xA))

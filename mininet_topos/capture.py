@@ -51,7 +51,7 @@ class Frame:
     @property
     def packet(self) -> Packet:
         """The frame as scapy dissects it."""
-        from scapy.layers.inet import Ether
+        from scapy.layers.inet import Ether  # type: ignore[attr-defined]  # It teaches IP too.
 
         packet = Ether(self.data)
         packet.time = self.time

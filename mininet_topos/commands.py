@@ -20,10 +20,18 @@ if TYPE_CHECKING:
     from .process import Process
 
 _GRACE_SECONDS = 3
+_PAGE = "Serve the live page on this loopback port; 0 picks one, as the prompt does."
 
 _target_option = click.option(
     "--target", default="ovs", show_default=True, metavar="NAME", help="ovs, bmv2 or dummy."
 )
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(str(text).removesuffix("%"))) <= 100:
+            return percent
+    raise ValueError(f"{text!r} is not a percentage from 0 to 100")
 
 
 def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,7 +46,7 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--serve", metavar="FLAGS", default="", help="More flags for `closcast serve`.")
     @click.option("--discover", is_flag=True, help="Let the daemon find the fabric by itself.")
     @click.option("--daemon/--no-daemon", default=True, help="Without, bring your own controller.")
-    @click.option("--loss", type=_Percent(), default=0.0, help="Of the packets to each host.")
+    @click.option("--loss", type=_percent, default="0", metavar="PERCENT", help="At each host.")
     @click.option("--mtu", type=int, default=1500, show_default=True, help="Of each host.")
     @click.option("--page", "page_port", type=click.IntRange(0, 65535), metavar="PORT", help=_PAGE)
     @wraps(command)
@@ -63,19 +71,6 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
             command(running, **own)
 
     return started
-
-
-_PAGE = "Serve the live page on this loopback port; 0 picks one, as the prompt does."
-
-
-class _Percent(click.ParamType):
-    name = "percent"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        with suppress(ValueError):
-            if 0 <= (percent := float(str(value).removesuffix("%"))) <= 100:
-                return percent
-        self.fail(f"{value!r} is not a percentage from 0 to 100", param, ctx)
 
 
 @click.command()

@@ -76,7 +76,8 @@ class Daemon:
 
     def wait_listening(self, timeout: float = 120) -> None:
         run = self.process
-        wait_until(lambda: '"api"' in run.stdout or self._check(), "the daemon to listen", timeout)
+        wait_until(lambda: '"api"' in run.stdout or run.poll() is not None, "the daemon", timeout)
+        self._check()
 
     def wait_ready(self, timeout: float = 120) -> None:
         """Wait until every switch is connected and holds its rules."""

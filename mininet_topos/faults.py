@@ -82,10 +82,12 @@ class Faults(ABC):
 
     def _apply(self) -> None:
         self._disturbed = True
-        down = self._cut | {port.link for name in self._off for port in self.wiring.ports[name]}
         if self._hosts:
-            self._namespaces.ask("set_down", down)
-        self._target.set_down(down)
+            self._namespaces.ask("set_down", self._down())
+        self._target.set_down(self._down())
+
+    def _down(self) -> set[int]:
+        return self._cut | {port.link for name in self._off for port in self.wiring.ports[name]}
 
     def _links(self, a: str, b: str) -> set[int]:
         if self._end(a)[0] == self._end(b)[0] or not (links := self._end(a)[1] & self._end(b)[1]):

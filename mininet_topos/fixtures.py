@@ -44,7 +44,7 @@ class Labs:
         self._closers = ThreadPoolExecutor()
 
     def start(self, fabric: Fabric | str | Path, **settings: Any) -> Lab:
-        settings.setdefault("target", self._config.getoption("--target"))
+        settings.setdefault("target", self._config.getoption("--lab-target"))
         try:
             self._require(settings["target"])
             self._in_use.append(self._take(fabric, settings))

@@ -48,27 +48,11 @@ class Namespaces:
         self._channel, theirs = Pipe()
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         handles = (theirs.fileno(), os.pidfd_open(os.getpid()))
-        inside = [
-            sys.executable,
-            "-P",
-            "-m",
-            f"{__package__}.inside",
-            self.directory,
-            *map(str, handles),
-        ]
+        folder = str(self.directory)
+        inside = [sys.executable, "-P", "-m", f"{__package__}.inside", folder, *map(str, handles)]
+        init = ["sh", "-c", _INIT, "init", *inside]
         self._shell = subprocess.Popen(
-            [
-                "sh",
-                "-c",
-                _REMOVE_AFTER,
-                self.directory,
-                *unshare(),
-                "sh",
-                "-c",
-                _INIT,
-                "init",
-                *inside,
-            ],
+            ["sh", "-c", _REMOVE_AFTER, folder, *unshare(), *init],
             stdin=subprocess.DEVNULL,
             stdout=self._errors,
             stderr=self._errors,

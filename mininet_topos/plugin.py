@@ -20,7 +20,7 @@ _LABS: pytest.StashKey[Labs] = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("closcast", "tests in a closcast lab")
     options = {
-        "--target": {"default": "ovs", "help": "the switches of each lab: ovs or bmv2"},
+        "--lab-target": {"default": "ovs", "help": "the switches of each lab: ovs or bmv2"},
         "--lab-skip": {"action": "store_true", "help": "skip, not fail, where no lab can start"},
         "--lab-fresh": {"action": "store_true", "help": "start a new lab for every test"},
         "--lab-keep": {"metavar": "DIR", "help": "where a failed test keeps its logs and captures"},
@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Under another target than the default, leave out the tests that name their own."""
-    if (target := config.getoption("--target")) == "ovs":
+    if (target := config.getoption("--lab-target")) == "ovs":
         return
     markers = {item: item.get_closest_marker("fabric") for item in items}
     others = [i for i, m in markers.items() if m and m.kwargs.get("target", target) != target]

@@ -43,12 +43,12 @@ class Process:
         self._logs = [Path(f"{log}.out"), Path(f"{log}.err")] if log else []
         self._output: list[str] | None = None
         with ExitStack() as files:
-            out, err = [files.enter_context(path.open("wb")) for path in self._logs] or [None] * 2
+            streams = [files.enter_context(path.open("wb")) for path in self._logs]
             self._nsenter = subprocess.Popen(
                 [*enter, *self.args],
                 stdin=subprocess.PIPE if log else subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
+                stdout=streams[0] if log else None,
+                stderr=streams[1] if log else None,
                 env=env,
                 pass_fds=pass_fds,
                 process_group=0,

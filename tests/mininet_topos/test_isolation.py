@@ -37,7 +37,9 @@ def members(namespace):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_after_a_signal_to_the_whole_job(number):
     before = machine()
-    script = "setsid sleep 1000 >&- & echo $(readlink /proc/self/ns/pid) $OVS_RUNDIR; sleep 1000"
+    script = (
+        "setsid sleep 1000 >&- & echo $(readlink /proc/self/ns/pid) $OVS_RUNDIR; exec sleep 999"
+    )
     with subprocess.Popen(
         [*RUN, "sh", "-c", script],
         stdout=subprocess.PIPE,

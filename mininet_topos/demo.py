@@ -1,0 +1,175 @@
+"""`closcast demo`: the whole job, with every claim measured on the running fabric."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+from closcast.agent import wire
+from closcast.errors import ClosCastError
+from closcast.fabric import Fabric, Group, load_fabric
+from closcast.rules.planning import plan
+from closcast.rules.walk import Walker
+
+from .lab import Lab
+from .probe import probe
+from .process import Process
+
+FABRIC = "leafspine:spines=8,leaves=8,hosts=2"
+FLOW_BUDGET = 48
+TIMES_EXACT = 5
+_CANDIDATES = 1000
+_MEMBERS = (6, 12)
+
+
+def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
+    start, fabric = time.monotonic(), load_fabric(FABRIC)
+    file = Path(str(distribution("os-ken").locate_file("os_ken/ofproto/ofproto_v1_3_parser.py")))
+    say(f"Starting {FABRIC}, with {FLOW_BUDGET} flows on each switch")
+    with Lab(fabric, target=target, flow_budget=FLOW_BUDGET, poll=0) as lab:
+        job = lab.launch([sys.executable, "-P", "-m", f"{__package__}.demo_rank", file])
+        groups, exact_fit = _too_many_groups(fabric, seed)
+        say(f"Installing {len(groups)} groups, where exact rules fit {exact_fit}")
+        state = _install(lab, groups) | {"exact_rules_fit": exact_fit}
+        say(f"Running a broadcast and an allgather of {file.name} on {len(job)} hosts")
+        collectives = _collectives(lab, job, file.read_bytes(), {group.name for group in groups})
+        ok = (
+            state["groups"] == state["groups_delivered"] == len(groups)
+            and state["max_flows"] <= FLOW_BUDGET
+            and all(result["ranks_right"] == len(job) for result in collectives.values())
+        )
+    return {
+        "ok": ok,
+        "fabric": FABRIC,
+        "target": target,
+        "flow_budget": FLOW_BUDGET,
+        **state,
+        "file_bytes": file.stat().st_size,
+        "ranks": len(job),
+        **collectives,
+        "seconds": round(time.monotonic() - start, 1),
+    }
+
+
+def _too_many_groups(fabric: Fabric, seed: int) -> tuple[list[Group], int]:
+    """Groups of distinct random memberships, and how many of them exact rules can fit."""
+    chance, hosts = random.Random(seed), [host.name for host in fabric.hosts]
+    groups: dict[frozenset[str], Group] = {}
+    while len(groups) < _CANDIDATES:
+        sender, *receivers = members = chance.sample(hosts, chance.randint(*_MEMBERS))
+        group = Group(f"g{len(groups) + 1}", tuple(receivers), (sender,))
+        groups.setdefault(frozenset(members), group)
+    candidates = list(groups.values())
+
+    def fit(count: int) -> int:
+        exact = plan(fabric, candidates[:count], encoding="exact", flow_budget=FLOW_BUDGET)
+        return len(exact.groups)
+
+    # More groups give exact rules more choice, so the count is taken on the very groups used.
+    count = FLOW_BUDGET
+    while count < TIMES_EXACT * (fitted := fit(count)):
+        count = TIMES_EXACT * fitted
+    return candidates[:count], fitted
+
+
+def _install(lab: Lab, groups: list[Group]) -> dict[str, Any]:
+    """Install the groups, then ask the switches what they hold and send to each group."""
+    senders = {group.name: group.senders[0] for group in groups if group.senders}
+    addresses = lab.client.add_groups(
+        {"name": g.name, "receivers": list(g.receivers), "senders": [senders[g.name]]}
+        for g in groups
+    )["addresses"]
+    installed = [group for group in groups if group.name in addresses]
+    probes = probe(lab, [(senders[group.name], addresses[group.name]) for group in installed])
+    pairs = list(zip(installed, probes, strict=True))
+    return {
+        "groups": len(installed),
+        "groups_delivered": sum(all(p.received[h] == 1 for h in g.receivers) for g, p in pairs),
+        "strays": sum((p.received - Counter(g.receivers)).total() for g, p in pairs),
+        "max_flows": max(len(lab.flows(switch.name)) for switch in lab.fabric.switches),
+        "max_flows_exact": plan(load_fabric(FABRIC), groups, encoding="exact").max_flows,
+    }
+
+
+def _collectives(lab: Lab, job: list[Process], data: bytes, others: set[str]) -> dict[str, Any]:
+    _step(job, "joined")
+    addresses = [group["address"] for group in lab.client.groups() if group["name"] not in others]
+    if not addresses:
+        raise ClosCastError(f"the job got no multicast group: {job[0].stderr.strip()}")
+    hosts, results = [host.name for host in lab.hosts], {}
+    share = -(-len(data) // len(hosts))
+    for name, senders, size in ("broadcast", hosts[:1], len(data)), ("allgather", hosts, share):
+        with lab.capture() as capture:
+            start = time.monotonic()
+            _step(job, name)
+            seconds = time.monotonic() - start
+        right = f"{name} {hashlib.sha256(data).hexdigest()}"
+        results[name] = {
+            "ranks_right": sum(right in rank.stdout for rank in job),
+            "captured_bytes": capture.link_bytes().total(),
+            **_predict(lab, senders, addresses[0], size),
+            "seconds": round(seconds, 2),
+        }
+    return results
+
+
+def _step(job: list[Process], name: str) -> None:
+    for rank in job:
+        rank.write("\n")
+    for rank in job:
+        rank.wait_for(name)
+
+
+def _predict(lab: Lab, senders: list[str], address: str, size: int) -> dict[str, int]:
+    """Bytes on all links if each sender's `size` bytes go once to the group, or to each host."""
+    walker = Walker(lab.fabric, lab.client.tables(), frozen=True)
+    packets = -(-size // wire.segment_size(lab.wiring.mtu))
+    framed = size + packets * (wire.FRAMING + wire.HEADER.size)
+
+    def on_links(sender: str, to: str) -> int:
+        walk = walker.walk(sender, to, size=0)  # What is left in `link_bytes` is headers.
+        return walk.crossings * framed + walk.link_bytes.total() * packets
+
+    return {
+        "predicted_bytes": sum(on_links(sender, address) for sender in senders),
+        "unicast_bytes": sum(
+            on_links(sender, host.ip)
+            for sender in senders
+            for host in lab.hosts
+            if host.name != sender
+        ),
+    }
+
+
+def show(result: dict[str, Any]) -> None:
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    def table(first: str, *headers: str) -> Table:
+        return Table(first, *(Column(text, justify="right") for text in headers), box=SIMPLE_HEAD)
+
+    rules = table("rules", f"groups in {FLOW_BUDGET} flows", "flows on the fullest switch")
+    rules.add_row("closcast", str(result["groups"]), f"{result['max_flows']} used")
+    rules.add_row("exact", str(result["exact_rules_fit"]), f"{result['max_flows_exact']} needed")
+    links = table("bytes on links", "captured", "predicted", "as unicast", "ranks right", "time")
+    for name in ("broadcast", "allgather"):
+        row = result[name]
+        sizes = (f"{row[f'{kind}_bytes']:,}" for kind in ("captured", "predicted", "unicast"))
+        links.add_row(
+            name, *sizes, f"{row['ranks_right']}/{result['ranks']}", f"{row['seconds']} s"
+        )
+    console = Console(highlight=False)
+    console.print(rules, links)
+    console.print(
+        f"{result['groups_delivered']} groups reached each member once, with {result['strays']} "
+        "stray copies.\nCaptured bytes include acknowledgements and repairs.\n"
+        f"{'OK' if result['ok'] else 'FAILED'}, in {result['seconds']} s."
+    )

@@ -1,0 +1,93 @@
+"""Checks a running fabric against the packet walk: scapy sends, and every link is watched."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+
+from closcast.rules.table import RuleTable
+from closcast.rules.walk import Port, Walk, Walker
+
+from .capture import Frame
+from .lab import Lab
+
+PORT = 5000
+_TAG_BYTES = 8
+_BATCH = 40
+"""Probes in flight at once: few enough for a switch's smallest socket buffer."""
+
+
+@dataclass
+class Probe:
+    """One datagram from a host to a multicast address: what should become of it, and what did."""
+
+    sender: str
+    address: str
+    predicted: Walk
+    frames: list[Frame] = field(default_factory=list)
+    received: Counter[str] = field(default_factory=Counter)
+    link_bytes: Counter[Port] = field(default_factory=Counter)
+    """Keyed as in `Walk`."""
+
+
+def probe(
+    lab: Lab,
+    sends: Iterable[tuple[str, str]],
+    *,
+    size: int = 200,
+    tables: Mapping[str, RuleTable] | None = None,
+    source_mac: str | None = None,
+    timeout: float = 10,
+) -> list[Probe]:
+    """Send a frame of `size` bytes for each (sender, address). The tables are the daemon's."""
+    walker = Walker(lab.fabric.with_down(lab._down()), tables or lab.client.tables(), frozen=True)
+    forged = int(source_mac.replace(":", ""), 16) if source_mac else None
+    probes = {
+        secrets.token_bytes(_TAG_BYTES): Probe(
+            sender, address, walker.walk(sender, address, size=size, eth_src=forged)
+        )
+        for sender, address in sends
+    }
+    items, expected = list(probes.items()), 0
+    # What is missing shows in the result, so a wait that runs out is no error.
+    with lab.capture("224.0.0.0/4") as capture, suppress(TimeoutError):
+        for first in range(0, len(items), _BATCH):
+            for tag, one in items[first : first + _BATCH]:
+                lab[one.sender].send(_datagram(lab, one, tag, size, source_mac))
+                expected += one.predicted.crossings
+            lab.wait_until(
+                lambda count=expected: sum(_tag(f) in probes for f in capture.frames) >= count,  # type: ignore[misc]
+                "the probes",
+                timeout,
+            )
+    for frame in capture.frames:
+        if found := probes.get(_tag(frame)):
+            _count(lab, found, frame)
+    return list(probes.values())
+
+
+def _datagram(lab: Lab, one: Probe, tag: bytes, size: int, source_mac: str | None) -> bytes:
+    host = lab[one.sender]
+    group_mac = (0x01005E << 24 | int(IPv4Address(one.address)) & 0x7FFFFF).to_bytes(6).hex(":")
+    headers = Ether(src=source_mac or host.mac, dst=group_mac) / IP(src=host.ip, dst=one.address)
+    return bytes(headers / UDP(sport=PORT, dport=PORT) / tag.rjust(size - 42, b"\0"))
+
+
+def _tag(frame: Frame) -> bytes:
+    return frame.data[-_TAG_BYTES:]
+
+
+def _count(lab: Lab, one: Probe, frame: Frame) -> None:
+    fabric = lab.fabric
+    one.frames.append(frame)
+    port = fabric.port(fabric.index[frame.source], frame.link)
+    one.link_bytes[frame.source, port] += len(frame.data)
+    if not fabric.is_switch(fabric.index[frame.target]):
+        one.received[frame.target] += 1

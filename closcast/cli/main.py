@@ -33,6 +33,14 @@ class _Commands(click.Group):
         )
         return resolve_name(target) if target else None
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        known = self.list_commands(ctx)
+        if args[0] not in known and not ctx.resilient_parsing:
+            from closcast.fabric.names import suggest
+
+            ctx.fail(f"no command {args[0]!r}{suggest(args[0], known)}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -48,7 +56,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="closcast")
+@click.version_option(package_name="closcast", message="%(package)s %(version)s")
 def main() -> None:
     """Multicast that fits a datacenter fabric's switches, and collectives that use it.
 

@@ -51,6 +51,7 @@ def workload(source: str, count: int, placement: str, seed: int, as_json: bool) 
     groups = tenant_groups(load_fabric(source), count, placement, seed)
     with progress("writing groups", count) as report:
         write_groups(_reporting(groups, report), sys.stdout, lines=not as_json)
+    sys.stdout.flush()  # So that a full disk is our error, and not the interpreter's as it exits.
 
 
 def _reporting(groups: Iterable[Group], report: Callable[[int], None]) -> Iterator[Group]:

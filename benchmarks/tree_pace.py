@@ -9,7 +9,7 @@ import argparse
 import csv
 import time
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from closcast.fabric import Fabric, Link, Switch
 from closcast.trees import ALGORITHMS, tree_cost
@@ -36,7 +36,7 @@ def main() -> None:
     folder = parser.parse_args().folder
     optima = list(csv.DictReader((folder / "optima.csv").read_text().splitlines()))
     print(f"Cost above the known optimum, on {len(optima)} instances.\n")
-    print(f"| algorithm | mean | worst | optimal on | mean time |\n{'|---' * 5}|")
+    print(f"| algorithm | mean | worst | optimal on | median time |\n{'|---' * 5}|")
     for name in COMPARED:
         excess, seconds = [], []
         for row in optima:
@@ -47,7 +47,7 @@ def main() -> None:
             excess.append(tree_cost(fabric, tree) / int(row["optimum"]) - 1)
         print(
             f"| {name} | {mean(excess):.2%} | {max(excess):.1%} | {excess.count(0)} "
-            f"| {mean(seconds) * 1e3:.0f} ms |"
+            f"| {median(seconds) * 1e3:.0f} ms |"
         )
 
 

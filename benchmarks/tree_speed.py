@@ -4,7 +4,7 @@ Both get the same tenant groups, from the sending host to the receiving hosts, a
 their graphs beforehand. networkx is spared the hosts: its graph has only the switches. The default
 also spreads its trees by a load, which grows with each tree.
 
-    python benchmarks/tree_speed.py [--groups 100]
+    python benchmarks/tree_speed.py [--groups 200]
 """
 
 import argparse
@@ -33,7 +33,7 @@ def measure(name: str, fabric: Fabric, groups: list[list[int]]) -> tuple[float, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--groups", type=int, default=100, help="for each row")
+    parser.add_argument("--groups", type=int, default=200, help="for each row")
     parser.add_argument("--placement", nargs="+", default=["pod", "scattered"])
     arguments = parser.parse_args()
     print("| placement | down | default | networkx | times faster | first tree | links in a tree |")

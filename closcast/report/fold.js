@@ -2,6 +2,7 @@
 // links between two blocks are one line. Only the picked tree and a few failures show link by link.
 
 const FOLDED_WIDTH = 1200;
+const GAP_BETWEEN_ROWS = 30;
 const MOST_FAILURES_DRAWN = 60;
 
 class Folding {
@@ -13,14 +14,17 @@ class Folding {
     const bands = [true, false].map((top) => this.fabric.blocks.filter((block) => block.top === top));
     this.width = Math.max(FOLDED_WIDTH, 24 * largest(bands.map((band) => band.length)));
     const below = this.placeBand(bands[0], 16);
-    this.height = this.placeBand(bands[1], below + 130) + 30;
+    this.height = this.placeBand(bands[1], below + 120) + 32;
   }
 
   placeBand(band, top) {
     const room = this.width / band.length;
     const longest = largest(band.flatMap((block) => block.rows.map((row) => row.length)));
-    const columns = Math.min(Math.ceil(Math.sqrt(longest * (room < 40 ? 0.6 : 2))), Math.floor((room - 6) / 4));
-    const pitch = Math.min(15, (room - 7) / columns);
+    const inner = room - Math.max(7, room / 6);
+    const smallest = Math.min(9, Math.max(4.4, inner / 7));
+    const rows = Math.ceil(longest / Math.floor(inner / smallest));
+    const columns = Math.ceil(longest / rows);
+    const pitch = Math.min(22, inner / columns);
     let bottom = top;
     band.forEach((block, i) => {
       const left = room * (i + 0.5) - (columns * pitch) / 2;
@@ -29,10 +33,11 @@ class Folding {
         row.forEach((node, j) => {
           this.cells.set(node, { x: left + pitch * ((j % columns) + 0.5), y: y + pitch * (Math.floor(j / columns) + 0.5), pitch });
         });
-        y += pitch * Math.ceil(row.length / columns) + 22;
+        y += pitch * Math.ceil(row.length / columns) + GAP_BETWEEN_ROWS;
       }
-      this.frames.set(block, { x: left - 2, y: top, width: columns * pitch + 4, height: y - 19 - top });
-      bottom = Math.max(bottom, y - 19);
+      const height = y - GAP_BETWEEN_ROWS + 3 - top;
+      this.frames.set(block, { x: left - 2, y: top, width: columns * pitch + 4, height });
+      bottom = Math.max(bottom, top + height);
     });
     return bottom;
   }
@@ -103,7 +108,7 @@ class Folding {
     const { fabric, journey } = this;
     const { x, y, pitch } = this.cells.get(node);
     const onTree = journey.reached.has(node);
-    const roles = onTree ? fabric.arcsFrom[node].map(fabric.head, fabric).filter((n) => !fabric.isSwitch(n)).map(journey.role, journey) : [];
+    const roles = onTree ? fabric.arcsFrom[node].map((arc) => journey.role(fabric.head(arc))) : [];
     const kind = classes(
       "cell",
       onTree && "tree",

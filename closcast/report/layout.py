@@ -138,7 +138,7 @@ def _place_blocks(layout: Layout, room: dict[int, float]) -> None:
     for block in layout.blocks:
         block.width = max(sum(room[switch] for switch in row) for row in block.rows) + 2 * _PADDING
     top, pods = ([block for block in layout.blocks if block.top == top] for top in (True, False))
-    layout.width = max(560, *(sum(block.width + _GAP for block in band) for band in (top, pods)))
+    layout.width = max(760, *(sum(block.width + _GAP for block in band) for band in (top, pods)))
     _spread(top, layout.width, 0.72)
     _spread(pods, layout.width, 0.9)
 

@@ -38,6 +38,7 @@ function render() {
   const scene = { fabric, journey, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
   keepingScroll(() => {
     fill("pictures", pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)));
+    byId("hint").hidden = byId("pictures").children.length < 2;
     resize();
     showTotals(scene);
     showSummaries(scene);
@@ -65,10 +66,11 @@ function keepingScroll(change) {
 
 // At zoom 1 a picture fits its pane, and grows no more than is pleasant.
 function resize() {
-  for (const picture of document.querySelectorAll(".scroll svg")) {
+  const all = document.querySelectorAll(".scroll svg");
+  const room = Math.max(480, innerHeight - 280) / all.length;
+  for (const picture of all) {
     const { width, height } = picture.viewBox.baseVal;
-    const room = Math.max(420, innerHeight - 280);
-    const fit = Math.min((byId("pictures").clientWidth - 26) / width, room / height, 1.35);
+    const fit = Math.min((byId("pictures").clientWidth - 26) / width, room / height, 1.5);
     picture.setAttribute("width", width * fit * state.zoom);
     picture.setAttribute("height", height * fit * state.zoom);
   }

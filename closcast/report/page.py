@@ -59,7 +59,7 @@ def write_report(
     document = overview(planner) | {
         "title": title,
         "bytes": [round(count) for count in traffic],
-        "bytesMeaning": f"Predicted for one 1,500-byte frame from {which}, times its weight.",
+        "bytesMeaning": f"For one 1,500-byte frame of {which}, times its weight.",
         "rows": [row(planner, group) for group in groups],
         "groupsInAPart": GROUPS_IN_A_PART,
     }

@@ -102,7 +102,7 @@ function showGroup({ fabric, journey, pickGroup }, name, view) {
   const [, address, receivers, encoding] = view.row;
   const named = (hosts) => {
     const first = hosts.slice(0, MOST_NAMED).map((host) => fabric.names[host]).join(", ");
-    return hosts.length ? `${number(hosts.length)}: ${first}${hosts.length > MOST_NAMED ? ", …" : ""}` : "none";
+    return hosts.length ? `${number(hosts.length)} (${first}${hosts.length > MOST_NAMED ? ", …" : ""})` : "none";
   };
   const walked = journey.sender !== null;
   const others = view.senders === null ? " (any host may send)" : view.senders > 1 ? ` (1 of ${number(view.senders)})` : "";

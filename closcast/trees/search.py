@@ -2,8 +2,9 @@
 
 A tree grows by taking the nearest terminal next (Takahashi and Matsuyama). Two moves then improve
 it until neither can: cut out a path or a fork and rejoin the pieces by shortest paths, or add a
-switch and span again. On a large graph a limit on work ends the search sooner. Work is counted in
-edges, never in seconds, so the answer does not depend on the machine.
+switch and span again. On a small graph it all starts afresh from a few other terminals; on a large
+one a limit on work ends it early. Work is counted in edges, never in seconds, so the answer does
+not depend on the machine.
 
 Load enters as a surcharge too small to outweigh any real cost.
 """
@@ -11,11 +12,14 @@ Load enters as a surcharge too small to outweigh any real cost.
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
-from math import inf
+from math import ceil, inf
 
 from closcast.trees.model import Load, reluctance
 from closcast.trees.problem import Edge, Problem
 
+STARTS = 4
+RESTART_WORK = 30_000
+"""Edges looked at, after which there is no fresh start."""
 WORK = 400_000
 """Edges looked at, after which the best tree so far is the answer."""
 SURCHARGE = 1e-7
@@ -29,10 +33,14 @@ Sketch = dict[int, set[int]]
 def search(problem: Problem) -> list[Edge]:
     costs = _surcharged(problem, problem.load) if problem.load else problem.costs
     run = _Search(costs, problem.terminals)
-    pieces = [{node} for node in [problem.root, *problem.terminals - {problem.root}]]
-    best = run.span(run.join(pieces, inf))
-    if len(pieces) > 2:
-        best = run.improve(best)
+    order = [problem.root, *sorted(problem.terminals - {problem.root})]
+    trees = []
+    for first in range(0, len(order), ceil(len(order) / STARTS)):
+        tree = run.span(run.join([{node} for node in order[first:] + order[:first]], inf))
+        trees.append(run.improve(tree) if len(order) > 2 else tree)
+        if len(order) == 2 or run.work > RESTART_WORK:
+            break
+    best = min(trees, key=run.cost)
     return [(a, b) for a in best for b in best[a] if a < b]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
@@ -82,6 +83,7 @@ def _table(number: int, size: int, data: bytes) -> _Table:
     )
 
 
+@lru_cache(64)
 def _lists_source_mac(fields: bytes, masked: bool = False) -> bool:
     basic = ofp.OFPXMC_OPENFLOW_BASIC
     codes = {ofp.OFPXMT_OFB_ETH_SRC << 1 | bit for bit in (True, masked)}

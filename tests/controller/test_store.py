@@ -1,0 +1,57 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from closcast.controller.store import SCHEMA_VERSION, Store, peek
+
+from closcast.errors import ClosCastError, InputError
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A state file with two records, under a name that means something in a URI."""
+    path = tmp_path / "state?#%.db"
+    store = Store(path)
+    store.write({("a", "x"): [1], ("a", "y"): 2, ("b", "'; --"): {"z": "é"}}, durable=True)
+    store.write({("a", "y"): None, ("a", "x"): [3]}, durable=False)
+    store.close()
+    return path
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(statement)
+
+
+def test_records_come_back(path):
+    with closing(Store(path)) as store:
+        assert store.saved == peek(path) == {"a": {"x": [3]}, "b": {"'; --": {"z": "é"}}}
+
+
+def test_a_second_daemon_is_refused_even_through_a_link(path):
+    (link := path.with_name("link.db")).symlink_to(path)
+    with closing(Store(path)), pytest.raises(ClosCastError, match="another daemon is running"):
+        Store(link)
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda path: path.write_text("version: 1\n" * 100), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
+        (lambda path: execute(path, "UPDATE records SET value = '{'"), "is damaged"),
+        (lambda path: execute(path, f"PRAGMA user_version = {SCHEMA_VERSION + 1}"), "newer"),
+        (lambda path: execute(path, "PRAGMA application_id = 0"), "another program's"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(path, harm, message):
+    harm(path)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=message):
+        Store(path)
+    assert path.read_bytes() == before
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"nowhere.*No such file"):
+        Store(tmp_path / "nowhere" / "state.db")

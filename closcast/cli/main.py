@@ -1,12 +1,13 @@
 """The `closcast` command: finds subcommands lazily, and turns errors into exit codes."""
 
-from importlib.metadata import entry_points
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
 import click
 
 from closcast.errors import ClosCastError, InputError
+from closcast.fabric.names import suggest
 
 COMMANDS = {
     "bench": "closcast.cli.bench:bench",
@@ -23,23 +24,24 @@ COMMANDS = {
 }
 
 
+@cache
+def _all_commands() -> dict[str, str]:
+    """The daemon's and the lab's come as entry points, since the library imports neither."""
+    # Reading these is slow, so a command of the library's own does without.
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="closcast.commands")} | COMMANDS
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*COMMANDS, *entry_points(group="closcast.commands").names})
+        return sorted(_all_commands())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        target = COMMANDS.get(cmd_name) or next(
-            (point.value for point in entry_points(group="closcast.commands", name=cmd_name)), None
-        )
+        target = COMMANDS.get(cmd_name) or _all_commands().get(cmd_name)
+        if not target and not ctx.resilient_parsing:
+            ctx.fail(f"no command {cmd_name!r}{suggest(cmd_name, _all_commands())}")
         return resolve_name(target) if target else None
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        known = self.list_commands(ctx)
-        if args[0] not in known and not ctx.resilient_parsing:
-            from closcast.fabric.names import suggest
-
-            ctx.fail(f"no command {args[0]!r}{suggest(args[0], known)}")
-        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

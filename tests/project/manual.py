@@ -59,7 +59,7 @@ def anchors(page):
 
 def commands(command=main, path=()):
     """Every command and subcommand, by its words."""
-    yield path, command
+    yield path
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
@@ -83,7 +83,7 @@ def mistakes(arguments):
             if word.partition("=")[0] not in flags:
                 wrong.append(word)
         elif isinstance(command, click.Group) and not word.isupper():
-            command = command.get_command(click.Context(command), word)
+            command = command.get_command(click.Context(command, resilient_parsing=True), word)
             if command is None:
                 return [*wrong, word]
     return wrong

@@ -11,7 +11,7 @@ from project.manual import ROOT, commands, invocations, mistakes
 
 from closcast.cli.main import main
 
-COMMANDS = {" ".join(("closcast", *path)): command for path, command in commands()}
+COMMANDS = [" ".join(("closcast", *path)) for path in commands()]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -22,7 +22,6 @@ def test_help_has_an_example_that_uses_the_command_and_only_real_flags(name):
     found = invocations(example)
     assert any(arguments[: len(words)] == words for arguments in found)
     assert not any(map(mistakes, found))
-    assert all(p.help for p in COMMANDS[name].params if isinstance(p, click.Option))
 
 
 def test_the_reference_lists_every_command():

@@ -32,6 +32,7 @@ class Endpoint:
         """When each rank's last packet came."""
         self.deadline = math.inf
         self._due: set[Inbox] = set()
+        self._latest: Inbox | None = None
         self._link = Pacer((settings.rate or math.inf) / 8, settings.frame)
 
     def inbox(self, stream: int, source: int, receivers: int = 1) -> Inbox:
@@ -55,10 +56,22 @@ class Endpoint:
 
     def receive(self, data: memoryview, size: int, now: float) -> None:
         """Take one packet, or a burst of packets of `size` bytes."""
-        for header, count, payload in wire.unpack(data, size, self.settings.segment):
-            self.accept(header, count, payload, now)
+        for header, payload in wire.unpack(data, size):
+            self._accept(header, 1, payload, now)
 
-    def accept(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:
+    def landing(self, room: int) -> memoryview | None:
+        """Where the user wants the next burst, if it goes on from the last one."""
+        return self._latest.landing(room) if self._latest else None
+
+    def receive_burst(
+        self, header: wire.Header, count: int, payload: memoryview, now: float, *, landed: bool
+    ) -> None:
+        """Take packets that a sieve has parted. If they landed where they do not belong, move them."""
+        if landed and not (self._latest and self._latest.is_next(header)):
+            payload = memoryview(bytes(payload))
+        self._accept(header, count, payload, now)
+
+    def _accept(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:
         version, kind, flags, source, _, job, stream, sequence = header
         settings = self.settings
         if job != settings.job or version != wire.VERSION:
@@ -70,6 +83,7 @@ class Endpoint:
             inbox = self.inboxes.get((stream, source)) or self._new_inbox(header)
             if inbox and 0 < len(payload) <= count * settings.segment:
                 inbox.on_data(header, count, payload, now)
+                self._latest = inbox
         elif kind == wire.Kind.ACK:
             outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
@@ -86,7 +100,7 @@ class Endpoint:
         for inbox in [inbox for inbox in self._due if inbox.deadline <= now]:
             if ack := inbox.acknowledge(now):
                 out.append(ack)
-                self._link.spend(wire.FRAMING + ack.size)
+                self._link.spend(wire.FRAMING + sum(map(len, ack.pieces)))
         if due := [outbox for outbox in self.busy if outbox.deadline <= now]:
             self._share_link(due, now, out)
         deadlines = [inbox.deadline for inbox in self._due] + [box.deadline for box in self.busy]

@@ -6,6 +6,7 @@ also *naps* between batches, as a NIC coalesces interrupts: waking costs more th
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import threading
@@ -36,6 +37,7 @@ NAP_SHARE = 1 / 6
 """Of the time that the rest of a call needs, so that its end is not overslept."""
 
 T = TypeVar("T")
+log = logging.getLogger("closcast")
 
 
 @dataclass(slots=True)
@@ -83,6 +85,7 @@ class Engine:
         self._errands: deque[Callable[[], None]] = deque()
         self._lock = threading.Lock()
         self._open = True
+        self._warned = False
         self._waiting: dict[int, deque[Request]] = {}
         self._running: dict[int, _Running] = {}
         self._thread = threading.Thread(target=self._serve, name="closcast", daemon=True)
@@ -159,6 +162,8 @@ class Engine:
             deadline = now + 0.001 if self.shared.pending else self.endpoint.deadline
             for running in self._running.values():
                 deadline = min(deadline, watch.check(running.watched, running.awaited, now))
+        if not self._warned:
+            self._warn_of_deafness()
         lingering = watch.linger(now)
         if watch.out:
             self.udp.knock(watch.out)
@@ -166,6 +171,15 @@ class Engine:
         if watch.failure:
             self._abandon(watch.failure)
         return None if lingering is None else min(deadline, lingering)
+
+    def _warn_of_deafness(self) -> None:
+        for outbox in self.endpoint.busy:
+            if outbox.deaf and not self._warned:
+                self._warned = True
+                ranks = ", ".join(map(str, sorted(outbox.deaf)))
+                log.warning(
+                    "closcast: multicast has stopped reaching rank %s; using unicast", ranks
+                )
 
     def _move(self, now: float) -> None:
         """Alternate between the calls and the streams, until neither has more to do."""
@@ -230,6 +244,8 @@ class Engine:
     def _abandon(self, reason: str) -> None:
         requests = [running.request for running in self._running.values()]
         requests += [request for queue in self._waiting.values() for request in queue]
+        for running in self._running.values():
+            running.execution.abandon()
         self._running.clear()
         self._waiting.clear()
         for request in requests:

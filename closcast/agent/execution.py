@@ -81,6 +81,11 @@ class Execution:
         stuck = (writer for writer in self._writers if not writer.done)
         return senders, {rank for writer in stuck for rank in writer.laggards()}
 
+    def abandon(self) -> None:
+        """Let go of the user's buffers."""
+        for queue in self._receiving:
+            queue.reader.expect(None)
+
     def limit(self, task: Task) -> int:
         """How far into `task` the earlier tasks let it go. -1 if it may not even start."""
         limit = task.size
@@ -146,13 +151,13 @@ class _Receiving(_Queue):
         super().__init__(tasks)
         self.peer = peer
         self.starved = True
-        self._reader = reader
+        self.reader = reader
 
     def move(self, execution: Execution, task: Task) -> bool:
         self.starved = True
-        if not self._reader.available or not (self.sealed or self._unseal(execution, task)):
+        if not self.reader.available or not (self.sealed or self._unseal(execution, task)):
             return False
-        moved, available = execution.moved[task.number], self._reader.available
+        moved, available = execution.moved[task.number], self.reader.available
         allowed = execution.limit(task) - moved
         size = min(available, allowed, LARGEST_REDUCTION if task.reduce else allowed)
         if task.reduce and moved + size < task.size:
@@ -163,21 +168,24 @@ class _Receiving(_Queue):
         buffer, start, _ = task.writes[0]
         target = execution.buffers[buffer][start + moved : start + moved + size]
         if task.reduce:
-            self._reader.read_into(incoming := _allocate(size))
+            self.reader.read_into(incoming := _allocate(size))
             execution.reduce(target, incoming, task)
         else:
-            self._reader.read_into(target)
+            self.reader.read_into(target)
+            if size < allowed:
+                rest = execution.buffers[buffer][start + moved + size : start + moved + allowed]
+                self.reader.expect(rest)
         execution.moved[task.number] += size
         execution.inbound -= size
         return True
 
     def _unseal(self, execution: Execution, task: Task) -> bool:
-        if self._reader.available < SEAL_BYTES:
+        if self.reader.available < SEAL_BYTES:
             return False
         if not task.size and execution.limit(task) < 0:
             self.starved = False
             return False
-        self.sealed = self._reader.skip(execution.seal)
+        self.sealed = self.reader.skip(execution.seal)
         return self.sealed
 
 

@@ -36,6 +36,7 @@ class Inbox:
         self._ready = ByteQueue()
         self._ends: list[int] = []
         """For each piece in `_ready`, the packet after it."""
+        self._expected: memoryview | None = None
         self._early: dict[int, memoryview] = {}
         self._consumed = self._highest = 0
         self._told_consumed = 0
@@ -50,13 +51,28 @@ class Inbox:
         return self._ready.size
 
     def read_into(self, target: memoryview) -> None:
-        self._ready.take_into(target)
+        self._ready.take_into(target)  # What has landed is copied onto itself, which is free.
+        if self._expected:
+            self._expected = self._expected[len(target) :] or None
         if finished := len(self._ends) - len(self._ready.pieces):
             self._consumed = self._ends[finished - 1]
             del self._ends[:finished]
             opened = self._consumed - self._told_consumed >= self._settings.capacity // 4
             if opened or (self._urgent and self._consumed > self._urgent[0]):
                 self._answer_by(0.0)
+
+    def expect(self, target: memoryview | None) -> None:
+        self._expected = target
+
+    def landing(self, room: int) -> memoryview | None:
+        """The reader's own memory for the next `room` bytes. Until they come it may hold others."""
+        if self._expected is None or self._early or len(self._expected) < self._ready.size + room:
+            return None
+        return self._expected[self._ready.size :]
+
+    def is_next(self, header: wire.Header) -> bool:
+        mine = (self.stream, self.source, self.received)
+        return (header.stream, header.source, header.sequence) == mine
 
     def skip(self, expected: bytes) -> bool:
         if found := self._ready.peek(len(expected)) == expected:

@@ -119,8 +119,11 @@ class Job:
     def _exchange(self, card: Card) -> list[Card]:
         launch = self.launch
         if self.daemon and launch.job:
+            # Every machine's single-node torchrun has the same default address and port.
+            local = launch.master == "localhost" or (launch.master or "").startswith("127.")
+            name = f"{launch.job}/{host_identity()}" if local else launch.job
             return self.daemon.rendezvous(
-                launch.job, launch.rank, launch.size, card, timeout=launch.timeout
+                name, launch.rank, launch.size, card, timeout=launch.timeout
             )
         if launch.master and launch.master_port is not None:
             address = (launch.master, launch.master_port + 1)

@@ -23,13 +23,11 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 _JOB_NAMES = (
-    "CLOSCAST_JOB",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "TORCHELASTIC_RUN_ID",
-    "TORCHELASTIC_RESTART_COUNT",
+    ("CLOSCAST_JOB", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"),
+    ("PMIX_NAMESPACE",),
+    ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 )
-_OUTER_JOB_NAMES = ("PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID")
+"""The first of these that is set names the job."""
 
 T = TypeVar("T")
 
@@ -72,7 +70,7 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
         except ValueError as error:
             raise InputError(f"{name}={text!r} is not valid: {error}") from None
 
-    names = _JOB_NAMES if "RANK" in environment else _JOB_NAMES + _OUTER_JOB_NAMES
+    names = ("/".join(filter(None, map(environment.get, group))) for group in _JOB_NAMES)
     places = ((get(rank, int), get(size, int)) for rank, size in _LAUNCHERS)
     rank, size = place or next((found for found in places if None not in found), (None, None))
     if rank is None or size is None:
@@ -84,7 +82,7 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
     return Launch(
         rank=rank,
         size=size,
-        job="/".join(environment[name] for name in names if environment.get(name)),
+        job=next(filter(None, names), ""),
         master=get("MASTER_ADDR", str),
         master_port=get("MASTER_PORT", int),
         api=get("CLOSCAST_API", str),

@@ -251,14 +251,14 @@ class Outbox:
     ) -> None:
         settings = self._settings
         urgent = wire.URGENT if first + 1 == self._confirm_up_to else 0
-        size = wire.HEADER.size + settings.segment
+        count = -(-len(payload) // settings.segment)
+        framed = len(payload) + count * (settings.frame - settings.segment)
         for target in targets:
             flags = urgent | (wire.MULTICAST if target == wire.GROUP else 0)
             identity = (settings.rank, self._stride, settings.job, self.stream)
             header = wire.Header(wire.VERSION, wire.Kind.DATA, flags, *identity, first)
-            data = wire.pack(header, payload, settings.segment)
-            out.append(wire.Datagram(target, self.stream, data, size))
-            framed = len(data) + wire.FRAMING * -(-len(data) // size)
+            pieces = wire.pack(header, payload, settings.segment)
+            out.append(wire.Datagram(target, self.stream, pieces))
             link.spend(framed * (self.copies if target == wire.GROUP else 1))
 
     def _poll(self, now: float, out: list[wire.Datagram]) -> float:

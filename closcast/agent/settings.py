@@ -44,5 +44,4 @@ class Settings:
     ) -> wire.Datagram:
         """One packet that is not data."""
         fields = (wire.VERSION, kind, flags, self.rank, 0, self.job, stream, sequence)
-        data = wire.HEADER.pack(*fields) + body
-        return wire.Datagram(destination, stream, data, len(data))
+        return wire.Datagram(destination, stream, [wire.HEADER.pack(*fields), body])

@@ -105,6 +105,9 @@ class RingReader(_End):
         self._peek(target)
         self.consume(len(target))
 
+    def expect(self, target: memoryview | None) -> None:
+        """A ring is read only once in any case."""
+
     def skip(self, expected: bytes) -> bool:
         self._peek(found := memoryview(bytearray(len(expected))))
         if found == expected:

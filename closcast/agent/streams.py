@@ -42,6 +42,9 @@ class Reader(Protocol):
     def read_into(self, target: memoryview) -> None:
         """Fill `target`, which is no longer than what is available."""
 
+    def expect(self, target: memoryview | None) -> None:
+        """Promise to read the next bytes into `target`, so that they may be received there."""
+
     def skip(self, expected: bytes) -> bool:
         """Read `expected` if that is what comes next, and otherwise nothing."""
 

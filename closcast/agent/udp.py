@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.interfaces import Interface
@@ -30,6 +32,9 @@ SEND_PATIENCE = struct.pack("ll", 0, 20_000)
 BATCH_BYTES = 512 << 10
 """Taken from one socket before the rest get a turn: little enough to stay in the CPU's cache."""
 BATCH_DATAGRAMS = 256
+BURST_MEMORY = 8
+"""Single packets in a row after which no more bursts are expected."""
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 _INT = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_INT.size)
 
@@ -55,6 +60,7 @@ class Udp:
         self._joins: Counter[Address] = Counter()
         self._buffer = memoryview(bytearray(1 << 16))
         self._offload = False
+        self._bursts = 0
         self.port: int = self._data.getsockname()[1]
 
     def start(
@@ -67,6 +73,7 @@ class Udp:
     ) -> None:
         """With `loop`, multicasts also reach the other sockets of this host."""
         self._endpoint, self._peers, self._poller, self._refused = endpoint, peers, poller, refused
+        self._sieve = wire.Sieve(endpoint.settings.segment)
         self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_LOOP, loop)
         with suppress(OSError):
             size = wire.HEADER.size + endpoint.settings.segment
@@ -93,12 +100,12 @@ class Udp:
             member.close()
 
     def send(self, datagrams: Iterable[wire.Datagram]) -> None:
-        for destination, stream, data, size in datagrams:
+        for destination, stream, pieces in datagrams:
             if destination == wire.GROUP:
                 for address in self.routes.get(stream, ()):
-                    self._send(data, size, address)
+                    self._send(pieces, address)
             else:
-                self._send(data, size, self._peers[destination])
+                self._send(pieces, self._peers[destination])
 
     def knock(self, datagrams: Iterable[wire.Datagram]) -> None:
         """Send these so that a closed port is reported."""
@@ -106,7 +113,7 @@ class Udp:
             # The first attempt may only collect the error that an earlier packet drew.
             for _ in range(2):
                 with suppress(OSError):
-                    self._knock.sendto(datagram.data, self._peers[datagram.destination])
+                    self._knock.sendmsg(datagram.pieces, (), 0, self._peers[datagram.destination])
                     break
 
     def close(self) -> None:
@@ -128,40 +135,63 @@ class Udp:
         addresses = socket.inet_aton(group) + socket.inet_aton(self.interface.address)
         return addresses + _INT.pack(self.interface.index)
 
-    def _send(self, data: bytes | memoryview, size: int, address: Address) -> None:
-        if len(data) > size and not self._offload:
-            for start in range(0, len(data), size):
-                self._send(data[start : start + size], size, address)
+    def _send(self, pieces: list[wire.Piece], address: Address) -> None:
+        if len(pieces) > 2 and not self._offload:
+            for at in range(0, len(pieces), 2):
+                self._send(pieces[at : at + 2], address)
             return
         try:
-            self._data.sendto(data, address)
+            self._data.sendmsg(pieces, (), 0, address)
         except OSError as error:
             # Before Linux 6.11, a device without checksum offload refuses bursts.
             if self._offload and error.errno in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):
                 self._offload = False
                 self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 0)
-                self._send(data, size, address)
+                self._send(pieces, address)
             elif error.errno == errno.EMSGSIZE:
                 raise ClosCastError(
-                    f"packets of {size + 28} bytes are too large for the path to {address[0]}: "
+                    f"packets are too large for the path to {address[0]}: "
                     "set CLOSCAST_MTU to the fabric's MTU"
                 ) from None
             # Any other error, such as a link that is down, is a loss like the rest.
 
     def _receive(self, source: socket.socket) -> None:
-        buffers, taken, now = [self._buffer], 0, time.monotonic()
-        for _ in range(BATCH_DATAGRAMS):
-            try:
-                length, ancillary, _, _ = source.recvmsg_into(
-                    buffers, _ANCILLARY, socket.MSG_DONTWAIT
-                )
-            except BlockingIOError:
-                return
-            if length:
-                size = _INT.unpack(ancillary[0][2])[0] if ancillary else length
-                self._endpoint.receive(self._buffer[:length], size, now)
-            if (taken := taken + length) > BATCH_BYTES:
-                return
+        taken, now = 0, time.monotonic()
+        try:
+            for _ in range(BATCH_DATAGRAMS):
+                taken += self._sift(source, now) if self._bursts else self._take(source, now)
+                if taken > BATCH_BYTES:
+                    return
+        except BlockingIOError:
+            return
+
+    def _take(self, source: socket.socket, now: float) -> int:
+        length, size = self._read(source, [self._buffer])
+        self._endpoint.receive(self._buffer[:length], size, now)
+        return length
+
+    def _sift(self, source: socket.socket, now: float) -> int:
+        """While bursts come, receive their payloads straight into the user's buffer."""
+        landing = self._endpoint.landing(self._sieve.room)
+        place = landing or np.empty(self._sieve.room, np.uint8).data
+        length, size = self._read(source, pieces := self._sieve.pieces(place))
+        if length > size and (burst := self._sieve.burst(length, size)):
+            payload = place[: length - burst[1] * wire.HEADER.size]
+            self._endpoint.receive_burst(*burst, payload, now, landed=landing is not None)
+        else:
+            used = pieces[:2] if length <= len(pieces[0]) + len(pieces[1]) else pieces
+            self._endpoint.receive(memoryview(b"".join(used))[:length], size, now)
+        return length
+
+    def _read(self, source: socket.socket, buffers: list[memoryview]) -> tuple[int, int]:
+        """The length of the next datagram, and that of its packets."""
+        length, ancillary, _, _ = source.recvmsg_into(buffers, _ANCILLARY, _DONT_WAIT)
+        if ancillary:
+            self._bursts = BURST_MEMORY
+            return length, _INT.unpack(ancillary[0][2])[0]
+        if self._bursts:
+            self._bursts -= 1
+        return length, length
 
     def _take_errors(self) -> None:
         with suppress(OSError):

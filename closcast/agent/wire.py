@@ -1,20 +1,20 @@
 """The packets that ranks exchange, and their bytes. docs/wire-format.md describes each field.
 
 Data moves in *bursts*: consecutive packets laid end to end, which is the form that the kernel's
-UDP segmentation and receive offloads take and give. A burst is packed and parsed with array
-operations, so Python's work grows with the bursts and not with the packets.
+UDP segmentation and receive offloads take and give. Vectored calls join and part headers and
+payloads, so a burst costs one system call and Python copies none of it.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-import numpy as np
-
-VERSION = 1
+VERSION = 0xC1
+"""The first byte: 0xC for closcast, and the version of the format."""
 HEADER = struct.Struct("!BBHHHIIQ")
 FRAMING = 14 + 20 + 8
 """Bytes of Ethernet, IPv4 and UDP around each packet."""
@@ -32,7 +32,9 @@ MULTICAST = 2
 _ACK = struct.Struct("!QQI")
 _GAP = struct.Struct("!II")
 _NO_DELAY = 0xFFFFFFFF
-_SEQUENCE_AT = HEADER.size - 8
+_SEQUENCE = struct.Struct("!Q")
+
+Piece = bytes | memoryview
 
 
 class Kind(IntEnum):
@@ -58,12 +60,12 @@ class Header(NamedTuple):
 
 
 class Datagram(NamedTuple):
-    """Bytes for the network: one packet, or a burst of packets of `size` bytes but for the last."""
+    """One packet for the network, or a burst of them."""
 
     destination: int
     stream: int
-    data: bytes | memoryview
-    size: int
+    pieces: list[Piece]
+    """Each packet's header, and then its payload."""
 
 
 class Ack(NamedTuple):
@@ -107,51 +109,61 @@ def burst_limit(segment: int) -> int:
     return min(64, MAX_DATAGRAM // (HEADER.size + segment))
 
 
-def pack(header: Header, payload: bytes | memoryview, segment: int) -> bytes | memoryview:
-    """`payload` as packets of `segment` bytes, numbered from the header's sequence on."""
-    first = HEADER.pack(*header)
+def pack(header: Header, payload: memoryview, segment: int) -> list[Piece]:
+    """The pieces of a burst, numbered from the header's sequence on. The payload is not copied."""
     if len(payload) <= segment:
-        return first + payload
+        return [HEADER.pack(*header), payload]
     count = -(-len(payload) // segment)
-    whole = (count - 1) * segment
-    data = np.frombuffer(payload, np.uint8)
-    rows = np.empty((count, HEADER.size + segment), np.uint8)
-    rows[:, : HEADER.size] = np.frombuffer(headers(first, count), np.uint8).reshape(count, -1)
-    rows[:-1, HEADER.size :] = data[:whole].reshape(-1, segment)
-    rows[-1, HEADER.size : HEADER.size + len(data) - whole] = data[whole:]
-    return rows.reshape(-1).data[: len(data) + count * HEADER.size]
+    return _interleave(_headers(header, count), payload, segment)
 
 
-def headers(first: bytes, count: int) -> bytearray:
-    """The headers of a burst, end to end, given the first."""
-    block = bytearray(first * count)
-    sequences = np.ndarray(count, ">u8", block, _SEQUENCE_AT, (HEADER.size,))
-    sequences += np.arange(count, dtype=np.uint64)
-    return block
-
-
-def unpack(data: memoryview, size: int, segment: int) -> Iterator[tuple[Header, int, memoryview]]:
-    """The header, packet count and payload of each run of packets. Payloads are copies."""
-    if len(data) > size == HEADER.size + segment and (burst := _unpack_burst(data, segment)):
-        yield burst
-        return
-    for start in range(0, len(data) - HEADER.size + 1, size):
-        if size >= HEADER.size:
+def unpack(data: memoryview, size: int) -> Iterator[tuple[Header, memoryview]]:
+    """The header and a copy of the payload of each packet of `size` bytes. Scraps are skipped."""
+    if size >= HEADER.size:
+        for start in range(0, len(data) - HEADER.size + 1, size):
             payload = memoryview(bytes(data[start + HEADER.size : start + size]))
-            yield Header._make(HEADER.unpack_from(data, start)), 1, payload
+            yield Header._make(HEADER.unpack_from(data, start)), payload
 
 
-def _unpack_burst(data: memoryview, segment: int) -> tuple[Header, int, memoryview] | None:
-    size = HEADER.size + segment
-    count = -(-len(data) // size)
-    whole, last = (count - 1) * segment, (count - 1) * size + HEADER.size
-    if len(data) <= last:
-        return None
-    found = np.ndarray((count, HEADER.size), np.uint8, data, 0, (size, 1))
-    if found.tobytes() != headers(bytes(data[: HEADER.size]), count):
-        return None
-    payload = np.empty(len(data) - count * HEADER.size, np.uint8)
-    rows = np.ndarray((count - 1, segment), np.uint8, data, HEADER.size, (size, 1))
-    payload[:whole].reshape(-1, segment)[:] = rows
-    payload.data[whole:] = data[last:]
-    return Header._make(HEADER.unpack_from(data)), count, payload.data
+class Sieve:
+    """Has the kernel put a burst's headers in one place, and its payloads end to end in another."""
+
+    def __init__(self, segment: int) -> None:
+        count = -(-MAX_DATAGRAM // (HEADER.size + segment))
+        self.room = count * segment
+        """Bytes that a place for payloads must have."""
+        self._segment = segment
+        self._headers = bytearray(count * HEADER.size)
+        self._slots = [memoryview(self._headers)[cut] for cut in _cuts(HEADER.size, count)]
+
+    def pieces(self, place: memoryview) -> list[Any]:
+        """The buffers to receive into."""
+        return _interleave(self._slots, place, self._segment)
+
+    def burst(self, length: int, size: int) -> tuple[Header, int] | None:
+        """The first header and the packet count, if what came is a run of consecutive packets."""
+        count, header = -(-length // size), Header._make(HEADER.unpack_from(self._headers))
+        if size != HEADER.size + self._segment or length - (count - 1) * size <= HEADER.size:
+            return None
+        if header.kind != Kind.DATA or header.sequence + count >= 1 << 64:
+            return None
+        consecutive = self._headers.startswith(b"".join(_headers(header, count)))
+        return (header, count) if consecutive else None
+
+
+def _headers(first: Header, count: int) -> list[bytes]:
+    common = HEADER.pack(*first)[: -_SEQUENCE.size]
+    numbers = map(_SEQUENCE.pack, range(first.sequence, first.sequence + count))
+    return list(map(common.__add__, numbers))
+
+
+def _interleave(headers: Sequence[Piece], payload: memoryview, segment: int) -> list[Piece]:
+    pieces = [*headers, *headers]
+    pieces[::2] = headers
+    pieces[1::2] = map(payload.__getitem__, _cuts(segment, len(headers)))
+    return pieces
+
+
+@cache
+def _cuts(size: int, count: int) -> list[slice]:
+    return [slice(index * size, (index + 1) * size) for index in range(count)]

@@ -78,8 +78,8 @@ class Network:
         datagrams += endpoint.transmit(self.now) + watch.out
         watch.out = []
         for datagram in datagrams:
-            for start in range(0, len(datagram.data), datagram.size):
-                packet = bytes(datagram.data[start : start + datagram.size])
+            for at in range(0, len(datagram.pieces), 2):
+                packet = b"".join(datagram.pieces[at : at + 2])
                 self._carry(rank, datagram.destination, packet)
         alarm = max(min(endpoint.deadline, wanted), self.now + 1e-4)
         if alarm < self._alarms[rank]:

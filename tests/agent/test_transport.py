@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from closcast.agent import wire
 from closcast.agent.outbox import UNSENT_BYTES
-from closcast.agent.wire import Kind
+from closcast.agent.wire import VERSION, Kind
 
 MIB = 1 << 20
 
@@ -132,18 +132,18 @@ def test_stray_and_malformed_packets_change_nothing():
         *(
             wire.HEADER.pack(version, kind, flags, source, 0, job, stream, sequence) + body
             for version, kind, flags, source, job, stream, sequence, body in [
-                (2, Kind.DATA, 0, 0, JOB, STREAM, 100, b"newer"),
-                (1, Kind.DATA, 0, 0, JOB + 1, STREAM, 100, b"another job"),
-                (1, Kind.DATA, 0, 9, JOB, STREAM, 100, b"no such rank"),
-                (1, Kind.DATA, wire.MULTICAST, 0, JOB, STREAM + 2, 0, b"another subgroup"),
-                (1, Kind.DATA, 0, 0, JOB, STREAM, far, b"far ahead"),
-                (1, Kind.DATA, 0, 0, JOB, STREAM, 100, b""),
-                (1, Kind.DATA, 0, 0, JOB, STREAM, 100, bytes(3000)),
-                (1, Kind.POLL, 0, 0, JOB, STREAM, far, b""),
-                (1, Kind.ACK, 0, 1, JOB, STREAM, 0, full),
-                (1, Kind.ACK, 0, 1, JOB, STREAM, far, bytes(20)),
-                (1, Kind.ACK, 0, 1, JOB, STREAM, 0, b"short"),
-                (1, 99, 0, 1, JOB, STREAM, 0, b"no such kind"),
+                (VERSION + 1, Kind.DATA, 0, 0, JOB, STREAM, 100, b"newer"),
+                (VERSION, Kind.DATA, 0, 0, JOB + 1, STREAM, 100, b"another job"),
+                (VERSION, Kind.DATA, 0, 9, JOB, STREAM, 100, b"no such rank"),
+                (VERSION, Kind.DATA, wire.MULTICAST, 0, JOB, STREAM + 2, 0, b"another subgroup"),
+                (VERSION, Kind.DATA, 0, 0, JOB, STREAM, far, b"far ahead"),
+                (VERSION, Kind.DATA, 0, 0, JOB, STREAM, 100, b""),
+                (VERSION, Kind.DATA, 0, 0, JOB, STREAM, 100, bytes(3000)),
+                (VERSION, Kind.POLL, 0, 0, JOB, STREAM, far, b""),
+                (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, full),
+                (VERSION, Kind.ACK, 0, 1, JOB, STREAM, far, bytes(20)),
+                (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, b"short"),
+                (VERSION, 99, 0, 1, JOB, STREAM, 0, b"no such kind"),
             ]
         ),
     ]

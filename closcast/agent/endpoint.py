@@ -66,7 +66,7 @@ class Endpoint:
     def receive_burst(
         self, header: wire.Header, count: int, payload: memoryview, now: float, *, landed: bool
     ) -> None:
-        """Take packets that a sieve has parted. If they landed where they do not belong, move them."""
+        """Take packets that a sieve has parted. Those that landed in the wrong place are moved."""
         if landed and not (self._latest and self._latest.is_next(header)):
             payload = memoryview(bytes(payload))
         self._accept(header, count, payload, now)

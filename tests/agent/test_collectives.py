@@ -108,7 +108,18 @@ def test_bursts_of_two_senders_do_not_land_in_each_others_place():
 
 
 def test_every_op_on_every_dtype():
-    dtypes = ["int8", "uint8", "int16", "int32", "uint32", "int64", "float16", "float32", ">f4", "float64"]
+    dtypes = [
+        "int8",
+        "uint8",
+        "int16",
+        "int32",
+        "uint32",
+        "int64",
+        "float16",
+        "float32",
+        ">f4",
+        "float64",
+    ]
     everyone = np.random.default_rng(0).integers(1, 5, (3, 50))
     wanted = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max, "average": np.mean}
 
@@ -118,7 +129,7 @@ def test_every_op_on_every_dtype():
             assert np.allclose(mine, wanted[op](everyone, axis=0).astype(dtype), rtol=1e-3)
         comm.allreduce(flags := np.array([True, comm.rank == 1, False]), "max")
         comm.allreduce(waves := np.array([1j]), "product")
-        # The bfloat16s 1, 2 and 256 add up to 259, which lies halfway between two and rounds to 260.
+        # The bfloat16s 1, 2 and 256 add up to 259, a tie that rounds to 260.
         halves = np.array([(0x3F80, 0x4000, 0x4380)[comm.rank]], np.uint16)
         comm.allreduce(halves.view(BFLOAT16), algorithm="recursive-doubling")
         return flags.tolist(), waves[0], halves[0]

@@ -41,6 +41,11 @@ def succeed(ranks):
     assert [rank.wait(90) for rank in ranks] == [0] * len(ranks), [rank.stderr for rank in ranks]
 
 
+def bench(lab, flags, n=None):
+    command = [sys.executable, "-m", "closcast", "bench", *flags.split(), "--json"]
+    return json.loads(lab.run_ranks(command, n)[0])["rows"]
+
+
 def leased(lab):
     return [group for group in lab.client.groups() if group["name"].startswith("job-")]
 
@@ -66,9 +71,7 @@ def test_a_host_gets_one_unfragmented_copy_for_all_its_ranks(lab):
 @on_a_small_clos
 def test_bench_checks_and_counts_every_size_under_loss(lab):
     lab.loss(3)
-    flags = ["allreduce", "-b", "4", "-e", "64K", "-f", "128", "-n", "2", "-w", "0", "--algorithm", "ring,multicast", "--json"]
-    outputs = lab.run_ranks([sys.executable, "-m", "closcast", "bench", *flags])
-    rows = json.loads(outputs[0])["rows"]
+    rows = bench(lab, "allreduce -b 4 -e 64K -f 128 -n 2 -w 0 --algorithm ring,multicast")
     assert [row["size"] for row in rows] == [4, 4, 512, 512, 65536, 65536]
     assert not any(row["wrong"] for row in rows)
     ring, multicast = rows[-2:]
@@ -124,9 +127,7 @@ def test_a_dead_jobs_group_is_reclaimed(lab):
 
 @on_a_small_clos
 def test_mpirun_starts_ranks_that_find_each_other_and_bench_runs_open_mpi(lab):
-    flags = ["allgather", "-b", "4K", "-n", "1", "-w", "0", "--backend", "closcast,mpi", "--json"]
-    outputs = lab.run_ranks([sys.executable, "-m", "closcast", "bench", *flags], n=3)
-    rows = json.loads(outputs[0])["rows"]
+    rows = bench(lab, "allgather -b 4K -n 1 -w 0 --backend closcast,mpi", n=3)
     assert [(row["backend"], row["count"], row["wrong"]) for row in rows] == [
         ("closcast", 1023, 0),
         ("mpi", 1023, 0),

@@ -14,6 +14,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _PACKET_IGNORE_OUTGOING = 3, 263, 6, 23
 _SO_TIMESTAMPNS, _TIMESPEC = 35, struct.Struct("ll")
 _BUFFER = 256 << 20
+_CLOSERS = 32  # Closing a raw socket sleeps for some 15 ms in the kernel.
 _QUIET_SECONDS, _LONGEST_WAIT = 0.1, 2
 _IPV4, _WITH_HEADER = b"\x08\x00", header.ETH_TYPE.to_bytes(2)
 
@@ -76,7 +78,7 @@ class Capture:
             tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             enlarge_buffer(tap, _BUFFER)
             tap.setblocking(False)
-            self._selector.register(tap, selectors.EVENT_READ)
+            self._selector.register(tap, selectors.EVENT_READ, tap)
         self._stopping = threading.Event()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -144,9 +146,7 @@ class Capture:
 
     def _drain(self, timeout: float) -> None:
         for key, _ in self._selector.select(timeout):
-            tap = key.fileobj
-            assert isinstance(tap, socket.socket)
-            for data, stamp, interface in _waiting_frames(tap):
+            for data, stamp, interface in _waiting_frames(key.data):
                 if (port := self._ports.get(interface)) and self._wanted(data):
                     self.frames.append(Frame(port.peer, port.owner, port.link, stamp, data))
 
@@ -165,15 +165,15 @@ class Capture:
         self._stopping.set()
         self._reader.join()
         self._drain(0)
-        dropped = 0
-        for key in list(self._selector.get_map().values()):
-            assert isinstance(key.fileobj, socket.socket)
-            with key.fileobj as tap:
-                dropped += struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))[
-                    1
-                ]
+        taps = [key.data for key in self._selector.get_map().values()]
         self._selector.close()
-        return dropped
+        with ThreadPoolExecutor(_CLOSERS) as pool:
+            return sum(pool.map(_close_tap, taps))
+
+
+def _close_tap(tap: socket.socket) -> int:
+    with tap:
+        return int(struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))[1])
 
 
 def _waiting_frames(tap: socket.socket) -> Iterator[tuple[bytes, float, str]]:

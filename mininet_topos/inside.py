@@ -28,6 +28,7 @@ case $1 in
 *) echo "usage: on HOST COMMAND..., and this lab has no host '$1'" >&2; exit 2 ;;
 esac
 shift
+export GLOO_SOCKET_IFNAME=$interface
 exec nsenter --target $pid --net --mount --uts env -C "$PWD" bash -c "${{*:-bash}}"
 """
 
@@ -62,7 +63,7 @@ class Inside:
     def _write_on(self, wiring: Wiring) -> None:
         cases = (
             f"{quote(host.name)}|{wiring.names[host.name]}|{host.ip}) "
-            f"pid={self._network.pids[host.name]} ;;"
+            f"pid={self._network.pids[host.name]} interface={wiring.interface(host.name)} ;;"
             for host in wiring.fabric.hosts
         )
         script = self._directory / "bin" / "on"

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 MAX_HOSTS = 512
 MAX_SWITCHES = 2048
+_SMALL_LAB_LINKS = 100
 _LONGEST_FOLDER = 70  # A Unix socket's path has 107 bytes.
 
 
@@ -71,34 +72,37 @@ class Lab(Place, Faults):
         self.api = str(self.directory / "api.sock")
         self.client = Client(self.api)
         try:
-            self._build()
+            if len(bytes(self.directory)) > _LONGEST_FOLDER:
+                raise ClosCastError(f"{self.directory} is too long for sockets: shorten TMPDIR")
+            self._environment |= _environment(self.directory, self.fabric)
             arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]
             self.daemon = Daemon(self, arguments, discover, self._page)
-            self._connect(daemon)
+            self._bring_up(daemon)
         except BaseException:
             self.close()
             raise
 
-    def _build(self) -> None:
-        if len(bytes(self.directory)) > _LONGEST_FOLDER:
-            raise ClosCastError(f"{self.directory} is too long for sockets: set a shorter TMPDIR")
-        self._environment |= _environment(self.directory, self.fabric)
-        if self._target.has_hosts:
-            for name, pid in self._namespaces.ask("build", self.wiring).items():
-                self._hosts[name] = Host(
-                    self._namespaces, self._environment, self.wiring, name, pid
-                )
-        self._target.start()
-        if self._target.has_hosts:
-            self._namespaces.ask("shape", self._target.shares_socket)
-
-    def _connect(self, daemon: bool) -> None:
-        if daemon:
+    def _bring_up(self, daemon: bool) -> None:
+        # The daemon loads while a small lab is built. It would give up on a large one's switches.
+        early = len(self.fabric.links) <= _SMALL_LAB_LINKS and not self._target.daemon_options()
+        if daemon and early:
             self.daemon.start(wait=False)
+        self._build()
+        if daemon and not early:
+            self.daemon.start(wait=False)
+        if daemon:
             self.daemon.wait_listening()  # A switch that dials too early waits a second to retry.
         self._target.connect()
         if daemon:
             self.daemon.wait_ready()
+
+    def _build(self) -> None:
+        pids = self._namespaces.ask("build", self.wiring) if self._target.has_hosts else {}
+        for name, pid in pids.items():
+            self._hosts[name] = Host(self._namespaces, self._environment, self.wiring, name, pid)
+        self._target.start()
+        if self._target.has_hosts:
+            self._namespaces.ask("shape", self._target.shares_socket)
 
     def close(self) -> None:
         """End everything in the lab. What its programs printed stays readable."""

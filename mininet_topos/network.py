@@ -38,6 +38,19 @@ class _Host(node.Host):  # type: ignore[misc]
 class _Switch(node.Switch):  # type: ignore[misc]
     """The prompt's handle on a switch that the lab's target runs."""
 
+    def __init__(self, name: str, **params: Any) -> None:
+        # Mininet would configure a loopback for it, through the shell that it does not have yet.
+        super().__init__(name, **params | {"inNamespace": True})
+        self.inNamespace = False
+        self.controlIntf = _Interface("lo", self, port=0)
+
+    def startShell(self, mnopts: str | None = None) -> None:
+        """Only the prompt needs it: see `wake`."""
+
+    def wake(self) -> None:
+        if not self.shell:
+            super().startShell()
+
     def dpctl(self, command: str = "show", *arguments: str) -> Any:
         return self.cmd("ovs-ofctl -O OpenFlow13", command, self, *arguments)
 
@@ -53,6 +66,12 @@ class _Switch(node.Switch):  # type: ignore[misc]
 class _Interface(link.Intf):  # type: ignore[misc]
     def config(self, **params: Any) -> None:
         """`Wiring` does this, for all interfaces at once."""
+
+    def updateIP(self) -> Any:
+        # A host with several links has its address on their bridge.
+        known = self.IP()
+        self.ip = super().updateIP() or known
+        return self.ip
 
 
 class _Link(link.Link):  # type: ignore[misc]

@@ -21,7 +21,7 @@ from .waiting import wait_until
 from .wiring import Port
 
 _TABLES = 254
-_BRIDGES_AT_ONCE = 100
+_BRIDGES_AT_ONCE = 64
 _PORT_BUFFER = 4 << 20
 _SYS_PIDFD_GETFD = 438
 
@@ -73,6 +73,15 @@ class OpenVSwitch(Target):
         lines = map(str.strip, self.lab.ofctl("dump-groups", switch).splitlines())
         return sorted(line for line in lines if line.startswith("group_id="))
 
+    def snapshot(self) -> object:
+        dumps = (
+            f"ovs-ofctl -O OpenFlow13 --sort --no-stats dump-{kind} {self.lab.wiring.names[s.name]}"
+            for s in self.lab.fabric.switches
+            for kind in ("flows", "groups")
+        )
+        settings = (self.lab.directory / "conf.db").stat().st_size  # The file is a journal.
+        return self.lab.run(["sh", "-e"], input="\n".join(dumps)).stdout, settings
+
     def _bridge(self, switch: Switch) -> Iterator[str]:
         bridge = self.lab.wiring.names[switch.name]
         yield f"add-br {bridge}"
@@ -99,7 +108,9 @@ class OpenVSwitch(Target):
 
     def _vsctl(self, commands: Iterable[str]) -> None:
         """One transaction. It returns once the switch daemon has applied it."""
-        if arguments := [word for command in commands for word in ("--", *command.split())]:
+        # An `add-` that follows a `set` makes ovs-vsctl index the whole database anew.
+        ordered = sorted(commands, key=lambda command: not command.startswith("add-"))
+        if arguments := [word for command in ordered for word in ("--", *command.split())]:
             self.lab.run(["ovs-vsctl", *arguments], timeout=300)
 
     def _enlarge_buffers(self) -> None:

@@ -12,6 +12,8 @@ from .network import Network
 
 def prompt(network: Network, environment: dict[str, str]) -> None:
     exports = " ".join(f"{key}={quote(value)}" for key, value in environment.items())
+    for switch in network.switches:
+        switch.wake()
     for node in network.values():
         node.cmd(f"export {exports}")
     for name, alias in network.wiring.names.items():

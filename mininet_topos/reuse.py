@@ -7,7 +7,6 @@ setting, or a change to any host's interfaces, routes, queues, filters or sysctl
 
 import select
 import socket
-from pathlib import Path
 
 from closcast.errors import ClosCastError
 
@@ -74,10 +73,8 @@ class Baseline:
 
     def _read(self) -> object:
         lab = self._lab
-        database = Path(lab.directory, "conf.db")
         return (
-            [(lab.flows(s.name), lab.group_entries(s.name)) for s in lab.fabric.switches],
-            database.exists() and database.stat().st_size,
+            lab._target.snapshot(),
             lab.daemon.fabric_file.read_text(),
             list(lab.daemon.command),
             len(lab.daemon._runs),

@@ -44,7 +44,7 @@ class Target(ABC):
         return fabric
 
     def daemon_options(self) -> dict[str, Any]:
-        """Flags for `closcast serve`, such as `{"target": "p4runtime"}`. Called after `start`."""
+        """Flags for `closcast serve`, such as `{"target": "p4runtime"}`."""
         return {}
 
     @abstractmethod
@@ -71,6 +71,10 @@ class Target(ABC):
 
     @abstractmethod
     def group_entries(self, switch: str) -> list[str]: ...
+
+    def snapshot(self) -> object:
+        """Something that differs once any switch's rules or settings do."""
+        return [(self.flows(s.name), self.group_entries(s.name)) for s in self.lab.fabric.switches]
 
 
 def find_target(name: str) -> type[Target]:

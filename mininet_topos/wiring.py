@@ -12,6 +12,7 @@ from closcast.fabric import Fabric
 from .topos import mininet_names
 
 _BOND = "bond0"
+_FIRST_INDEX = 100
 _ETHERNET_HEADER = 14
 _QUEUE_SECONDS = 0.1
 _SWITCH_QUEUE_FRAMES = 100
@@ -70,8 +71,11 @@ class Wiring:
         for ends in self.ends:
             trunk = all(self.is_switch(port.owner) for port in ends)
             mtu = self.mtu + self.headroom * trunk
+            # Linux is up to a second late with the carrier of a pair whose indexes are equal.
             a, b = (
-                f"name {port.interface} mtu {mtu} netns {pids.get(port.owner, 1)}" for port in ends
+                f"name {port.interface} index {_FIRST_INDEX + 2 * port.link + side} "
+                f"mtu {mtu} netns {pids.get(port.owner, 1)}"
+                for side, port in enumerate(ends)
             )
             yield f"link add {a} type veth peer {b}"
         yield from (f"link set dev {port.interface} up" for port in self.switch_ports)

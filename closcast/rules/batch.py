@@ -1,0 +1,156 @@
+"""Planning many groups at once, offline, which can do better than taking them as they come.
+
+Knowing how many groups remain sets the entries' prices. Entries left over go to the groups that
+waste most. If groups still overflow onto the shared tree, the plan is made again with more and
+more of them merged, and the one with the least traffic wins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from closcast.errors import RefusedError
+from closcast.fabric import Group
+from closcast.rules import placing, reacting
+from closcast.rules.addresses import dotted
+from closcast.rules.base import Base, Memory
+from closcast.rules.clusters import clusterings
+from closcast.rules.ledger import Ledger
+from closcast.rules.room import OPEN_ENDED
+from closcast.rules.sequence import Care
+from closcast.trees import TreeAlgorithm
+
+Progress = Callable[[int, int], object]
+Batch = Sequence[Sequence[Group]]
+"""Groups to place, each list as one."""
+
+_EXHAUSTIVE = 20_000
+"""Up to this many groups, a plan without static rules is tried too: they may not earn their room."""
+_PATIENCE = 2000
+"""Stop handing out spare entries after this many groups in a row have found none."""
+
+
+def plan_batch(
+    base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
+) -> Ledger:
+    best = _merging_as_needed(base, algorithm, groups, progress)
+    imperfect = best.shared or best.merged or best.refused or _wasteful(best)
+    if (
+        base.encoding.shares
+        and base.layout.style.labelled
+        and imperfect
+        and len(groups) <= _EXHAUSTIVE
+    ):
+        fabric = base.layout.fabric
+        bare = Memory(way_up=False, unlabelled=[switch.name for switch in fabric.switches])
+        plain = Base(fabric, base.layout.options, base.encoding, bare)
+        best = min(best, _merging_as_needed(plain, algorithm, groups, progress), key=_score)
+    return best
+
+
+def paced(
+    ledger: Ledger, batch: Batch, progress: Progress | None, *, last: bool
+) -> Iterator[Sequence[Group]]:
+    """The batch in the order to place it, with prices that suit what remains.
+
+    Unless this is the `last` demand that there will be, prices also leave room for more.
+    """
+
+    def urgency(groups: Sequence[Group]) -> tuple[bool, float]:
+        return placing.may_stray(groups[0]), -sum(group.weight for group in groups)
+
+    room, ordered, already = ledger.room, sorted(batch, key=urgency), len(ledger.routes)
+    remaining = list(accumulate(-urgency(groups)[1] for groups in reversed(ordered)))
+    try:
+        for done, groups in enumerate(ordered):
+            left = len(ordered) - done
+            room.horizon = left / (already + done + len(ordered) / 50) + (0 if last else OPEN_ENDED)
+            room.typical_weight = remaining[left - 1] / left
+            if progress and not done % 500:
+                progress(done, len(ordered))
+            yield groups
+    finally:
+        room.horizon, room.typical_weight = OPEN_ENDED, None
+    if progress:
+        progress(len(ordered), len(ordered))
+
+
+def _merging_as_needed(
+    base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
+) -> Ledger:
+    def mergeable(group: Group) -> bool:
+        return group.address is None and placing.may_stray(group)
+
+    best = None
+    if not base.encoding.merges:
+        best = _attempt(base, algorithm, [(group,) for group in groups], progress)
+        if not best.shared and not (base.encoding.shares and best.refused):
+            return best
+    apart = [(group,) for group in groups if not mergeable(group)]
+    unmerged = {group.name for (group,) in apart}
+    fitting = len(best.routes) if best else len(groups)
+    for finest, clusters in enumerate(
+        clusterings(base.layout.fabric, list(filter(mergeable, groups)))
+    ):
+        if finest and len(clusters) > max(2 * fitting, 1):
+            continue
+        if best and len(apart) + len(clusters) == len(groups) and not finest:
+            continue
+        ledger = _attempt(base, algorithm, [*apart, *(c.groups for c in clusters)], progress)
+        best = min(best or ledger, ledger, key=_score)
+        fitting = len(ledger.routes)
+        if ledger.shared.keys() | ledger.refused.keys() <= unmerged:
+            break
+    assert best is not None
+    return best
+
+
+def _attempt(
+    base: Base, algorithm: TreeAlgorithm, batch: Batch, progress: Progress | None
+) -> Ledger:
+    ledger = Ledger(base, algorithm)
+    for groups in batch:
+        if groups[0].address is not None:
+            placing.register(ledger, groups[0])
+    for groups in paced(ledger, batch, progress, last=True):
+        if len(groups) == 1 or not _add_block(ledger, groups):
+            for group in groups:
+                try:
+                    placing.add(ledger, group)
+                except RefusedError as error:
+                    ledger.refused[group.name] = str(error)
+    _spend(ledger)
+    return ledger
+
+
+def _add_block(ledger: Ledger, groups: Sequence[Group]) -> bool:
+    block = ledger.addresses.block(len(groups))
+    if block is None:
+        return False
+    for address, group in enumerate(groups, start=block.value):
+        placing.register(ledger, replace(group, address=dotted(address)))
+        placing.enter_block(ledger, group.name, block)
+    placing.revise(ledger, block, Care.FORCED, graft=False)
+    return True
+
+
+def _wasteful(ledger: Ledger) -> bool:
+    return any(route.waste for route in ledger.routes.values())
+
+
+def _spend(ledger: Ledger) -> None:
+    """Give the entries that are left to the routes that waste most."""
+    routes, ledger.room.horizon, idle = ledger.routes, 0, 0
+    wasteful = [key for key, route in routes.items() if route.waste]
+    for key in sorted(wasteful, key=lambda key: -routes[key].waste * routes[key].weight):
+        idle = 0 if reacting.improve(ledger, key) else idle + 1
+        if idle > _PATIENCE:
+            break
+    ledger.room.horizon = OPEN_ENDED
+
+
+def _score(ledger: Ledger) -> tuple[int, float]:
+    traffic = sum(g.weight * reacting.cost(ledger, name) for name, g in ledger.groups.items())
+    return len(ledger.refused), traffic

@@ -1,0 +1,21 @@
+"""`auto`: an entry wherever it saves more traffic than its price, and labels elsewhere."""
+
+from closcast.rules.encodings import header
+from closcast.rules.request import Request
+from closcast.rules.route import Route
+
+
+def route(request: Request) -> Route:
+    price = request.price
+
+    def burden(route: Route) -> float:
+        return route.cost + sum(price(switch) * len(rules) for switch, rules in route.rules.items())
+
+    previous = request.previous
+    if previous and previous.at_ingress and (kept := header.carried(request)):
+        return kept
+    tabled = request.on_tree(price)
+    if request.previous or burden(tabled) == tabled.cost - tabled.waste:
+        return tabled
+    carried = header.carried(request)
+    return carried if carried and burden(carried) < burden(tabled) else tabled

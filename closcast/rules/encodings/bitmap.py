@@ -1,0 +1,15 @@
+"""`bitmap`: leaves hold no entry for any group, since that is where tables run out.
+
+The switch above a leaf writes the leaf's receivers into the packet. A leaf gets an entry only
+where nothing else works: for transit, or when its static way up does not lead to the tree.
+"""
+
+from closcast.rules.request import Request
+from closcast.rules.route import Route
+
+_LAST_RESORT = 1e6
+
+
+def route(request: Request) -> Route:
+    price, hosts = request.price, request.layout.host_links
+    return request.on_tree(lambda switch: price(switch) + (_LAST_RESORT if hosts[switch] else 0))

@@ -1,0 +1,164 @@
+"""The rules for a tree, once it is known which of its switches get an entry.
+
+An entry sends a packet to every neighbour that has receivers behind it. A switch never sends a
+packet back where it came from, so the one entry serves all senders. The exception is a neighbour
+on the fringe with both senders and receivers behind it: packets from it get an entry of their
+own, which returns them by IN_PORT.
+"""
+
+from collections.abc import Collection, Sequence
+
+from closcast.rules import labels, priority
+from closcast.rules.layout import Layout
+from closcast.rules.route import Demand, Route
+from closcast.rules.table import IN_PORT, Action, Output, Rule
+from closcast.trees import Tree
+
+_BACK = Output(IN_PORT)
+
+
+class _Builder:
+    def __init__(
+        self,
+        layout: Layout,
+        demand: Demand,
+        tree: Tree,
+        roots: Sequence[int],
+        entered: Collection[int],
+    ) -> None:
+        self.layout, self.demand, self.tree, self.entered = layout, demand, tree, entered
+        self.roots = tuple(roots)
+        self.heard: dict[int, int] = {}
+        """Switch -> how many leaves with receivers are at or below it."""
+        self.sending = set(demand.senders)
+        """The switches with senders at or below them."""
+        self.onward: dict[int, list[int]] = {}
+        """Switch -> the links to its children that have an entry and receivers."""
+        self.copies: dict[int, list[tuple[int, list[int]]]] = {}
+        """Switch -> (link, labels) for each of its children on the fringe that has receivers."""
+        self.crossings = self.waste = 0
+
+    def gather(self) -> None:
+        """Pass labels and counts up from the leaves to the roots."""
+        layout, heard, copies, sending = self.layout, self.heard, self.copies, self.sending
+        ends, entered, receivers = layout.fabric.ends, self.entered, self.demand.receivers
+        kind, widths = layout.space | labels.BITMAP, layout.widths
+        heard.update(dict.fromkeys(receivers, 1))
+        for node, link in reversed(self.tree.items()):
+            a, b = ends[link]
+            parent = a if b == node else b
+            if node in sending:
+                sending.add(parent)
+            if node not in heard:
+                continue
+            heard[parent] = heard.get(parent, 0) + heard[node]
+            self.crossings += 1
+            if node in entered:
+                self.onward.setdefault(parent, []).append(link)
+                continue
+            bits = receivers.get(node)
+            if bits is None:
+                child = layout.relays[node]
+                needed = [child[down] | label for down, some in copies[node] for label in some]
+            elif bits >> widths[node]:
+                needed = [kind | page for page in labels.pages(bits, widths[node])]
+            else:
+                needed = [kind | bits]
+            copies.setdefault(parent, []).append((link, needed))
+            self.waste += len(needed) - 1
+
+    def route(self) -> Route:
+        fabric, entered = self.layout.fabric, self.entered
+        depth = dict.fromkeys(self.roots, 0)
+        top = {root: root for root in self.roots}
+        for node, link in self.tree.items():
+            if node in self.sending or node in entered:
+                parent = fabric.peer(node, link)
+                depth[node], top[node] = depth[parent] + 1, top[parent]
+        climbers = {node: hops for node, hops in depth.items() if node not in entered}
+        hairpins = frozenset(node for node in climbers if node in self.heard)
+        rules = {node: self._rules(node, top[node], hairpins) for node in depth if node in entered}
+        climbed, returned = self._first_senders_way()
+        hosts = sum(bits.bit_count() for bits in self.demand.receivers.values())
+        route = Route(
+            "bitmap" if self.copies else "exact",
+            rules,
+            tuple(self.tree.values()),
+            1 + hosts + self.crossings + self.waste + climbed + returned,
+            self.waste + returned,
+            self.roots,
+        )
+        if climbers:
+            route.climbers, route.hairpins = climbers, hairpins
+        return route
+
+    def _first_senders_way(self) -> tuple[int, int]:
+        """Links up from the first sender that carry nothing down, and those crossed both ways."""
+        climbed = returned = 0
+        node = next(iter(self.demand.senders))
+        while node in self.tree:
+            if node not in self.heard:
+                climbed += 1
+            elif node not in self.entered:
+                returned += 1
+            node = self.layout.fabric.peer(node, self.tree[node])
+        return climbed, returned
+
+    def _rules(self, switch: int, root: int, hairpins: Collection[int]) -> tuple[Rule, ...]:
+        layout, demand = self.layout, self.demand
+        outputs = layout.outputs[switch]
+        hosts = layout.hosts_of(switch, demand.receivers.get(switch, 0))
+        actions: list[Action] = [outputs[link] for link in hosts]
+        onward = self.onward.get(switch, [])
+        if self.heard.get(root, 0) > self.heard.get(switch, 0) and switch in self.sending:
+            onward = [*onward, self.tree[switch]]
+        if onward and layout.style.way_up and demand.band < priority.LINK_LOCAL:
+            actions.append(labels.write(labels.PLAIN))
+        actions += [outputs[link] for link in onward]
+
+        copies = self.copies.get(switch, [])
+        table, rank, match = layout.table, layout.priority + demand.band, demand.match
+        returning = [link for link, _ in copies if hairpins and self._child(link) in hairpins]
+        rules = [
+            Rule(
+                table,
+                rank + priority.BY_PORT,
+                match._replace(in_port=outputs[back].port),
+                (*actions, *_labelled(copies, outputs | {back: _BACK})),
+            )
+            for back in returning
+        ]
+        if not returning or self._hears_others(switch, returning):
+            rules.append(Rule(table, rank, match, (*actions, *_labelled(copies, outputs))))
+        return tuple(rules)
+
+    def _child(self, link: int) -> int:
+        a, b = self.layout.fabric.ends[link]
+        return a if self.tree.get(a) == link else b
+
+    def _hears_others(self, switch: int, returning: Collection[int]) -> bool:
+        """Whether any sender's packets reach a switch on another link than these."""
+        for node in self.demand.senders:
+            link = None
+            while node != switch and node in self.tree:
+                link = self.tree[node]
+                node = self.layout.fabric.peer(node, link)
+            if node != switch or link not in returning:
+                return True
+        return False
+
+
+def _labelled(copies: Sequence[tuple[int, list[int]]], outputs: dict[int, Output]) -> list[Action]:
+    write = labels.write
+    return [act for link, some in copies for label in some for act in (write(label), outputs[link])]
+
+
+def route_on(
+    layout: Layout, demand: Demand, tree: Tree, roots: Sequence[int], entered: Collection[int]
+) -> Route:
+    """The route with entries on exactly these switches, which include the roots."""
+    if not roots:
+        return Route("exact", {}, (), 0)
+    builder = _Builder(layout, demand, tree, roots, entered)
+    builder.gather()
+    return builder.route()

@@ -1,0 +1,212 @@
+"""Replanning when the world changes: links fail, return or drain, budgets shrink, weights shift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from closcast.errors import RefusedError
+from closcast.rules import placing
+from closcast.rules.base import Base
+from closcast.rules.layout import Layout
+from closcast.rules.ledger import Key, Ledger
+from closcast.rules.room import Room
+from closcast.rules.route import renumbered
+from closcast.rules.sequence import Care
+from closcast.rules.static_moves import lingering, move_spanning, set_flooding, static_steps
+
+
+def rebase(ledger: Ledger, new: Base, care: Care) -> None:
+    """Move to a base of the same style, and replan the groups that the change concerns."""
+    assert ledger.sequence is not None
+    had = _by_name(ledger.base, ledger.base.capacity)
+    capacity = [
+        min(now, had.get(name, now))
+        for name, now in zip(new.layout.fabric.names, new.capacity, strict=False)
+    ]
+    used = _by_name(ledger.base, ledger.room.used)
+    crowded = any(used.get(name, 0) > most for name, most in _by_name(new, capacity).items())
+    if crowded and ledger.base.shares:
+        set_flooding(ledger, True)
+    old = ledger.base
+    new = new if new.flooding == old.flooding else new.flooded(old.flooding)
+    same_numbers = old.fixed is new.fixed
+    if not same_numbers:
+        _renumber(ledger, new)
+    ledger.rebase(new, capacity)
+    concerns = _concerns(ledger, old.layout, new.layout) if same_numbers else lambda key: True
+
+    evicting = Care.FORCED if care is Care.LOSSLESS and not same_numbers else care
+    for switch, most in enumerate(capacity):
+        if ledger.room.used[switch] > most:
+            _evict(ledger, switch, most, evicting, concerns)
+
+    before, after = static_steps(ledger, old, care)
+    ledger.sequence.append(before)
+    ledger.rebase(new, lingering(ledger, old, before, after))
+    for key in _heaviest_first(ledger, filter(concerns, list(ledger.routes))):
+        if key in ledger.routes and key not in ledger.refused:
+            placing.revise(ledger, key, care, graft=True)
+    move_spanning(ledger, old, care)
+    ledger.sequence.append(after)
+    ledger.rebase(ledger.base)
+
+
+def check_drain(old: Layout, new: Layout) -> None:
+    """Raise RefusedError if the links that a drain leaves would cut a host off."""
+    cut = [host for host, home in old.homes.items() if new.homes.get(host) != home]
+    parts: dict[int, dict[int, list[str]]] = {}
+    for host, (leaf, _) in old.homes.items():
+        parts.setdefault(old.component[leaf], {}).setdefault(new.component[leaf], []).append(host)
+    for pieces in parts.values():
+        cut += [host for piece in sorted(pieces.values(), key=len)[:-1] for host in piece]
+    if cut := list(dict.fromkeys(cut)):
+        more = f" and {len(cut) - 16} more" if len(cut) > 16 else ""
+        raise RefusedError(f"that would cut off {', '.join(cut[:16])}{more}")
+
+
+def recover(ledger: Ledger) -> None:
+    """Use links or entries that have come back, for the groups that were worse off without."""
+    worse = [key for key, route in ledger.routes.items() if route.damaged or route.waste]
+    for key in _heaviest_first(ledger, [*ledger.refused, *ledger.shared, *worse]):
+        improve(ledger, key)
+
+
+def improve(ledger: Ledger, key: Key) -> bool:
+    """Move a group or block to a fresh route, if that is shorter and nothing is lost on the way."""
+    if isinstance(key, str) and key in ledger.groups:
+        demand = ledger.demand(ledger.groups[key])
+    elif key in ledger.addresses.blocks and not isinstance(key, str):
+        demand = ledger.block_demand(key)
+    else:
+        return False
+    before, old = cost(ledger, key), ledger.release(key)
+    route, shortage = placing.find(ledger, demand, old, graft=False)
+    # Prefix labels depend on the fabric alone, so that a restart finds the same ones again.
+    better = route.cost < before or (old is not None and "prefix" == old.encoding == route.encoding)
+    flowing = None if key in ledger.refused else demand
+    if shortage or not better or not ledger.move(old, route, flowing, Care.LOSSLESS):
+        ledger.keep(key, old)
+        return False
+    ledger.keep(key, route)
+    if isinstance(key, str):
+        ledger.touched.add(key)
+        placing.leave_fallback(ledger, key)
+    else:
+        ledger.set(ledger.shared, key, None)
+    return True
+
+
+def promote(ledger: Ledger, name: str) -> None:
+    """Give a heavy group its best route, at the expense of far lighter ones, if all gain by it."""
+    improve(ledger, name)
+    group, room = ledger.groups[name], ledger.room
+    demand, mark = ledger.demand(group), ledger.mark()
+    old = ledger.release(name)
+    request = ledger.request(demand)
+    request.free = True
+    ideal = placing.encoded(ledger, request)
+    ledger.keep(name, old)
+    if ideal.cost >= cost(ledger, name):
+        return
+    others = [key for key, route in ledger.routes.items() if 2 * route.weight <= group.weight]
+    before = _traffic(ledger, [name, *others])
+    try:
+        limit = room.limit
+        room.limit = list(limit)
+        try:
+            for switch, rules in ideal.rules.items():
+                extra = len(rules) - len(old.rules.get(switch, ()) if old else ())
+                room.limit[switch] = max(0, limit[switch] - extra)
+            for switch in ideal.rules:
+                _evict(ledger, switch, room.limit[switch], Care.LOSSLESS, among=set(others))
+        finally:
+            room.limit = limit
+        improve(ledger, name)
+    except RefusedError:
+        before = 0
+    if _traffic(ledger, [name, *others]) >= before:
+        ledger.undo(mark)
+
+
+def cost(ledger: Ledger, key: Key) -> float:
+    """Link crossings for one packet; without end for a group that nothing carries."""
+    if key in ledger.refused:
+        return float("inf")
+    route = ledger.routes.get(key) or ledger.routes.get(ledger.merged.get(str(key), key))
+    return route.cost if route else len(ledger.layout.homes) + len(ledger.base.shared.carrying)
+
+
+def _traffic(ledger: Ledger, keys: Iterable[Key]) -> float:
+    return sum(_weight(ledger, key) * cost(ledger, key) for key in keys)
+
+
+def _weight(ledger: Ledger, key: Key) -> float:
+    names = [key] if isinstance(key, str) else ledger.addresses.blocks.get(key, ())
+    return sum(ledger.groups[name].weight for name in names)
+
+
+def _heaviest_first(ledger: Ledger, keys: Iterable[Key]) -> list[Key]:
+    """Those that must not stray come first, since they have nothing to fall back on."""
+    return sorted(dict.fromkeys(keys), key=lambda k: (_may_stray(ledger, k), -_weight(ledger, k)))
+
+
+def _may_stray(ledger: Ledger, key: Key) -> bool:
+    return not isinstance(key, str) or placing.may_stray(ledger.groups[key])
+
+
+def _evict(
+    ledger: Ledger,
+    switch: int,
+    most: int,
+    care: Care,
+    concerns: Callable[[Key], bool] = lambda key: False,
+    among: set[Key] | None = None,
+) -> None:
+    """Move groups off a switch until it holds `most`: those that must move anyway, then light ones."""
+    if ledger.room.used[switch] <= most:
+        return
+    there = [key for key, route in ledger.routes.items() if switch in route.rules]
+    lightest_first = _heaviest_first(ledger, (k for k in there if among is None or k in among))[
+        ::-1
+    ]
+    for key in sorted(lightest_first, key=lambda key: not concerns(key)):
+        if ledger.room.used[switch] > most and key in ledger.routes:
+            placing.revise(ledger, key, care, graft=False, strict=True)
+
+
+def _concerns(ledger: Ledger, old: Layout, new: Layout) -> Callable[[Key], bool]:
+    """Which routes a change of links touches: by a link, or by a member that moved or was cut off."""
+    lost = new.fabric.down - old.fabric.down
+    moved = {host for host, _ in old.homes.items() ^ new.homes.items()}
+    if old.partitioned or new.partitioned:
+        parts = {
+            (old.component[leaf], new.component[leaf]) for leaf in {*old.everyone, *new.everyone}
+        }
+        if not len(parts) == len({a for a, _ in parts}) == len({b for _, b in parts}):
+            return lambda key: True
+
+    def concerns(key: Key) -> bool:
+        if not lost.isdisjoint(ledger.routes[key].links):
+            return True
+        names = ([key] if isinstance(key, str) else ledger.addresses.blocks[key]) if moved else ()
+        return any(
+            g.senders is None or not (moved.isdisjoint(g.senders) and moved.isdisjoint(g.receivers))
+            for g in (ledger.groups[name] for name in names)
+        )
+
+    return concerns
+
+
+def _renumber(ledger: Ledger, new: Base) -> None:
+    before, after = ledger.layout.fabric, new.layout.fabric
+    ledger.on_undo(partial(setattr, ledger, "room", ledger.room))
+    ledger.on_undo(partial(setattr, ledger, "routes", ledger.routes))
+    ledger.routes = {key: renumbered(route, before, after) for key, route in ledger.routes.items()}
+    ledger.room = Room(after, new.capacity, new.spare)
+    for route in ledger.routes.values():
+        ledger.room.take(route)
+
+
+def _by_name(base: Base, values: Iterable[int]) -> dict[str, int]:
+    return dict(zip(base.layout.fabric.names, values, strict=False))

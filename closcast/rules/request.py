@@ -1,0 +1,187 @@
+"""A request: everything that an encoding is given to route one demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from closcast.rules.addresses import Addresses
+from closcast.rules.entries import route_on
+from closcast.rules.fringe import Price, choose
+from closcast.rules.layout import EXACT, Layout
+from closcast.rules.room import FULL, Room
+from closcast.rules.route import Demand, Route, pruned, rerooted
+from closcast.rules.table import GroupEntry, Masked, Rule
+from closcast.trees import Tree, TreeAlgorithm, graft
+
+Forest = tuple[Tree, list[int]]
+"""A tree for each part of the fabric that has senders, as one mapping, and their roots."""
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """A way to turn demands into rules. A bare function stands for `Encoding(function)`."""
+
+    route: Callable[[Request], Route]
+    bitmaps: bool = True
+    """Wants the static rules that decode bitmaps and carry groups upward."""
+    static: Callable[[Layout, int], Iterable[Rule | GroupEntry]] | None = None
+    """A switch's static rules for labels of the encoding's own."""
+    shares: bool = False
+    """What does not fit is merged, or sent on the shared tree, rather than refused."""
+    merges: bool = False
+    """Groups share rules even while there is room for each to have its own."""
+
+
+@dataclass(slots=True)
+class Request:
+    layout: Layout
+    demand: Demand
+    room: Room
+    algorithm: TreeAlgorithm
+    addresses: Addresses
+    previous: Route | None = None
+    """The route to change as little as possible."""
+    restoring: bool = False
+    """Give `previous` its very entries again, whatever they cost now."""
+    steered: bool = True
+    """Prefer the tree that the static way up leads to."""
+    free: bool = False
+    """Plan as if every switch had room."""
+    _forest: Forest | None = None
+
+    @property
+    def price(self) -> Price:
+        """What an entry on each switch costs this demand: 0 where there is plenty of room."""
+        return (lambda switch: 0) if self.free else self.room.price(self.demand.weight)
+
+    def on_tree(self, price: Price) -> Route:
+        """The route on this demand's tree whose entries and wasted crossings cost least."""
+        layout, demand = self.layout, self.demand
+        tree, roots = self.forest()
+        self.choose_address()
+        if self.previous is not None:
+            entered, _ = choose(layout, demand, tree, roots, self._keeping(self.previous, price))
+            return route_on(layout, demand, tree, roots, entered)
+        summits = [self._way_up(tree, root)[-1] for root in roots] if demand.climbs else roots
+        hung = tree
+        for summit in summits:
+            hung = rerooted(layout.fabric, hung, summit)
+        entered, cost = choose(layout, demand, hung, summits, price)
+        # A crowded summit can be spared too, as a relay for labels that the sender's leaf writes.
+        if summits != roots and len(demand.senders) == 1 and price(summits[0]) > price(roots[0]):
+            low, low_cost = choose(layout, demand, tree, roots, price)
+            if low_cost < cost:
+                return route_on(layout, demand, tree, roots, low)
+        return route_on(layout, demand, hung, summits, entered)
+
+    def forest(self) -> Forest:
+        """The previous tree, grafted and pruned, or else a new one from the first sender's leaf."""
+        if self._forest is None:
+            self._forest = self._regrown()
+        if self._forest is None:
+            self.previous, self.restoring = None, False
+            self._forest = self._grown()
+        return self._forest
+
+    def choose_address(self) -> None:
+        """Give the demand an address if it has none, with bits that climb along its tree."""
+        layout, demand = self.layout, self.demand
+        if demand.address is not None:
+            return
+        value = mask = 0
+        if demand.climbs and demand.senders:
+            tree, roots = self.forest()
+            path = self._way_up(tree, roots[0])
+            for switch, parent in pairwise(path):
+                choice = layout.uplinks[switch].index((parent, tree[parent]))
+                bits = layout.way_up_match(switch, choice)
+                value, mask = value | bits.value, mask | bits.mask
+        width = layout.way_up_bits if layout.style.way_up else 0
+        demand.address = Masked(self.addresses.single(Masked(value, mask), width), EXACT)
+
+    def _keeping(self, previous: Route, price: Price) -> Price:
+        """Prices under which a route changes only where its members have."""
+        restoring = self.restoring
+
+        def keeping(switch: int) -> float:
+            if switch in previous.rules:
+                return -1 if restoring else min(price(switch), 0)
+            return FULL if restoring or switch in previous.hairpins else price(switch)
+
+        return keeping
+
+    def _way_up(self, tree: Tree, switch: int) -> list[int]:
+        """The switches from a root up to the highest one that the tree climbs straight to."""
+        path = [switch]
+        while True:
+            uplinks = self.layout.uplinks[path[-1]]
+            parent = next((peer for peer, link in uplinks if tree.get(peer) == link), None)
+            if parent is None:
+                return path
+            path.append(parent)
+
+    def _grown(self) -> Forest:
+        layout, demand, load = self.layout, self.demand, self.room.load
+        tree: Tree = {}
+        roots = []
+        for senders, receivers in self._parts():
+            root = senders[0]
+            load.prefer = self._static_path(root) if self.steered and demand.climbs else ()
+            if len(senders) == 1 or layout.uplinks[root]:
+                part = self.algorithm(layout.fabric, root, senders[1:] + receivers, load)
+            else:
+                # Off a Clos, spanning the senders too would bend the paths that every packet takes.
+                part = self.algorithm(layout.fabric, root, receivers, load)
+                for leaf in senders:
+                    part |= graft(layout.fabric, part, root, leaf, load)
+            load.prefer = ()
+            tree = tree | part if tree else part
+            roots.append(root)
+        return tree, roots
+
+    def _parts(self) -> list[tuple[list[int], list[int]]]:
+        """The senders' and receivers' leaves in each part of the fabric that has senders."""
+        senders, receivers = self.demand.senders, self.demand.receivers
+        if not self.layout.partitioned:
+            return [(list(senders), list(receivers))] if senders else []
+        part = self.layout.component
+        return [
+            ([s for s in senders if part[s] == number], [r for r in receivers if part[r] == number])
+            for number in dict.fromkeys(part[leaf] for leaf in senders)
+        ]
+
+    def _static_path(self, switch: int) -> list[int]:
+        links: list[int] = []
+        while self.demand.address is not None:
+            link = self.layout.way_up(switch, self.demand.address.value)
+            if link is None or link in self.layout.fabric.down:
+                break
+            links.append(link)
+            switch = self.layout.fabric.peer(switch, link)
+        return links
+
+    def _regrown(self) -> Forest | None:
+        previous, fabric, part = self.previous, self.layout.fabric, self.layout.component
+        if previous is None or not fabric.down.isdisjoint(previous.links):
+            return None
+        terminals = {**self.demand.senders, **self.demand.receivers}
+        roots = {part[root]: root for root in previous.roots}
+        if len(roots) < len(previous.roots) or roots.keys() != {part[t] for t in terminals}:
+            return None
+        tree = previous.tree(fabric)
+        for leaf in terminals:
+            if leaf not in tree and leaf != roots[part[leaf]]:
+                tree |= graft(fabric, tree, roots[part[leaf]], leaf, self.room.load)
+        tree = pruned(fabric, tree, terminals)
+        tops = []
+        for root in roots.values():
+            while root not in terminals:
+                children = [n for n, link in tree.items() if fabric.peer(n, link) == root]
+                if len(children) > 1:
+                    break
+                root = children[0]
+                del tree[root]
+            tops.append(root)
+        return tree, tops

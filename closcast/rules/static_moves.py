@@ -1,0 +1,213 @@
+"""Steps from one base to another: unicast routes, the way up, label rules and the shared tree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from closcast.errors import RefusedError
+from closcast.rules import priority
+from closcast.rules.base import Base
+from closcast.rules.layout import MULTICAST
+from closcast.rules.ledger import Ledger
+from closcast.rules.route import renumbered
+from closcast.rules.sequence import Care
+from closcast.rules.table import GroupEntry, Rule, RuleTable
+from closcast.rules.unicast import unicast_steps
+from closcast.rules.update import Change, Step, difference
+
+
+def set_flooding(ledger: Ledger, flooding: bool) -> None:
+    """Open the shared tree to groups, or close it."""
+    old, room = ledger.base, ledger.room
+    if old.flooding == flooding:
+        return
+    new = old.flooded(flooding)
+    ledger.rebase(new, list(room.capacity))
+    if ledger.sequence is not None:
+        changes = []
+        for s, switch in enumerate(new.layout.fabric.switches):
+            before, after = (_table(base.live[s], _spanning(base, s)) for base in (old, new))
+            some = difference(switch.name, before, after)
+            changes += (
+                sorted(some, key=_harmless_first) if room.used[s] < room.capacity[s] else some
+            )
+        ledger.sequence.append([Step(changes, settle=not flooding)])
+
+
+def move_spanning(ledger: Ledger, old: Base, care: Care) -> None:
+    """Move the shared tree's ordinary entries."""
+    new = ledger.base
+    if old.spanning and new.spanning:
+        was = renumbered(old.spanning, old.layout.fabric, new.layout.fabric)
+        demand = new.shared.demand(everything=new.catches_all)
+        # Link-local protocols repeat themselves, so a full table need not stop a drain for them.
+        care = Care.FORCED if care is Care.LOSSLESS and not new.catches_all else care
+        if not ledger.move(was, new.spanning, demand, care, reserved=1):
+            raise RefusedError(
+                "the tables have no spare entries to move the shared tree without loss"
+            )
+
+
+def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], list[Step]]:
+    """The steps to take before groups move, and those to take after.
+
+    A switch that cannot hold both its old and its new rules takes them in one go, deletions first.
+    """
+    new = ledger.base
+    adding, turning, removing = Step(), Step(settle=care is not Care.URGENT), Step(settle=True)
+    for change in _differences(old, new, unicast=False):
+        entry = change.entry
+        rank = entry.priority - new.layout.priority if isinstance(entry, Rule) else 0
+        if rank in (priority.SHARED, priority.SHARED + priority.BY_PORT):
+            turning.changes.append(change)
+        elif change.delete:
+            (turning if care is Care.URGENT else removing).changes.append(change)
+        else:
+            adding.changes.append(change)
+    adding.changes.sort(key=lambda c: -c.entry.table if isinstance(c.entry, Rule) else -256)
+    turning.changes.sort(key=_harmless_first)
+    unicast = _unicast(old, new)
+    prompt = next((i for i, step in enumerate(unicast) if i and step.settle), len(unicast))
+    before, after = [adding, turning, *unicast[:prompt]], [*unicast[prompt:], removing]
+
+    tight = _overflowing(ledger, old, before + after)
+    if tight and care is Care.LOSSLESS:
+        raise RefusedError(f"switch {min(tight)} has too few spare entries to do that without loss")
+    for step in (*before, *after):
+        step.changes = [change for change in step.changes if change.switch not in tight]
+    if tight:
+        adding.changes += [c for c in _differences(old, new, unicast=True) if c.switch in tight]
+    return before, after
+
+
+def lingering(ledger: Ledger, old: Base, before: list[Step], after: list[Step]) -> list[int]:
+    """Each switch's capacity while the steps of `after` are still to come."""
+    sizes = _Sizes(old)
+    for step in before:
+        sizes.apply(step)
+    sizes.peak = dict(sizes.now)
+    for step in after:
+        sizes.apply(step)
+    switches = ledger.layout.fabric.switches
+    return [
+        capacity - sizes.peak.get(switch.name, 0) + sizes.now.get(switch.name, 0)
+        for switch, capacity in zip(switches, ledger.base.capacity, strict=True)
+    ]
+
+
+def cold_steps(old: Mapping[str, RuleTable], new: Mapping[str, RuleTable]) -> list[Step]:
+    """Take every multicast rule out, broadest first, then put the new ones in, narrowest first.
+
+    So no packet falls from a partial route onto a broader one.
+    """
+    out: dict[int, Step] = {}
+    into: dict[int, Step] = {}
+    between = Step(settle=True)
+    for name, desired in new.items():
+        installed = old.get(name) or RuleTable()
+        for table, steps, delete in ((installed, out, True), (desired, into, False)):
+            for rule in filter(_is_multicast, table.rules.values()):
+                rank = rule.priority + (rule.table << 16)
+                steps.setdefault(rank, Step()).changes.append(Change(name, rule, delete))
+        before, after = (
+            RuleTable({k: r for k, r in t.rules.items() if not _is_multicast(r)}, t.groups)
+            for t in (installed, desired)
+        )
+        between.changes += difference(name, before, after)
+    adding = [step for _, step in sorted(into.items(), reverse=True)]
+    for step in adding[:1]:
+        step.settle = not between.changes
+    return [s for s in (*(step for _, step in sorted(out.items())), between, *adding) if s.changes]
+
+
+def _is_multicast(rule: Rule) -> bool:
+    address = rule.match.ipv4_dst
+    return address is not None and address.value & MULTICAST.mask == MULTICAST.value
+
+
+class _Sizes:
+    """Follows the static entries of the switches that some steps change, relative to the start."""
+
+    def __init__(self, start: Base) -> None:
+        self._start = start
+        self._keys: dict[str, set[object]] = {}
+        self.now: dict[str, int] = Counter()
+        self.peak: dict[str, int] = {}
+
+    def apply(self, step: Step) -> None:
+        for switch, entry, delete in step.changes:
+            if isinstance(entry, Rule):
+                if switch not in self._keys:
+                    self._keys[switch] = set(_statics(self._start, switch, unicast=True).rules)
+                keys, before = self._keys[switch], len(self._keys[switch])
+                (keys.discard if delete else keys.add)(entry.key)
+                self.now[switch] += len(keys) - before
+                self.peak[switch] = max(self.peak.get(switch, 0), self.now[switch])
+
+
+def _overflowing(ledger: Ledger, old: Base, steps: list[Step]) -> set[str]:
+    sizes, index = _Sizes(old), ledger.layout.fabric.index
+    for step in steps:
+        sizes.apply(step)
+    return {
+        name
+        for name, peak in sizes.peak.items()
+        if ledger.room.used[index[name]] + peak - sizes.now[name]
+        > ledger.base.capacity[index[name]]
+    }
+
+
+def _unicast(old: Base, new: Base) -> list[Step]:
+    before, after = old.layout.fabric, new.layout.fabric
+    if before.names == after.names and before.ends == after.ends and before.ports == after.ports:
+        steps = unicast_steps(before, old.unicast, after, new.unicast)
+    else:
+        was = dict(zip(before.names, old.unicast, strict=False))
+        changes = [
+            change
+            for name, rules in zip(after.names, new.unicast, strict=False)
+            for change in difference(name, _table(was.get(name, ())), _table(rules))
+        ]
+        steps = [Step(sorted(changes, key=_harmless_first))]
+    for step in steps:
+        step.changes = [
+            change._replace(entry=new.relocated(change.entry))
+            for change in step.changes
+            if isinstance(change.entry, Rule)
+        ]
+    return steps
+
+
+def _differences(old: Base, new: Base, *, unicast: bool) -> Iterator[Change]:
+    for s, switch in enumerate(new.layout.fabric.switches):
+        if unicast or old.fixed is not new.fixed or old.live[s] != new.live[s]:
+            before, after = (_statics(base, switch.name, unicast=unicast) for base in (old, new))
+            yield from difference(switch.name, before, after)
+
+
+def _statics(base: Base, name: str, *, unicast: bool) -> RuleTable:
+    s = base.layout.fabric.index.get(name)
+    if s is None:
+        return RuleTable()
+    return _table(
+        base.fixed[s], base.live[s], map(base.relocated, base.unicast[s] if unicast else ())
+    )
+
+
+def _spanning(base: Base, switch: int) -> tuple[Rule, ...]:
+    return base.spanning.rules.get(switch, ()) if base.spanning else ()
+
+
+def _table(*parts: Iterable[Rule | GroupEntry]) -> RuleTable:
+    table = RuleTable()
+    for part in parts:
+        for entry in part:
+            table.put(entry)
+    return table
+
+
+def _harmless_first(change: Change) -> tuple[bool, int]:
+    """Higher priorities go in first and come out last, so a packet sees old rules or new."""
+    rank = change.entry.priority if isinstance(change.entry, Rule) else 0x10000
+    return change.delete, rank if change.delete else -rank

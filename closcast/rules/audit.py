@@ -48,8 +48,10 @@ class Audit:
     loops: int = 0
     traffic_ratio: float = 1.0
     """Weighted link crossings, over those of the default tree from each sender."""
+    header_ratio: float = 0.0
+    """The part of `traffic_ratio` that is the bytes of pushed headers."""
     unicast_ratio: float = 1.0
-    """The same, if senders sent one copy to each receiver along the unicast routes."""
+    """The traffic ratio if senders sent one copy to each receiver along the unicast routes."""
     faults: list[str] = field(default_factory=list)
     """The first few broken invariants. Strays break one only in a private group."""
 
@@ -75,7 +77,7 @@ def audit(
     total = sum(len(senders) for _, senders in chosen)
     walker = Walker(fabric, tables, first_table=options.first_table, frozen=True)
     yardstick = _Yardstick(fabric, _unicast_walker(fabric) if options.multicast_only else walker)
-    real = ideal = unicast = 0.0
+    real = headers = ideal = unicast = 0.0
     for group, senders in chosen:
         assert group.address
         for sender in senders:
@@ -83,14 +85,15 @@ def audit(
             receivers = yardstick.reachable(sender, group.receivers)
             _judge(result, group, sender, receivers, walk)
             weight = group.weight / len(senders)
-            headers = walk.link_bytes.total() / _FRAME_BYTES - walk.crossings
-            real += weight * (walk.cost + headers)
+            real += weight * walk.cost
+            headers += weight * (walk.link_bytes.total() / _FRAME_BYTES - walk.crossings)
             ideal += weight * yardstick.tree_cost(sender, receivers)
             unicast += weight * yardstick.unicast_cost(sender, receivers)
             if progress:
                 progress(result.packets, total)
     if ideal:
-        result.traffic_ratio, result.unicast_ratio = real / ideal, unicast / ideal
+        result.traffic_ratio = (real + headers) / ideal
+        result.header_ratio, result.unicast_ratio = headers / ideal, unicast / ideal
     return result
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import IPv4Address
 from pathlib import Path
 
 from closcast.errors import InputError
-from closcast.fabric import Group, group_document
+from closcast.fabric import Group, write_groups
 from closcast.rules.table import (
     ARP,
     CONTROLLER,
@@ -42,7 +41,6 @@ def export(
     for switch, table in tables.items():
         _check_exportable(switch, table)
     folder = Path(directory)
-    lines = ",\n".join(json.dumps(group_document(group)) for group in groups)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for switch, table in tables.items():
@@ -50,7 +48,8 @@ def export(
             entries = sorted(table.groups.values(), key=lambda entry: entry.id)
             _write(folder / f"{switch}.flows", (f"{_UNTAGGED},{rule_text(r)}" for r in rules))
             _write(folder / f"{switch}.groups", map(group_text, entries))
-        _write(folder / "groups.json", ['{"version": 1, "groups": [', lines, "]}"])
+        with open(folder / "groups.json", "w", encoding="utf-8") as file:
+            write_groups(groups, file)
     except OSError as error:
         raise InputError(f"cannot export to {error.filename or folder}: {error.strerror}") from None
 

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Address
 
-from closcast.rules.planner import Planner
-
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
 from closcast.fabric.names import suggest
+from closcast.rules.planner import Planner
 from closcast.rules.update import Update
 
 from .declarations import Declaration, Declarations
@@ -39,7 +38,8 @@ class Catalog:
         self._names: dict[str, set[str]] = {}
         """The planner's groups at each address."""
         self._addresses: dict[str, str] = {}
-        self._unsaved: set[str] = set()
+        self._unsaved = set(planner.groups)
+        self._saved_mark: int | None = None
         self._hosts: dict[int, str] = {}
         self._note(planner.groups)
         for address, members in records.saved("members").items():
@@ -54,6 +54,12 @@ class Catalog:
         self._note(update.groups)
 
     def save(self) -> None:
+        """Record what has changed in the planner."""
+        if self._saved_mark == self._installer.mark:
+            return
+        self._saved_mark, fabric = self._installer.mark, self._planner.fabric
+        self._records.put_single("base", self._planner.save_base())
+        self._records.put_single("down", sorted(map(fabric.link_name, fabric.down)))
         for name in self._unsaved:
             exists = name in self._planner.groups
             self._records.put("placed", name, self._planner.save_group(name) if exists else None)

@@ -20,8 +20,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from closcast.rules.planner import Planner
-
 from closcast.errors import ClosCastError, RefusedError
 from closcast.fabric import Fabric, Group
 from closcast.rules.options import Options
@@ -39,7 +37,7 @@ from .records import Records, Saved, Unsaved
 from .requests import Request, Requests
 from .rounds import Rounds
 from .settings import Settings
-from .steering import Steering
+from .steering import Steering, restore_planner
 from .trouble import Trouble
 
 log = logging.getLogger("closcast")
@@ -78,7 +76,7 @@ class Core:
         assert wiring is not None
         limits = records.single("limits", {})
         self._limits = Limits(settings.group_id_count, options.first_table, limits)
-        self.planner = _planner(self._limits.apply(wiring), options, records)
+        self.planner = restore_planner(self._limits.apply(wiring), options, records)
         self.network = Network(wiring, settings)
         self.installer = Installer(self._send)
         self.querier = Querier(settings)
@@ -96,7 +94,6 @@ class Core:
         self._gather_until = now + settings.switch_timeout
         self._limits_changed = False
         self._next_tick = now
-        self._saved_mark = -1
         self._rewired()
         self.catalog.rewired()
 
@@ -181,9 +178,6 @@ class Core:
         self.installer.advance(now)
         self.rounds.send_greetings(now)
         self.edge.send_queries()
-        if self._saved_mark != self.installer.mark:
-            self._saved_mark = self.installer.mark
-            self._records.put_single("base", self.planner.save_base())
         self.catalog.save()
         messages, self._outbox = self._outbox, []
         return Effects(self._records.take_unsaved(), messages)
@@ -303,9 +297,3 @@ class Core:
         self.installer.set_switches(self.network.fabric.switches)
         self._channels = {channel.dpid: channel for channel in self.installer.channels.values()}
         self.edge.rewired()
-
-
-def _planner(fabric: Fabric, options: Options, records: Records) -> Planner:
-    if (base := records.single("base")) is None:
-        return Planner(fabric, options)
-    return Planner.restore(fabric, options, base, list(records.saved("placed").values()))

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
-from closcast.rules.planner import Planner
-
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, Switch
+from closcast.rules.options import Options
+from closcast.rules.planner import Planner
 
 from .catalog import Catalog
 from .limits import Limits
@@ -17,6 +17,23 @@ from .network import Network
 from .records import Records
 
 log = logging.getLogger("closcast")
+
+
+def restore_planner(fabric: Fabric, options: Options, records: Records) -> Planner:
+    """The planner as the last run left it, with the links down that were down then."""
+    if (base := records.single("base")) is None:
+        return Planner(fabric, options)
+    placed = records.saved("placed")
+    damaged = _with_down(fabric, set(records.single("down", ())))
+    planner = Planner.restore(damaged, options, base, placed.values())
+    for name in placed.keys() - planner.groups.keys():
+        records.put("placed", name, None)
+    return planner
+
+
+def _with_down(fabric: Fabric, names: set[str]) -> Fabric:
+    links = range(len(fabric.links)) if names else ()
+    return fabric.with_down(link for link in links if fabric.link_name(link) in names)
 
 
 class Steering:
@@ -100,8 +117,7 @@ class Steering:
         same_wiring = (fabric.hosts, fabric.links) == (current.hosts, current.links)
         if not (same_wiring and fabric.switches == current.switches):
             down = {current.link_name(link) for link in current.down}
-            still_down = (n for n in range(len(fabric.links)) if fabric.link_name(n) in down)
-            update = self._planner.reconfigure(fabric.with_down(still_down), self._planner.options)
+            update = self._planner.reconfigure(_with_down(fabric, down), self._planner.options)
             self._catalog.commit(update)
 
     def _try_limits(self, name: str, switches: list[Switch]) -> None:

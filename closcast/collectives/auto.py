@@ -71,28 +71,29 @@ def _allgather(time: Estimate) -> Candidates:
 def _reduce_scatter(time: Estimate) -> Candidates:
     yield "bruck" if _fold(time) else "rabenseifner", _any_halving(time)
     yield from _rings(time)
+    yield from _pairwise(time)
 
 
 def _alltoall(time: Estimate) -> Candidates:
     ranks, hosts, cores = time.ranks, time.hosts, time.cores
-    shifts = sum(map(time.crowding, range(1, ranks))) / ranks
-    # Spread evenly, a dragonfly's global links are no more crowded than a host's own.
-    spread = cores * (1 - 1 / hosts) if time.layout.kind != "mesh" else shifts / 2
     if ranks <= _MOST_DIRECT:
+        # Spread evenly, a dragonfly's global links are no more crowded than a host's own.
+        spread = time.shifts() / 2 if time.layout.kind == "mesh" else cores * (1 - 1 / hosts)
         yield "direct", time.step(spread, 2 * (ranks - 1), cores)
-    yield "pairwise", (ranks - 1) * time.step(shifts / max(ranks - 1, 1), 2, cores)
-    if time.spans_dragonfly:
-        yield (
-            "random-pairwise",
-            (ranks - 1) * time.step(math.log2(ranks) / 2 * cores / ranks, 2, cores),
-        )
+    yield from _pairwise(time)
     yield "bruck", time.exchanges(1 / 2) + 2 * time.copy
     if hosts > 1 and (time.layout.ranks_per_host or 1) > 1:
-        inside = time.layout.latency + 2 * (cores - 1) * time.layout.core_cost
-        hop = shifts / (hosts - 1)
+        inside, hop = time.step(0, 2 * (cores - 1), talkers=0), time.shifts() / (hosts - 1)
         yield "send-side", inside + 2 * time.copy + (hosts - 1) * time.step(hop, 2, cores)
-        between = (hosts - 1) * time.step(hop)
-        yield "leader", inside + time.layout.latency + 2 * cores * time.copy + between
+        yield "leader", inside + time.step(0) + 2 * cores * time.copy + (hosts - 1) * time.step(hop)
+
+
+def _pairwise(time: Estimate) -> Candidates:
+    steps = max(time.ranks - 1, 1)
+    yield "pairwise", steps * time.step(time.shifts() / steps, 2, time.cores)
+    if time.spans_dragonfly:
+        crowding = math.log2(time.ranks) / 2 * time.cores
+        yield "random-pairwise", steps * time.step(crowding / time.ranks, 2, time.cores)
 
 
 def _gather(time: Estimate) -> Candidates:
@@ -104,6 +105,8 @@ def _gather(time: Estimate) -> Candidates:
 def _barrier(time: Estimate) -> Candidates:
     yield "bruck", time.exchanges(0)
     yield "binomial", 2 * time.rounds * time.step(0, 1)
+    if time.layout.multicast:
+        yield "multicast", (time.rounds + 1) * time.step(0, 1)
 
 
 def _fold(time: Estimate) -> float:
@@ -118,7 +121,7 @@ def _any_halving(time: Estimate) -> float:
 
 def _published(time: Estimate) -> float:
     """Every rank multicasts its block."""
-    return time.step(time.others, time.ranks)
+    return time.step(1 - 1 / time.hosts, time.ranks)
 
 
 def _rings(time: Estimate) -> Candidates:

@@ -11,9 +11,6 @@ import numpy as np
 from closcast.collectives.layout import ASSUMED_RATE, Layout
 from closcast.collectives.patterns import distances
 
-COPY_RATE = 16e9
-"""Bits a second that a core is taken to copy."""
-
 _HASHED = 1.1
 """On a Clos, flows that leave a leaf together now and then share an uplink."""
 
@@ -26,7 +23,7 @@ class Estimate:
         self.spans_dragonfly = layout.kind == "dragonfly" and self.pods > 1
         self.cores = self.ranks / self.hosts
         self.wire = 8 * size / (layout.rate or ASSUMED_RATE) * (self.hosts > 1)
-        self.copy = 8 * size / COPY_RATE
+        self.copy = 8 * size / (layout.copy_rate or math.inf)
         self.rounds = len(distances(self.ranks))
         self.others = 1 - 1 / self.ranks
         """The part of a buffer that belongs to other ranks."""
@@ -53,9 +50,14 @@ class Estimate:
             return distance if distance < per_pod else distance / per_pod * self.cores
         return self.cores * (_HASHED if self.switches < self.hosts else 1)
 
+    def shifts(self) -> float:
+        """The mean crowding over all distances."""
+        return sum(map(self.crowding, range(1, self.ranks))) / self.ranks
+
     def exchange(self, distance: int, buffers: float) -> float:
-        crowding = self.crowding(distance)
-        return self.step(buffers * crowding, talkers=min(crowding, self.cores))
+        if crowding := self.crowding(distance):
+            return self.step(buffers * crowding, talkers=min(crowding, self.cores))
+        return self.step(0, talkers=0) + 2 * buffers * self.copy
 
     def halving(self) -> float:
         """Recursive halving, nearest first; or the same backwards, as an allgather."""
@@ -72,13 +74,20 @@ class Estimate:
     def ring(self) -> float:
         """One lap. In any of a dragonfly's groups, the way in may share a link with the way out."""
         crowding = min(2, 1 + self.pods / 32) if self.spans_dragonfly else 1
-        return (self.ranks - 1) * self.step(crowding / self.ranks)
+        return (self.ranks - 1) * self._passing(crowding / self.ranks)
 
     def binomial(self) -> float:
-        return sum(self.step(distance >= self.cores, 1) for distance in distances(self.ranks))
+        return sum(
+            self.step(d >= self.cores, 1) + self.copy * (d < self.cores)
+            for d in distances(self.ranks)
+        )
 
     def pipeline(self, depth: int, buffers: float) -> float:
         """In the best number of slices, which is at least one."""
         best = math.sqrt(max(depth - 1, 0) * buffers * self.wire / (self.step(0) or 1e-9))
         slices = max(1, best)
-        return (slices + depth - 1) * self.step(buffers / slices)
+        return (slices + depth - 1) * self._passing(buffers / slices)
+
+    def _passing(self, buffers: float) -> float:
+        """Every rank passes so much on, some of them through shared memory."""
+        return max(self.step(buffers), 2 * buffers * self.copy * (self.cores > 1))

@@ -33,11 +33,13 @@ class Layout:
     """Bits a second on the slowest link, if known."""
     multicast: bool = False
     latency: float = 4e-4
-    """Seconds that a small message takes. This default and the next suit closcast's agents."""
+    """Seconds that a small message takes. The defaults of these costs suit closcast's agents."""
     core_cost: float = 6e-5
     """Seconds of a rank's core for each message that it sends or receives."""
     nic_cost: float = 0
     """The same, of a NIC that a host's ranks share."""
+    copy_rate: float | None = 16e9
+    """Bits a second that a core copies, as through shared memory. None means at no cost."""
     columns: int = 0
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()

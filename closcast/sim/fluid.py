@@ -1,0 +1,175 @@
+"""Flows that share resources max-min fairly, and the clock that they run by.
+
+A resource is whatever a message needs time on: one direction of a link, a core, a NIC. A flow needs
+so many seconds of each of its resources, all at once and in proportion. Rates change only when a
+flow starts or ends, so the clock jumps from one such moment to the next.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from closcast.collectives.layout import Ints
+
+Floats = NDArray[np.float64]
+Action = Callable[[], None]
+
+_CLOSE = 1 + 1e-9
+"""Numbers within this ratio are equal but for rounding."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flows:
+    """Some flows, and a sparse matrix of what they need."""
+
+    size: Floats
+    """Of each flow, above zero. Fair shares are equal in bytes a second."""
+    flow: Ints
+    resource: Ints
+    seconds: Floats
+
+    @classmethod
+    def join(cls, parts: Sequence[Flows]) -> Flows:
+        firsts = np.cumsum([0, *(len(part.size) for part in parts)])
+        return cls(
+            np.concatenate([part.size for part in parts]),
+            np.concatenate([part.flow + first for part, first in zip(parts, firsts, strict=False)]),
+            np.concatenate([part.resource for part in parts]),
+            np.concatenate([part.seconds for part in parts]),
+        )
+
+    def only(self, keep: NDArray[np.bool_]) -> Flows:
+        needs, renumbered = keep[self.flow], np.cumsum(keep) - 1
+        flow = renumbered[self.flow[needs]]
+        return Flows(self.size[keep], flow, self.resource[needs], self.seconds[needs])
+
+
+NO_FLOWS = Flows(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+
+
+def fair_rates(flows: Flows) -> Floats:
+    """Each flow's bytes a second; infinite if it needs nothing.
+
+    This is progressive filling, many levels at a time: a resource is full as soon as none of its
+    flows is offered less elsewhere.
+    """
+    rates = np.full(len(flows.size), np.inf)
+    flow, resource, per_byte = flows.flow, flows.resource, flows.seconds / flows.size[flows.flow]
+    room = np.ones(resource.max(initial=0) + 1)
+    while len(flow):
+        offer = room[resource] / np.bincount(resource, per_byte)[resource]
+        rates[flow] = np.inf
+        np.minimum.at(rates, flow, offer)
+        rate = rates[flow]
+        has_room = np.zeros(len(room), bool)
+        has_room[resource[rate * _CLOSE < offer]] = True
+        fixed = np.zeros(len(rates), bool)
+        fixed[flow[~has_room[resource]]] = True
+        room -= np.bincount(resource, per_byte * rate * fixed[flow], len(room))
+        rest = ~fixed[flow]
+        flow, resource, per_byte = flow[rest], resource[rest], per_byte[rest]
+    return rates
+
+
+class Clock:
+    """Runs batches of flows, and calls back when each batch has been sent.
+
+    With `slack`, a flow that ends keeps its share for at most that part of the longest flow's time.
+    Flows that end close together then cost one new sharing, and not one each.
+    """
+
+    def __init__(self, slack: float = 0) -> None:
+        self.now = 0.0
+        self._slack = slack
+        self._flows = NO_FLOWS
+        self._left: Floats = np.empty(0)
+        self._batch: Ints = np.empty(0, np.int64)
+        self._rates: Floats | None = None
+        self._starting: list[tuple[int, Flows]] = []
+        self._when_sent: dict[int, Action] = {}
+        self._timers: list[tuple[float, int, Action]] = []
+        self._serials = count()
+
+    def start(self, flows: Flows, when_sent: Action) -> None:
+        if not len(flows.flow):
+            return self.after(0, when_sent)
+        batch = next(self._serials)
+        self._starting.append((batch, flows))
+        self._when_sent[batch] = when_sent
+        return None
+
+    def after(self, delay: float, action: Action) -> None:
+        heapq.heappush(self._timers, (self.now + delay, next(self._serials), action))
+
+    def pending(self, resources: int) -> Floats:
+        """The seconds of work that wait for each of the first so many resources."""
+        self._admit()
+        flows = self._flows
+        seconds = flows.seconds * (self._left / flows.size)[flows.flow]
+        return np.bincount(flows.resource, seconds, resources)[:resources].astype(float)
+
+    def run(self) -> None:
+        while self._when_sent or self._timers:
+            if self._timers and (not self._when_sent or self._timers[0][0] <= self.now * _CLOSE):
+                time, _, action = heapq.heappop(self._timers)
+                self.now = max(self.now, time)
+                action()
+            else:
+                self._admit()
+                self._advance()
+
+    def _admit(self) -> None:
+        if not self._starting:
+            return
+        batches, parts = zip(*self._starting, strict=True)
+        self._flows = Flows.join([self._flows, *parts])
+        self._left = np.concatenate([self._left, *(part.size for part in parts)])
+        self._batch = np.hstack([self._batch, np.repeat(batches, [len(p.size) for p in parts])])
+        self._starting, self._rates = [], None
+
+    def _advance(self) -> None:
+        """Move on to the next timer, or to when the next flow ends."""
+        if len(self._when_sent) == 1 and not self._timers and (rest := self._time_for_all()):
+            self.now += rest
+            return self._end(np.ones(len(self._left), bool))
+        if self._rates is None:
+            self._rates = fair_rates(self._flows)
+        needed = self._left / self._rates
+        elapsed = min(
+            self._stride(needed), self._timers[0][0] - self.now if self._timers else np.inf
+        )
+        self.now += float(elapsed)
+        ended = needed <= elapsed * _CLOSE
+        self._left[~ended] -= self._rates[~ended] * elapsed
+        return self._end(ended) if ended.any() else None
+
+    def _stride(self, needed: Floats) -> float:
+        """Until a flow ends, or with slack a little longer, but never past the end of a batch."""
+        if not self._slack:
+            return float(needed.min())
+        batch_ends = np.maximum.reduceat(needed, np.unique(self._batch, return_index=True)[1])
+        return float(np.clip(self._slack * needed.max(), needed.min(), batch_ends.min()))
+
+    def _time_for_all(self) -> float | None:
+        """When the last flow will end, if that is plain without following them one by one.
+
+        It is no sooner than the busiest resource has done its work. It is no later than if each
+        flow kept its least equal share, which can only grow. For equal flows the two agree.
+        """
+        flows = self._flows
+        per_byte, left = flows.seconds / flows.size[flows.flow], self._left[flows.flow]
+        soonest = np.bincount(flows.resource, per_byte * left).max(initial=0)
+        latest = (left * np.bincount(flows.resource, per_byte)[flows.resource]).max(initial=0)
+        return float(soonest) if latest <= soonest * _CLOSE else None
+
+    def _end(self, ended: NDArray[np.bool_]) -> None:
+        self._flows = NO_FLOWS if ended.all() else self._flows.only(~ended)
+        self._left, self._batch, self._rates = self._left[~ended], self._batch[~ended], None
+        for batch in sorted(self._when_sent.keys() - set(self._batch.tolist())):
+            self._when_sent.pop(batch)()

@@ -1,0 +1,147 @@
+"""One job's messages as flows: the links that they cross, and the cores and NICs that they occupy.
+
+Resources are numbered arcs first, then each host's NIC, then each job's cores.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from closcast.collectives.layout import HOST, Ints
+from closcast.collectives.model import EVERYONE, Schedule, Step
+from closcast.errors import InputError
+from closcast.sim.costs import Costs
+from closcast.sim.fluid import Floats, Flows
+from closcast.sim.network import Paths
+from closcast.sim.routing import Router
+
+_Need = tuple[Ints, Ints, Floats | float]
+"""Flows, their resources, and the seconds that they need of them."""
+
+
+class Messages(NamedTuple):
+    src: Ints
+    dst: Ints
+    chunks: Ints
+
+    @classmethod
+    def of(cls, step: Step) -> "Messages":
+        """A step's transfers, with those between one pair of positions made one."""
+        shape = np.broadcast(*step.columns()).shape
+        src, dst, chunks = (
+            np.full(shape, column, np.int64).ravel() for column in (step.src, step.dst, step.count)
+        )
+        if not (chunks > 0).all():
+            src, dst, chunks = src[chunks > 0], dst[chunks > 0], chunks[chunks > 0]
+        if (src[1:] > src[:-1]).all():
+            return cls(src, dst, chunks)
+        keys = src << 32 | dst - EVERYONE
+        _, first, message = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(src[first], dst[first], np.bincount(message, chunks).astype(np.int64))
+
+    def same(self, other: "Messages") -> bool:
+        return all(map(np.array_equal, self, other))
+
+
+class Traffic(NamedTuple):
+    flows: Flows
+    delay: float
+    """From when the last byte is sent until it has arrived."""
+    link_bytes: float
+    messages: int
+    """Those that cross the network."""
+
+
+class Job:
+    def __init__(
+        self,
+        schedule: Schedule,
+        router: Router,
+        multicast: Callable[[int], Paths],
+        costs: Costs,
+        cores_before: int,
+    ) -> None:
+        self.schedule = schedule
+        self.router = router
+        self.network = router.network
+        self.costs = costs
+        self._multicast = multicast
+        relays = np.array(schedule.relays, np.int64)
+        self.host: Ints = np.hstack([schedule.call.layout.array[schedule.order, HOST], relays])
+        """Of each position."""
+        self._first_nic = len(self.network.capacity)
+        self._first_core = self._first_nic + len(self.network.fabric.hosts) + cores_before
+        self.link_bytes = 0.0
+        self.messages = 0
+        self.steps = 0
+        self.seconds = 0.0
+
+    def count(self, traffic: Traffic) -> None:
+        self.link_bytes += traffic.link_bytes
+        self.messages += traffic.messages
+
+    def traffic(self, messages: Messages, pending: Floats | float = 0) -> Traffic:
+        src, dst, chunks = messages
+        if len(src) and (
+            min(src.min(), dst.min() + 1) < 0 or max(src.max(), dst.max()) >= len(self.host)
+        ):
+            raise InputError(f"the schedule names a position outside 0 to {len(self.host) - 1}")
+        size = chunks.astype(float) * (self.schedule.call.size / self.schedule.chunks)
+        paths = self._paths(src, dst, size, pending)
+        carried = size[paths.flow] * paths.share
+        needs: list[_Need] = [(paths.flow, paths.arc, carried / self.network.capacity[paths.arc])]
+        if self.costs.core or self.costs.nic or self.costs.copy_rate:
+            needs += self._needs_at_ends(src, dst, size)
+        flow, resource, seconds = (
+            np.concatenate(column)
+            for column in zip(*(np.broadcast_arrays(*need) for need in needs), strict=True)
+        )
+        if not (real := seconds > 0).all():
+            flow, resource, seconds = flow[real], resource[real], seconds[real]
+        return Traffic(
+            Flows(np.maximum(size, 1), flow, resource, seconds),
+            float(paths.delay.max(initial=0) + self.costs.latency * (src != dst).any()),
+            float(carried.sum()),
+            int(np.count_nonzero(np.bincount(paths.flow))),
+        )
+
+    def _paths(self, src: Ints, dst: Ints, size: Floats, pending: Floats | float) -> Paths:
+        unicasts = np.flatnonzero((dst != EVERYONE) & (self.host[src] != self.host[dst]))
+        ends = self.host[src[unicasts]], self.host[dst[unicasts]]
+        parts = [(unicasts, self.router.paths(*ends, size[unicasts], pending))]
+        if (self.host != self.host[0]).any():
+            for flow in np.flatnonzero(dst == EVERYONE):
+                parts.append((np.array([flow]), self._multicast(int(self.host[src[flow]]))))
+        return Paths(
+            np.concatenate([flows[paths.flow] for flows, paths in parts]),
+            np.concatenate([paths.arc for _, paths in parts]),
+            np.concatenate([paths.share for _, paths in parts]),
+            np.concatenate([paths.delay for _, paths in parts]),
+        )
+
+    def _needs_at_ends(self, src: Ints, dst: Ints, size: Floats) -> list[_Need]:
+        costs, host = self.costs, self.host
+        flow, receiver = self._deliveries(src, dst)
+        copying = size * 8 / (costs.copy_rate or np.inf)
+        remote = host[src[flow]] != host[receiver]
+        leaves = np.bincount(flow, remote, len(src)) > 0
+        sending = costs.core * (src != dst) + copying * (costs.onload | ~leaves)
+        receiving = costs.core + copying[flow] * (costs.onload | ~remote)
+        # A host takes one copy of a multicast from the network, however many ranks it has.
+        arrivals = np.unique(flow[remote] << 32 | host[receiver[remote]])
+        return [
+            (np.arange(len(src)), self._first_core + src, sending),
+            (flow, self._first_core + receiver, receiving),
+            (np.flatnonzero(leaves), self._first_nic + host[src[leaves]], costs.nic),
+            (arrivals >> 32, self._first_nic + arrivals % 2**32, costs.nic),
+        ]
+
+    def _deliveries(self, src: Ints, dst: Ints) -> tuple[Ints, Ints]:
+        """Each message with each position that receives it from another."""
+        unicasts, multicasts = np.flatnonzero(dst != EVERYONE), np.flatnonzero(dst == EVERYONE)
+        ranks = self.schedule.call.ranks
+        flow = np.hstack([unicasts, np.repeat(multicasts, ranks)])
+        receiver = np.hstack([dst[unicasts], np.tile(np.arange(ranks), len(multicasts))])
+        other = src[flow] != receiver
+        return flow[other], receiver[other]

@@ -1,0 +1,226 @@
+"""Sweeps: every combination of some settings, each over several seeded trials.
+
+Within a trial, all algorithms and sizes meet the same failed links and the same placement.
+"""
+
+import csv
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from closcast.collectives import (
+    EVERYONE,
+    Call,
+    Layout,
+    Schedule,
+    algorithms_for,
+    check,
+    choose,
+    schedule,
+)
+from closcast.errors import InputError
+from closcast.fabric import Fabric, parse_down
+from closcast.sim.costs import Costs
+from closcast.sim.multicast import MOST_SENDERS, planning_options
+from closcast.sim.placement import Allocation, allocations
+from closcast.sim.simulator import Simulator, Timing
+
+MOST_CHECKED = 256
+
+Progress = Callable[[str, int], None]
+"""Is told what has advanced, `runs` or `steps`, and how far."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One combination. Its figures are means over all jobs of all trials, unless they say not."""
+
+    collective: str
+    algorithm: str
+    chosen: str
+    """What `auto` took; otherwise the algorithm again."""
+    encoding: str
+    """Empty if nothing is multicast."""
+    size: int
+    ranks: int
+    down: str
+    hosts: str
+    """Empty unless the placement is `every`."""
+    seconds: float
+    p99_seconds: float
+    lower_bound_seconds: float
+    link_bytes: int
+    messages: int
+    steps: int
+    samples: int
+
+
+class _Scene(NamedTuple):
+    down: str
+    simulator: Simulator
+    layouts: list[Layout]
+    seed: int
+
+
+class _Case(NamedTuple):
+    down: str
+    ranks: int
+    hosts: str
+    size: int
+    algorithm: str
+    encoding: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    fabric: Fabric
+    collective: str
+    algorithms: Sequence[str] = ("auto",)
+    sizes: Sequence[int]
+    ranks: Sequence[int | None] = (None,)
+    downs: Sequence[str] = ("",)
+    encodings: Sequence[str] = ("auto",)
+    hosts: Sequence[str] = ()
+    ranks_per_host: int | None = None
+    jobs: int = 1
+    placement: str = "packed"
+    trials: int = 1
+    root: int = 0
+    slices: int | None = None
+    routing: str = "minimal"
+    costs: Costs = field(default_factory=Costs)
+    flow_budget: int | None = None
+    pipelined: bool = False
+    checked: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        """A slip in the last setting must not wait for the others' runs."""
+        for encoding in self.encodings:
+            planning_options(encoding, self.flow_budget)
+        for down in self.downs:
+            parse_down(self.fabric, down, self.seed)
+
+    def runs(self) -> int:
+        """How many times `run` will report one."""
+        placed = sum(len(self._allocations(ranks, self.seed)) for ranks in self.ranks)
+        return len(self.downs) * self.trials * placed * len(self.sizes)
+
+    def run(self, progress: Progress = lambda what, done: None) -> list[Row]:
+        timings: dict[_Case, list[Timing]] = defaultdict(list)
+        chosen: dict[_Case, set[str]] = defaultdict(set)
+        work = ((scene, size) for scene in self._scenes() for size in self.sizes)
+        for done, (scene, size) in enumerate(work, start=1):
+            for case, names, samples in self._compare(scene, size, progress):
+                chosen[case].update(names)
+                timings[case] += samples
+            progress("runs", done)
+        return [self._row(case, chosen[case], samples) for case, samples in timings.items()]
+
+    def _compare(
+        self, scene: _Scene, size: int, progress: Progress
+    ) -> Iterator[tuple[_Case, list[str], list[Timing]]]:
+        calls = [
+            Call(self.collective, layout, size, self.root, scene.seed, self.slices)
+            for layout in scene.layouts
+        ]
+        hosts = self._host_names(scene.layouts[0]) if self.placement == "every" else ""
+        for algorithm in self._algorithms(calls):
+            names = [
+                choose(_simulable(call)) if algorithm == "auto" else algorithm for call in calls
+            ]
+            schedules = list(map(self._schedule, calls, names))
+            for encoding in self.encodings if any(map(_multicasts, schedules)) else [""]:
+                timings = scene.simulator.run(
+                    *schedules,
+                    pipelined=self.pipelined,
+                    encoding=encoding or "auto",
+                    flow_budget=self.flow_budget,
+                    progress=partial(progress, "steps"),
+                )
+                yield (
+                    _Case(scene.down, calls[0].ranks, hosts, size, algorithm, encoding),
+                    names,
+                    timings,
+                )
+
+    def _algorithms(self, calls: list[Call]) -> list[str]:
+        """As asked, where `all` stands for those that serve every job."""
+        names = [name for name in self.algorithms if name != "all"]
+        if "all" in self.algorithms:
+            serving = [algorithms_for(_simulable(call)) for call in calls]
+            names += [name for name in serving[0] if all(name in some for some in serving)]
+        return list(dict.fromkeys(names))
+
+    def _scenes(self) -> Iterator[_Scene]:
+        """Each damaged fabric, with each way that the jobs are placed on it."""
+        simulator = None
+        for down, seed in product(self.downs, range(self.seed, self.seed + self.trials)):
+            failed = parse_down(self.fabric, down, seed)
+            if simulator is None or simulator.fabric.down != failed:
+                fabric = self.fabric.with_down(failed)
+                simulator = Simulator(fabric, costs=self.costs, routing=self.routing, seed=seed)
+            for ranks in self.ranks:
+                for allocation in self._allocations(ranks, seed):
+                    yield _Scene(down, simulator, list(map(simulator.layout, allocation)), seed)
+
+    def _allocations(self, ranks: int | None, seed: int) -> list[Allocation]:
+        return allocations(
+            self.hosts or [host.name for host in self.fabric.hosts],
+            self.placement,
+            jobs=self.jobs,
+            ranks=ranks,
+            per_host=self.ranks_per_host,
+            seed=seed,
+        )
+
+    def _schedule(self, call: Call, algorithm: str) -> Schedule:
+        made = schedule(call, algorithm)
+        if self.checked:
+            if call.ranks > MOST_CHECKED:
+                raise InputError(f"--check takes at most {MOST_CHECKED} ranks: give --ranks")
+            check(made)
+        return made
+
+    def _host_names(self, layout: Layout) -> str:
+        return " ".join(dict.fromkeys(self.fabric.hosts[host].name for *_, host in layout.places))
+
+    def _row(self, case: _Case, chosen: set[str], samples: list[Timing]) -> Row:
+        seconds = [sample.seconds for sample in samples]
+        return Row(
+            collective=self.collective,
+            chosen=" ".join(sorted(chosen)),
+            **case._asdict(),
+            seconds=float(np.mean(seconds)),
+            p99_seconds=float(np.percentile(seconds, 99)),
+            lower_bound_seconds=float(np.mean([sample.lower_bound_seconds for sample in samples])),
+            link_bytes=sum(sample.link_bytes for sample in samples) // len(samples),
+            messages=sum(sample.messages for sample in samples) // len(samples),
+            steps=sum(sample.steps for sample in samples) // len(samples),
+            samples=len(samples),
+        )
+
+
+def _simulable(call: Call) -> Call:
+    """The call, without multicast if it would have too many senders to simulate."""
+    if call.collective == "broadcast" or call.ranks <= MOST_SENDERS:
+        return call
+    return replace(call, layout=replace(call.layout, multicast=False))
+
+
+def _multicasts(made: Schedule) -> bool:
+    steps = made.steps(0) if made.call.layout.multicast else ()
+    return any(np.any(np.equal(step.dst, EVERYONE)) for step in steps)
+
+
+def write_csv(path: Path, rows: Sequence[Row]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, [column.name for column in fields(Row)])
+        writer.writeheader()
+        writer.writerows(map(asdict, rows))

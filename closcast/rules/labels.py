@@ -53,7 +53,8 @@ def free_space(macs: Iterable[str]) -> int:
     taken = {int(mac.replace(":", ""), 16) & SPACE_MASK for mac in macs} | {PLAIN & SPACE_MASK}
     for octet in (*range(0xCE, 0x100, 4), *range(0x02, 0xCE, 4)):
         for rest in (6, 7, 0, 1, 2, 3, 4, 5):
-            if (space := octet << 40 | rest << 37) not in taken:
+            space: int = octet << 40 | rest << 37
+            if space not in taken:
                 return space
     raise InputError(
         "the hosts' MAC addresses leave no locally administered range free for labels; "

@@ -25,7 +25,8 @@ from closcast.trees import TreeAlgorithm, default
 
 Key = str | Masked
 """What gets a route: a group, by name, or a block of merged groups."""
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Ledger:
@@ -167,6 +168,7 @@ class Ledger:
             forest = Request(self.layout, exact, self.room, default, self.addresses).forest()
             yield moves.detour(self.layout, demand, forest, swap)
         if care is not Care.LOSSLESS or not flowing:
+            swap.lossy = flowing
             yield swap
 
     def cut(self) -> None:

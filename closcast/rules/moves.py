@@ -27,7 +27,7 @@ from closcast.rules.entries import route_on
 from closcast.rules.layout import EXACT, Layout
 from closcast.rules.request import Forest
 from closcast.rules.route import Demand, Route
-from closcast.rules.table import Masked, Match, Output, Rule
+from closcast.rules.table import Action, Masked, Match, Output, Rule
 
 BLOCK, PREPARE, GROW, SWITCH = 0, 1, 10, 100
 CLEAR, UNBLOCK, INSTALL, RETURN, FINISH = 300, 301, 302, 303, 304
@@ -48,6 +48,7 @@ class Move:
     """Switch -> the most entries that the demand has there at any moment."""
     settle: set[int] = field(default_factory=set)
     """The phases that must wait for packets in flight."""
+    lossy: bool = False
 
     def put(self, phase: int, switch: int, rules: Iterable[Rule]) -> None:
         self.edits += [Edit(phase, switch, rule) for rule in rules]
@@ -65,11 +66,20 @@ def in_place(fabric: Fabric, old: Route, new: Route, *, covered: bool) -> Move |
     nested = old_links <= new_links or new_links <= old_links
     flips = any(s in old.hairpins or s in new.hairpins for s in pivots)
     grafted = nested and not flips and old.at_ingress == new.at_ingress and _same_roots(old, new)
-    if len(pivots) > 1 and not grafted and not (old.at_ingress and new.at_ingress):
+    # These switches take over from labels, or hand over to them, while both are about.
+    handovers = {
+        s
+        for s in changed
+        if s not in pivots
+        and not (old_links if s in after else new_links).isdisjoint(fabric.ports[s].values())
+    }
+    independent = old.at_ingress and new.at_ingress
+    if not independent and (
+        (len(pivots) > 1 and not grafted) or (handovers and old.senders != new.senders)
+    ):
         return None
+
     move = Move()
-    if not nested and any(s not in before for s in changed):
-        move.settle.add(GROW)
     for s in changed:
         was, now = old.rules.get(s, ()), new.rules.get(s, ())
         stale = _lacking(was, now)
@@ -77,24 +87,23 @@ def in_place(fabric: Fabric, old: Route, new: Route, *, covered: bool) -> Move |
         if s not in before:
             move.put(BLOCK, s, _dropping(now) if covered else ())
             move.put(PREPARE, s, now)
+            if not nested:
+                move.settle.add(GROW)
         elif s not in after:
             move.put(CLEAR, s, _dropping(was) if covered else ())
             move.delete(UNBLOCK, s, was)
-            if (
-                covered
-                or not grafted
-                or any(link in new_links for link in fabric.ports[s].values())
-            ):
+            if covered or not grafted or s in handovers:
                 move.settle.add(CLEAR)
         else:
             # A switch that stops climbing marks packets, so the one above needs its entry first.
             phase = SWITCH if was else GROW + old.climbers[s]
             if not now:
                 phase = CLEAR - 1 - new.climbers[s]
-            if not now and len(pivots) > 1:
-                move.settle.add(phase)
+                if any(new.climbers.get(p, 0) > new.climbers[s] for p in pivots):
+                    move.settle.add(phase)
             # Higher priorities go in first and come out last, so a packet sees old rules or new.
-            move.put(phase, s, sorted(set(now) - set(was), key=lambda rule: -rule.priority))
+            fresh = (rule for rule in now if rule not in was)
+            move.put(phase, s, sorted(fresh, key=lambda rule: -rule.priority))
             move.delete(phase, s, sorted(stale, key=lambda rule: rule.priority))
     return move
 
@@ -140,7 +149,7 @@ def detour(layout: Layout, demand: Demand, forest: Forest, inner: Move) -> Move 
         outputs = tuple(action for action in rule.actions if isinstance(action, Output))
         match = rule.match._replace(eth_src=labels.IS_DETOUR)
         onward = [Rule(rule.table, rank + priority.ON_DETOUR, match, outputs)]
-        labelling = (labels.write(labels.DETOUR), *outputs)
+        labelling: tuple[Action, ...] = (labels.write(labels.DETOUR), *outputs)
         entering = [
             Rule(rule.table, rank + priority.ENTER_DETOUR, own, labelling)
             for own in _from_senders(layout, demand, s)

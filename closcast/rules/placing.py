@@ -58,7 +58,7 @@ def find(
 ) -> tuple[Route, tuple[int, int] | None]:
     """The first route that fits, or else the one that lacks least, with its shortage."""
     address, best = demand.address, None
-    attempts = [(old, True)] if graft and old else []
+    attempts: list[tuple[Route | None, bool]] = [(old, True)] if graft and old else []
     attempts += [(None, True), (None, False)] if address and demand.climbs else [(None, True)]
     for previous, steered in attempts:
         request = ledger.request(demand, previous)
@@ -76,41 +76,42 @@ def find(
 def encoded(ledger: Ledger, request: Request) -> Route:
     route, demand = ledger.base.encoding.route(request), request.demand
     request.choose_address()
-    route.weight, route.covered = demand.weight, demand.covered
-    route.damaged = bool(ledger.layout.fabric.down) or bool(
-        request.previous and request.previous.damaged
-    )
+    route.senders, route.weight, route.covered = demand.senders, demand.weight, demand.covered
+    route.damaged = bool(ledger.layout.fabric.down or (request.previous or route).damaged)
     return route
 
 
 def add(ledger: Ledger, group: Group) -> None:
-    """Place a new group. Raises RefusedError, after which the caller undoes, unless offline."""
+    """Place a new group. One that is refused leaves no trace."""
+    mergeable = group.address is None and may_stray(group) and ledger.sequence is not None
+    if mergeable and ledger.base.encoding.merges and _merge(ledger, group, open_block=True):
+        return
     if group.address is not None:
         register(ledger, group)
-    elif ledger.base.encoding.merges and may_stray(group) and ledger.sequence is not None:
-        if _merge(ledger, group, open_block=True):
-            return
     demand = ledger.demand(group)
     route, shortage = find(ledger, demand, None, graft=False)
-    if shortage and not (ledger.base.shares and may_stray(group)):
-        if group.address is not None:
-            _unregister(ledger, group)
-        raise RefusedError(_refusal(ledger, group, shortage))
+    if shortage and mergeable and _merge(ledger, group, open_block=False):
+        return
     if group.address is None:
-        if shortage and ledger.sequence is not None and _merge(ledger, group, open_block=False):
-            return
         assert demand.address is not None
         group = replace(group, address=dotted(demand.address.value))
         register(ledger, group)
-    if shortage:
-        _fall_back(ledger, group, None, demand, Care.FORCED)
-    else:
-        # The group whose address this one shares has been carrying its sender's packets.
-        inherits = len(ledger.addresses.users[number(group.address or "")]) > 1
-        ledger.move(
-            None, route, demand if inherits and group.source_specific else None, Care.FORCED
-        )
+    inherited = demand if _has_understudy(ledger, group) else None
+    if not shortage and ledger.move(None, route, inherited, Care.LOSSLESS):
         ledger.keep(group.name, route)
+    elif ledger.base.shares and may_stray(group):
+        _fall_back(ledger, group, None, None, Care.FORCED)
+    else:
+        _unregister(ledger, group)
+        raise RefusedError(_refusal(ledger, group, shortage))
+
+
+def _has_understudy(ledger: Ledger, group: Group) -> bool:
+    """Whether another group carries this one's packets when it is not there."""
+    if not group.source_specific:
+        return False
+    users = ledger.addresses.users[number(group.address or "")]
+    return any(not ledger.groups[name].source_specific for name in users)
 
 
 def revise(ledger: Ledger, key: Key, care: Care, *, graft: bool, strict: bool = False) -> None:
@@ -140,12 +141,8 @@ def revise(ledger: Ledger, key: Key, care: Care, *, graft: bool, strict: bool = 
 
 def remove(ledger: Ledger, name: str) -> None:
     group = ledger.groups[name]
-    bequeaths = (
-        group.source_specific and len(ledger.addresses.users[number(group.address or "")]) > 1
-    )
-    ledger.move(
-        ledger.release(name), None, ledger.demand(group) if bequeaths else None, Care.FORCED
-    )
+    bequeathed = ledger.demand(group) if _has_understudy(ledger, group) else None
+    ledger.move(ledger.release(name), None, bequeathed, Care.FORCED)
     leave_fallback(ledger, name)
     _unregister(ledger, group)
 
@@ -271,7 +268,7 @@ def stopper(ledger: Ledger, group: Group) -> Route | None:
     if not ledger.base.encoding.shares or not group.private:
         return None
     demand, layout = ledger.demand(group), ledger.layout
-    drop = (Rule(layout.table, layout.priority + demand.band, demand.match),)
+    drop: tuple[Rule, ...] = (Rule(layout.table, layout.priority + demand.band, demand.match),)
     room = ledger.room
     rules = {leaf: drop for leaf in demand.senders if room.used[leaf] < room.capacity[leaf]}
     return Route("none", rules, (), 0, covered=demand.covered)

@@ -259,7 +259,7 @@ class Planner:
             tables, successor = self.tables, Planner.restore(fabric, options, document, groups)
             self._adopt(successor._ledger)
             steps = cold_steps(tables, self.tables)
-            return Update(steps, set(self.groups), dict(self.refused))
+            return Update(steps, set(self.groups), dict(self.refused), lossy=True)
         algorithm, before = find_algorithm(options.algorithm), ledger.base
         with self._change() as update:
             lost = len(fabric.down) > len(self.fabric.down)
@@ -285,7 +285,7 @@ class Planner:
             raise
         finally:
             ledger.end()
-        update.steps, update.groups = sequence.steps(), ledger.touched
+        update.steps, update.groups, update.lossy = sequence.steps(), ledger.touched, sequence.lossy
         update.refused = {name: why for name, why in ledger.refused.items() if name not in refused}
         for step in update.steps:
             step.apply(self.tables)

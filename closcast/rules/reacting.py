@@ -27,8 +27,11 @@ def rebase(ledger: Ledger, new: Base, care: Care) -> None:
     used = _by_name(ledger.base, ledger.room.used)
     crowded = any(used.get(name, 0) > most for name, most in _by_name(new, capacity).items())
     if crowded and ledger.base.shares:
+        shrunk = had | _by_name(new, capacity)
+        ledger.rebase(ledger.base, [shrunk[name] for name in had])
         set_flooding(ledger, True)
     old = ledger.base
+    ledger.sequence.lossy |= care is Care.URGENT
     new = new if new.flooding == old.flooding else new.flooded(old.flooding)
     same_numbers = old.fixed is new.fixed
     if not same_numbers:
@@ -44,10 +47,10 @@ def rebase(ledger: Ledger, new: Base, care: Care) -> None:
     before, after = static_steps(ledger, old, care)
     ledger.sequence.append(before)
     ledger.rebase(new, lingering(ledger, old, before, after))
+    move_spanning(ledger, old, care)
     for key in _heaviest_first(ledger, filter(concerns, list(ledger.routes))):
         if key in ledger.routes and key not in ledger.refused:
             placing.revise(ledger, key, care, graft=True)
-    move_spanning(ledger, old, care)
     ledger.sequence.append(after)
     ledger.rebase(ledger.base)
 

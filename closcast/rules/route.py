@@ -61,9 +61,10 @@ class Route:
     """Switch -> depth, for the switches that pass senders' packets up without an entry."""
     hairpins: frozenset[int] = _NOBODY
     """The climbers that get those packets back, for receivers below them."""
+    senders: Mapping[int, int] = field(default_factory=lambda: _NOWHERE)
     weight: float = 1.0
     covered: bool = False
-    """These two are as in `Demand`."""
+    """These three are as in `Demand`."""
     damaged: bool = False
     """Planned while links were down, so their return may shorten it."""
 
@@ -119,6 +120,7 @@ def renumbered(route: Route, old: Fabric, new: Fabric) -> Route:
         route,
         rules=rules,
         links=links,
+        senders={nodes[leaf]: bits for leaf, bits in route.senders.items() if leaf in nodes},
         roots=tuple(nodes[root] for root in route.roots),
         climbers={nodes[node]: depth for node, depth in route.climbers.items()},
         hairpins=frozenset(nodes[node] for node in route.hairpins),

@@ -91,7 +91,9 @@ def refill(
     refused = {}
     for document in groups:
         _check_version(document)
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in document["group"].items()}
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in document["group"].items()
+        }
         group = Group(**fields)
         placing.register(ledger, group)
         if document["block"] and ledger.base.encoding.shares:

@@ -25,6 +25,7 @@ class Care(Enum):
 
 class Sequencer:
     def __init__(self) -> None:
+        self.lossy = False
         self._steps: list[Step] = []
         self._phases: dict[int, Step] = {}
         self._held: Counter[int] = Counter()
@@ -62,6 +63,7 @@ class Sequencer:
                 self.cut()
             for s, peak in move.peak.items():
                 self._held[s] += peak - len(now.get(s, ()))
+            self.lossy |= move.lossy
             self._add(move, names, urgent=care is Care.URGENT)
             return True
         return False

@@ -76,7 +76,8 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
         raise RefusedError(f"switch {min(tight)} has too few spare entries to do that without loss")
     for step in (*before, *after):
         step.changes = [change for change in step.changes if change.switch not in tight]
-    if tight:
+    if tight and ledger.sequence is not None:
+        ledger.sequence.lossy = True
         adding.changes += [c for c in _differences(old, new, unicast=True) if c.switch in tight]
     return before, after
 

@@ -42,6 +42,8 @@ class Update:
     """The groups that were added, removed, changed or placed anew."""
     refused: dict[str, str] = field(default_factory=dict)
     """The groups that found no room, each with the switch and the budget that would do."""
+    lossy: bool = False
+    """Some members who stay may miss packets: after a failure, or for want of spare entries."""
 
     @property
     def changes(self) -> list[Change]:

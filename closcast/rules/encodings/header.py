@@ -23,7 +23,8 @@ def carried(request: Request) -> Route | None:
         return None
     forest, roots = request.forest()
     request.choose_address()
-    rules, costs = {}, []
+    rules: dict[int, tuple[Rule, ...]] = {}
+    costs = []
     for leaf in demand.senders:
         tree = rerooted(fabric, forest, leaf)
         if len(demand.senders) > 1:

@@ -42,7 +42,9 @@ def _labelled(request: Request, carrier: Carrier) -> Route | None:
     request.choose_address()
     assert demand.address is not None
     generous = layout.options.over_cover and not demand.private
-    rules, links, costs = {}, set(), []
+    rules: dict[int, tuple[Rule, ...]] = {}
+    links: set[int] = set()
+    costs = []
     for leaf in demand.senders:
         cover = Cover.find(layout, carrier, leaf, demand.receivers, demand.address.value, generous)
         if cover is None or not layout.fabric.switches[leaf].set_field:

@@ -17,7 +17,7 @@ from string import Template
 from typing import TYPE_CHECKING
 
 from closcast.report.files import asset, write
-from closcast.report.views import GroupViewer, listing_order, overview, row
+from closcast.report.views import GroupViewer, all_groups, listing_order, overview, row
 
 if TYPE_CHECKING:
     from closcast.rules.planner import Planner
@@ -39,14 +39,13 @@ def write_report(
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Walks one packet of each group, and writes the page. `progress` gets (done, total)."""
-    groups = sorted(planner.groups.values(), key=lambda group: listing_order(planner, group))
+    groups = sorted(all_groups(planner).values(), key=lambda group: listing_order(planner, group))
     viewer, traffic = GroupViewer(planner), [0.0] * (2 * len(planner.fabric.links))
     parts, deliveries, walked = [], 0, 0
     while walked < len(groups) and deliveries < MOST_DELIVERIES:
         views = []
         for group in groups[walked : walked + GROUPS_IN_A_PART]:
             view, arc_bytes = viewer.view(group)
-            del view["row"]  # The overview has it.
             views.append(view)
             deliveries += len(group.receivers)
             for arc, count in arc_bytes.items():

@@ -83,7 +83,7 @@ function showResults({ fabric, pickNode, pickGroup }, { rows, matches }, search,
       ? entry(fabric.names[node], `${fabric.flows(node)} flows`, "switch", "node", () => pickNode(node))
       : entry(fabric.names[node], address(node), "host", "node", () => pickNode(node))),
     rows.map(([name, address, receivers, encoding]) => entry(
-      name, `${address} · ${plural(receivers, "receiver")}`, encoding,
+      name, address && `${address} · ${plural(receivers, "receiver")}`, encoding,
       classes("group", name === picked && "picked"), () => pickGroup(name),
     )),
     matches > rows.length && note(`${rows.length} of ${number(matches)} groups. Search to find the others.`),
@@ -107,10 +107,10 @@ function showGroup({ fabric, journey, pickGroup }, name, view) {
   const walked = journey.sender !== null;
   const others = view.senders === null ? " (any host may send)" : view.senders > 1 ? ` (1 of ${number(view.senders)})` : "";
   show(html("dl", {}, facts([
-    ["address", address],
+    address && ["address", address],
     view.refused ? ["refused", view.refused, "bad"] : ["encoding", encoding + (view.private ? ", private" : "")],
     walked && ["sender", fabric.names[journey.sender] + others],
-    ["receivers", number(receivers)],
+    address && ["receivers", number(receivers)],
     view.weight && view.weight !== 1 && ["weight", String(view.weight)],
     "entries" in view && ["table entries", number(view.entries)],
     walked && ["link crossings", number(journey.arcs.length)],

@@ -39,9 +39,10 @@ def overview(
     """
     fabric, wanted = planner.fabric, search.lower()
     names = [switch.name for switch in fabric.switches]
+    groups = all_groups(planner)
     found = [
         group
-        for group in planner.groups.values()
+        for group in groups.values()
         if wanted in group.name.lower() or wanted in (group.address or "")
     ]
     listed = nsmallest(LISTED, found, key=lambda group: listing_order(planner, group, search))
@@ -58,11 +59,17 @@ def overview(
         "groupBudgets": [planner.group_budget(name) for name in names],
         "bytes": traffic if link_bytes else None,
         "bytesMeaning": "Sent so far, by the switches' port counters.",
-        "groups": len(planner.groups),
+        "groups": len(groups),
         "refused": len(planner.refused),
         "matches": len(found),
         "rows": [row(planner, group) for group in listed],
     }
+
+
+def all_groups(planner: Planner) -> Mapping[str, Group]:
+    """Of a group that was refused from the start, the planner has kept only the name."""
+    never_placed = {name: Group(name, ()) for name in planner.refused if name not in planner.groups}
+    return {**planner.groups, **never_placed} if never_placed else planner.groups
 
 
 def listing_order(planner: Planner, group: Group, search: str = "") -> tuple[bool, bool, float]:
@@ -109,9 +116,10 @@ def _fabric_view(fabric: Fabric) -> Document:
 
 def group_view(planner: Planner, name: str) -> Document:
     """Where one packet of a group goes."""
-    if name not in planner.groups:
+    group = all_groups(planner).get(name)
+    if group is None:
         raise InputError(f"there is no group {name!r}")
-    return GroupViewer(planner).view(planner.groups[name])[0]
+    return GroupViewer(planner).view(group)[0] | {"row": row(planner, group)}
 
 
 class GroupViewer:
@@ -130,7 +138,6 @@ class GroupViewer:
             "weight": group.weight,
             "private": group.private,
             "senders": None if group.senders is None else len(group.senders),
-            "row": row(self._planner, group),
         }
         if group.name in self._planner.refused:
             return view | {"refused": self._planner.refused[group.name]}, {}

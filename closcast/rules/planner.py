@@ -234,10 +234,7 @@ class Planner:
         ledger, was, drained = self._ledger, self.fabric.down, frozenset(drained)
         broken = frozenset(failed) | drained & was
         with self._change() as update:
-            if broken != was:
-                care = Care.URGENT if broken - was else Care.FORCED
-                fabric = self.fabric.with_down(broken)
-                reacting.rebase(ledger, ledger.base.on(fabric, recolour=False), care)
+            reacting.follow_links(ledger, broken)
             if not drained <= broken:
                 base = ledger.base.on(self.fabric.with_down(broken | drained), recolour=True)
                 reacting.check_drain(ledger.layout, base.layout)

@@ -16,6 +16,23 @@ from closcast.rules.sequence import Care
 from closcast.rules.static_moves import lingering, move_spanning, set_flooding, static_steps
 
 
+def follow_links(ledger: Ledger, down: frozenset[int]) -> None:
+    """Plan around the links that have failed, and use those that are back."""
+    before, after = ledger.layout.fabric, ledger.layout.fabric.with_down(down)
+    # A host that moves between two live links leaves one first, or it would get packets twice.
+    moving = {
+        link
+        for host in {node for link in before.down - down for node in before.ends[link]}
+        if not before.is_switch(host) and before.adjacent[host]
+        if before.adjacent[host][0] in after.adjacent[host][1:]
+        for link in before.ports[host].values()
+    }
+    for links in (down | moving, down):
+        if links != (was := ledger.layout.fabric.down):
+            base = ledger.base.on(before.with_down(links), recolour=False)
+            rebase(ledger, base, Care.URGENT if links - was else Care.FORCED)
+
+
 def rebase(ledger: Ledger, new: Base, care: Care) -> None:
     """Move to a base of the same style, and replan the groups that the change concerns."""
     assert ledger.sequence is not None

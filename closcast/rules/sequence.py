@@ -27,6 +27,7 @@ class Sequencer:
     def __init__(self) -> None:
         self.lossy = False
         self._steps: list[Step] = []
+        self._waits = False
         self._phases: dict[int, Step] = {}
         self._held: Counter[int] = Counter()
         """Entries that this round needs in passing, beyond what the room counts."""
@@ -88,12 +89,11 @@ class Sequencer:
         return self._steps
 
     def _extend(self, steps: Iterable[Step]) -> None:
-        waits = False
         for step in steps:
-            waits |= step.settle
+            self._waits |= step.settle
             if step.changes:
-                self._steps.append(Step(step.changes, waits and bool(self._steps)))
-                waits = False
+                self._steps.append(Step(step.changes, self._waits and bool(self._steps)))
+                self._waits = False
 
     def _add(self, move: Move, names: Sequence[str], *, urgent: bool) -> None:
         for phase in move.settle - ({GROW} if urgent else set()):

@@ -160,17 +160,7 @@ def _overflowing(ledger: Ledger, old: Base, steps: list[Step]) -> set[str]:
 
 
 def _unicast(old: Base, new: Base) -> list[Step]:
-    before, after = old.layout.fabric, new.layout.fabric
-    if before.names == after.names and before.ends == after.ends and before.ports == after.ports:
-        steps = unicast_steps(before, old.unicast, after, new.unicast)
-    else:
-        was = dict(zip(before.names, old.unicast, strict=False))
-        changes = [
-            change
-            for name, rules in zip(after.names, new.unicast, strict=False)
-            for change in difference(name, _table(was.get(name, ())), _table(rules))
-        ]
-        steps = [Step(sorted(changes, key=_harmless_first))]
+    steps = unicast_steps(old.layout.fabric, old.unicast, new.layout.fabric, new.unicast)
     for step in steps:
         step.changes = [
             change._replace(entry=new.relocated(change.entry))

@@ -39,6 +39,7 @@ class GroupSpec(TypedDict):
     address: NotRequired[str | None]
     weight: NotRequired[float]
     private: NotRequired[bool]
+    source_specific: NotRequired[bool]
     exact: NotRequired[bool]
     lease: NotRequired[float | None]
 

@@ -51,7 +51,9 @@ class Channel:
         An entry that we have written since then is already right, and is left alone.
         """
         damage = difference(self.name, found, expected)
-        lasting = [c for c in damage if _held(self.intended, c.entry) == _held(expected, c.entry)]
+        lasting = [
+            c for c in damage if held_as(self.intended, c.entry) == held_as(expected, c.entry)
+        ]
         return edits(found.copy(), lasting)
 
     def close(self) -> None:
@@ -65,16 +67,13 @@ def edits(table: RuleTable, changes: Iterable[Change]) -> list[Edit]:
     """Apply the changes to the table, and return those that made a difference."""
     made = []
     for _, entry, delete in changes:
-        old, new = _held(table, entry), None if delete else entry
+        old, new = held_as(table, entry), None if delete else entry
         if old != new:
             (table.delete if delete else table.put)(entry)
             made.append(Edit(old, new))
     return made
 
 
-def is_new(table: RuleTable, change: Change) -> bool:
-    return _held(table, change.entry) is None
-
-
-def _held(table: RuleTable, entry: Rule | GroupEntry) -> Rule | GroupEntry | None:
+def held_as(table: RuleTable, entry: Rule | GroupEntry) -> Rule | GroupEntry | None:
+    """What the table has in the place of this entry."""
     return table.rules.get(entry.key) if isinstance(entry, Rule) else table.groups.get(entry.id)

@@ -31,6 +31,7 @@ from .discovery import Discovery
 from .edge import Edge
 from .igmp import Querier
 from .installer import Installer
+from .journal import Journal
 from .limits import Limits
 from .network import Network
 from .records import Records, Saved, Unsaved
@@ -78,7 +79,8 @@ class Core:
         self._limits = Limits(settings.group_id_count, options.first_table, limits)
         self.planner = restore_planner(self._limits.apply(wiring), options, records)
         self.network = Network(wiring, settings)
-        self.installer = Installer(self._send)
+        self._journal = Journal(records)
+        self.installer = Installer(self._send, self._journal.steps())
         self.querier = Querier(settings)
         self.edge = Edge(
             self.network, self.querier, self._discovery, options, settings, secret, self._send
@@ -179,6 +181,7 @@ class Core:
         self.rounds.send_greetings(now)
         self.edge.send_queries()
         self.catalog.save()
+        self._journal.keep(self.installer.moves())
         messages, self._outbox = self._outbox, []
         return Effects(self._records.take_unsaved(), messages)
 

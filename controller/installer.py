@@ -4,8 +4,8 @@ Running, it releases the planner's updates step by step. A switch that is away h
 its changes collect in its channel, and it gets them as one difference when it returns.
 
 Paused, it writes nothing and drops updates. That is how the daemon starts, and what it does when
-a switch rejects a write. It resumes with one update from what the switches are found to hold to
-what the planner then wants.
+a switch rejects a write. It resumes by finishing the moves that were under way, and goes on from
+what the switches then hold to what the planner wants.
 
 Every update gets a *mark*, counting up. A request is answered when its mark is confirmed.
 """
@@ -21,7 +21,8 @@ from closcast.fabric import Switch
 from closcast.rules.table import RuleTable
 from closcast.rules.update import Change, Step, Update, difference
 
-from .channel import Channel, Reading, Survey, edits, is_new
+from .catch_up import Fits, catch_up
+from .channel import Channel, Reading, Survey, edits
 from .events import Disconnect, Edit, Message, Read, Write
 from .schedule import Job, Schedule
 
@@ -31,8 +32,10 @@ WRITE_TIMEOUT = 60
 
 
 class Installer:
-    def __init__(self, send: Callable[[Message], None]) -> None:
+    def __init__(self, send: Callable[[Message], None], unfinished: Iterable[Step] = ()) -> None:
         self._send = send
+        self._unfinished = list(unfinished)
+        """While paused, the steps of the moves that were under way."""
         self.channels: dict[str, Channel] = {}
         self.paused = True
         self.mark = 0
@@ -64,6 +67,9 @@ class Installer:
             mark < first for name, first in self._owed.items() if name not in self.excused
         )
 
+    def moves(self) -> Iterable[Step]:
+        return self._unfinished if self.paused else self._schedule.moves()
+
     def laggards(self) -> list[str]:
         channels = self.channels.values()
         late = (c.name for c in channels if c.writes or not c.in_service)
@@ -92,30 +98,16 @@ class Installer:
     def pause(self) -> None:
         if not self.paused:
             self._dropped = min(self._schedule.oldest, self.mark + 1)
+            self._unfinished = list(self._schedule.moves())
             self.paused, self._schedule = True, Schedule()
             self._jobs.clear()
 
-    def resume(
-        self, tables: Mapping[str, RuleTable], fits: Callable[[str, int, int], bool]
-    ) -> None:
-        """Make before break: add entries, then change them, then delete.
-
-        `fits` says whether a switch can hold so many rules and group entries at once.
-        """
-        add, change, delete = Step(), Step(settle=True), Step(settle=True)
-        for name, channel in self.channels.items():
-            held, wanted = channel.intended, tables[name]
-            if held == wanted:
-                continue
-            changes = difference(name, held, wanted)
-            if not fits(name, len(held.rules | wanted.rules), len(held.groups | wanted.groups)):
-                change.changes += changes
-                continue
-            for one in changes:
-                (delete if one.delete else add if is_new(held, one) else change).changes.append(one)
-        self.paused = False
+    def resume(self, tables: Mapping[str, RuleTable], fits: Fits) -> None:
+        held = {name: channel.intended for name, channel in self.channels.items()}
+        steps = catch_up(held, self._unfinished, tables, fits)
+        self.paused, self._unfinished = False, []
         self.mark = max(self.mark, int(self._dropped))
-        self._schedule.add(int(self._dropped), Update([add, change, delete]))
+        self._schedule.add(int(self._dropped), Update(steps))
 
     def advance(self, now: float) -> None:
         for job, step in self._schedule.due(now):
@@ -152,6 +144,7 @@ class Installer:
     def rejected(self, channel: Channel, batch: int) -> None:
         """Nobody knows now what the switch holds, so stop and look."""
         self.pause()
+        self._unfinished = []
         self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
         channel.writes.pop(batch, None)
         channel.known, channel.sync = False, None

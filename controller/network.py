@@ -6,7 +6,8 @@ A link goes down at once. It comes back at once too, unless it has been flapping
 adds one to a penalty that halves each half minute, and the hold doubles with the penalty.
 
 A switch that disconnects may well be forwarding still. So for a while its links count as up, and
-traffic is only steered around it where that costs no host its service.
+traffic is only steered around it where that costs no host its service. If its neighbours' ports are
+down too, it is dead, and is not waited for.
 """
 
 from __future__ import annotations
@@ -174,11 +175,19 @@ class Network:
 
     def _classify(self, now: float) -> None:
         timeout = self._settings.switch_timeout
-        absent = {dpid for dpid, at in self._lost_at.items() if at + timeout <= now}
-        absent |= self.absent & self._lost_at.keys()
+        absent = {
+            dpid
+            for dpid, at in self._lost_at.items()
+            if dpid in self.absent or at + timeout <= now or self._is_dark(dpid)
+        }
         avoided = {dpid for dpid, at in self._lost_at.items() if at + _AVOID_AFTER <= now} - absent
         if (absent, avoided) != (self.absent, self._avoided):
             self.absent, self._avoided, self.changed = absent, avoided, True
+
+    def _is_dark(self, dpid: int) -> bool:
+        """Whether all its neighbours say that their links to it are down."""
+        far_ends = [end for n in self._links_of([dpid]) for end in self.ends(n) if end[0] != dpid]
+        return bool(far_ends) and all(self.ports.get(d, {}).get(n) is False for d, n in far_ends)
 
     def _dead_ports(self) -> Iterator[Port]:
         for dpid in self.ports.keys() & self.nodes.keys():

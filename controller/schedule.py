@@ -22,11 +22,15 @@ SETTLE = 0.05
 class Job:
     mark: int
     steps: deque[Step]
+    """Those not yet confirmed. The first is on its way if `sent`."""
     lanes: set[tuple[str, str]]
+    is_move: bool
+    """It takes traffic from one way to another, so the order of its steps prevents loss."""
     behind: int = 0
     """In how many lanes it is not first."""
+    sent: bool = False
     unconfirmed: set[str] = field(default_factory=set)
-    """The switches that have yet to confirm the last step."""
+    """The switches that have yet to confirm the step that was sent."""
     idle_since: float | None = None
 
 
@@ -46,13 +50,17 @@ class Schedule:
         """The mark of the oldest unfinished update."""
         return next(iter(self._jobs), math.inf)
 
+    def moves(self) -> Iterator[Step]:
+        """The unconfirmed steps of the moves, in an order in which they could be sent."""
+        return (step for job in self._jobs.values() if job.is_move for step in job.steps)
+
     def add(self, mark: int, update: Update) -> None:
         steps = deque(step for step in update.steps if step.changes)
         if not steps:
             return
         lanes = {("switch", change.switch) for step in steps for change in step.changes}
         lanes.update(("group", name) for name in update.groups)
-        job = self._jobs[mark] = Job(mark, steps, lanes)
+        job = self._jobs[mark] = Job(mark, steps, lanes, any(step.settle for step in steps))
         for lane in lanes:
             job.behind += bool(self._lanes[lane])
             self._lanes[lane].append(job)
@@ -65,16 +73,21 @@ class Schedule:
         waiting = []
         while self._running:
             job = self._running.pop()
-            while job.steps and not job.unconfirmed and self._has_settled(job, now):
-                job.idle_since = None
-                yield job, job.steps.popleft()
-            if job.steps or job.unconfirmed:
+            while self._is_due(job, now):
+                job.sent, job.idle_since = True, None
+                yield job, job.steps[0]
+            if job.steps:
                 waiting.append(job)
             else:
                 self._finish(job)
         self._running = waiting
 
-    def _has_settled(self, job: Job, now: float) -> bool:
+    def _is_due(self, job: Job, now: float) -> bool:
+        if job.sent and not job.unconfirmed:
+            job.sent = False
+            job.steps.popleft()
+        if job.sent or not job.steps:
+            return False
         if job.idle_since is None:
             job.idle_since = now
         if job.steps[0].settle and now < job.idle_since + SETTLE:

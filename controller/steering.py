@@ -86,7 +86,7 @@ class Steering:
     def drain(self, target: str) -> None:
         names = self._network.drained | self._network.resolve(target)
         self._set_down(set(self._network.outages()), self._network.drained_links(names))
-        self._network.drained = names
+        self._network.drained, self._network.changed = names, True
         self._records.put_single("drained", sorted(names))
         log.info("%s is drained", target)
 

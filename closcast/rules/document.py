@@ -1,8 +1,7 @@
-"""A rule table as JSON, for the daemon's API. An action is its type's name, then its fields."""
+"""Rule tables as JSON, for the daemon. An action is its type's name, then its fields."""
 
 from __future__ import annotations
 
-from dataclasses import astuple
 from typing import Any, get_args
 
 from closcast.rules.table import Action, GroupEntry, Masked, Match, Rule, RuleTable
@@ -11,42 +10,46 @@ _ACTIONS = {kind.__name__: kind for kind in get_args(Action)}
 
 
 def table_document(table: RuleTable) -> dict[str, Any]:
-    rules = [
-        {
-            **rule._asdict(),
-            "match": {
-                name: want for name, want in rule.match._asdict().items() if want is not None
-            },
-            "actions": _write_actions(rule.actions),
-        }
-        for rule in table.rules.values()
-    ]
-    groups = [
-        {"id": entry.id, "buckets": [_write_actions(bucket) for bucket in entry.buckets]}
-        for entry in table.groups.values()
-    ]
-    return {"rules": rules, "groups": groups}
+    return {
+        "rules": list(map(entry_document, table.rules.values())),
+        "groups": list(map(entry_document, table.groups.values())),
+    }
 
 
 def table_from_document(document: dict[str, Any]) -> RuleTable:
     table = RuleTable()
-    for rule in document["rules"]:
-        match: dict[str, Any] = {
-            name: want if isinstance(want, int) else Masked(*want)
-            for name, want in rule["match"].items()
-        }
-        actions = _read_actions(rule["actions"])
-        table.put(Rule(rule["table"], rule["priority"], Match(**match), actions, rule["goto"]))
-    for entry in document["groups"]:
-        table.put(GroupEntry(entry["id"], tuple(map(_read_actions, entry["buckets"]))))
+    for entry in *document["rules"], *document["groups"]:
+        table.put(entry_from_document(entry))
     return table
+
+
+def entry_document(entry: Rule | GroupEntry) -> dict[str, Any]:
+    if isinstance(entry, GroupEntry):
+        return {"id": entry.id, "buckets": list(map(_write_actions, entry.buckets))}
+    match = {name: want for name, want in entry.match._asdict().items() if want is not None}
+    return {**entry._asdict(), "match": match, "actions": _write_actions(entry.actions)}
+
+
+def entry_from_document(document: dict[str, Any]) -> Rule | GroupEntry:
+    if "buckets" in document:
+        return GroupEntry(document["id"], tuple(map(_read_actions, document["buckets"])))
+    match: dict[str, Any] = {
+        name: want if isinstance(want, int) else Masked(*want)
+        for name, want in document["match"].items()
+    }
+    actions = _read_actions(document["actions"])
+    return Rule(document["table"], document["priority"], Match(**match), actions, document["goto"])
 
 
 def _write_actions(actions: tuple[Action, ...]) -> list[list[Any]]:
     return [
-        [type(action).__name__, *(f.hex() if isinstance(f, bytes) else f for f in astuple(action))]
+        [type(action).__name__, *(_write_field(getattr(action, f)) for f in action.__match_args__)]
         for action in actions
     ]
+
+
+def _write_field(value: Any) -> Any:
+    return value.hex() if isinstance(value, bytes) else value
 
 
 def _read_actions(actions: list[list[Any]]) -> tuple[Action, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import fastapi
 from fastapi import APIRouter, Depends, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from closcast import api
 from closcast.fabric import fabric_document, parse_hosts
@@ -30,6 +30,9 @@ async def _runtime(request: fastapi.Request) -> Any:
 
 Daemon = Annotated[Runtime, Depends(_runtime)]
 router = APIRouter(prefix="/v1")
+
+# A misspelt key is an error. `api` cannot say so itself, for ranks must not import pydantic.
+with_config(ConfigDict(extra="forbid"))(api.GroupSpec)
 
 
 class _Body(BaseModel):

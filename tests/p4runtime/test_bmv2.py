@@ -1,6 +1,6 @@
 """The compiled program and the shell on real BMv2, with the packet walk as the judge.
 
-The delivery, byte-count and collective tests run there too, with `--target bmv2`. These are the
+The delivery, byte-count and collective tests run there too, with `--lab-target bmv2`. These are the
 cases that only the P4 program has, and action lists that no planner would think of.
 """
 

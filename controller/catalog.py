@@ -49,6 +49,8 @@ class Catalog:
 
     def commit(self, update: Update) -> None:
         """Every update from the planner comes through here."""
+        if update.lossy and not self._installer.paused:
+            log.info("a change of %d groups may cost their members packets", len(update.groups))
         self._installer.submit(update)
         self._unsaved |= update.groups
         self._note(update.groups)

@@ -1,0 +1,218 @@
+"""Groups in the pure core: requests, IGMP, the groups file, leases, weights and `trace`."""
+
+import pytest
+from closcast.controller.packets import Kind
+from closcast.controller.trace import trace
+from scapy.layers.l2 import ARP, Ether
+from simulated_switches import World
+
+from closcast.errors import InputError
+from closcast.fabric import Group, load_fabric
+
+ADDRESS = "239.9.9.9"
+
+
+@pytest.fixture
+def world():
+    return World().connect()
+
+
+def test_a_request_is_saved_before_it_is_sent_and_done_only_when_confirmed(world):
+    request = world.ask("g", "h3 h5", "h1", address=ADDRESS)
+    world.step()
+    assert "g" in world.saved["declared"]
+    while world.receivers("h1", ADDRESS) != "h3 h5":
+        assert not world.core.requests.is_done(request)
+        world.now += 0.01
+        world.step()
+    world.run()
+    assert world.core.requests.is_done(request)
+
+
+def test_a_change_and_its_undo_leave_the_old_tables(world):
+    before = {name: switch.table.copy() for name, switch in world.switches.items()}
+    address = world.add("g", "h3", "h1")
+    world.core.requests.join("g", ["h6", "h3"], world.now)
+    world.run()
+    assert world.receivers("h1", address) == "h3 h6"
+    world.core.requests.leave("g", ["h3"], world.now)
+    world.run()
+    assert world.receivers("h1", address) == "h6"
+    world.core.requests.remove(["g"])
+    world.run()
+    assert {name: switch.table for name, switch in world.switches.items()} == before
+    assert not world.saved["declared"]
+    assert not world.saved["placed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "message"),
+    [
+        ("other", ADDRESS, "is taken by group 'g'"),
+        ("g", "239.9.9.8", "has the address 239.9.9.9"),
+        ("igmp:239.1.1.1", None, "reserved"),
+    ],
+)
+def test_a_clash_is_refused_and_changes_nothing(world, name, address, message):
+    world.add("g", "h3", address=ADDRESS)
+    with pytest.raises(InputError, match=message):
+        world.ask(name, "h4", address=address)
+    world.run()
+    assert world.receivers("h1", ADDRESS) == "h3"
+
+
+def test_a_lease_lasts_while_it_is_renewed_and_gets_a_new_term_after_a_restart(world):
+    address = world.add("job", "h3", lease=5)
+    for _ in range(3):
+        world.run(4)
+        assert world.core.requests.renew(["job", "gone"], world.now) == ["gone"]
+    world.now += 100
+    world.restart()
+    world.connect().run(4)
+    assert world.receivers("h1", address) == "h3"
+    world.run(2)
+    assert world.receivers("h1", address) == ""
+
+
+@pytest.mark.parametrize("encoding", ["exact", "prefix", "bitmap", "merge", "auto"])
+def test_source_filters_hold_under_each_encoding(encoding):
+    world = World(encoding=encoding).connect()
+    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h4", Kind.ALLOW, ADDRESS, "h1")
+    world.report("h5", Kind.TO_EXCLUDE, ADDRESS, "h2")
+    world.run()
+    heard = [world.receivers(sender, ADDRESS) for sender in ("h1", "h2", "h6")]
+    assert heard == ["h3 h4 h5", "h3", "h3 h5"]
+    for host in "h3", "h4", "h5":
+        world.report(host, Kind.TO_INCLUDE, ADDRESS)
+    world.run(3)
+    assert not world.core.planner.groups
+    assert not world.saved["members"]
+    assert world.is_in_step()
+
+
+def test_igmp_adds_to_a_declared_group_and_never_takes_from_it(world):
+    world.add("g", "h3", "h1", address=ADDRESS)
+    edits = world.edits
+    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h3", Kind.TO_INCLUDE, ADDRESS)
+    world.run(3)
+    assert world.edits == edits
+    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    assert world.receivers("h1", ADDRESS) == "h3 h5"
+
+
+@pytest.mark.parametrize("encoding", ["exact", "bitmap"])
+def test_members_lose_nothing_when_their_address_is_declared(encoding):
+    world = World(encoding=encoding).connect()
+    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    heard = []
+    world.after_write = lambda: heard.append(world.walk("h1", ADDRESS).received["h5"])
+    world.add("g", "h3", address=ADDRESS)
+    assert set(heard) == {1}
+    assert list(world.core.planner.groups) == ["g"]
+    assert world.receivers("h1", ADDRESS) == "h3 h5"
+
+
+def test_hosts_hear_only_queries_and_answers_of_their_own(world):
+    assert all(any(frame[23] == 2 for frame in frames) for frames in world.frames.values())
+    for frames in world.frames.values():
+        frames.clear()
+    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h3", Kind.TO_EXCLUDE, "224.0.0.251")
+    for target in world.host("h5").ip, world.host("h1").ip, "10.9.9.9":
+        world.arp("h1", target)
+    world.run()
+    [reply] = world.frames.pop("h1")
+    assert Ether(reply)[ARP].hwsrc == world.host("h5").mac
+    assert not any(world.frames.values())
+    assert list(world.core.planner.groups) == [f"igmp:{ADDRESS}"]
+
+
+def test_a_reload_changes_only_what_came_from_the_file(world):
+    kept, changed = Group("kept", ("h3",)), Group("changed", ("h3",))
+    world.core.reload(world.fabric, [kept, changed, Group("gone", ("h3",))], world.now)
+    world.add("api", "h4")
+    world.core.requests.join("kept", ["h6"], world.now)
+    world.core.reload(world.fabric, [kept, Group("changed", ("h5",))], world.now)
+    world.run()
+    groups = world.core.planner.groups
+    heard = {name: world.receivers("h1", group.address) for name, group in groups.items()}
+    assert heard == {"kept": "h3 h6", "changed": "h5", "api": "h4"}
+    edits = world.edits
+    world.core.reload(world.fabric, [kept, Group("changed", ("h5",))], world.now)
+    with pytest.raises(InputError, match="'api' was added through the API"):
+        world.core.reload(load_fabric("fattree:k=4"), [Group("api", ("h2",))], world.now)
+    world.run()
+    assert world.edits == edits
+
+
+def test_hosts_that_leave_the_fabric_file_return_to_their_groups(world):
+    both, theirs = world.add("both", "h3 h5", "h1"), world.add("theirs", "h1", "h6")
+    whole = world.fabric
+    links = [link for link in whole.links if {link.a, link.b}.isdisjoint({"h5", "h6"})]
+    world.core.reload(type(whole)(whole.switches, whole.hosts[:4], links), [], world.now)
+    world.run()
+    assert (world.receivers("h1", both), world.receivers("h6", theirs)) == ("h3", "")
+    world.core.reload(whole, [], world.now)
+    world.run()
+    assert (world.receivers("h1", both), world.receivers("h6", theirs)) == ("h3 h5", "h1")
+
+
+def carry(world, address, kilobits, seconds):
+    for _ in range(seconds):
+        for hop in world.walk("h1", address).hops:
+            counts = world.switches[hop.switch].byte_counts
+            for rule in hop.rules:
+                counts[rule.key] = counts.get(rule.key, 0) + kilobits * 125
+        world.run(1)
+
+
+def test_a_measured_rate_becomes_the_weight_with_hysteresis():
+    world = World(poll=2, encoding="exact").connect()
+    address, _ = world.add("busy", "h3", "h1"), world.add("idle", "h3", "h1", weight=3)
+    groups = world.core.planner.groups
+    carry(world, address, 1000, 20)
+    weight = groups["busy"].weight
+    assert 450 < weight < 1500
+    carry(world, address, round(weight * 1.3), 20)
+    assert (groups["busy"].weight, groups["idle"].weight) == (weight, 3)
+    world.run(60)
+    assert groups["busy"].weight == 1
+
+
+def test_a_heavy_group_earns_exact_rules():
+    world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=24).connect()
+    members = {f"g{a}-{b}": f"h{a} h{b}" for a in range(2, 12) for b in range(a + 1, 13)}
+    addresses = {name: world.add(name, hosts, "h1") for name, hosts in members.items()}
+
+    def strays(name):
+        return world.walk("h1", addresses[name]).received.total() - 2
+
+    heavy = max(members, key=strays)
+    assert strays(heavy) > 0
+    carry(world, addresses[heavy], 5000, 40)
+    assert strays(heavy) == 0
+
+
+def test_trace_says_why_each_host_does_or_does_not_receive():
+    world = World(encoding="exact").connect()
+    world.add("g", "h3 h6", "h1 h2", address=ADDRESS)
+    world.report("h4", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", Kind.ALLOW, ADDRESS, "h2")
+    world.set_link("h6", "leaf3", up=False)
+    world.run()
+    result = trace(world.core, ADDRESS, "h1")
+    assert [(verdict["copies"], verdict["why"]) for verdict in result["hosts"]] == [
+        (0, "the sender"),
+        (0, "not a member"),
+        (1, "a receiver"),
+        (1, "joined by IGMP"),
+        (0, "its IGMP filter leaves out h1"),
+        (0, "cut off: the link h6:0-leaf3:2 is down"),
+    ]
+    last = result["hops"][-1]
+    assert (last["switch"], last["to"]) == ("leaf2", ["h3", "h4"])
+    assert f"nw_dst={ADDRESS}" in last["rules"][0]

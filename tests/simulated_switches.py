@@ -1,0 +1,225 @@
+"""The daemon's core, joined in memory to switches that answer in a seeded, shuffled order."""
+
+import json
+import random
+from collections import deque
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+from closcast.controller import events, views
+from closcast.controller.core import Core
+from closcast.controller.declarations import Declaration
+from closcast.controller.settings import Settings
+from scapy.layers.igmp import IGMPv3_MR, IGMPv3_MR_Group
+from scapy.layers.inet import IP
+from scapy.layers.l2 import ARP, Ether
+
+from closcast.fabric import Group, load_fabric
+from closcast.rules.options import Options
+from closcast.rules.table import GroupEntry, Rule, RuleTable
+from closcast.rules.walk import Walker
+
+
+@dataclass
+class FakeSwitch:
+    name: str
+    dpid: int
+    table: RuleTable = field(default_factory=RuleTable)
+    features: events.Features = field(default_factory=events.Features)
+    connected: bool = False
+    inbox: deque = field(default_factory=deque)
+    byte_counts: dict = field(default_factory=dict)
+    size: int = 10**9
+    """The rules that it really takes."""
+    objection: object = None
+    """Gives the reason and the lack for an entry that it refuses, or None."""
+
+    def write(self, message):
+        errors = list(filter(None, map(self._edit, message.edits)))
+        if errors:
+            return events.Rejected(self.dpid, message.batch, *errors[0])
+        return events.Confirmed(self.dpid, message.batch)
+
+    def _edit(self, edit):
+        old, new = edit
+        rules, groups = self.table.rules, self.table.groups
+        if new is None:
+            rules.pop(old.key, None) if isinstance(old, Rule) else groups.pop(old.id, None)
+        elif self.objection and (error := self.objection(new)):
+            return error
+        elif isinstance(new, GroupEntry) and (new.id in groups) != (old is not None):
+            return "GROUP_EXISTS or UNKNOWN_GROUP", None
+        elif isinstance(new, Rule) and new.key not in rules and len(rules) >= self.size:
+            return "TABLE_FULL", "flows"
+        else:
+            self.table.put(new)
+        return None
+
+
+class World:
+    """`fabric` is what is really cabled. `told` is what the daemon is given, None to discover."""
+
+    def __init__(self, spec="leafspine:spines=2,leaves=3,hosts=2", *, seed=0, told=..., **flags):
+        self.fabric = load_fabric(spec) if isinstance(spec, str) else spec
+        self.told = self.fabric if told is ... else told
+        own = {key: flags.pop(key) for key in flags.keys() & Settings.__dataclass_fields__.keys()}
+        self.options, self.settings = Options(**flags), Settings(**own)
+        self.switches = {s.name: FakeSwitch(s.name, s.dpid) for s in self.fabric.switches}
+        self._by_dpid = {switch.dpid: switch for switch in self.switches.values()}
+        self._rng = random.Random(seed)
+        self.now = 1000.0
+        self.saved = {}
+        self.frames = {host.name: [] for host in self.fabric.hosts}
+        """What the daemon has sent to each host."""
+        self.edits = 0
+        self.after_write = lambda: None
+        self.restart()
+
+    def restart(self):
+        """As after `kill -9`: what was not saved, and what was on its way, is gone."""
+        for switch in self.switches.values():
+            switch.connected = False
+            switch.inbox.clear()
+        saved, secret = deepcopy(self.saved), self._rng.randbytes(8)
+        self.core = Core(
+            self.told, self.options, self.settings, saved=saved, secret=secret, now=self.now
+        )
+
+    def connect(self, *names):
+        for name in names or self.switches:
+            switch, links = self.switches[name], self.fabric.ports[self.fabric.index[name]]
+            ports = {port: link not in self.fabric.down for port, link in links.items()}
+            switch.connected = True
+            self.core.handle(events.Connected(switch.dpid, switch.features, ports), self.now)
+        self.run()
+        return self
+
+    def disconnect(self, name):
+        switch = self.switches[name]
+        switch.connected = False
+        switch.inbox.clear()
+        self.core.handle(events.Disconnected(switch.dpid), self.now)
+
+    def set_link(self, a, b, up):
+        fabric = self.fabric
+        [link] = [n for n, one in enumerate(fabric.links) if {one.a, one.b} == {a, b}]
+        self.fabric = fabric.with_down(fabric.down - {link} if up else fabric.down | {link})
+        for node in filter(fabric.is_switch, fabric.ends[link]):
+            self._tell(events.PortChanged(fabric.switches[node].dpid, fabric.port(node, link), up))
+
+    def step(self):
+        """Let the core act, and one switch handle one message. False if none had any."""
+        effects = self.core.advance(self.now)
+        for (kind, key), value in effects.records.items():
+            self.saved.setdefault(kind, {})[key] = json.loads(json.dumps(value))
+            if value is None:
+                del self.saved[kind][key]
+        for message in effects.messages:
+            if (switch := self._by_dpid.get(message.dpid)) and switch.connected:
+                switch.inbox.append(message)
+        if busy := [switch for switch in self.switches.values() if switch.inbox]:
+            switch = self._rng.choice(busy)
+            self._answer(switch, switch.inbox.popleft())
+        return bool(busy)
+
+    def run(self, seconds=0):
+        """Until that time has passed, and no update is unfinished."""
+        end = self.now + seconds
+        for _ in range(10**6):
+            if not self.step():
+                if self.now >= end and not self.core.installer.backlog:
+                    return
+                self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))
+        raise AssertionError("the daemon never comes to rest")
+
+    def ask(self, name, receivers, senders=None, lease=None, **more):
+        group = Group(name, tuple(receivers.split()), senders and tuple(senders.split()), **more)
+        return self.core.requests.add([Declaration(group, lease)], self.now)
+
+    def add(self, name, *members, **more):
+        request = self.ask(name, *members, **more)
+        self.run()
+        assert self.core.requests.is_done(request)
+        assert not request.refused
+        return self.core.planner.groups[name].address
+
+    def send(self, host, frame):
+        node = self.fabric.index[host]
+        self._arrive(node, self.fabric.adjacent[node][0][1], bytes(frame))
+
+    def report(self, host, kind, address, *senders):
+        sources = [self.host(sender).ip for sender in senders]
+        record = IGMPv3_MR_Group(rtype=kind, maddr=address, srcaddrs=sources)
+        ether = Ether(src=self.host(host).mac, dst="01:00:5e:00:00:16")
+        ip = IP(src=self.host(host).ip, dst="224.0.0.22")
+        self.send(host, ether / ip / IGMPv3_MR(records=[record]))
+
+    def arp(self, host, target, op=1):
+        own = self.host(host)
+        ether = Ether(src=own.mac, dst="ff:ff:ff:ff:ff:ff")
+        self.send(host, ether / ARP(op=op, hwsrc=own.mac, psrc=own.ip, pdst=target))
+
+    def host(self, name):
+        return self.fabric.host(self.fabric.index[name])
+
+    def walk(self, sender, address):
+        """Through what the switches hold, on the links that really work."""
+        held = {name: switch.table for name, switch in self.switches.items()}
+        return Walker(self.fabric, held, frozen=True).walk(sender, address)
+
+    def receivers(self, sender, address):
+        result = self.walk(sender, address)
+        assert not result.loops
+        return " ".join(sorted(result.received.elements()))
+
+    def spine_of(self, sender, address):
+        [spine] = {h.switch for h in self.walk(sender, address).hops if "spine" in h.switch}
+        return spine
+
+    def is_in_step(self):
+        names = {switch.dpid: switch.name for switch in self.core.planner.fabric.switches}
+        wanted = self.core.planner.tables
+        return all(s.table == wanted[names[s.dpid]] for s in self.switches.values() if s.connected)
+
+    @property
+    def status(self):
+        return views.status(self.core)
+
+    def _tell(self, event):
+        if self._by_dpid[event.dpid].connected:
+            self.core.handle(event, self.now)
+
+    def _answer(self, switch, message):
+        match message:
+            case events.Write():
+                self.edits += len(message.edits)
+                self._tell(switch.write(message))
+                self.after_write()
+            case events.Read():
+                counts = dict(switch.byte_counts)
+                self._tell(events.TableRead(switch.dpid, switch.table.copy(), counts))
+            case events.PacketOut(_, port, frame):
+                node = self.fabric.index[switch.name]
+                self._arrive(node, self.fabric.ports[node][port], frame)
+            case events.Disconnect():
+                self.disconnect(switch.name)
+
+    def _arrive(self, sender, link, frame):
+        node = self.fabric.peer(sender, link)
+        if not self.fabric.is_switch(node):
+            self.frames[self.fabric.names[node]].append(frame)
+        elif (switch := self.switches[self.fabric.names[node]]).table.rules:
+            self._tell(events.PacketIn(switch.dpid, self.fabric.port(node, link), frame))
+
+
+def recabled(fabric, first, second):
+    """The fabric with the far ends of two cables swapped."""
+    links = list(fabric.links)
+    one, other = (
+        next(n for n, k in enumerate(links) if {k.a, k.b} == {*ends}) for ends in (first, second)
+    )
+    links[one], links[other] = (
+        replace(links[one], b=links[other].b, b_port=links[other].b_port),
+        replace(links[other], b=links[one].b, b_port=links[one].b_port),
+    )
+    return type(fabric)(fabric.switches, fabric.hosts, links)

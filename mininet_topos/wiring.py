@@ -83,10 +83,10 @@ class Wiring:
     def host_setup(self, name: str) -> Iterator[str]:
         host, interface = self.fabric.host(self.fabric.index[name]), self.interface(name)
         if interface == _BOND:
-            # Many kernels lack bonding, so a bridge that never forwards acts as active-backup.
+            # Many kernels lack bonding, so a bridge with one port at a time acts as active-backup.
             yield f"link add {_BOND} mtu {self.mtu} type bridge mcast_snooping 0"
             for port in self.ports[name]:
-                yield f"link set dev {port.interface} master {_BOND} up"
+                yield f"link set dev {port.interface} arp off up"
             yield from self.failover(name, ())
         yield "link set dev lo up"
         yield f"link set dev {interface} address {host.mac} up"
@@ -94,14 +94,13 @@ class Wiring:
         yield f"route add 224.0.0.0/4 dev {interface}"
 
     def failover(self, host: str, down: Collection[int]) -> Iterator[str]:
-        """Make a host with several links send on the first that is up, as the planner assumes."""
+        """Make a host with several links use the first that is up, as the planner assumes."""
         active = next((port for port in self.ports[host] if port.link not in down), None)
         for port in self.ports[host]:
-            state = "on" if port == active else "off"
-            yield (
-                f"link set dev {port.interface} type bridge_slave isolated on learning off "
-                f"flood {state} mcast_flood {state} bcast_flood {state}"
-            )
+            if port != active:
+                yield f"link set dev {port.interface} nomaster"
+        if active:
+            yield f"link set dev {active.interface} master {_BOND}"
 
     def queues(self, ports: list[Port]) -> Iterator[str]:
         """Hold each of these ports to its link's rate and delay."""

@@ -1,0 +1,125 @@
+"""Whatever happens, in whatever order, the switches end up right and every member is served."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from closcast.mininet_topos.probe import PORT, probe
+
+from closcast.errors import ClosCastError
+
+SEEDS = os.environ.get("CLOSCAST_CHAOS_SEEDS", "1").split()
+STEPS = 60
+
+
+class Chaos:
+    """Does things to a lab without waiting for their effects, and remembers who is a member."""
+
+    def __init__(self, lab, seed):
+        self.lab, self.chance = lab, random.Random(seed)
+        self.hosts = [host.name for host in lab.hosts]
+        self.trunks = [(k.a, k.b) for k in lab.fabric.links if not {k.a, k.b} & set(self.hosts)]
+        self.upper = [s.name for s in lab.fabric.switches if not s.name.startswith("leaf")]
+        self.cut, self.off = [], []
+        self.declared, self.sockets = {}, {"239.77.0.1": {}, "239.77.0.2": {}}
+        self.senders = {}
+        for number in range(40):
+            receivers = self.chance.sample(self.hosts, 6)
+            senders = self.chance.sample(self.hosts, 1 + number % 2)
+            address = lab.add_group(f"g{number}", receivers, senders)
+            self.declared[address], self.senders[address] = set(receivers), senders
+
+    def run(self):
+        actions = {self.ask: 8, self.igmp: 4, self.link: 5, self.switch: 2, self.reboot: 1}
+        script = self.chance.choices(list(actions), actions.values(), k=STEPS) + [self.crash] * 2
+        self.chance.shuffle(script)
+        for action in script:
+            print(action.__name__, action())
+
+    def ask(self):
+        address, host = self.chance.choice(list(self.declared)), self.chance.choice(self.hosts)
+        members = self.declared[address]
+        if members == {host}:
+            return None
+        (self.lab.client.leave if host in members else self.lab.client.join)(address, host)
+        members ^= {host}
+        return address, host
+
+    def igmp(self):
+        address, host = self.chance.choice(list(self.sockets)), self.chance.choice(self.hosts[::2])
+        if member := self.sockets[address].pop(host, None):
+            member.close()
+        else:
+            self.sockets[address][host] = self.lab[host].join(address, PORT)
+        return address, host
+
+    def link(self):
+        return self.toggle(self.cut, self.trunks, 3, self.lab.fail_link, self.lab.restore_link)
+
+    def switch(self):
+        choices = [(name,) for name in self.upper]
+        return self.toggle(self.off, choices, 1, self.lab.fail_switch, self.lab.restore_switch)
+
+    def toggle(self, failed, choices, most, fail, restore):
+        if len(failed) == most:
+            restore(*failed.pop(0))
+        else:
+            failed.append(self.chance.choice([one for one in choices if one not in failed]))
+            fail(*failed[-1])
+        return failed
+
+    def reboot(self):
+        names = [s.name for s in self.lab.fabric.switches if (s.name,) not in self.off]
+        self.lab.reboot_switch(name := self.chance.choice(names))
+        return name
+
+    def crash(self):
+        self.lab.daemon.kill()
+        self.link()  # The world moves on while the daemon is away.
+        self.igmp()
+        self.lab.daemon.start(wait=False)
+        self.lab.daemon.wait_listening()
+
+    def heal(self):
+        while self.off:
+            self.lab.restore_switch(*self.off.pop())
+        while len(self.cut) > 1:  # One failed link cuts nobody off.
+            self.lab.restore_link(*self.cut.pop())
+
+    def members(self):
+        joined = {address: set(held) for address, held in self.sockets.items() if held}
+        return self.declared | joined
+
+    def settled(self):
+        with suppress(ClosCastError):
+            status = self.lab.client.status()
+            known = {g["address"]: set(g["receivers"]) for g in self.lab.client.groups()}
+            known = {address: hosts for address, hosts in known.items() if hosts}
+            same = known == self.members() and len(status["links"]) == len(self.cut)
+            return same and status["ready"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.fabric(
+    "fattree:k=4", flow_budget=40, flap_hold=0, switch_timeout=2, query_interval=2, leave_time=0.2
+)
+def test_the_fabric_recovers_from_anything(lab, seed):
+    chaos = Chaos(lab, seed)
+    chaos.run()
+    chaos.heal()
+    lab.wait_until(chaos.settled, "the daemon to catch up", 60)
+
+    assert lab.client.differences() == []
+    tables = lab.client.tables()
+    for switch, table in tables.items():
+        assert len(lab.flows(switch)) == len(table.rules) <= 40
+        assert len(lab.group_entries(switch)) == len(table.groups)
+    members = chaos.members()
+    sends = [(s, address) for address in members for s in chaos.senders.get(address, ["h2", "h16"])]
+    for one in probe(lab, sends):
+        wanted = Counter(members[one.address] - {one.sender})
+        assert {host: one.received[host] for host in wanted} == wanted
+        assert one.link_bytes == one.predicted.link_bytes
+    assert "Traceback" not in lab.daemon.log

@@ -1,0 +1,154 @@
+"""Each member receives each packet once, and every link carries what the packet walk says."""
+
+import random
+from collections import Counter
+
+import pytest
+from closcast.mininet_topos.probe import PORT, probe
+from scapy.layers.inet import IP
+
+LEAF_SPINE = "leafspine:spines=2,leaves=4,hosts=3"
+FAT_TREE = "fattree:k=4"
+
+
+def on(fabric, encoding, **settings):
+    marker = pytest.mark.fabric(fabric, encoding=encoding, poll=0, **settings)
+    words = [fabric.partition(":")[0], encoding, *settings.keys() - {"target"}]
+    return pytest.param(marks=marker, id="-".join(words))
+
+
+def random_groups(lab, count, seed=0):
+    """With one sender, several, or any; among the receivers or not."""
+    chance, hosts = random.Random(seed), [host.name for host in lab.hosts]
+    groups = [
+        {
+            "name": f"g{number}",
+            "receivers": chance.sample(hosts, chance.randint(1, len(hosts))),
+            "senders": chance.sample(hosts, (1, 1, 3, 0)[number % 4]) or None,
+        }
+        for number in range(count)
+    ]
+    added = lab.client.add_groups(groups)
+    assert added["refused"] == {}
+    return {added["addresses"][group["name"]]: group for group in groups}
+
+
+def check(lab, groups, strays_allowed=False, **settings):
+    """Send from each sender of each group. Gives the number of strays."""
+    hosts = [host.name for host in lab.hosts]
+    sends = [(s, address) for address, g in groups.items() for s in g["senders"] or hosts[::3]]
+    strays = 0
+    for one in probe(lab, sends, **settings):
+        members = Counter(set(groups[one.address]["receivers"]) - {one.sender})
+        assert {host: one.received[host] for host in members} == members, "members"
+        assert one.sender not in one.received, "sender"
+        assert strays_allowed or one.received == members, "strays"
+        assert one.received == one.predicted.received, "strays"
+        assert one.link_bytes == one.predicted.link_bytes, "bytes"
+        strays += (one.received - members).total()
+    return strays
+
+
+def check_sockets(lab, groups):
+    """The kernel takes the frames too: their addresses and checksums are right."""
+    for address, group in list(groups.items())[:4]:
+        sender = (group["senders"] or ["h1"])[0]
+        members = [lab[h].join(address, PORT) for h in group["receivers"] if h != sender]
+        lab[sender].socket().sendto(b"hello", (address, PORT))
+        for member in members:
+            assert member.recvfrom(100)[0] == b"hello"
+
+
+@pytest.mark.parametrize(
+    (),
+    [
+        on(fabric, encoding)
+        for fabric in (LEAF_SPINE, FAT_TREE)
+        for encoding in ("exact", "bitmap", "prefix")
+    ]
+    + [on(fabric, "header", target="bmv2") for fabric in (LEAF_SPINE, FAT_TREE)],
+)
+def test_members_and_nobody_else_receive(lab):
+    groups = random_groups(lab, 24)
+    check(lab, groups)
+    check_sockets(lab, groups)
+    if lab.client.status()["encoding"] == "prefix":
+        check_labels(lab)
+
+
+def check_labels(lab):
+    """An agent writes the labels itself, and no switch learns of the group."""
+    before = [lab.flows(switch.name) for switch in lab.fabric.switches]
+    chance, hosts = random.Random(1), [host.name for host in lab.hosts]
+    for count in (2, 5, len(hosts)):
+        sender, *receivers = chance.sample(hosts, count)
+        labels = lab.client.labels(sender, receivers)
+        probes = probe(lab, [(sender, address) for address in labels["addresses"]])
+        assert sum((one.received for one in probes), Counter()) == Counter(receivers)
+        assert all(one.link_bytes == one.predicted.link_bytes for one in probes)
+        arrived = [f.packet for one in probes for f in one.frames if f.target in receivers]
+        assert {packet[IP].dst for packet in arrived} == {labels["deliver_to"]}
+    assert [lab.flows(switch.name) for switch in lab.fabric.switches] == before
+
+
+@pytest.mark.parametrize(
+    (),
+    [
+        on(LEAF_SPINE, "merge", flow_budget=24),
+        on(FAT_TREE, "merge", flow_budget=24),
+        on("leafspine:spines=2,leaves=4,hosts=4", "prefix", over_cover=True),
+    ],
+)
+def test_strays_are_those_that_the_walk_predicts(lab):
+    groups = random_groups(lab, 60)
+    assert check(lab, groups, strays_allowed=True) > 0
+    check_sockets(lab, groups)
+
+
+@pytest.mark.parametrize(
+    (), [on(fabric, "auto", flow_budget=40) for fabric in (LEAF_SPINE, FAT_TREE)]
+)
+def test_auto_serves_more_groups_than_a_switch_has_flows(lab):
+    groups = random_groups(lab, 60)
+    check(lab, groups, strays_allowed=True)
+    check_sockets(lab, groups)
+    assert max(len(lab.flows(switch.name)) for switch in lab.fabric.switches) <= 40
+
+
+SMALL = pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0, target="ovs")
+
+
+@pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0)
+def test_a_host_cannot_forge_a_label(lab):
+    address = lab.add_group("mine", ["h5"], ["h1"])
+    other = lab.add_group("theirs", ["h2", "h3", "h4", "h6", "h12"], ["h7"])
+    [honest] = probe(lab, [("h7", other)])
+    labels = {frame.packet.src for frame in honest.frames} - {lab["h7"].mac}
+    assert labels
+    for label in labels:
+        mine, unknown = probe(lab, [("h1", address), ("h1", "239.200.0.1")], source_mac=label)
+        assert set(mine.received) <= {"h5"}
+        assert not unknown.received
+        assert mine.link_bytes == mine.predicted.link_bytes
+
+
+@SMALL
+@pytest.mark.parametrize(
+    ("switch", "actions", "failure"),
+    [
+        ("leaf2", "drop", "members"),
+        ("leaf2", "output:1,output:1", "members"),
+        ("leaf2", "output:1,output:2", "strays"),
+        ("leaf1", "output:4,output:5", "members|bytes"),
+    ],
+)
+def test_a_wrong_rule_fails_these_checks(lab, switch, actions, failure):
+    address = lab.add_group("g", ["h4"], ["h1"])
+    groups = {address: {"receivers": ["h4"], "senders": ["h1"]}}
+    check(lab, groups)
+    rule = f"priority=60000,ip,nw_dst={address}"
+    lab.ofctl("add-flow", switch, f"{rule},actions={actions}")
+    lab.run(["ovs-appctl", "revalidator/purge"])
+    with pytest.raises(AssertionError, match=f"^({failure})"):
+        check(lab, groups, timeout=0.2)
+    lab.ofctl("del-flows", switch, "--strict", rule)

@@ -1,0 +1,21 @@
+import json
+import subprocess
+import sys
+
+from closcast.mininet_topos.demo import show
+
+
+def test_the_demo_does_the_whole_job(request, capsys):
+    target = request.config.getoption("--lab-target")
+    command = [sys.executable, "-m", "closcast", "demo", "--json", "--target", target]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr + done.stdout
+    result = json.loads(done.stdout)
+    assert result["groups_delivered"] == result["groups"] >= 5 * result["exact_rules_fit"] > 0
+    assert result["max_flows"] <= result["flow_budget"] < result["max_flows_exact"]
+    for row in result["broadcast"], result["allgather"]:
+        assert row["ranks_right"] == 16
+        assert row["predicted_bytes"] <= row["captured_bytes"] < row["unicast_bytes"]
+
+    show(result)
+    assert f"{result['allgather']['captured_bytes']:,}" in capsys.readouterr().out

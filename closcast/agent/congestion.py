@@ -15,14 +15,16 @@ INITIAL_WINDOW = 64
 SMALLEST_WINDOW = 4
 BACK_OFF = 0.7
 HEAVY_LOSS = 0.05
-LONG_QUEUE = 0.025
+LONG_QUEUE = 0.04
 LOSS_MEMORY = 256
 """Packets over which the loss rate is averaged."""
 
-DEPTH = 0.012
+DEPTH = 0.02
 """Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
-QUANTUM = 0.004
+QUANTUM = 0.012
 """Seconds' worth of packets that are worth waking for."""
+BURST = 7
+"""Packets that a slow stream saves up and sends together, which its receivers handle as one."""
 
 
 class Window:
@@ -80,9 +82,9 @@ class Window:
 class Pacer:
     """A token bucket of bytes. A rate of infinity never holds anything back."""
 
-    def __init__(self, rate: float, packet: int) -> None:
+    def __init__(self, rate: float, burst: int) -> None:
         self.rate = rate
-        self._packet = packet
+        self._burst = burst
         self._debt = 0.0
         self._then = 0.0
 
@@ -98,12 +100,18 @@ class Pacer:
     def spend(self, size: int) -> None:
         self._debt += size
 
-    def refilled(self) -> float:
-        """When there will be a quantum to send."""
+    def restart(self, credit: int, now: float) -> None:
+        """If it has had time to fill, keep only `credit` bytes."""
+        allowance = self.allowance(now)
+        if not self._debt and self.rate < math.inf:
+            self._debt = max(0.0, allowance - credit)
+
+    def refilled(self, most: float = math.inf) -> float:
+        """When there will be a quantum to send, or `most` bytes if that is less."""
         if self.rate == math.inf:
             return self._then
-        wanted = max(self._packet, QUANTUM * self.rate)
+        wanted = min(max(self._burst, QUANTUM * self.rate), most)
         return self._then + max(0.0, self._debt + wanted - self._depth()) / self.rate
 
     def _depth(self) -> float:
-        return max(2 * self._packet, DEPTH * self.rate)
+        return max(2 * self._burst, DEPTH * self.rate)

@@ -7,6 +7,7 @@ goes first to acknowledgements, then to repairs, then to new data in the order o
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from heapq import heappop, heappush
 
 from closcast.agent import wire
@@ -54,10 +55,10 @@ class Endpoint:
         self.outboxes[stream, wire.GROUP] = outbox
         return outbox
 
-    def receive(self, data: memoryview, size: int, now: float) -> None:
-        """Take one packet, or a burst of packets of `size` bytes."""
-        for header, payload in wire.unpack(data, size):
-            self._accept(header, 1, payload, now)
+    def receive(self, packets: Iterable[bytes], now: float) -> None:
+        """Take a batch of packets."""
+        for header, count, payload in wire.unpack(packets, self.settings.segment):
+            self._accept(header, count, payload, now)
 
     def landing(self, room: int) -> memoryview | None:
         """Where the user wants the next burst, if it goes on from the last one."""
@@ -79,24 +80,27 @@ class Endpoint:
         if source >= settings.size or source == settings.rank:
             return
         self.heard[source] = now
-        if kind == wire.Kind.DATA:
+        if kind == wire.DATA:
             inbox = self.inboxes.get((stream, source)) or self._new_inbox(header)
             if inbox and 0 < len(payload) <= count * settings.segment:
                 inbox.on_data(header, count, payload, now)
                 self._latest = inbox
-        elif kind == wire.Kind.ACK:
+        elif kind == wire.ACK:
             outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
                 outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now)
-        elif kind == wire.Kind.POLL:
+        elif kind == wire.POLL:
             if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
-                inbox.on_poll(sequence)
+                inbox.on_poll(sequence, now)
         else:
             self.notices.append((header, bytes(payload)))
 
     def transmit(self, now: float) -> list[wire.Datagram]:
         """What to send now. Sets `deadline`, the time to call again if nothing happens first."""
         out: list[wire.Datagram] = []
+        if not self._due and not self.busy:
+            self.deadline = math.inf
+            return out
         for inbox in [inbox for inbox in self._due if inbox.deadline <= now]:
             if ack := inbox.acknowledge(now):
                 out.append(ack)
@@ -110,10 +114,10 @@ class Endpoint:
     def _share_link(self, due: list[Outbox], now: float, out: list[wire.Datagram]) -> None:
         for outbox in due:
             outbox.repair(now, self._link, out)
-        queue = sorted((outbox.urgency, number) for number, outbox in enumerate(due))
+        queue = sorted([(box.urgency, number) for number, box in enumerate(due) if box.unsent.size])
         while queue:
             _, number = heappop(queue)
-            if due[number].send(now, self._link, out):
+            if due[number].send(now, self._link, out) and due[number].unsent.size:
                 heappush(queue, (due[number].urgency, number))
         for outbox in due:
             outbox.rest(now, self._link, out)

@@ -30,11 +30,11 @@ from closcast.agent.udp import Udp
 from closcast.agent.watch import Watch, Watched
 from closcast.errors import ClosCastError
 
-LONGEST_NAP = 0.005
+LONGEST_NAP = 0.012
 SHORTEST_NAP = 0.0007
 NAP_PACKETS = 24
 NAP_SHARE = 1 / 6
-"""Of the time that the rest of a call needs, so that its end is not overslept."""
+"""Of the time that the rest of a call needs, while other ranks may wait for what it forwards."""
 
 T = TypeVar("T")
 log = logging.getLogger("closcast")
@@ -185,8 +185,10 @@ class Engine:
         """Alternate between the calls and the streams, until neither has more to do."""
         self._advance(now)
         while True:
-            self.udp.send(self.endpoint.transmit(now))
-            self.shared.flush()
+            if datagrams := self.endpoint.transmit(now):
+                self.udp.send(datagrams)
+            if self.shared.pending:
+                self.shared.flush()
             now = time.monotonic()
             # Only now, with its last acknowledgements sent, may a call return and the rank exit.
             for lane in [lane for lane, run in self._running.items() if run.execution.done]:
@@ -195,7 +197,7 @@ class Engine:
                     request.finish()
                 del self._running[lane]
                 request.future.set_result(None)
-            if not self._advance(now):
+            if not (datagrams or self._waiting) or not self._advance(now):
                 return
 
     def _advance(self, now: float) -> bool:
@@ -254,8 +256,9 @@ class Engine:
     def _nap(self, deadline: float) -> None:
         settings = self.endpoint.settings
         if settings.rate and self._running:
-            inbound = min(running.execution.inbound for running in self._running.values())
-            worth = min(inbound * NAP_SHARE, NAP_PACKETS * settings.frame) * 8 / settings.rate
+            executions = [running.execution for running in self._running.values()]
+            coming = min(each.inbound * (NAP_SHARE if each.forwards else 1) for each in executions)
+            worth = min(coming, NAP_PACKETS * settings.frame) * 8 / settings.rate
             nap = min(worth, LONGEST_NAP, deadline - time.monotonic())
             if nap >= SHORTEST_NAP:
                 time.sleep(nap)

@@ -50,13 +50,13 @@ class Execution:
         self.confirm = confirm
         self.moved = [0] * program.tasks
         self.finished = [False] * program.tasks
+        self.remaining = program.tasks
         self._writers = list(writers.values())
         routes = program.routes
         self._receiving = [
             _Receiving(routes[at], at.peer, reader) for at, reader in readers.items()
         ]
         self._queues: list[_Queue] = [
-            *self._receiving,
             _Copying(routes.get(Route("local"), [])),
             *(_Sending(routes[at], writer) for at, writer in writers.items()),
         ]
@@ -64,20 +64,30 @@ class Execution:
     def advance(self) -> bool:
         """Do all that can be done now. True if that was anything."""
         progress = False
-        while sum([queue.run(self) for queue in self._queues]):
-            self._queues = [queue for queue in self._queues if queue.tasks]
+        while True:
+            moved = False
+            for receiving in self._receiving:
+                if receiving.reader.available:
+                    moved |= receiving.run(self)
+            for queue in self._queues:
+                if queue.tasks:
+                    moved |= queue.run(self)
+            if not moved:
+                return progress
             progress = True
-        return progress
+
+    @property
+    def forwards(self) -> bool:
+        """Whether it has more to send, which what is to come may be needed for."""
+        return any(queue.tasks for queue in self._queues[1:])
 
     @property
     def done(self) -> bool:
-        if any(queue.tasks for queue in self._queues):
-            return False
-        return all(writer.done for writer in self._writers)
+        return not self.remaining and all(writer.done for writer in self._writers)
 
     def awaited(self) -> tuple[set[int], set[int]]:
         """The peers that must send before it can go on, and the ranks that must read."""
-        senders = {queue.peer for queue in self._receiving if queue.tasks and queue.starved}
+        senders = {queue.peer for queue in self._receiving if queue.starved}
         stuck = (writer for writer in self._writers if not writer.done)
         return senders, {rank for writer in stuck for rank in writer.laggards()}
 
@@ -114,6 +124,7 @@ class _Queue:
             progress = True
             if execution.moved[task.number] == task.size:
                 execution.finished[task.number] = True
+                execution.remaining -= 1
                 self.tasks.pop()
                 self.sealed = False
         return progress
@@ -150,11 +161,16 @@ class _Receiving(_Queue):
     def __init__(self, tasks: list[Task], peer: int, reader: Reader) -> None:
         super().__init__(tasks)
         self.peer = peer
-        self.starved = True
         self.reader = reader
+        self._held = False
+
+    @property
+    def starved(self) -> bool:
+        """It waits for its peer, rather than for an earlier task."""
+        return bool(self.tasks) and not self._held
 
     def move(self, execution: Execution, task: Task) -> bool:
-        self.starved = True
+        self._held = False
         if not self.reader.available or not (self.sealed or self._unseal(execution, task)):
             return False
         moved, available = execution.moved[task.number], self.reader.available
@@ -163,7 +179,7 @@ class _Receiving(_Queue):
         if task.reduce and moved + size < task.size:
             size -= size % BLOCK
         if size <= 0:
-            self.starved = available < min(BLOCK, task.size - moved)
+            self._held = available >= min(BLOCK, task.size - moved)
             return not task.size
         buffer, start, _ = task.writes[0]
         target = execution.buffers[buffer][start + moved : start + moved + size]
@@ -183,7 +199,7 @@ class _Receiving(_Queue):
         if self.reader.available < SEAL_BYTES:
             return False
         if not task.size and execution.limit(task) < 0:
-            self.starved = False
+            self._held = True
             return False
         self.sealed = self.reader.skip(execution.seal)
         return self.sealed

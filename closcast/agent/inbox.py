@@ -2,7 +2,7 @@
 
 Feedback is sparse, since a multicast multiplies it. A receiver speaks once in each *stride* of
 packets, at a phase of its own; when a gap has lasted a while, unless a repair that another asked
-for comes first; when the sender asks; and when the stream falls silent.
+for comes first; and when the sender asks.
 """
 
 from __future__ import annotations
@@ -13,8 +13,6 @@ from closcast.agent import wire
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue
 
-IDLE = 0.04
-"""Seconds of silence after which whatever has come is acknowledged."""
 REORDERING = 0.001
 SPREAD = 50e-6
 """Seconds for each receiver, over which answers to one multicast are spread."""
@@ -29,6 +27,7 @@ class Inbox:
         self.source = source
         self.stream = stream
         self.received = 0
+        self.available = 0
         self.deadline = math.inf
         self._settings = settings
         self._due = due
@@ -44,14 +43,11 @@ class Inbox:
         self._urgent: list[int] = []
         self._arrived: float | None = None
         self._heard_group = False
-        self._answer_at = self._gap_at = self._idle_at = math.inf
-
-    @property
-    def available(self) -> int:
-        return self._ready.size
+        self._answer_at = self._gap_at = math.inf
 
     def read_into(self, target: memoryview) -> None:
         self._ready.take_into(target)  # What has landed is copied onto itself, which is free.
+        self.available = self._ready.size
         if self._expected:
             self._expected = self._expected[len(target) :] or None
         if finished := len(self._ends) - len(self._ready.pieces):
@@ -94,24 +90,22 @@ class Inbox:
         elif (repairs := self._repairs + count) < header.stride:
             self._repairs = repairs
         else:
-            self._answer_at = now
+            self._answer_by(now)
         if header.flags & wire.URGENT and self._consumed <= first and first not in self._urgent:
             self._urgent.append(first)
             self._urgent.sort()
-        self._idle_at = now + IDLE + self._jitter()
-        self._schedule()
 
-    def on_poll(self, sent: int) -> None:
+    def on_poll(self, sent: int, now: float) -> None:
         if sent <= self._consumed + self._settings.capacity:
             if sent > self._highest:
                 self._highest, self._arrived = sent, None
-            self._answer_by(0.0)
+            self._answer_by(now + self._jitter())
 
     def acknowledge(self, now: float) -> wire.Datagram | None:
         """Call at the deadline. None if the gap that set it has been filled since."""
         if self.received == self._highest:
             self._gap_at = math.inf
-            if now < min(self._answer_at, self._idle_at):
+            if now < self._answer_at:
                 self._schedule()
                 return None
         delay = None if self._arrived is None else now - self._arrived
@@ -120,7 +114,7 @@ class Inbox:
         self._heard_group, self._repairs = False, 0
         self._told_consumed = self._consumed
         self._urgent = [packet for packet in self._urgent if packet >= self._consumed]
-        self.deadline = self._answer_at = self._gap_at = self._idle_at = math.inf
+        self.deadline = self._answer_at = self._gap_at = math.inf
         self._due.discard(self)
         return self._settings.control(
             wire.Kind.ACK, self.source, self.stream, self.received, ack.body(), flags
@@ -128,6 +122,7 @@ class Inbox:
 
     def _deliver(self, payload: memoryview, end: int) -> None:
         self._ready.put(payload)
+        self.available = self._ready.size
         self._ends.append(end)
         self.received = end
 
@@ -144,9 +139,10 @@ class Inbox:
     def _advance(self, first: int, end: int, stride: int, now: float) -> None:
         if first > self._highest:
             self._gap_at = min(self._gap_at, now + REORDERING + self._jitter())
+            self._schedule()
         phase = self._settings.rank
         if (end + phase) // stride > (self._highest + phase) // stride:
-            self._answer_at = now
+            self._answer_by(now)
         self._highest, self._arrived = end, now
 
     def _gaps(self) -> list[range]:
@@ -166,5 +162,8 @@ class Inbox:
         self._schedule()
 
     def _schedule(self) -> None:
-        self.deadline = min(self._answer_at, self._gap_at, self._idle_at)
-        self._due.add(self)
+        self.deadline = min(self._answer_at, self._gap_at)
+        if self.deadline < math.inf:
+            self._due.add(self)
+        else:
+            self._due.discard(self)

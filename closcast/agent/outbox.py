@@ -12,12 +12,13 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import deque
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from closcast.agent import wire
-from closcast.agent.congestion import Pacer, Window
-from closcast.agent.inbox import IDLE, SPREAD
+from closcast.agent.congestion import BURST, Pacer, Window
+from closcast.agent.inbox import SPREAD
 from closcast.agent.receiver import Receiver
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
@@ -27,6 +28,8 @@ GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
 SLACK = 0.01
 """Seconds allowed for a busy receiver to get round to answering."""
+IDLE = 0.04
+"""Seconds without anything to send, after which the sender asks whether all has arrived."""
 LONGEST_WAIT = 1.0
 DEAF_AFTER = 3
 
@@ -54,9 +57,10 @@ class Outbox:
         self._receivers = {
             rank: Receiver(Window(len(receivers), settings.capacity)) for rank in receivers
         }
-        self._pacer = Pacer(math.inf, settings.frame)
-        self._unsent = ByteQueue()
+        self._pacer = Pacer(math.inf, BURST * settings.frame)
+        self.unsent = ByteQueue()
         self._written = 0
+        self._starting = False
         self._turns: deque[tuple[int, Turn]] = deque()
         """The turn of each unsent write, with the stream's length at its end."""
         self._kept: list[_Burst] = []
@@ -64,16 +68,17 @@ class Outbox:
         self._repair_at = 0.0
         self._confirming = False
         self._confirm_up_to = 0
-        self._crowd = 1
+        self._crowd = self._rivals = 1
         self._active_at = self._served_at = 0.0
         self._polls = 0
         self._survey()
 
     def write(self, data: memoryview, turn: Turn) -> int:
-        size = min(len(data), UNSENT_BYTES - self._unsent.size)
+        size = min(len(data), UNSENT_BYTES - self.unsent.size)
         if size < len(data) and size < UNSENT_BYTES // 2:
             return 0
-        self._unsent.put(memoryview(bytes(data[:size])))
+        self._starting |= not self.unsent.size
+        self.unsent.put(memoryview(bytes(data[:size])))
         self._written += size
         self._turns.append((self._written, turn))
         self._take_turn()
@@ -81,7 +86,7 @@ class Outbox:
         return size
 
     def confirm(self) -> None:
-        if self._unsent.size:
+        if self.unsent.size:
             self._confirming = True
         else:
             self._confirm_up_to, self._stale = self.sent, True
@@ -96,11 +101,11 @@ class Outbox:
     def done(self) -> bool:
         if self._stale:
             self._survey()
-        return not self._unsent.size and self._consumed >= self._confirm_up_to
+        return not self.unsent.size and self._consumed >= self._confirm_up_to
 
     def laggards(self) -> list[int]:
         needed = self._confirm_up_to
-        if self._unsent.size:
+        if self.unsent.size:
             needed = max(needed, self.sent + 1 - self._settings.capacity)
         return [
             rank
@@ -123,12 +128,12 @@ class Outbox:
         if ack.highest > receiver.highest and ack.delay is not None:
             sent_at = self._kept[self._find(ack.highest - 1)].sent_at
             receiver.window.measured(max(1e-6, now - sent_at - ack.delay))
-        receiver.learn(ack, heard_group or not self.copies, self.sent, self._crowd)
+        receiver.learn(ack, heard_group or not self.copies, self.sent, self._rivals)
         if receiver.unheard >= DEAF_AFTER:
             self.deaf.add(rank)
         else:
             self.deaf.discard(rank)
-        for packet in receiver.repairs_due(ack.gaps, self._crowd, now):
+        for packet in receiver.repairs_due(ack.gaps, self._rivals, now):
             if not self._wanted:
                 self._repair_at = now + GATHER if self.copies else now
             self._wanted.setdefault(packet, set()).add(rank)
@@ -150,27 +155,31 @@ class Outbox:
     def send(self, now: float, link: Pacer, out: list[wire.Datagram]) -> bool:
         """Send one burst of new packets, if any may leave."""
         segment, frame = self._settings.segment, self._settings.frame
-        if not self._unsent.size or self.sent >= self._edge:
+        if not self.unsent.size or self.sent >= self._edge:
             return False
+        if self._starting and self._crowd > 1:
+            # Senders that began with equal bursts would keep sending them at the same moments.
+            self._pacer.restart((1 + self._settings.rank % BURST) * frame + 1, now)
+        self._starting = False
         allowed = min(link.allowance(now), self._pacer.allowance(now), 1 << 30)
         if allowed < frame:
             return False
         targets = [wire.GROUP, *self.deaf] if self.copies else list(self._receivers)
         affordable = max(1, int(allowed) // (frame * max(1, len(targets), self.copies)))
         count = min(affordable, self._edge - self.sent, wire.burst_limit(segment))
-        size = min(self._unsent.size, count * segment)
-        if self._confirming and size == self._unsent.size:
+        size = min(self.unsent.size, count * segment)
+        if self._confirming and size == self.unsent.size:
             if size > segment:  # A burst has one set of flags, so the urgent packet goes alone.
                 size = (size - 1) // segment * segment
             else:
                 self._confirming, self._confirm_up_to = False, self.sent + 1
-        payload, count = self._unsent.take(size), -(-size // segment)
+        payload, count = self.unsent.take(size), -(-size // segment)
         self._kept.append(_Burst(self.sent, payload, now))
         self._emit(targets, self.sent, payload, link, out)
         self._pacer.spend(size + count * (frame - segment))
         self.sent += count
         self._active_at = self._served_at = now
-        while self._turns and self._turns[0][0] <= self._written - self._unsent.size:
+        while self._turns and self._turns[0][0] <= self._written - self.unsent.size:
             self._turns.popleft()
         self._take_turn()
         return True
@@ -180,8 +189,9 @@ class Outbox:
         deadline = self._poll(now, out)
         if self._wanted:
             deadline = min(deadline, max(self._repair_at, link.refilled()))
-        if self._unsent.size and self.sent < self._edge:
-            deadline = min(deadline, max(link.refilled(), self._pacer.refilled()))
+        if self.unsent.size and self.sent < self._edge:
+            frames = -(-self.unsent.size // self._settings.segment) * self._settings.frame + 1
+            deadline = min(deadline, max(link.refilled(frames), self._pacer.refilled(frames)))
         self.deadline = deadline
         if deadline == math.inf:
             del self._busy[self]
@@ -193,6 +203,8 @@ class Outbox:
     def _take_turn(self) -> None:
         if self._turns and self._turns[0][1].crowd != self._crowd:
             self._crowd = self._turns[0][1].crowd
+            # Where the rate is known, pacing shares the link out, and the window need not.
+            self._rivals = 1 if self._settings.rate else self._crowd
             self._survey()
 
     def _survey(self) -> None:
@@ -201,7 +213,7 @@ class Outbox:
         received = consumed = edge = window = 1 << 64
         rtt = 0.0
         for receiver in receivers:
-            own = receiver.window.share(self._crowd)
+            own = receiver.window.share(self._rivals)
             window, edge = min(window, own), min(edge, receiver.highest + own - receiver.repairing)
             received, consumed = min(received, receiver.received), min(consumed, receiver.consumed)
             rtt = max(rtt, receiver.window.rtt)
@@ -263,13 +275,16 @@ class Outbox:
 
     def _poll(self, now: float, out: list[wire.Datagram]) -> float:
         """Ask the laggards for news if it is overdue. Says when to look again."""
-        blocked = self._unsent.size and self.sent >= self._edge
+        blocked = self.unsent.size and self.sent >= self._edge
         expecting = blocked or self._consumed < self._confirm_up_to
-        if not expecting and self._received >= self.sent:
+        if not expecting and (self.unsent.size or self._received >= self.sent):
             return math.inf
         wait = 2 * self._rtt + SLACK + SPREAD * len(self._receivers) + (0 if expecting else IDLE)
         if now >= self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls):
-            poll = self._settings.control
-            out.extend(poll(wire.Kind.POLL, to, self.stream, self.sent) for to in self.laggards())
+            targets, flags = self.laggards(), 0
+            if self.copies and not self._polls and 2 * len(targets) > len(self._receivers):
+                targets, flags = [wire.GROUP], wire.MULTICAST
+            poll = partial(self._settings.control, wire.Kind.POLL, stream=self.stream, flags=flags)
+            out.extend(poll(target, sequence=self.sent) for target in targets)
             self._active_at, self._polls = now, min(self._polls + 1, 20)
         return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)

@@ -29,9 +29,8 @@ UDP_SEGMENT, UDP_GRO = 103, 104
 RECEIVE_BUFFER = 8 << 20
 SEND_PATIENCE = struct.pack("ll", 0, 20_000)
 """A full send buffer holds the sender for up to 20 ms. After that the packet counts as lost."""
-BATCH_BYTES = 512 << 10
+BATCH_PACKETS, BATCH_BURSTS = 256, 8
 """Taken from one socket before the rest get a turn: little enough to stay in the CPU's cache."""
-BATCH_DATAGRAMS = 256
 BURST_MEMORY = 8
 """Single packets in a row after which no more bursts are expected."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
@@ -58,7 +57,6 @@ class Udp:
         self._knock.bind((interface.address, 0))
         self._joined: dict[Address, socket.socket] = {}
         self._joins: Counter[Address] = Counter()
-        self._buffer = memoryview(bytearray(1 << 16))
         self._offload = False
         self._bursts = 0
         self.port: int = self._data.getsockname()[1]
@@ -156,42 +154,41 @@ class Udp:
             # Any other error, such as a link that is down, is a loss like the rest.
 
     def _receive(self, source: socket.socket) -> None:
-        taken, now = 0, time.monotonic()
-        try:
-            for _ in range(BATCH_DATAGRAMS):
-                taken += self._sift(source, now) if self._bursts else self._take(source, now)
-                if taken > BATCH_BYTES:
-                    return
-        except BlockingIOError:
-            return
-
-    def _take(self, source: socket.socket, now: float) -> int:
-        length, size = self._read(source, [self._buffer])
-        self._endpoint.receive(self._buffer[:length], size, now)
-        return length
-
-    def _sift(self, source: socket.socket, now: float) -> int:
-        """While bursts come, receive their payloads straight into the user's buffer."""
-        landing = self._endpoint.landing(self._sieve.room)
-        place = landing or np.empty(self._sieve.room, np.uint8).data
-        length, size = self._read(source, pieces := self._sieve.pieces(place))
-        if length > size and (burst := self._sieve.burst(length, size)):
-            payload = place[: length - burst[1] * wire.HEADER.size]
-            self._endpoint.receive_burst(*burst, payload, now, landed=landing is not None)
-        else:
-            used = pieces[:2] if length <= len(pieces[0]) + len(pieces[1]) else pieces
-            self._endpoint.receive(memoryview(b"".join(used))[:length], size, now)
-        return length
-
-    def _read(self, source: socket.socket, buffers: list[memoryview]) -> tuple[int, int]:
-        """The length of the next datagram, and that of its packets."""
-        length, ancillary, _, _ = source.recvmsg_into(buffers, _ANCILLARY, _DONT_WAIT)
-        if ancillary:
-            self._bursts = BURST_MEMORY
-            return length, _INT.unpack(ancillary[0][2])[0]
+        now = time.monotonic()
         if self._bursts:
-            self._bursts -= 1
-        return length, length
+            self._sift(source, now)
+            return
+        packets = []
+        try:
+            for _ in range(BATCH_PACKETS):
+                data, joined, _, _ = source.recvmsg(wire.MAX_DATAGRAM, _ANCILLARY, _DONT_WAIT)
+                if joined:
+                    packets += wire.split(data, _INT.unpack(joined[0][2])[0])
+                    self._bursts = BURST_MEMORY
+                    break
+                packets.append(data)
+        except BlockingIOError:
+            pass
+        self._endpoint.receive(packets, now)
+
+    def _sift(self, source: socket.socket, now: float) -> None:
+        """While bursts come, receive their payloads straight into the user's buffer."""
+        for _ in range(BATCH_BURSTS):
+            landing = self._endpoint.landing(self._sieve.room)
+            place = landing or np.empty(self._sieve.room, np.uint8).data
+            pieces = self._sieve.pieces(place)
+            try:
+                length, joined, _, _ = source.recvmsg_into(pieces, _ANCILLARY, _DONT_WAIT)
+            except BlockingIOError:
+                return
+            size = _INT.unpack(joined[0][2])[0] if joined else length
+            self._bursts = BURST_MEMORY if joined else max(0, self._bursts - 1)
+            if joined and (burst := self._sieve.burst(length, size)):
+                payload = place[: length - burst[1] * wire.HEADER.size]
+                self._endpoint.receive_burst(*burst, payload, now, landed=landing is not None)
+            else:
+                data = b"".join(pieces if joined else pieces[:4])[:length]
+                self._endpoint.receive(wire.split(data, size), now)
 
     def _take_errors(self) -> None:
         with suppress(OSError):

@@ -8,7 +8,7 @@ payloads, so a burst costs one system call and Python copies none of it.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -27,12 +27,14 @@ GROUP = -1
 URGENT = 1
 """On DATA: acknowledge as soon as it has been read."""
 MULTICAST = 2
-"""On DATA: this copy went to the group. On ACK: such a copy has come since the last ACK."""
+"""On DATA and POLL: this copy went to the group. On ACK: such a copy has come since the last ACK."""
 
 _ACK = struct.Struct("!QQI")
 _GAP = struct.Struct("!II")
 _NO_DELAY = 0xFFFFFFFF
 _SEQUENCE = struct.Struct("!Q")
+_COMMON = HEADER.size - _SEQUENCE.size
+_LAST_SEQUENCE = (1 << 64) - 1
 
 Piece = bytes | memoryview
 
@@ -46,6 +48,10 @@ class Kind(IntEnum):
     ABORT = 6
     BYE = 7
     FAREWELL = 8
+
+
+DATA, ACK, POLL = int(Kind.DATA), int(Kind.ACK), int(Kind.POLL)
+"""As plain numbers, for the paths that every packet takes."""
 
 
 class Header(NamedTuple):
@@ -117,12 +123,31 @@ def pack(header: Header, payload: memoryview, segment: int) -> list[Piece]:
     return _interleave(_headers(header, count), payload, segment)
 
 
-def unpack(data: memoryview, size: int) -> Iterator[tuple[Header, memoryview]]:
-    """The header and a copy of the payload of each packet of `size` bytes. Scraps are skipped."""
-    if size >= HEADER.size:
-        for start in range(0, len(data) - HEADER.size + 1, size):
-            payload = memoryview(bytes(data[start + HEADER.size : start + size]))
-            yield Header._make(HEADER.unpack_from(data, start)), payload
+def split(data: bytes, size: int) -> list[bytes]:
+    """The packets that the kernel has joined."""
+    if size < HEADER.size:
+        return []
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def unpack(packets: Iterable[bytes], segment: int) -> list[tuple[Header, int, memoryview]]:
+    """The first header, packet count and payload of each burst in a batch. Scraps are skipped."""
+    bursts: list[tuple[Header, list[bytes]]] = []
+    awaiting: dict[bytes, tuple[Header, list[bytes]]] = {}
+    """The bursts that may go on, by the header that their next packet will have."""
+    start, full = HEADER.size, HEADER.size + segment
+    for packet in packets:
+        if not start <= len(packet) <= full:
+            continue
+        burst = awaiting.pop(packet[:start], None) if len(packet) > start else None
+        if burst is None:
+            bursts.append(burst := (Header._make(HEADER.unpack_from(packet)), []))
+        header, payloads = burst
+        payloads.append(packet[start:])
+        if len(packet) == full and header.kind == DATA:
+            following = (header.sequence + len(payloads)) & _LAST_SEQUENCE
+            awaiting[packet[:_COMMON] + _SEQUENCE.pack(following)] = burst
+    return [(header, len(payloads), memoryview(b"".join(payloads))) for header, payloads in bursts]
 
 
 class Sieve:
@@ -145,14 +170,14 @@ class Sieve:
         count, header = -(-length // size), Header._make(HEADER.unpack_from(self._headers))
         if size != HEADER.size + self._segment or length - (count - 1) * size <= HEADER.size:
             return None
-        if header.kind != Kind.DATA or header.sequence + count >= 1 << 64:
+        if header.kind != DATA or header.sequence + count > _LAST_SEQUENCE:
             return None
         consecutive = self._headers.startswith(b"".join(_headers(header, count)))
         return (header, count) if consecutive else None
 
 
 def _headers(first: Header, count: int) -> list[bytes]:
-    common = HEADER.pack(*first)[: -_SEQUENCE.size]
+    common = HEADER.pack(*first)[:_COMMON]
     numbers = map(_SEQUENCE.pack, range(first.sequence, first.sequence + count))
     return list(map(common.__add__, numbers))
 

@@ -61,7 +61,7 @@ class Network:
             self.now, _, rank, packet = heapq.heappop(self._events)
             assert self.now - started < limit, "it takes too long"
             if packet is not None:
-                self.endpoints[rank].receive(memoryview(packet), len(packet), self.now)
+                self.endpoints[rank].receive([packet], self.now)
             elif self.now == self._alarms[rank]:
                 self._alarms[rank] = math.inf
             else:

@@ -149,8 +149,7 @@ def test_stray_and_malformed_packets_change_nothing():
     ]
     network.run(lambda: network.now > 100.01)
     for endpoint in network.endpoints:
-        for packet in filter(None, packets):
-            endpoint.receive(memoryview(packet), len(packet), network.now)
+        endpoint.receive(packets, network.now)
     transfer.finish()
     assert [len(endpoint.inboxes) for endpoint in network.endpoints] == [2, 2, 2]
     assert [watch.failure for watch in network.watches] == [None] * 3

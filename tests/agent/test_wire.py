@@ -31,9 +31,8 @@ def sift(data, size, segment):
 @given(st.binary(min_size=101, max_size=1000))
 def test_a_burst_reads_the_same_whole_and_packet_by_packet(payload):
     data = b"".join(wire.pack(HEADER, memoryview(payload), 100))
-    packets = list(wire.unpack(memoryview(data), 124))
-    assert [header.sequence for header, _ in packets] == list(range(255, 255 + len(packets)))
-    assert b"".join(piece for _, piece in packets) == payload
+    packets = wire.split(data, 124)
+    assert wire.unpack(packets, 100) == [(HEADER, len(packets), payload)]
     burst, place = sift(data, 124, 100)
     assert burst == (HEADER, len(packets))
     assert place[: len(payload)] == payload
@@ -42,6 +41,8 @@ def test_a_burst_reads_the_same_whole_and_packet_by_packet(payload):
 def test_packets_that_the_kernel_joined_across_a_gap_are_no_burst():
     pieces = wire.pack(HEADER, memoryview(bytes(300)), 100)
     assert sift(b"".join(pieces[:2] + pieces[4:]), 124, 100)[0] is None
+    bursts = wire.unpack([b"".join(pieces[at : at + 2]) for at in (0, 4, 2)], 100)
+    assert [(header.sequence, count) for header, count, _ in bursts] == [(255, 2), (257, 1)]
 
 
 def test_scapy_reads_and_writes_what_agents_do():

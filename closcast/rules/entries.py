@@ -6,6 +6,7 @@ on the fringe with both senders and receivers behind it: packets from it get an 
 own, which returns them by IN_PORT.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from closcast.rules import labels, priority
@@ -34,9 +35,9 @@ class _Builder:
         """The switches with senders at or below them."""
         self.onward: dict[int, list[int]] = {}
         """Switch -> the links to its children that have an entry and receivers."""
-        self.copies: dict[int, list[tuple[int, list[int]]]] = {}
+        self.copies: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
         """Switch -> (link, labels) for each of its children on the fringe that has receivers."""
-        self.crossings = self.waste = 0
+        self.waste = 0
 
     def gather(self) -> None:
         """Pass labels and counts up from the leaves to the roots."""
@@ -52,39 +53,39 @@ class _Builder:
             if node not in heard:
                 continue
             heard[parent] = heard.get(parent, 0) + heard[node]
-            self.crossings += 1
             if node in entered:
                 self.onward.setdefault(parent, []).append(link)
                 continue
             bits = receivers.get(node)
-            if bits is None:
+            if bits and not bits >> widths[node]:
+                needed = [kind | bits]
+            elif bits:
+                needed = [kind | page for page in labels.pages(bits, widths[node])]
+                self.waste += len(needed) - 1
+            else:
                 child = layout.relays[node]
                 needed = [child[down] | label for down, some in copies[node] for label in some]
-            elif bits >> widths[node]:
-                needed = [kind | page for page in labels.pages(bits, widths[node])]
-            else:
-                needed = [kind | bits]
-            copies.setdefault(parent, []).append((link, needed))
-            self.waste += len(needed) - 1
+                self.waste += len(needed) - 1
+            copies[parent].append((link, needed))
 
     def route(self) -> Route:
         fabric, entered = self.layout.fabric, self.entered
         depth = dict.fromkeys(self.roots, 0)
         top = {root: root for root in self.roots}
-        for node, link in self.tree.items():
-            if node in self.sending or node in entered:
-                parent = fabric.peer(node, link)
-                depth[node], top[node] = depth[parent] + 1, top[parent]
+        for node in filter(self.sending.union(entered).__contains__, self.tree):
+            parent = fabric.peer(node, self.tree[node])
+            depth[node], top[node] = depth[parent] + 1, top[parent]
         climbers = {node: hops for node, hops in depth.items() if node not in entered}
         hairpins = frozenset(node for node in climbers if node in self.heard)
         rules = {node: self._rules(node, top[node], hairpins) for node in depth if node in entered}
         climbed, returned = self._first_senders_way()
-        hosts = sum(bits.bit_count() for bits in self.demand.receivers.values())
+        hosts = sum(map(int.bit_count, self.demand.receivers.values()))
+        branches = len(self.heard.keys() - self.roots)
         route = Route(
             "bitmap" if self.copies else "exact",
             rules,
             tuple(self.tree.values()),
-            1 + hosts + self.crossings + self.waste + climbed + returned,
+            1 + hosts + branches + self.waste + climbed + returned,
             self.waste + returned,
             self.roots,
         )

@@ -49,8 +49,14 @@ def choose(
         parent = a if b == node else b
         above = below.get(parent) or below.setdefault(parent, _Below())
         bits, children = receivers.get(node, 0), below.get(node)
-        sends = node in senders
+        sends, cost = node in senders, price(node)
         if children is None:
+            plain = not (sends or cost < 0 or bits >> widths[node])
+            if plain and link in relays[parent] and switches[parent].set_field:
+                # Most of any large tree: a leaf that one label serves as well as an entry would.
+                above.copies += 1
+                above.outputs += 1
+                continue
             copies, without, within = 0, 0.0, 0.0
         else:
             copies, without, within = children.copies, children.without, children.within
@@ -72,7 +78,6 @@ def choose(
                 without = inf
         above.copies += copies
         above.without += without
-        cost = price(node)
         if cost < 0 or within + cost < without:
             entered.add(node)
             above.within += within + max(cost, 0)
@@ -112,7 +117,7 @@ def _limit_outputs(
 def _reachable(layout: Layout, tree: Tree, roots: Sequence[int], entered: set[int]) -> set[int]:
     """Of the switches that would choose an entry, those with none but entries above them."""
     kept = set(roots)
-    for node, link in tree.items():
-        if node in entered and layout.fabric.peer(node, link) in kept:
+    for node in filter(entered.__contains__, tree):
+        if layout.fabric.peer(node, tree[node]) in kept:
             kept.add(node)
     return kept

@@ -115,12 +115,10 @@ class Request:
     def _way_up(self, tree: Tree, switch: int) -> list[int]:
         """The switches from a root up to the highest one that the tree climbs straight to."""
         path = [switch]
-        while True:
-            uplinks = self.layout.uplinks[path[-1]]
-            parent = next((peer for peer, link in uplinks if tree.get(peer) == link), None)
-            if parent is None:
-                return path
-            path.append(parent)
+        for child in path:
+            parents = tree.keys() & self.layout.parents[child]
+            path += sorted(p for p in parents if child in self.layout.fabric.ends[tree[p]])[:1]
+        return path
 
     def _grown(self) -> Forest:
         layout, demand, load = self.layout, self.demand, self.room.load

@@ -4,6 +4,7 @@ They trap control packets, refuse forged labels, decode bitmaps, and carry group
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from closcast.rules import labels, priority
 from closcast.rules.layout import ANY_MULTICAST, MULTICAST, Layout
@@ -24,9 +25,10 @@ from closcast.rules.table import (
 )
 
 
+@lru_cache(maxsize=4096)
 def labelled(value: int, mask: int) -> Match:
     """Multicast whose source MAC has these bits."""
-    return ANY_MULTICAST._replace(eth_src=Masked(value, mask))
+    return Match(None, IPV4, Masked(value, mask), None, None, MULTICAST)
 
 
 def traps(layout: Layout) -> Iterator[Rule]:

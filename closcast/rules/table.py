@@ -99,7 +99,7 @@ class Rule(NamedTuple):
     @property
     def key(self) -> RuleKey:
         """A switch holds one rule for each key; writing another replaces it in place."""
-        return self.table, self.priority, self.match
+        return self[:3]
 
 
 class GroupEntry(NamedTuple):

@@ -68,15 +68,20 @@ def audit(
     *,
     sample: int | None = None,
     seed: int = 0,
+    ratios: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> Audit:
-    """Check every table, and walk at most `sample` packets: by default, what takes seconds."""
+    """Check every table, and walk at most `sample` packets: by default, what takes seconds.
+
+    Without `ratios` it only checks, which is several times faster.
+    """
     options = options or Options()
     result = Audit(faults=list(islice(table_faults(fabric, tables, options), _MOST_FAULTS)))
     chosen, result.sampled = _choose(fabric, list(groups), sample, random.Random(seed))
     total = sum(len(senders) for _, senders in chosen)
     walker = Walker(fabric, tables, first_table=options.first_table, frozen=True)
-    yardstick = _Yardstick(fabric, _unicast_walker(fabric) if options.multicast_only else walker)
+    stand_in = ratios and options.multicast_only
+    yardstick = _Yardstick(fabric, _unicast_walker(fabric) if stand_in else walker)
     real = headers = ideal = unicast = 0.0
     for group, senders in chosen:
         assert group.address
@@ -87,8 +92,9 @@ def audit(
             weight = group.weight / len(senders)
             real += weight * walk.cost
             headers += weight * (walk.link_bytes.total() / _FRAME_BYTES - walk.crossings)
-            ideal += weight * yardstick.tree_cost(sender, receivers)
-            unicast += weight * yardstick.unicast_cost(sender, receivers)
+            if ratios:
+                ideal += weight * yardstick.tree_cost(sender, receivers)
+                unicast += weight * yardstick.unicast_cost(sender, receivers)
             if progress:
                 progress(result.packets, total)
     if ideal:

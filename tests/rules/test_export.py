@@ -6,6 +6,7 @@ import pytest
 
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric, load_groups
+from closcast.fabric.workload import tenant_groups
 from closcast.rules import (
     CONTROLLER,
     IN_PORT,
@@ -22,6 +23,7 @@ from closcast.rules import (
     ToGroup,
 )
 from closcast.rules.export import export, group_text, rule_text
+from closcast.rules.planning import plan
 from closcast.rules.table import ARP, IGMP, LLDP
 
 SPEC = "leafspine:spines=1,leaves=2,hosts=2"
@@ -87,13 +89,26 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
         export(tmp_path / "file" / "out", TABLES, [])
 
 
-@pytest.mark.fabric(SPEC, target="dummy", daemon=False)
-def test_open_vswitch_loads_every_kind_of_rule(lab):
-    export(lab.directory, TABLES, [])
-    for switch, table in TABLES.items():
+def load(lab, tables):
+    export(lab.directory, tables, [])
+    for switch, table in tables.items():
+        lab.ofctl("del-flows", switch)
+        lab.ofctl("del-groups", switch)
         lab.ofctl("add-groups", switch, str(lab.directory / f"{switch}.groups"))
         lab.ofctl("add-flows", switch, str(lab.directory / f"{switch}.flows"))
         assert len(lab.flows(switch)) == len(table.rules)
+
+
+@pytest.mark.fabric(SPEC, target="dummy", daemon=False)
+def test_open_vswitch_loads_whole_plans(lab):
+    groups = list(tenant_groups(lab.fabric, 40))
+    for encoding in "auto", "prefix":
+        load(lab, plan(lab.fabric, groups, encoding=encoding, flow_budget=50).tables)
+
+
+@pytest.mark.fabric(SPEC, target="dummy", daemon=False)
+def test_open_vswitch_loads_every_kind_of_rule(lab):
+    load(lab, TABLES)
     assert lab.group_entries("leaf1") == [group_text(ENTRY)]
 
     def trace(more):

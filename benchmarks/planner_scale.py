@@ -1,0 +1,114 @@
+"""The planner at datacenter scale: traffic, time and memory, and the cost of a join or a leave.
+
+    python benchmarks/planner_scale.py                  # every row
+    python benchmarks/planner_scale.py pod scattered    # some rows
+
+Each row runs in a process of its own. Time is the CPU time of `Planner.load`, with static and unicast
+rules. Memory is the process's peak up to then, with the fabric and the groups. The ratios come
+from walking a seeded sample of the groups through the rules.
+"""
+
+import argparse
+import random
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+from closcast.cli.options import progress
+from closcast.fabric import load_fabric, parse_down
+from closcast.fabric.workload import tenant_groups
+from closcast.rules import Options
+from closcast.rules.audit import audit
+from closcast.rules.planner import Planner
+
+
+class Row(NamedTuple):
+    groups: int
+    placement: str
+    down: str = ""
+
+
+ROWS = {
+    "packed": Row(100_000, "packed"),
+    "pod": Row(100_000, "pod"),
+    "scattered": Row(100_000, "scattered"),
+    "damaged": Row(100_000, "pod", "2%"),
+    "million": Row(1_000_000, "pod"),
+}
+COLUMNS = [
+    *("groups", "placement", "links down", "refused", "most flows", "traffic ratio"),
+    *("unicast ratio", "planning", "memory", "join or leave", "rules changed"),
+]
+
+
+def measure(row: Row, settings: argparse.Namespace) -> list[str]:
+    fabric = load_fabric(settings.fabric)
+    fabric = fabric.with_down(parse_down(fabric, row.down, settings.seed))
+    count = settings.groups or row.groups
+    groups = list(tenant_groups(fabric, count, row.placement, settings.seed))
+    with progress("planning", count) as report:
+        start = time.process_time()
+        planner = Planner.load(fabric, groups, Options(flow_budget=settings.flow_budget), report)
+        seconds = time.process_time() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    served = [group for name, group in planner.groups.items() if name not in planner.refused]
+    with progress("walking") as report:
+        result = audit(
+            fabric,
+            planner.tables,
+            served,
+            planner.options,
+            sample=settings.sample,
+            seed=settings.seed,
+            progress=report,
+        )
+    if not result.ok:
+        sys.exit("\n".join(result.faults))
+    most_flows = max(len(table.rules) for table in planner.tables.values())
+    change_seconds, changed = churn(planner, settings.changes, random.Random(settings.seed))
+    return [
+        *(f"{count:,}", row.placement, row.down or "none", f"{count - len(served):,}"),
+        *(f"{most_flows:,}", f"{result.traffic_ratio:.3f}", f"{result.unicast_ratio:.2f}"),
+        *(f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB"),
+        *(f"{change_seconds * 1000:.2f} ms", f"{changed:.2f}"),
+    ]
+
+
+def churn(planner: Planner, count: int, rng: random.Random) -> tuple[float, float]:
+    """The mean seconds and entries changed, as random members leave and later join again."""
+    members = set()
+    for group in rng.choices(list(planner.groups.values()), k=count // 2):
+        members.add((group.name, rng.choice(group.receivers)))
+    calls = [
+        (call, *member) for call in (planner.leave, planner.join) for member in sorted(members)
+    ]
+    start = time.process_time()
+    changed = sum(len(call(name, host).changes) for call, name, host in calls)
+    return (time.process_time() - start) / len(calls), changed / len(calls)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--fabric", default="fattree:k=48")
+    parser.add_argument("--flow-budget", type=int, default=1000)
+    parser.add_argument("--groups", type=int, help="in place of each row's own number")
+    parser.add_argument("--sample", type=int, default=3000, help="groups to walk")
+    parser.add_argument("--changes", type=int, default=2000, help="joins and leaves to time")
+    parser.add_argument("--seed", type=int, default=0)
+    settings = parser.parse_args()
+    if unknown := set(settings.rows) - set(ROWS):
+        parser.error(f"no row {min(unknown)!r}: choose from {', '.join(ROWS)}")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    for name in settings.rows or ROWS:
+        with ProcessPoolExecutor(1) as fresh:
+            cells = fresh.submit(measure, ROWS[name], settings).result()
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -35,7 +35,6 @@ def dragonfly() -> Iterable[list[object]]:
     fabric = load_fabric("dragonfly:p=4,a=8,h=4")
     for collective, algorithms, ranks, jobs, placement in (
         ("alltoall", ("pairwise", "random-pairwise"), 1024, 1, "packed"),
-        ("reduce-scatter", ("pairwise", "random-pairwise"), 1024, 1, "packed"),
         ("allgather", ("recursive-doubling", "reversed-doubling"), 1024, 1, "packed"),
         ("allgather", ("bruck", "reordered-bruck"), 1000, 1, "packed"),
         ("allreduce", ("rabenseifner", "matched-rabenseifner"), 512, 1, "scattered"),
@@ -49,7 +48,7 @@ def dragonfly() -> Iterable[list[object]]:
             ranks=[ranks],
             jobs=jobs,
             placement=placement,
-            trials=5 if placement == "scattered" else 1,
+            trials=5 if (placement, jobs) == ("scattered", 1) else 1,
             costs=FREE,
         )
         cells = []

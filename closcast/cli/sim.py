@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 )
 @_choice("--routing", "minimal valiant adaptive", "The last two are for a dragonfly.")
 @_count("--flow-budget", "The most flow entries on any switch.")
+@click.option("--over-cover", is_flag=True, help="Under prefix, fewer copies and some strays.")
 @_choice("--nic", "ideal onload offload", "Sets the next four, which can also be given.")
 @click.option("--latency", type=TIME, help="Added to each message; 1us by default.")
 @click.option("--core-cost", type=TIME, help="Of a rank's core, for each message.")
@@ -146,9 +148,9 @@ def _sweep(source: str, given: dict[str, Any]) -> Sweep:
 def _run(sweep: Sweep) -> list[Row]:
     """A sweep counts its runs. A lone run, which can be long too, counts its steps."""
     runs = sweep.runs()
-    counted = "runs" if runs > 1 else "steps"
+    counted, done = "runs" if runs > 1 else "steps", count(1)
     with progress(f"simulated {counted}", runs if runs > 1 else None) as report:
-        return sweep.run(lambda what, done: report(done) if what == counted else None)
+        return sweep.run(lambda what: report(next(done)) if what == counted else None)
 
 
 @contextmanager

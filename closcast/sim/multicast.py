@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from closcast.collectives.layout import HOST
 from closcast.collectives.model import Call
 from closcast.errors import InputError, RefusedError
 from closcast.fabric.group import Group
+from closcast.fabric.model import Fabric
 from closcast.rules.encodings import find_encoding
 from closcast.rules.options import Options
 from closcast.rules.planner import Planner
@@ -23,7 +23,7 @@ MOST_SENDERS = 1024
 """Every sender's packet is walked to every rank, which takes the square of this."""
 
 
-def planning_options(encoding: str, flow_budget: int | None) -> Options:
+def planning_options(encoding: str, flow_budget: int | None, over_cover: bool) -> Options:
     """`optimal` stands for exact rules on the best trees, whatever the budget."""
     if encoding == "optimal":
         return Options(encoding="exact", algorithm="optimal", multicast_only=True)
@@ -31,15 +31,24 @@ def planning_options(encoding: str, flow_budget: int | None) -> Options:
     # Unicast rules are slow to make at scale. They matter here for the room that they take, and
     # because agents may write labels only on switches that closcast has to itself.
     alone = flow_budget is None and encoding != "prefix"
-    return Options(encoding=encoding, flow_budget=flow_budget, multicast_only=alone)
+    return Options(
+        encoding=encoding, flow_budget=flow_budget, multicast_only=alone, over_cover=over_cover
+    )
+
+
+def group_of(fabric: Fabric, call: Call, job: int) -> Group:
+    names = [fabric.hosts[host].name for *_, host in call.layout.places]
+    members = tuple(dict.fromkeys(names))
+    senders = (names[call.root],) if call.collective == "broadcast" else members
+    return Group(f"job{job + 1}", members, senders)
 
 
 class Multicaster:
     """One group for each job, all planned together when the first of them multicasts."""
 
-    def __init__(self, network: Network, calls: Sequence[Call], options: Options) -> None:
+    def __init__(self, network: Network, groups: Sequence[Group], options: Options) -> None:
         self.network = network
-        self._calls = calls
+        self._groups = groups
         self._options = options
         self._known: dict[tuple[int, int], Paths] = {}
 
@@ -49,30 +58,21 @@ class Multicaster:
             self._known[job, host] = self._paths(self._walks(job, host))
         return self._known[job, host]
 
-    def _group(self, job: int) -> Group:
-        call, hosts = self._calls[job], self.network.fabric.hosts
-        members = tuple(hosts[host].name for host in np.unique(call.layout.array[:, HOST]))
-        if call.collective == "broadcast":
-            root = hosts[call.layout.places[call.root][HOST]].name
-            return Group(f"job{job + 1}", members, (root,))
-        if len(members) > MOST_SENDERS:
-            raise InputError(
-                f"a multicast {call.collective} is simulated on at most {MOST_SENDERS:,} hosts, "
-                f"not {len(members):,}"
-            )
-        return Group(f"job{job + 1}", members, members)
-
     @cached_property
     def _planner(self) -> Planner:
-        groups = [self._group(job) for job in range(len(self._calls))]
-        return Planner.load(self.network.fabric, groups, self._options)
+        if (senders := max(len(group.senders or ()) for group in self._groups)) > MOST_SENDERS:
+            raise InputError(
+                f"multicast from every rank is simulated on at most {MOST_SENDERS:,} hosts, "
+                f"not {senders:,}"
+            )
+        return Planner.load(self.network.fabric, self._groups, self._options)
 
     @cached_property
     def _walker(self) -> Walker:
         return Walker(self._planner.fabric, self._planner.tables, frozen=True)
 
     def _walks(self, job: int, host: int) -> list[Walk]:
-        group, sender = self._group(job), self.network.fabric.hosts[host].name
+        group, sender = self._groups[job], self.network.fabric.hosts[host].name
         others = [name for name in group.receivers if name != sender]
         addresses = self._addresses(group.name, sender, others)
         walks = [self._walker.walk(sender, address) for address in addresses]

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import count
+from functools import lru_cache, partial
 
 from closcast.collectives.layout import Layout
 from closcast.collectives.model import Schedule
@@ -13,12 +12,13 @@ from closcast.sim.bounds import lower_bound
 from closcast.sim.costs import Costs
 from closcast.sim.fluid import Clock
 from closcast.sim.job import Job
-from closcast.sim.multicast import Multicaster, planning_options
+from closcast.sim.multicast import Multicaster, group_of, planning_options
 from closcast.sim.network import Network
 from closcast.sim.pipelined import Pipelined
 from closcast.sim.routing import Router
 from closcast.sim.stepped import Stepped
 
+_PLANS_KEPT = 8
 _SPRAYED_SLACK = 0.05
 """Sprayed flows all end at different times, and their routes are only a sample anyway."""
 
@@ -48,6 +48,7 @@ class Simulator:
         self.costs = costs or Costs()
         self._network = Network(fabric)
         self._router = Router(self._network, routing, seed)
+        self._multicaster = lru_cache(_PLANS_KEPT)(partial(Multicaster, self._network))
 
     def layout(self, hosts: Iterable[str] | None = None) -> Layout:
         """A rank on each of `hosts`, by default on all, with this simulator's rates and costs."""
@@ -69,22 +70,18 @@ class Simulator:
         pipelined: bool = False,
         encoding: str = "auto",
         flow_budget: int | None = None,
-        progress: Callable[[int], None] | None = None,
+        over_cover: bool = False,
+        progress: Callable[[], None] = lambda: None,
     ) -> list[Timing]:
         """Start these jobs together, and time each. Unless `pipelined`, steps end in barriers.
 
-        `encoding` and `flow_budget` shape the multicast rules. `progress` is told how many steps,
-        or when pipelined how many messages, have been sent.
+        `encoding`, `flow_budget` and `over_cover` shape the multicast rules. `progress` is called
+        for each step, or when pipelined for each message.
         """
-        calls = [schedule.call for schedule in schedules]
-        multicaster = Multicaster(self._network, calls, planning_options(encoding, flow_budget))
+        groups = tuple(group_of(self.fabric, each.call, job) for job, each in enumerate(schedules))
+        multicaster = self._multicaster(groups, planning_options(encoding, flow_budget, over_cover))
         clock = Clock(0 if self._router.routing == "minimal" else _SPRAYED_SLACK)
-        sent, jobs = count(1), list[Job]()
-
-        def tick() -> None:
-            if progress:
-                progress(next(sent))
-
+        jobs: list[Job] = []
         for number, schedule in enumerate(schedules):
             multicast, cores = (
                 partial(multicaster.paths, number),
@@ -93,9 +90,9 @@ class Simulator:
             job = Job(schedule, self._router, multicast, self.costs, cores)
             jobs.append(job)
             if pipelined:
-                clock.after(0, Pipelined(job, clock, tick).start)
+                clock.after(0, Pipelined(job, clock, progress).start)
             else:
-                clock.after(0, Stepped(job, clock, tick, alone=len(schedules) == 1).start)
+                clock.after(0, Stepped(job, clock, progress, alone=len(schedules) == 1).start)
         clock.run()
         return [self._timing(job) for job in jobs]
 

@@ -33,8 +33,8 @@ from closcast.sim.simulator import Simulator, Timing
 
 MOST_CHECKED = 256
 
-Progress = Callable[[str, int], None]
-"""Is told what has advanced, `runs` or `steps`, and how far."""
+Progress = Callable[[str], None]
+"""Is told that one more of the `runs`, or of the `steps`, is done."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +96,7 @@ class Sweep:
     routing: str = "minimal"
     costs: Costs = field(default_factory=Costs)
     flow_budget: int | None = None
+    over_cover: bool = False
     pipelined: bool = False
     checked: bool = False
     seed: int = 0
@@ -103,7 +104,7 @@ class Sweep:
     def __post_init__(self) -> None:
         """A slip in the last setting must not wait for the others' runs."""
         for encoding in self.encodings:
-            planning_options(encoding, self.flow_budget)
+            planning_options(encoding, self.flow_budget, self.over_cover)
         for down in self.downs:
             parse_down(self.fabric, down, self.seed)
 
@@ -112,15 +113,14 @@ class Sweep:
         placed = sum(len(self._allocations(ranks, self.seed)) for ranks in self.ranks)
         return len(self.downs) * self.trials * placed * len(self.sizes)
 
-    def run(self, progress: Progress = lambda what, done: None) -> list[Row]:
+    def run(self, progress: Progress = lambda what: None) -> list[Row]:
         timings: dict[_Case, list[Timing]] = defaultdict(list)
         chosen: dict[_Case, set[str]] = defaultdict(set)
-        work = ((scene, size) for scene in self._scenes() for size in self.sizes)
-        for done, (scene, size) in enumerate(work, start=1):
+        for scene, size in ((scene, size) for scene in self._scenes() for size in self.sizes):
             for case, names, samples in self._compare(scene, size, progress):
                 chosen[case].update(names)
                 timings[case] += samples
-            progress("runs", done)
+            progress("runs")
         return [self._row(case, chosen[case], samples) for case, samples in timings.items()]
 
     def _compare(
@@ -142,6 +142,7 @@ class Sweep:
                     pipelined=self.pipelined,
                     encoding=encoding or "auto",
                     flow_budget=self.flow_budget,
+                    over_cover=self.over_cover,
                     progress=partial(progress, "steps"),
                 )
                 yield (

@@ -99,6 +99,16 @@ def test_prefix_labels_pay_for_their_extra_copies():
     assert times == {"optimal": 16, "auto": 16, "prefix": 48}
 
 
+def test_strays_are_charged_to_their_links():
+    hosts = ["h1", "h5", "h6", "h7"]
+    exact, generous = (
+        run(simulator(), "broadcast", "multicast", 1, hosts, encoding="prefix", over_cover=flag)
+        for flag in (False, True)
+    )
+    assert (exact.seconds, exact.link_bytes) == (2, 2 * 3 + 3)
+    assert (generous.seconds, generous.link_bytes) == (1, 3 + 4)
+
+
 def test_a_budget_too_small_for_the_group_is_refused():
     with pytest.raises((RefusedError, InputError), match="budget"):
         run(simulator(), "broadcast", "multicast", encoding="exact", flow_budget=2)

@@ -4,7 +4,11 @@ const HALF_BOX = 15;
 const MOST_LINKS = 6000;
 
 function tableColour(fullness) {
-  const stops = [[238, 248, 245], [127, 203, 189], [11, 107, 104]];
+  const stops = [
+    [238, 248, 245],
+    [127, 203, 189],
+    [11, 107, 104],
+  ];
   const at = 2 * Math.min(fullness, 0.9999);
   const [from, to] = stops.slice(Math.floor(at));
   return `rgb(${from.map((value, i) => Math.round(value + (to[i] - value) * (at % 1)))})`;
@@ -23,7 +27,12 @@ class Drawing {
     const nodes = range(fabric.names.length).filter(this.shown);
     const top = block ? fabric.y[block.rows[0][0]] - 34 : 0;
     const bottom = block?.top ? top + 84 : fabric.height;
-    const frame = [block ? block.left - 2 : 0, top, block ? block.width + 4 : fabric.width, bottom - top];
+    const frame = [
+      block ? block.left - 2 : 0,
+      top,
+      block ? block.width + 4 : fabric.width,
+      bottom - top,
+    ];
     const pods = block ? [block] : fabric.blocks.filter((own) => own.rows.length > 1);
     return svg(
       "svg",
@@ -38,8 +47,19 @@ class Drawing {
   backdrop(block, bottom) {
     const y = this.fabric.y[block.rows[0][0]] - 28;
     return [
-      svg("rect", { class: "block", x: block.left, y, width: block.width, height: bottom - y - 8, rx: 10 }),
-      svg("text", { class: "caption", x: block.left + block.width / 2, y: bottom - 17 }, block.name),
+      svg("rect", {
+        class: "block",
+        x: block.left,
+        y,
+        width: block.width,
+        height: bottom - y - 8,
+        rx: 10,
+      }),
+      svg(
+        "text",
+        { class: "caption", x: block.left + block.width / 2, y: bottom - 17 },
+        block.name,
+      ),
     ];
   }
 
@@ -57,14 +77,26 @@ class Drawing {
     const busiest = largest(links.map((link) => fabric.linkBytes(link)));
     const rank = (link) => (fabric.down.has(link) ? busiest + 1 : fabric.linkBytes(link));
     const widest = links.length > 200 ? 2.2 : 4;
-    return links.sort((a, b) => rank(a) - rank(b)).slice(-MOST_LINKS).map((link) => {
-      const share = fabric.linkBytes(link) / (busiest || 1);
-      const style = { strokeWidth: 0.5 + (busiest ? (widest - 0.5) * share : 0.5), strokeOpacity: 0.3 + 0.5 * share };
-      const look = fabric.down.has(link)
-        ? { class: "link down" }
-        : busiest ? { class: "link busy", style } : { class: "link" };
-      return svg("path", { ...look, d: pathOf(this.curve(2 * link)) }, svg("title", {}, this.aboutLink(link)));
-    });
+    return links
+      .sort((a, b) => rank(a) - rank(b))
+      .slice(-MOST_LINKS)
+      .map((link) => {
+        const share = fabric.linkBytes(link) / (busiest || 1);
+        const style = {
+          strokeWidth: 0.5 + (busiest ? (widest - 0.5) * share : 0.5),
+          strokeOpacity: 0.3 + 0.5 * share,
+        };
+        const look = fabric.down.has(link)
+          ? { class: "link down" }
+          : busiest
+            ? { class: "link busy", style }
+            : { class: "link" };
+        return svg(
+          "path",
+          { ...look, d: pathOf(this.curve(2 * link)) },
+          svg("title", {}, this.aboutLink(link)),
+        );
+      });
   }
 
   aboutLink(link) {
@@ -72,19 +104,33 @@ class Drawing {
     const ways = [2 * link, 2 * link + 1].map(
       (arc) => `\n${size(fabric.bytes(arc))} to ${fabric.names[fabric.head(arc)]}`,
     );
-    return fabric.linkName(link) + (fabric.down.has(link) ? " (failed)" : "") + (fabric.overview.bytes ? ways.join("") : "");
+    return (
+      fabric.linkName(link) +
+      (fabric.down.has(link) ? " (failed)" : "") +
+      (fabric.overview.bytes ? ways.join("") : "")
+    );
   }
 
   tree() {
     const { fabric, journey } = this;
-    return [...new Set(journey.arcs)].filter((arc) => this.drawable(arc)).map((arc) => {
-      const stray = !journey.useful.has(fabric.head(arc)) && "stray";
-      const curve = this.curve(arc);
-      return [
-        svg("path", { class: classes("link tree", stray), d: pathOf(curve) }, svg("title", {}, this.aboutLink(arc >> 1))),
-        svg("polygon", { class: classes("arrow", stray), points: "6,0 -4,5 -4,-5", transform: arrowOn(curve) }),
-      ];
-    });
+    return [...new Set(journey.arcs)]
+      .filter((arc) => this.drawable(arc))
+      .map((arc) => {
+        const stray = !journey.useful.has(fabric.head(arc)) && "stray";
+        const curve = this.curve(arc);
+        return [
+          svg(
+            "path",
+            { class: classes("link tree", stray), d: pathOf(curve) },
+            svg("title", {}, this.aboutLink(arc >> 1)),
+          ),
+          svg("polygon", {
+            class: classes("arrow", stray),
+            points: "6,0 -4,5 -4,-5",
+            transform: arrowOn(curve),
+          }),
+        ];
+      });
   }
 
   // The ends and the control point. Parallel links, and those within a tier, bow aside.
@@ -123,7 +169,11 @@ class Drawing {
   label(node, y) {
     const letters = [...this.fabric.names[node]];
     const most = this.fabric.longestLabel;
-    return svg("text", { y }, letters.length > most ? letters.slice(0, most - 1).join("") + "…" : letters.join(""));
+    return svg(
+      "text",
+      { y },
+      letters.length > most ? letters.slice(0, most - 1).join("") + "…" : letters.join(""),
+    );
   }
 
   switch(node) {
@@ -135,9 +185,17 @@ class Drawing {
       this.journey.reached.has(node) && "tree",
       fabric.offline.has(node) && "offline",
     );
-    const box = { x: -fabric.box / 2, y: -HALF_BOX, width: fabric.box, height: 2 * HALF_BOX, rx: 5 };
+    const box = {
+      x: -fabric.box / 2,
+      y: -HALF_BOX,
+      width: fabric.box,
+      height: 2 * HALF_BOX,
+      rx: 5,
+    };
     return this.node(
-      node, kind, `${fabric.flows(node)} flows`,
+      node,
+      kind,
+      `${fabric.flows(node)} flows`,
       svg("rect", { ...box, class: "box", style: { fill: tableColour(fullness) } }),
       this.label(node, -2),
       svg("text", { class: "count", y: 10 }, fabric.flows(node, "/").replaceAll(",", "")),
@@ -149,18 +207,22 @@ class Drawing {
     const above = fabric.y[node] < fabric.y[fabric.head(fabric.arcsFrom[node][0])];
     const cut = fabric.arcsFrom[node].some((arc) => fabric.isDown(arc));
     return this.node(
-      node, classes("host", this.journey.role(node), cut && "cut"), fabric.addresses[node - fabric.switches],
+      node,
+      classes("host", this.journey.role(node), cut && "cut"),
+      fabric.addresses[node - fabric.switches],
       svg("circle", { r: fabric.namedHosts ? 7 : 3.4 }),
       fabric.namedHosts && this.label(node, above ? -12 : 21),
     );
   }
 }
 
-const pathOf = ([start, bend, end]) => `M${start.x},${start.y} Q${bend.x},${bend.y} ${end.x},${end.y}`;
+const pathOf = ([start, bend, end]) =>
+  `M${start.x},${start.y} Q${bend.x},${bend.y} ${end.x},${end.y}`;
 
 // A little past the middle, so that a link that is crossed both ways shows two arrows.
 function arrowOn([start, bend, end]) {
-  const [x, y] = ["x", "y"].map((axis) => 0.16 * start[axis] + 0.48 * bend[axis] + 0.36 * end[axis]);
+  const [x, y] = ["x", "y"].map(
+    (axis) => 0.16 * start[axis] + 0.48 * bend[axis] + 0.36 * end[axis],
+  );
   return `translate(${x} ${y}) rotate(${(Math.atan2(end.y - start.y, end.x - start.x) * 180) / Math.PI})`;
 }
-

@@ -11,7 +11,9 @@ class Folding {
     this.open = open;
     this.cells = new Map();
     this.frames = new Map();
-    const bands = [true, false].map((top) => this.fabric.blocks.filter((block) => block.top === top));
+    const bands = [true, false].map((top) =>
+      this.fabric.blocks.filter((block) => block.top === top),
+    );
     this.width = Math.max(FOLDED_WIDTH, 24 * largest(bands.map((band) => band.length)));
     const below = this.placeBand(bands[0], 16);
     this.height = this.placeBand(bands[1], below + 120) + 32;
@@ -31,7 +33,11 @@ class Folding {
       let y = top + 3;
       for (const row of block.rows) {
         row.forEach((node, j) => {
-          this.cells.set(node, { x: left + pitch * ((j % columns) + 0.5), y: y + pitch * (Math.floor(j / columns) + 0.5), pitch });
+          this.cells.set(node, {
+            x: left + pitch * ((j % columns) + 0.5),
+            y: y + pitch * (Math.floor(j / columns) + 0.5),
+            pitch,
+          });
         });
         y += pitch * Math.ceil(row.length / columns) + GAP_BETWEEN_ROWS;
       }
@@ -46,14 +52,19 @@ class Folding {
     const { fabric, journey } = this;
     const between = (arc) => fabric.isSwitch(fabric.ends[arc]) && fabric.isSwitch(fabric.head(arc));
     const failed = [...fabric.down].map((link) => 2 * link);
-    const treeLine = (arc) => this.line(arc, classes("tree thin", !journey.useful.has(fabric.head(arc)) && "stray"));
+    const treeLine = (arc) =>
+      this.line(arc, classes("tree thin", !journey.useful.has(fabric.head(arc)) && "stray"));
     const failures = groupBy(failed, (arc) => this.lowerBlock(arc));
     return svg(
       "svg",
-      { viewBox: `0 0 ${this.width} ${this.height}`, class: classes(journey.arcs.length && "has-tree") },
+      {
+        viewBox: `0 0 ${this.width} ${this.height}`,
+        class: classes(journey.arcs.length && "has-tree"),
+      },
       this.bundles(),
       fabric.blocks.map((block) => this.frame(block, failures.get(block)?.length ?? 0)),
-      failed.length <= MOST_FAILURES_DRAWN && failed.filter(between).map((arc) => this.line(arc, "down")),
+      failed.length <= MOST_FAILURES_DRAWN &&
+        failed.filter(between).map((arc) => this.line(arc, "down")),
       journey.arcs.filter(between).map(treeLine),
       [...this.cells.keys()].map((node) => this.cell(node)),
     );
@@ -66,42 +77,71 @@ class Folding {
 
   bundles() {
     const { fabric } = this;
-    const bundles = fabric.blocks.filter((block) => block.top).flatMap((top) => {
-      const arcs = top.rows.flat().flatMap((node) => fabric.arcsFrom[node]);
-      return [...groupBy(arcs, (arc) => fabric.blockOf.get(fabric.head(arc)))].map(([pod, own]) => ({
-        top, pod, links: own.length, bytes: own.reduce((sum, arc) => sum + fabric.linkBytes(arc >> 1), 0),
-      }));
-    });
+    const bundles = fabric.blocks
+      .filter((block) => block.top)
+      .flatMap((top) => {
+        const arcs = top.rows.flat().flatMap((node) => fabric.arcsFrom[node]);
+        return [...groupBy(arcs, (arc) => fabric.blockOf.get(fabric.head(arc)))].map(
+          ([pod, own]) => ({
+            top,
+            pod,
+            links: own.length,
+            bytes: own.reduce((sum, arc) => sum + fabric.linkBytes(arc >> 1), 0),
+          }),
+        );
+      });
     const busiest = largest(bundles.map((bundle) => bundle.bytes)) || 1;
     const boldest = bundles.length > 300 ? 0.4 : 0.8;
     return bundles.map(({ top, pod, links, bytes }) => {
       const [from, to] = [this.frames.get(top), this.frames.get(pod)];
       const about = `${top.name} – ${pod.name}\n${plural(links, "link")}${fabric.overview.bytes ? ", " + size(bytes) : ""}`;
-      return svg("path", {
-        class: "link busy",
-        d: `M${from.x + from.width / 2},${from.y + from.height} L${to.x + to.width / 2},${to.y}`,
-        style: { strokeWidth: boldest * (1 + (1.5 * bytes) / busiest), strokeOpacity: boldest * (0.3 + (0.7 * bytes) / busiest) },
-      }, svg("title", {}, about));
+      return svg(
+        "path",
+        {
+          class: "link busy",
+          d: `M${from.x + from.width / 2},${from.y + from.height} L${to.x + to.width / 2},${to.y}`,
+          style: {
+            strokeWidth: boldest * (1 + (1.5 * bytes) / busiest),
+            strokeOpacity: boldest * (0.3 + (0.7 * bytes) / busiest),
+          },
+        },
+        svg("title", {}, about),
+      );
     });
   }
 
   frame(block, failures) {
     const frame = this.frames.get(block);
     const x = frame.x + frame.width / 2;
-    const roomy = this.width / this.fabric.blocks.filter((own) => own.top === block.top).length > 6 * block.name.length;
+    const roomy =
+      this.width / this.fabric.blocks.filter((own) => own.top === block.top).length >
+      6 * block.name.length;
     const caption = roomy ? block.name : /^pod (\d+)$/.exec(block.name)?.[1];
     const about = block.name + (failures ? `\n${plural(failures, "failed link")}` : "");
     const kind = classes("block folded", block === this.open && "open");
     return [
-      svg("rect", { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) }, svg("title", {}, about)),
-      svg("text", { class: "caption", x, y: block.top ? frame.y - 5 : frame.y + frame.height + 13 }, caption),
-      failures && svg("text", { class: "failures", x, y: frame.y + frame.height + 25 }, `×${failures}`),
+      svg(
+        "rect",
+        { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) },
+        svg("title", {}, about),
+      ),
+      svg(
+        "text",
+        { class: "caption", x, y: block.top ? frame.y - 5 : frame.y + frame.height + 13 },
+        caption,
+      ),
+      failures &&
+        svg("text", { class: "failures", x, y: frame.y + frame.height + 25 }, `×${failures}`),
     ];
   }
 
   line(arc, kind) {
     const [from, to] = [arc, arc ^ 1].map((own) => this.cells.get(this.fabric.ends[own]));
-    return svg("path", { class: `link ${kind}`, d: `M${from.x},${from.y} L${to.x},${to.y}`, "pointer-events": "none" });
+    return svg("path", {
+      class: `link ${kind}`,
+      d: `M${from.x},${from.y} L${to.x},${to.y}`,
+      "pointer-events": "none",
+    });
   }
 
   cell(node) {
@@ -117,11 +157,19 @@ class Folding {
       node === this.picked && "picked",
     );
     const side = pitch - (pitch > 8 ? 1.6 : 0.6);
-    return svg("rect", {
-      class: kind, x: x - side / 2, y: y - side / 2, width: side, height: side, rx: side / 6,
-      fill: tableColour(0.08 + 0.92 * fabric.fullness(node)),
-      onclick: () => this.pickNode(node),
-    }, svg("title", {}, `${fabric.names[node]}\n${fabric.flows(node)} flows`));
+    return svg(
+      "rect",
+      {
+        class: kind,
+        x: x - side / 2,
+        y: y - side / 2,
+        width: side,
+        height: side,
+        rx: side / 6,
+        fill: tableColour(0.08 + 0.92 * fabric.fullness(node)),
+        onclick: () => this.pickNode(node),
+      },
+      svg("title", {}, `${fabric.names[node]}\n${fabric.flows(node)} flows`),
+    );
   }
 }
-

@@ -20,7 +20,7 @@ _MARGIN = 44
 LONGEST_LABEL = 16
 _LETTER, _DOT, _GAP, _PADDING = 6.4, 10, 22, 6
 _MOST_NAMED_HOSTS = 40
-_LONGEST_ROW = 32
+_LONGEST_ROW = 24
 
 
 @dataclass(slots=True)
@@ -128,7 +128,8 @@ def _blocks(fabric: Fabric, switches: list[int]) -> list[Block]:
 
 
 def _row_blocks(fabric: Fabric, row: list[int], top: bool) -> list[Block]:
-    parts = [row[start : start + _LONGEST_ROW] for start in range(0, len(row), _LONGEST_ROW)]
+    size = ceil(len(row) / ceil(len(row) / _LONGEST_ROW))
+    parts = [row[start : start + size] for start in range(0, len(row), size)]
     ends = [dict.fromkeys(fabric.names[part[i]] for i in (0, -1)) for part in parts]
     return [Block(" to ".join(names), [part], top) for names, part in zip(ends, parts, strict=True)]
 
@@ -183,7 +184,9 @@ def _freely(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None
             turns = [(i - (len(own) - 1) / 2) * min(0.6, room / len(own)) for i in range(len(own))]
             offsets = [cmath.rect(layout.box / 2 + 36, away + turn) for turn in turns]
         else:
-            offsets = [spot + 24j for spot in _dots(len(own), layout.box)]
+            dots = _dots(len(own), layout.box)
+            beside_the_link = _DOT - dots[0].real if kind == "mesh" and dots else 0
+            offsets = [dot + beside_the_link + 24j for dot in dots]
         places |= {host: here + offset for host, offset in zip(own, offsets, strict=True)}
     xs, ys = [p.real for p in places.values()], [p.imag for p in places.values()]
     corner = complex(min(xs) - layout.box / 2 - 20, min(ys) - _MARGIN)

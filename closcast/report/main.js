@@ -1,6 +1,6 @@
 // What is picked, and keeping the page up to date. The address after # remembers the picks.
 
-const WIDEST_UNFOLDED = 1900;
+const WIDEST_UNFOLDED = 2000;
 const POLL_MILLISECONDS = 2000;
 
 const address = new URLSearchParams(location.hash.slice(1));
@@ -37,7 +37,10 @@ function render() {
   const journey = new Journey(fabric, view);
   const scene = { fabric, journey, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
   keepingScroll(() => {
-    fill("pictures", pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)));
+    fill(
+      "pictures",
+      pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)),
+    );
     byId("hint").hidden = byId("pictures").children.length < 2;
     resize();
     showTotals(scene);
@@ -50,10 +53,12 @@ function render() {
 
 function pictures(scene) {
   const { fabric, journey, picked } = scene;
-  if (fabric.width <= WIDEST_UNFOLDED || fabric.blocks.length < 2) return [new Drawing(scene).picture()];
-  const open = fabric.blocks.find((block) => block.name === state.block)
-    ?? fabric.blockOf.get(journey.sender ?? picked)
-    ?? fabric.blocks.find((block) => !block.top);
+  if (fabric.width <= WIDEST_UNFOLDED || fabric.blocks.length < 2)
+    return [new Drawing(scene).picture()];
+  const open =
+    fabric.blocks.find((block) => block.name === state.block) ??
+    fabric.blockOf.get(journey.sender ?? picked) ??
+    fabric.blocks.find((block) => !block.top);
   return [new Folding(scene, open).picture(), new Drawing(scene, open).picture()];
 }
 

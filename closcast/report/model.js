@@ -18,13 +18,27 @@ class Fabric {
     }
   }
 
-  isSwitch(node) { return node < this.switches; }
-  head(arc) { return this.ends[arc ^ 1]; }
-  isDown(arc) { return this.down.has(arc >> 1); }
-  bytes(arc) { return this.overview.bytes?.[arc] ?? 0; }
-  linkBytes(link) { return this.bytes(2 * link) + this.bytes(2 * link + 1); }
-  portName(arc) { return `${this.names[this.ends[arc]]}:${this.ports[arc]}`; }
-  linkName(link) { return `${this.portName(2 * link)} – ${this.portName(2 * link + 1)}`; }
+  isSwitch(node) {
+    return node < this.switches;
+  }
+  head(arc) {
+    return this.ends[arc ^ 1];
+  }
+  isDown(arc) {
+    return this.down.has(arc >> 1);
+  }
+  bytes(arc) {
+    return this.overview.bytes?.[arc] ?? 0;
+  }
+  linkBytes(link) {
+    return this.bytes(2 * link) + this.bytes(2 * link + 1);
+  }
+  portName(arc) {
+    return `${this.names[this.ends[arc]]}:${this.ports[arc]}`;
+  }
+  linkName(link) {
+    return `${this.portName(2 * link)} – ${this.portName(2 * link + 1)}`;
+  }
 
   // Without a budget, a table is compared with the largest.
   fullness(node) {
@@ -48,7 +62,9 @@ class Journey {
 
     // An arc is of use if a receiver lies beyond it. The others carry only strays.
     const into = groupBy(this.arcs, (arc) => fabric.head(arc));
-    this.useful = new Set([...this.reached].filter((n) => !fabric.isSwitch(n) && !this.strays.has(n)));
+    this.useful = new Set(
+      [...this.reached].filter((n) => !fabric.isSwitch(n) && !this.strays.has(n)),
+    );
     for (const node of this.useful) {
       for (const arc of into.get(node) ?? []) this.useful.add(fabric.ends[arc]);
     }
@@ -102,4 +118,3 @@ const html = (tag, attributes, ...children) => element("1999/xhtml", tag, attrib
 const svg = (tag, attributes, ...children) => element("2000/svg", tag, attributes, children);
 const byId = (id) => document.getElementById(id);
 const classes = (...names) => names.filter(Boolean).join(" ");
-

@@ -12,7 +12,9 @@ class Report {
 
   unpack(part) {
     const bytes = Uint8Array.from(atob(this.parts[part].textContent), (c) => c.charCodeAt(0));
-    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+    return new Response(
+      new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+    ).json();
   }
 
   async overview(search) {
@@ -61,4 +63,3 @@ class Daemon {
     return response.ok ? response.json() : null;
   }
 }
-

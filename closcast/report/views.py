@@ -72,13 +72,10 @@ def all_groups(planner: Planner) -> Mapping[str, Group]:
     return {**planner.groups, **never_placed} if never_placed else planner.groups
 
 
-def listing_order(planner: Planner, group: Group, search: str = "") -> tuple[bool, bool, float]:
-    """An exact match, then the refused groups, then the heaviest."""
-    return (
-        search not in (group.name, group.address),
-        group.name not in planner.refused,
-        -group.weight,
-    )
+def listing_order(planner: Planner, group: Group, search: str = "") -> tuple[Any, ...]:
+    """An exact match, then the refused groups, then the heaviest; and g9 before g10."""
+    inexact = bool(search) and search not in (group.name, group.address)
+    return inexact, group.name not in planner.refused, -group.weight, len(group.name), group.name
 
 
 def row(planner: Planner, group: Group) -> list[Any]:

@@ -13,6 +13,7 @@ from report.browser import Browser
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group, Host, Link, Switch, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
+from closcast.mininet_topos import Lab
 from closcast.report import group_view, live_page, overview, page, write_report
 from closcast.rules.options import Options
 from closcast.rules.walk import walk
@@ -228,3 +229,16 @@ def test_the_live_page_follows_the_daemon(browser):
         server.shutdown()
     browser.until(lambda: browser.texts("#status") == ["the daemon does not answer"])
     assert browser.names(".host.receiver") == ["h5", "h9"], "the last picture stays"
+
+
+def test_the_page_of_a_running_lab(browser):
+    with Lab("leafspine:spines=2,leaves=2,hosts=1", page_port=0) as lab:
+        lab.add_group("weights", ["h2"], ["h1"])
+        lab.fail_link("leaf1", "spine1")
+        browser.open(f"{lab.page}#group=weights")
+        browser.until(lambda: len(browser.names(".link.down")) == 1)
+        browser.until(lambda: browser.names(".switch.tree") == ["leaf1", "leaf2", "spine2"])
+        assert browser.names(".host.receiver") == ["h2"]
+        assert browser.texts("#status") == ["live"]
+        browser.until(lambda: browser.texts("#busiest .row"))
+        assert browser.errors() == []

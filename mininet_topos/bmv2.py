@@ -14,6 +14,7 @@ from ctypes import addressof, create_string_buffer
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +62,7 @@ class Bmv2(Target):
         return {"target": "p4runtime", "p4runtime": self.lab.directory / "p4runtime.json"}
 
     def start(self) -> None:
-        # With offloads, libpcap sizes its ring for frames of 64 KiB, and holds only 32 of them.
-        with self.lab.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-            for port in self.lab.wiring.switch_ports:
-                _switch_off_offloads(handle, port.interface)
+        self._add_leads()
         names = [switch.name for switch in self.lab.fabric.switches]
         self._running = {name: self._launch(name) for name in names}
         addresses = {"version": 1, "switches": {name: self._address(name) for name in names}}
@@ -109,8 +107,33 @@ class Bmv2(Target):
         """The planner gives a programmable switch none."""
         return []
 
+    def _add_leads(self) -> None:
+        """Give BMv2 each port through a lead: a cable of its own, which never goes down.
+
+        When an interface is taken down, libpcap blocks on it, and BMv2 stops reading every port.
+        """
+        wiring = self.lab.wiring
+        mtu = wiring.mtu + self.headroom
+        self._leads = {port: f"bmv2-{n}" for n, port in enumerate(wiring.switch_ports)}
+        cables, joins = [], []
+        for port, lead in self._leads.items():
+            far = f"{lead}-far"
+            cables.append(f"link add name {lead} mtu {mtu} up type veth peer name {far} mtu {mtu}")
+            cables.append(f"link set dev {far} up")
+            for source, sink in permutations([port.interface, far]):
+                joins.append(f"qdisc add dev {source} clsact")
+                joins.append(
+                    f"filter add dev {source} ingress u32 match u32 0 0 "
+                    f"action mirred egress redirect dev {sink}"
+                )
+        self.lab.run(["ip", "-batch", "-"], input="\n".join(cables))
+        self.lab.run(["tc", "-batch", "-"], input="\n".join(joins))
+        with self.lab.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+            for lead in self._leads.values():
+                _switch_off_offloads(handle, lead)
+
     def _launch(self, switch: str) -> Process:
-        ports = [f"--interface={p.number}@{p.interface}" for p in self.lab.wiring.ports[switch]]
+        ports = [f"--interface={p.number}@{self._leads[p]}" for p in self.lab.wiring.ports[switch]]
         # A build with Thrift always listens on a TCP port, though only inside the lab.
         thrift = self._if_known("--thrift-port", _FIRST_THRIFT_PORT + self.lab.fabric.index[switch])
         general = ["--no-p4", f"--device-id={_DEVICE_ID}", *thrift, *ports]
@@ -164,6 +187,7 @@ class Bmv2(Target):
 
 
 def _switch_off_offloads(handle: socket.socket, interface: str) -> None:
+    """With them, libpcap sizes its ring for frames of 64 KiB, and holds only 32."""
     for command in (_ETHTOOL_STSO, _ETHTOOL_SGSO, _ETHTOOL_SGRO):
         request = create_string_buffer(struct.pack("II", command, 0))
         fcntl.ioctl(

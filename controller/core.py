@@ -203,7 +203,7 @@ class Core:
         if channel is None or self.trouble.is_barred(channel.name, now):
             self._send(events.Disconnect(event.dpid))
             return
-        log.info("%s has connected", channel.name)
+        log.log(logging.DEBUG if self.gathering else logging.INFO, "%s has connected", channel.name)
         self._limits_changed |= self._limits.report(event.dpid, event.features)
         self._gather_until = now + self.settings.switch_timeout
         self.network.connected(event.dpid, event.ports)
@@ -259,6 +259,7 @@ class Core:
         everyone = self.connected == len(self._channels)
         if self.connected and (everyone or now >= self._gather_until) and self.installer.is_quiet():
             self.gathering = False
+            log.info("%d of %d switches are connected", self.connected, len(self._channels))
             for channel in self._channels.values():
                 if not channel.connected:
                     log.warning("%s has not connected, and is planned around", channel.name)

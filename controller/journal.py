@@ -34,7 +34,8 @@ class Journal:
         """Keep these, in this order, and no others."""
         earlier, self._kept = self._kept, {}
         for step in steps:
-            self._kept[id(step)] = earlier.pop(id(step), None) or (step, self._record(step))
+            known = earlier.pop(id(step), None)
+            self._kept[id(step)] = known or (step, self._record(step))
         for _, number in earlier.values():
             self._records.put("steps", str(number), None)
 

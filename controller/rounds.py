@@ -19,6 +19,8 @@ from .network import Network
 from .rates import Meter
 
 _GREETINGS_AT_ONCE = 16
+_VISITS_A_POLL = 50
+"""A larger fabric gets a longer round, not a busier daemon."""
 
 
 class Rounds:
@@ -51,7 +53,6 @@ class Rounds:
                 self._edge.greet(dpid, ports, now)
 
     def tick(self, now: float) -> None:
-        """Visits at most one switch, so on a large fabric a round lasts longer than `poll`."""
         self.suspects = {name for name in self.suspects if not self._read(name)}
         if not self._poll or (self._next_visit is not None and now < self._next_visit):
             return
@@ -60,7 +61,9 @@ class Rounds:
         if not self._to_visit:
             self._reweigh()
             self._to_visit = list(self._installer.channels)
-        self._next_visit = now + self._poll / max(1, len(self._installer.channels))
+        self._next_visit = now + self._poll / min(
+            _VISITS_A_POLL, len(self._installer.channels) or 1
+        )
 
     def _visit(self, name: str, now: float) -> None:
         channel = self._installer.channels.get(name)

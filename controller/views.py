@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
 
@@ -33,10 +33,23 @@ def health(core: Core) -> api.Health:
     return {"ready": ready, "settled": settled, "switches": switches, "connected": connected}
 
 
-def status(core: Core) -> api.Status:
+@dataclass(slots=True)
+class Census:
+    """How the groups are carried. It is taken a few at a time, so that repairs need not wait."""
+
+    encodings: Counter[str] = field(default_factory=Counter)
+    cut_off: dict[str, list[str]] = field(default_factory=dict)
+
+    def count(self, names: Iterable[str], core: Core) -> None:
+        for name in filter(core.planner.groups.__contains__, names):
+            placement = core.planner.placement(name)
+            self.encodings[placement.encoding] += 1
+            if placement.unreachable:
+                self.cut_off[name] = list(placement.unreachable)
+
+
+def status(census: Census, core: Core) -> api.Status:
     planner, state = core.planner, health(core)
-    placements = {n: planner.placement(n) for n in planner.groups if n not in planner.refused}
-    cut_off = {name: list(p.unreachable) for name, p in placements.items() if p.unreachable}
     refused = {**planner.refused, **core.requests.unfit, **core.catalog.unserved}
     return {
         "version": our_version(),
@@ -48,9 +61,9 @@ def status(core: Core) -> api.Status:
         "drained": sorted(core.network.drained),
         "hosts": len(planner.fabric.hosts),
         "groups": len(planner.groups),
-        "encodings": dict(Counter(placement.encoding for placement in placements.values())),
+        "encodings": dict(census.encodings),
         "refused": dict(list(refused.items())[:_MOST_LISTED]),
-        "unreachable": dict(list(cut_off.items())[:_MOST_LISTED]),
+        "unreachable": dict(list(census.cut_off.items())[:_MOST_LISTED]),
         "problems": problems(core),
         "changes_sent": core.installer.changes_sent,
     }

@@ -13,7 +13,7 @@ from closcast.errors import ClosCastError, InputError, RefusedError
 from .. import views
 from ..core import Core
 from ..runtime import Runtime
-from .changes import TimedOutError
+from . import operations
 from .metrics import exposition
 from .rendezvous import Rendezvous
 from .routes import Daemon, router
@@ -21,7 +21,7 @@ from .routes import Daemon, router
 _STATUS: dict[type, HTTPStatus] = {
     InputError: HTTPStatus.BAD_REQUEST,
     RefusedError: HTTPStatus.CONFLICT,
-    TimedOutError: HTTPStatus.GATEWAY_TIMEOUT,
+    operations.TimedOutError: HTTPStatus.GATEWAY_TIMEOUT,
     ClosCastError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 
@@ -41,8 +41,8 @@ def make_app(runtime: Runtime) -> FastAPI:
 
 @_pages.get("/metrics")
 async def _metrics(daemon: Daemon) -> Response:
-    packets = dict(daemon.packets)
-    text = await daemon.read(lambda core: exposition(core, packets))
+    status, packets = await operations.status(daemon), dict(daemon.packets)
+    text = await daemon.read(lambda core: exposition(status, core, packets))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

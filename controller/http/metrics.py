@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from .. import views
+from closcast import api
+
 from ..core import Core
 
 _PER_SWITCH = {
@@ -28,13 +29,12 @@ class _Snapshot:
         return self.metrics
 
 
-def exposition(core: Core, packets: Mapping[str, int]) -> bytes:
+def exposition(status: api.Status, core: Core, packets: Mapping[str, int]) -> bytes:
     process = ProcessCollector(registry=None).collect()
-    return generate_latest(_Snapshot([*_metrics(core, packets), *process]))
+    return generate_latest(_Snapshot([*_metrics(status, core, packets), *process]))
 
 
-def _metrics(core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
-    status = views.status(core)
+def _metrics(status: api.Status, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
     switches = status["switches"]
     yield _gauge("ready", "1 if every switch holds the desired rules.", status["ready"])
     yield _gauge("problems", "The problems that `status` lists.", len(status["problems"]))

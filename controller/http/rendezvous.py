@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from closcast.errors import InputError, RefusedError
 
-from .changes import TimedOutError
+from .operations import TimedOutError
 
 MAX_VALUE_BYTES = 4096
 MAX_JOBS = 10_000

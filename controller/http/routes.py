@@ -16,7 +16,7 @@ from closcast.rules.document import table_document
 from .. import views
 from ..runtime import Runtime
 from ..trace import trace
-from . import changes
+from . import operations
 from .rendezvous import Rendezvous
 
 T = TypeVar("T")
@@ -82,12 +82,12 @@ async def health(daemon: Daemon) -> api.Health:
 @router.get("/status")
 async def status(daemon: Daemon) -> api.Status:
     """Each switch's occupancy, the links that carry no traffic, and every current problem."""
-    return await daemon.read(views.status)
+    return await operations.status(daemon)
 
 
 @router.get("/groups")
 async def list_groups(daemon: Daemon) -> list[api.GroupInfo]:
-    return await changes.all_groups(daemon)
+    return await operations.all_groups(daemon)
 
 
 @router.post("/groups")
@@ -95,8 +95,8 @@ async def add_group(
     daemon: Daemon, body: Annotated[api.GroupSpec, fastapi.Body()]
 ) -> api.GroupInfo:
     """Add a group, or replace the one of this name."""
-    wanted = changes.declaration(body, daemon.fabric)
-    await changes.apply(daemon, lambda core, now: core.requests.add([wanted], now))
+    wanted = operations.declaration(body, daemon.fabric)
+    await operations.apply(daemon, lambda core, now: core.requests.add([wanted], now))
     return await show_group(daemon, wanted.group.name)
 
 
@@ -108,25 +108,27 @@ async def show_group(daemon: Daemon, group: str) -> api.GroupInfo:
 
 @router.delete("/groups/{group:path}")
 async def remove_group(daemon: Daemon, group: str) -> None:
-    await changes.apply(daemon, lambda core, now: core.requests.remove([core.catalog.find(group)]))
+    await operations.apply(
+        daemon, lambda core, now: core.requests.remove([core.catalog.find(group)])
+    )
 
 
 @router.post("/bulk/add")
 async def add_groups(daemon: Daemon, body: Groups) -> api.Added:
     """Add or replace many groups. Those that do not fit are named, and the rest installed."""
-    return await changes.add_many(daemon, body.groups)
+    return await operations.add_many(daemon, body.groups)
 
 
 @router.post("/bulk/remove")
 async def remove_groups(daemon: Daemon, body: Names) -> None:
     """Remove those of these groups that exist."""
-    await changes.remove_many(daemon, body.groups)
+    await operations.remove_many(daemon, body.groups)
 
 
 @router.post("/join")
 async def join(daemon: Daemon, body: Members) -> api.GroupInfo:
     hosts = parse_hosts(daemon.fabric, body.hosts)
-    await changes.apply(
+    await operations.apply(
         daemon, lambda core, now: core.requests.join(core.catalog.find(body.group), hosts, now)
     )
     return await show_group(daemon, body.group)
@@ -135,7 +137,7 @@ async def join(daemon: Daemon, body: Members) -> api.GroupInfo:
 @router.post("/leave")
 async def leave(daemon: Daemon, body: Members) -> api.GroupInfo:
     hosts = parse_hosts(daemon.fabric, body.hosts)
-    await changes.apply(
+    await operations.apply(
         daemon, lambda core, now: core.requests.leave(core.catalog.find(body.group), hosts, now)
     )
     return await show_group(daemon, body.group)
@@ -157,7 +159,7 @@ async def wait_member(
     timeout: Annotated[float, Query(gt=0, le=MAX_WAIT)] = 10,
 ) -> None:
     """Wait until the switches deliver the group to the host, or no longer do."""
-    await _while_connected(request, changes.member(daemon, group, host, present, timeout))
+    await _while_connected(request, operations.member(daemon, group, host, present, timeout))
 
 
 @router.get("/trace")
@@ -169,12 +171,12 @@ async def trace_packet(daemon: Daemon, group: str, sender: str) -> api.Trace:
 @router.post("/drain")
 async def drain(daemon: Daemon, body: Target) -> None:
     """Move all traffic off a switch or a link without loss, or refuse."""
-    await changes.apply(daemon, lambda core, now: core.drain(body.target))
+    await operations.apply(daemon, lambda core, now: core.drain(body.target))
 
 
 @router.post("/undrain")
 async def undrain(daemon: Daemon, body: Target) -> None:
-    await changes.apply(daemon, lambda core, now: core.undrain(body.target))
+    await operations.apply(daemon, lambda core, now: core.undrain(body.target))
 
 
 @router.get("/fabric")
@@ -222,7 +224,7 @@ async def tables(daemon: Daemon) -> dict[str, Any]:
 @router.get("/differences")
 async def differences(daemon: Daemon) -> list[api.Difference]:
     """Read every connected switch now, and list those that differ from the desired tables."""
-    return await changes.differences(daemon)
+    return await operations.differences(daemon)
 
 
 async def _while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T]) -> T:
@@ -236,7 +238,7 @@ async def _while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T
     try:
         await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
-            raise changes.TimedOutError("the caller has gone")
+            raise operations.TimedOutError("the caller has gone")
         return task.result()
     finally:
         task.cancel()

@@ -1,4 +1,4 @@
-"""The API's longer operations: each makes a change, then waits for the switches."""
+"""The API's longer operations: those that wait for the switches, or take the core in turns."""
 
 from __future__ import annotations
 
@@ -85,6 +85,13 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
         await apply(runtime, partial(_remove, part))
 
 
+async def status(runtime: Runtime) -> api.Status:
+    census = views.Census()
+    for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 4 * PART):
+        await runtime.read(partial(census.count, part))
+    return await runtime.read(partial(views.status, census))
+
+
 async def all_groups(runtime: Runtime) -> list[api.GroupInfo]:
     groups = []
     for part in parts(await runtime.read(views.group_names)):
@@ -127,8 +134,8 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
     return await runtime.until(compare)
 
 
-def parts(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + PART] for start in range(0, len(items), PART))
+def parts(items: Sequence[T], size: int = PART) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _add(declarations: Sequence[Declaration], core: Core, now: float) -> Request:

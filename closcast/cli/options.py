@@ -72,7 +72,10 @@ def _count(least: int, most: int | None = None) -> dict[str, Any]:
 
 
 _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
-    "encoding": ("auto, exact, bitmap, prefix, merge, or file.py:name.", {"metavar": "NAME"}),
+    "encoding": (
+        "auto, exact, bitmap, prefix, merge, header, or file.py:name.",
+        {"metavar": "NAME"},
+    ),
     "algorithm": ("default, peel, optimal, networkx, or file.py:name.", {"metavar": "NAME"}),
     "flow_budget": ("The most flow entries on any switch.", _count(1)),
     "group_budget": ("The most group entries on any switch.", _count(0)),

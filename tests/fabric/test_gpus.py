@@ -115,3 +115,13 @@ def test_damaged_matrices(saved, text, message):
 def test_a_fabric_file_may_use_the_matrixs_words(saved):
     text = "switches: [X]\nhosts: [GPU0]\nlinks: [[GPU0, X]]"
     assert load_fabric(saved(text)).names == ["X", "GPU0"]
+
+
+def test_gpus_reach_each_other_in_a_lab_by_their_route(saved, start_lab):
+    lab = start_lab(load_fabric(saved(LINE) + ",nvlink=20Mbit,pcie=12Mbit"))
+    with lab.capture() as capture:
+        for peer in ("gpu1", "gpu2"):
+            lab["gpu0"].run(["ping", "-c1", "-W20", lab[peer].ip])
+    used = {(frame.source, frame.target) for frame in capture.frames if "ICMP" in frame.packet}
+    assert {("nv0", "nv1"), ("nv0", "pcie"), ("pcie", "nv2")} <= used
+    assert ("nv1", "nv2") not in used

@@ -1,6 +1,7 @@
 """The commands and code of the manual and the examples. docs/contributing.md has the rules."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,6 +14,7 @@ import pytest
 from project.manual import PAGES, ROOT, SHELLS, anchors, blocks, invocations, links, mistakes
 
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+TESTS = sorted(ROOT.glob("tests/**/test_*.py"))
 
 
 def name(path):
@@ -61,10 +63,10 @@ def as_script(page_blocks, tmp_path):
 
 
 def standalone(example):
-    """Whether no running block and no other example runs it."""
+    """Whether no running block, other example or test runs it."""
     texts = [block.text for page in PAGES for block in blocks(page) if block.runs]
-    texts += [other.read_text() for other in EXAMPLES if other != example]
-    return not any(example.name in text for text in texts)
+    texts += [other.read_text() for other in EXAMPLES + TESTS if other != example]
+    return not any(re.search(rf"\b{re.escape(example.name)}", text) for text in texts)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(b.runs for b in blocks(p))], ids=name)

@@ -9,6 +9,7 @@ then its cells, of which the first are the GPUs in order.
 
 import re
 from itertools import combinations
+from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric.draft import Draft
@@ -18,6 +19,7 @@ from closcast.fabric.units import parse_rate
 from closcast.fabric.value import Origin, Value, truth
 
 MAX_GPUS = 256
+_ARGUMENTS: dict[str, Any] = {"nvlink": parse_rate, "pcie": parse_rate, "nvswitch": truth}
 _MOST_NVLINKS = 18
 """The most that one GPU has. A row that adds up to more repeats its links to an NVSwitch."""
 
@@ -28,7 +30,7 @@ _COLOUR = re.compile(r"(?:\x1b|\^\[|\\e|\\033|\\x1b|\\u001b|\ufffd|␛|ESC)?\[[0
 _GAP = r"[\s|,;>*\"]+"
 _CELL = r"(?:X|NV\d{1,2}|PIX|PXB|PHB|NODE|SYS|SOC)\b"
 _ROW = re.compile(rf"GPU ?(\d{{1,4}})((?:{_GAP}{_CELL})+)")
-_HEADER = re.compile(rf"GPU\d{{1,4}}(?:{_GAP}GPU(\d{{1,4}}))+")
+_HEADER = re.compile(rf"GPU\d{{1,4}}(?:{_GAP}GPU\d{{1,4}})+")
 _OTHER_FORMAT = re.compile(r'\b(links|switches)"?:|<graphml')
 """A link such as [GPU0, NV1] in another kind of file would pass for a row."""
 
@@ -42,9 +44,8 @@ def is_gpu_matrix(text: str) -> bool:
 def read_gpus(name: str, text: str, arguments: str) -> Fabric:
     """`arguments` may set the rates `nvlink` (of one link) and `pcie`, and `nvswitch`."""
     whole = Value(arguments, Origin(name))
-    given = Value(
-        whole.read(lambda data: parse_arguments(data, ["nvlink", "pcie", "nvswitch"])), whole.origin
-    ).given(nvlink=parse_rate, pcie=parse_rate, nvswitch=truth)
+    written = whole.read(lambda data: parse_arguments(data, _ARGUMENTS))
+    given = Value(written, whole.origin).given(**_ARGUMENTS)
     counts = _nvlink_counts(name, _COLOUR.sub("", text))
     widths = {counts[a][b] for a, b in combinations(range(len(counts)), 2)}
     uniform = len(widths) == 1 and 0 not in widths
@@ -78,7 +79,9 @@ def between_gpus(fabric: Fabric, here: int, there: int) -> int:
 def _nvlink_counts(name: str, text: str) -> list[list[int]]:
     """How many NVLinks the matrix shows between each two GPUs."""
     rows = list(_ROW.finditer(text))
-    size = 1 + max(int(match[1]) for match in [*rows, *_HEADER.finditer(text)])
+    # The header serves only to notice that the last rows were cut off.
+    columns = re.findall(r"\d+", " ".join(_HEADER.findall(text)))
+    size = 1 + max(map(int, [*columns, *(row[1] for row in rows)]))
     if size > MAX_GPUS:
         raise InputError(f"{name}: {size} GPUs, and the limit is {MAX_GPUS}")
     cells: dict[int, list[str]] = {}

@@ -103,9 +103,10 @@ def test_routes_are_the_cheapest_paths_and_pass_no_third_gpu(saved, text):
         (LINE.replace("X \tNV1", "X \tNVX"), ":3: GPU1: cannot read the cell for GPU2"),
         (LINE + LINE, ":17: GPU0: a second row"),
         (LINE.partition("\n")[0], ": the row of GPU0 is missing"),
+        ("GPU0 GPU1 GPU2\nGPU0 X NV1 NV1\nGPU1 NV1 X NV1", ": the row of GPU2 is missing"),
         ("GPU9999 X", ": 10000 GPUs, and the limit is"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_damaged_matrices(saved, text, message):
     with pytest.raises(InputError, match=f"^topo.txt{message}"):

@@ -13,13 +13,15 @@ from itertools import accumulate
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
-from closcast.rules import placing, reacting
+from closcast.rules import placing
 from closcast.rules.addresses import dotted
 from closcast.rules.base import Base, Memory
 from closcast.rules.clusters import clusterings
-from closcast.rules.ledger import Ledger
+from closcast.rules.ledger import Key, Ledger
+from closcast.rules.reacting import cost, improve
 from closcast.rules.room import OPEN_ENDED
 from closcast.rules.sequence import Care
+from closcast.rules.static_moves import set_flooding
 from closcast.trees import TreeAlgorithm
 
 Progress = Callable[[int, int], object]
@@ -141,16 +143,22 @@ def _wasteful(ledger: Ledger) -> bool:
 
 
 def _spend(ledger: Ledger) -> None:
-    """Give the entries that are left to the routes that waste most."""
-    routes, ledger.room.horizon, idle = ledger.routes, 0, 0
-    wasteful = [key for key, route in routes.items() if route.waste]
-    for key in sorted(wasteful, key=lambda key: -routes[key].waste * routes[key].weight):
-        idle = 0 if reacting.improve(ledger, key) else idle + 1
+    """Give the entries that are left to the groups that waste most, or stray most."""
+    routes, groups = ledger.routes, ledger.groups
+    gains: dict[Key, float] = {key: r.waste * r.weight for key, r in routes.items() if r.waste}
+    if len(groups) <= _EXHAUSTIVE:
+        for name in (name for name in groups if name not in routes):
+            needed = 2 * len(groups[name].receivers)  # Roughly, the links of its own tree.
+            gains[name] = groups[name].weight * (cost(ledger, name) - needed)
+    ledger.room.horizon, idle = 0, 0
+    for key in sorted(gains, key=gains.__getitem__, reverse=True):
+        idle = 0 if improve(ledger, key) else idle + 1
         if idle > _PATIENCE:
             break
     ledger.room.horizon = OPEN_ENDED
+    set_flooding(ledger, bool(ledger.shared))
 
 
 def _score(ledger: Ledger) -> tuple[int, float]:
-    traffic = sum(g.weight * reacting.cost(ledger, name) for name, g in ledger.groups.items())
+    traffic = sum(g.weight * cost(ledger, name) for name, g in ledger.groups.items())
     return len(ledger.refused), traffic

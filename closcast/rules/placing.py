@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from heapq import nsmallest
 
@@ -257,20 +257,22 @@ def _retire(ledger: Ledger, key: Key, old: Route | None, demand: Demand | None, 
 
 def _strand(ledger: Ledger, group: Group, old: Route | None, reason: str, care: Care) -> None:
     """Stop serving a group that has lost its room, and keep its packets off the shared tree."""
-    stop = stopper(ledger, group)
+    if ledger.sequence is not None:
+        ledger.sequence.lossy |= group.name not in ledger.refused
+    stop = stopper(ledger, group, ledger.demand(group).senders)
     ledger.move(old, stop, None, care)
     ledger.keep(group.name, stop)
     ledger.set(ledger.refused, group.name, reason)
 
 
-def stopper(ledger: Ledger, group: Group) -> Route | None:
+def stopper(ledger: Ledger, group: Group, leaves: Iterable[int | None]) -> Route | None:
     """Rules that drop a group's packets on its senders' leaves, where they could stray."""
     if not ledger.base.encoding.shares or not group.private:
         return None
     demand, layout = ledger.demand(group), ledger.layout
     drop: tuple[Rule, ...] = (Rule(layout.table, layout.priority + demand.band, demand.match),)
     room = ledger.room
-    rules = {leaf: drop for leaf in demand.senders if room.used[leaf] < room.capacity[leaf]}
+    rules = {s: drop for s in leaves if s is not None and room.used[s] < room.capacity[s]}
     return Route("none", rules, (), 0, covered=demand.covered)
 
 

@@ -52,7 +52,7 @@ def group_document(ledger: Ledger, name: str) -> Document:
     return {
         "version": VERSION,
         "group": {k: list(v) if isinstance(v, tuple) else v for k, v in fields.items()},
-        "route": None if name in ledger.refused else _route_document(ledger, name),
+        "route": _route_document(ledger, name),
         "block": list(ledger.merged[name]) if name in ledger.merged else None,
         "refused": ledger.refused.get(name),
     }
@@ -99,7 +99,7 @@ def refill(
         if document["block"] and ledger.base.encoding.shares:
             placing.enter_block(ledger, group.name, Masked(*document["block"]))
         elif document["refused"]:
-            refused[group.name] = document["refused"]
+            refused[group.name] = document
         else:
             routes[group.name] = document["route"]
     blocks = {Masked(*saved["block"]): saved["route"] for saved in (base or {}).get("blocks", ())}
@@ -108,9 +108,10 @@ def refill(
     set_flooding(ledger, bool(ledger.shared))
     for key in unplaced:
         placing.revise(ledger, key, Care.FORCED, graft=False)
-    for name, reason in refused.items():
-        ledger.refused[name] = reason
-        ledger.keep(name, placing.stopper(ledger, ledger.groups[name]))
+    for name, document in refused.items():
+        ledger.refused[name] = document["refused"]
+        leaves = map(ledger.layout.fabric.index.get, (document["route"] or {}).get("entries", ()))
+        ledger.keep(name, placing.stopper(ledger, ledger.groups[name], set(leaves)))
     if not base or base["setting"] != setting(ledger.layout.fabric, ledger.layout.options):
         reacting.recover(ledger)
         set_flooding(ledger, bool(ledger.shared))

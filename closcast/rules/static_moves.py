@@ -52,11 +52,11 @@ def move_spanning(ledger: Ledger, old: Base, care: Care) -> None:
 def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], list[Step]]:
     """The steps to take before groups move, and those to take after.
 
-    A switch that cannot hold both its old and its new rules takes them in one go, deletions first.
+    A switch that cannot hold both its old and its new rules carries no unicast meanwhile.
     """
     new = ledger.base
     adding, turning, removing = Step(), Step(settle=care is not Care.URGENT), Step(settle=True)
-    for change in _differences(old, new, unicast=False):
+    for change in _differences(old, new):
         entry = change.entry
         rank = entry.priority - new.layout.priority if isinstance(entry, Rule) else 0
         if rank in (priority.SHARED, priority.SHARED + priority.BY_PORT):
@@ -78,7 +78,13 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
         step.changes = [change for change in step.changes if change.switch not in tight]
     if tight and ledger.sequence is not None:
         ledger.sequence.lossy = True
-        adding.changes += [c for c in _differences(old, new, unicast=True) if c.switch in tight]
+        emptying, refilling = Step(), Step(settle=True)
+        for name in sorted(tight):
+            was, now = (_unicast_of(base, name) for base in (old, new))
+            emptying.changes += [Change(name, rule, delete=True) for rule in was]
+            refilling.changes += [Change(name, rule) for rule in reversed(now)]
+        emptying.changes += [change for change in _differences(old, new) if change.switch in tight]
+        before, after = [emptying, *before], [*after, refilling]
     return before, after
 
 
@@ -140,7 +146,8 @@ class _Sizes:
         for switch, entry, delete in step.changes:
             if isinstance(entry, Rule):
                 if switch not in self._keys:
-                    self._keys[switch] = set(_statics(self._start, switch, unicast=True).rules)
+                    unicast = (rule.key for rule in _unicast_of(self._start, switch))
+                    self._keys[switch] = {*_statics(self._start, switch).rules, *unicast}
                 keys, before = self._keys[switch], len(self._keys[switch])
                 (keys.discard if delete else keys.add)(entry.key)
                 self.now[switch] += len(keys) - before
@@ -170,20 +177,23 @@ def _unicast(old: Base, new: Base) -> list[Step]:
     return steps
 
 
-def _differences(old: Base, new: Base, *, unicast: bool) -> Iterator[Change]:
+def _differences(old: Base, new: Base) -> Iterator[Change]:
     for s, switch in enumerate(new.layout.fabric.switches):
-        if unicast or old.fixed is not new.fixed or old.live[s] != new.live[s]:
-            before, after = (_statics(base, switch.name, unicast=unicast) for base in (old, new))
+        if old.fixed is not new.fixed or old.live[s] != new.live[s]:
+            before, after = (_statics(base, switch.name) for base in (old, new))
             yield from difference(switch.name, before, after)
 
 
-def _statics(base: Base, name: str, *, unicast: bool) -> RuleTable:
+def _statics(base: Base, name: str) -> RuleTable:
     s = base.layout.fabric.index.get(name)
-    if s is None:
-        return RuleTable()
-    return _table(
-        base.fixed[s], base.live[s], map(base.relocated, base.unicast[s] if unicast else ())
-    )
+    return RuleTable() if s is None else _table(base.fixed[s], base.live[s])
+
+
+def _unicast_of(base: Base, name: str) -> list[Rule]:
+    """A switch's unicast rules, broadest first."""
+    s = base.layout.fabric.index.get(name)
+    rules = () if s is None else map(base.relocated, base.unicast[s])
+    return sorted(rules, key=lambda rule: rule.priority)
 
 
 def _spanning(base: Base, switch: int) -> tuple[Rule, ...]:

@@ -3,9 +3,9 @@
     python benchmarks/planner_scale.py                  # every row
     python benchmarks/planner_scale.py pod scattered    # some rows
 
-Each row runs in a process of its own. Time is the CPU time of `Planner.load`, with static and unicast
-rules. Memory is the process's peak up to then, with the fabric and the groups. The ratios come
-from walking a seeded sample of the groups through the rules.
+Each row runs in a process of its own. Time is the CPU time of `Planner.load`, with static and
+unicast rules. Memory is the process's peak up to then, with the fabric and the groups. The ratios
+come from walking a seeded sample of the groups through the rules.
 """
 
 import argparse

@@ -1,0 +1,83 @@
+"""What must hold of a planner's tables between changes."""
+
+from ipaddress import IPv4Address
+
+from planner_replay import LINK_LOCAL, has_full_table, served
+from random_fabrics import parts
+
+from closcast.errors import RefusedError
+from closcast.fabric import Group
+from closcast.rules.audit import audit
+from closcast.rules.labels import PLAIN
+from closcast.rules.table import ARP, IGMP
+from closcast.rules.walk import Walker
+
+
+def check_at_rest(planner, rng):
+    fabric, options = planner.fabric, planner.options
+    hosts, groups = [host.name for host in fabric.hosts], list(served(planner).values())
+    link_local = [] if options.multicast_only else [Group("local", tuple(hosts), None, LINK_LOCAL)]
+    seed = rng.randrange(1000)
+    result = audit(
+        fabric, planner.tables, groups + link_local, options, sample=40, seed=seed, ratios=False
+    )
+    assert result.ok, result.faults
+    walker = Walker(fabric, planner.tables, first_table=options.first_table, frozen=True)
+    if live := sorted(parts(fabric)):
+        for sender in rng.choices(live, k=2):
+            _check_static_rules(planner, walker, sender, rng)
+        if options.encoding == "prefix":
+            _check_agent_labels(
+                planner, walker, rng.choice(live), rng.sample(hosts, len(hosts) // 2)
+            )
+        for group in rng.sample(groups, min(2, len(groups))):
+            _check_forgery(walker, group, rng.choice(group.senders or live), rng.choice(live))
+    if options.encoding == "auto" and not options.multicast_only:
+        for name in planner.refused:
+            group = planner.groups.get(name)
+            assert not group or group.private or group.source_specific, f"auto refused {name}"
+
+
+def _check_static_rules(planner, walker, sender, rng):
+    walk = walker.walk(sender, "239.9.0.1", ip_proto=IGMP)
+    assert (len(walk.punts), walk.received) == (1, {}), "IGMP is not trapped"
+    walk = walker.walk(sender, "239.200.200.200")
+    assert not (walk.loops or walk.errors), "a group that does not exist loops"
+    if not planner.options.multicast_only:
+        part = parts(planner.fabric)
+        target = rng.choice([host for host in planner.fabric.hosts if host.name != sender])
+        assert walker.walk(sender, target.ip, eth_type=ARP).punts, "ARP is not trapped"
+        walk = walker.walk(sender, target.ip)
+        assert walk.received.keys() <= {target.name}, "unicast strays"
+        assert not (walk.loops or walk.errors), "unicast loops"
+        # After a failure, a full table may have no room for a detour.
+        full = has_full_table(planner)
+        if part[sender] == part.get(target.name) and not (full and planner.fabric.down):
+            assert walk.received == {target.name: 1}, "unicast is lost"
+
+
+def _check_agent_labels(planner, walker, sender, receivers):
+    wired = parts(planner.fabric.intact)
+    receivers = [host for host in receivers if wired[host] == wired[sender]]
+    try:
+        labels = planner.labels(sender, receivers)
+    except RefusedError:
+        return
+    walks = [walker.walk(sender, address) for address in labels.addresses]
+    assert not any(walk.loops or walk.errors for walk in walks), "an agent's label loops"
+    part, wanted = parts(planner.fabric), [int(IPv4Address(labels.deliver_to))]
+    for host in {*receivers, sender}:
+        copies = [packet.ipv4_dst for walk in walks for packet in walk.delivered.get(host, ())]
+        owed = host != sender and part.get(host) == part[sender]
+        assert copies == wanted * owed, f"an agent's label from {sender} gives {host} {copies}"
+
+
+def _check_forgery(walker, group, sender, forger):
+    """A host gains nothing by sending under a label that it has seen."""
+    hops = walker.walk(sender, group.address).hops
+    labels = {packet.eth_src for hop in hops for _, packet in hop.outputs} | {PLAIN}
+    honest = walker.walk(forger, group.address).received
+    for label in sorted(labels)[-4:]:
+        walk = walker.walk(forger, group.address, eth_src=label)
+        assert not walk.loops, f"{forger} makes {group.name} loop by forging {label:x}"
+        assert walk.received <= honest, f"{forger} gains by forging {label:x} to {group.name}"

@@ -68,8 +68,8 @@ def plan(
 
     \b
     Example:
-      closcast workload fattree:k=8 --groups 1000 > groups.jsonl
-      closcast plan fattree:k=8 groups.jsonl --flow-budget 100 --export rules
+      closcast workload fattree:k=8 --groups 1000 > groups.json
+      closcast plan fattree:k=8 groups.json --flow-budget 100 --export rules
     """
     from closcast.fabric import load_groups
     from closcast.rules import planning

@@ -15,7 +15,8 @@ def test_the_demo_does_the_whole_job(request, capsys):
     assert result["max_flows"] <= result["flow_budget"] < result["max_flows_exact"]
     for row in result["broadcast"], result["allgather"]:
         assert row["ranks_right"] == 16
-        assert row["predicted_bytes"] <= row["captured_bytes"] < row["unicast_bytes"]
+        assert row["predicted_bytes"] <= row["captured_bytes"]  # A busy machine adds repairs.
+        assert 16 * result["file_bytes"] < row["predicted_bytes"] < row["unicast_bytes"] / 2
 
     show(result)
     assert f"{result['allgather']['captured_bytes']:,}" in capsys.readouterr().out

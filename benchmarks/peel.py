@@ -2,8 +2,8 @@
 
     python benchmarks/peel.py results
 
-It writes a CSV file and a plot for each sweep into that folder. A job's 64 ranks are on neighbouring
-hosts, from a random start. The leaf-spine has the paper's 2 servers of 8 GPUs under each leaf, and
+It writes a CSV file and a plot for each sweep into that folder. A job's 64 ranks are on a run of
+hosts from a random start. The leaf-spine has the paper's 2 servers of 8 GPUs under each leaf, and
 runs four jobs at once; the last two sweeps give each GPU a host and a link of its own instead.
 """
 

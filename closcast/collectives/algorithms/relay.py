@@ -75,7 +75,8 @@ def best_ring(layout: Layout, relays: tuple[int, ...]) -> GpuRing:
                     best = longer
 
     # Nothing beats the weakest GPU's best link. Saying so ends the search when that is reached.
-    extend(GpuRing((), min(max(links[gpu]) for gpu in gpus)), gpus[0], gpus[1:])
+    if len(gpus) > 1:
+        extend(GpuRing((), min(max(links[gpu]) for gpu in gpus)), gpus[0], gpus[1:])
     return best
 
 

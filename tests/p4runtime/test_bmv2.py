@@ -12,11 +12,20 @@ from ipaddress import IPv4Address
 from itertools import pairwise
 
 import pytest
-from closcast.controller.events import Connected, Edit, PacketIn, PacketOut, Rejected
+from closcast.controller.events import (
+    Connected,
+    Edit,
+    PacketIn,
+    PacketOut,
+    Read,
+    Rejected,
+    TableRead,
+)
 from p4runtime.driver import random_actions
 from scapy.layers.inet import IP, UDP, Ether, IPOption_Router_Alert
 from scapy.layers.l2 import Dot1Q
 
+from closcast.fabric.model import Fabric, Host, Link, Switch
 from closcast.rules import header
 from closcast.rules.table import (
     IPV4,
@@ -152,6 +161,13 @@ def test_the_largest_header(lab, driver):
     ]
 
 
+def test_a_rule_counts_its_bytes(lab, driver):
+    rule = Rule(0, 5, TO_GROUP, (Output(2),))
+    check_against_walk(lab, driver, [rule], "h1", bytes(958))
+    driver.shell.send(Read(LEAF1))
+    assert driver.expect(TableRead).byte_counts == {rule.key: 1000}
+
+
 def test_a_header_or_a_vlan_tag_from_a_host_goes_nowhere(lab, driver):
     driver.install(LEAF1, Rule(0, 0, Match(), (Output(2),)))
     plain = frame(lab["h1"])
@@ -219,3 +235,21 @@ def test_the_switch_itself_enforces_a_flow_limit(lab, driver):
     assert isinstance(answer, Rejected)
     assert answer.lack == "flows", answer
     assert len(lab.flows("leaf1")) == 3
+
+
+def high_ports():
+    """leaf1 - spine1 - four leaves, on ports all over the range of a bitmap."""
+    ports = [9, 64, 65, 128]
+    names = ["leaf1", "spine1", *(f"leaf{n}" for n in range(2, 6))]
+    links = [Link("leaf1", 1, "h1", 0), Link("leaf1", 2, "h2", 0), Link("leaf1", 100, "spine1", 1)]
+    for n, port in enumerate(ports, 2):
+        links += [Link("spine1", port, f"leaf{n}", 1), Link(f"leaf{n}", port, f"h{n + 1}", 0)]
+    hosts = [Host(f"h{n}", f"10.0.0.{n}", f"02:00:00:00:00:0{n}") for n in range(1, 7)]
+    return Fabric([Switch(name, dpid) for dpid, name in enumerate(names, 1)], hosts, links)
+
+
+@pytest.mark.fabric(high_ports(), target="bmv2", daemon=False)
+def test_each_branch_gets_its_own_part_on_high_ports(lab, driver):
+    for leaves in ([2, 3, 4, 5], [3, 5], [4]):
+        tree = tree_of(lab.fabric, *(f"leaf1 spine1 leaf{n} h{n + 1}" for n in leaves))
+        check_against_walk(lab, driver, [pushing(tree)], "h1", b"data")

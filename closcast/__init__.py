@@ -14,7 +14,6 @@ _HOMES = {
     "closcast.errors": ("ClosCastError", "InputError", "RefusedError"),
     "closcast.fabric": ("Fabric", "Group", "load_fabric", "load_groups"),
     "closcast.rules": ("GroupEntry", "Options", "Rule", "RuleTable"),
-    "closcast.rules.planner": ("Planner",),
     "closcast.rules.planning": ("Plan", "plan"),
     "closcast.rules.request": ("Encoding", "Request"),
     "closcast.rules.route": ("Route",),
@@ -34,7 +33,6 @@ __all__ = [
     "InputError",
     "Options",
     "Plan",
-    "Planner",
     "RefusedError",
     "Request",
     "Route",
@@ -57,7 +55,6 @@ if TYPE_CHECKING:
     from closcast.errors import ClosCastError, InputError, RefusedError
     from closcast.fabric import Fabric, Group, load_fabric, load_groups
     from closcast.rules import GroupEntry, Options, Rule, RuleTable
-    from closcast.rules.planner import Planner
     from closcast.rules.planning import Plan, plan
     from closcast.rules.request import Encoding, Request
     from closcast.rules.route import Route

@@ -61,8 +61,8 @@ class Base:
         worst = min(self._switches, key=self.capacity.__getitem__)
         budget = layout.flow_budgets[worst] or 0
         raise RefusedError(
-            f"switch {fabric.names[worst]} has a flow budget of {budget}, but unicast routes, traps "
-            f"and the shared tree alone need {budget - self.capacity[worst]}"
+            f"switch {fabric.names[worst]} has a flow budget of {budget}, but unicast routes, "
+            f"traps and the shared tree alone need {budget - self.capacity[worst]}"
         )
 
     def on(self, fabric: Fabric, *, recolour: bool) -> Base:

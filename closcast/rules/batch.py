@@ -16,7 +16,9 @@ from closcast.fabric import Group
 from closcast.rules import placing
 from closcast.rules.addresses import dotted
 from closcast.rules.base import Base, Memory
+from closcast.rules.claims import register
 from closcast.rules.clusters import clusterings
+from closcast.rules.fallback import enter_block, may_stray
 from closcast.rules.ledger import Key, Ledger
 from closcast.rules.reacting import cost, improve
 from closcast.rules.room import OPEN_ENDED
@@ -29,7 +31,7 @@ Batch = Sequence[Sequence[Group]]
 """Groups to place, each list as one."""
 
 _EXHAUSTIVE = 20_000
-"""Up to this many groups, a plan without static rules is tried too: they may not earn their room."""
+"""Up to this many groups, also try a plan without label rules: they may not earn their room."""
 _PATIENCE = 2000
 """Stop handing out spare entries after this many groups in a row have found none."""
 
@@ -61,7 +63,7 @@ def paced(
     """
 
     def urgency(groups: Sequence[Group]) -> tuple[bool, float]:
-        return placing.may_stray(groups[0]), -sum(group.weight for group in groups)
+        return may_stray(groups[0]), -sum(group.weight for group in groups)
 
     room, ordered, already = ledger.room, sorted(batch, key=urgency), len(ledger.routes)
     remaining = list(accumulate(-urgency(groups)[1] for groups in reversed(ordered)))
@@ -83,12 +85,12 @@ def _merging_as_needed(
     base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
 ) -> Ledger:
     def mergeable(group: Group) -> bool:
-        return group.address is None and placing.may_stray(group)
+        return group.address is None and may_stray(group)
 
     best = None
-    if not base.encoding.merges:
+    if not (base.encoding.merges and base.shares):
         best = _attempt(base, algorithm, [(group,) for group in groups], progress)
-        if not best.shared and not (base.encoding.shares and best.refused):
+        if not base.shares or not (best.shared or best.refused):
             return best
     apart = [(group,) for group in groups if not mergeable(group)]
     unmerged = {group.name for (group,) in apart}
@@ -115,7 +117,7 @@ def _attempt(
     ledger = Ledger(base, algorithm)
     for groups in batch:
         if groups[0].address is not None:
-            placing.register(ledger, groups[0])
+            register(ledger, groups[0])
     for groups in paced(ledger, batch, progress, last=True):
         if len(groups) == 1 or not _add_block(ledger, groups):
             for group in groups:
@@ -132,8 +134,8 @@ def _add_block(ledger: Ledger, groups: Sequence[Group]) -> bool:
     if block is None:
         return False
     for address, group in enumerate(groups, start=block.value):
-        placing.register(ledger, replace(group, address=dotted(address)))
-        placing.enter_block(ledger, group.name, block)
+        register(ledger, replace(group, address=dotted(address)))
+        enter_block(ledger, group.name, block)
     placing.revise(ledger, block, Care.FORCED, graft=False)
     return True
 

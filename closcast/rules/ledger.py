@@ -180,14 +180,16 @@ class Ledger:
         self.sequence, self.touched, self._journal = Sequencer(), set(), []
         return self.sequence
 
-    def mark(self) -> tuple[int, int]:
-        return len(self._journal), self.sequence.cut() if self.sequence else 0
+    def mark(self, *, cut: bool = True) -> int:
+        """A point to `undo` to. Without a `cut`, nothing may be scheduled before undoing."""
+        mark = len(self._journal)
+        if cut and self.sequence is not None:
+            self.on_undo(partial(self.sequence.rewind, self.sequence.cut()))
+        return mark
 
-    def undo(self, mark: tuple[int, int] = (0, 0)) -> None:
-        while len(self._journal) > mark[0]:
+    def undo(self, mark: int = 0) -> None:
+        while len(self._journal) > mark:
             self._journal.pop()()
-        if self.sequence is not None:
-            self.sequence.rewind(mark[1])
 
     def end(self) -> None:
         self.sequence, self._journal = None, []

@@ -20,6 +20,7 @@ from closcast.rules import placing, reacting, saved
 from closcast.rules.addresses import number
 from closcast.rules.base import Base
 from closcast.rules.batch import Progress, paced, plan_batch
+from closcast.rules.claims import register
 from closcast.rules.encodings import find_encoding
 from closcast.rules.encodings.prefix import Labels, agent_labels
 from closcast.rules.ledger import Ledger
@@ -177,7 +178,7 @@ class Planner:
                     self._put(group)
                 except RefusedError as error:
                     refused[group.name] = str(error)
-                    if mark:
+                    if mark is not None:
                         ledger.undo(mark)
         update.refused |= refused
         update.groups -= refused.keys()
@@ -215,7 +216,7 @@ class Planner:
         with self._change() as update:
             for group in groups:
                 check_group(self.fabric, Group(group.name, (), weight=group.weight))
-                placing.register(ledger, group)
+                register(ledger, group)
                 route = ledger.release(group.name)
                 ledger.keep(group.name, route and replace(route, weight=group.weight))
             for group in sorted(groups, key=lambda group: -group.weight):
@@ -301,12 +302,12 @@ class Planner:
                 "never changes, nor whether it is source-specific; remove the group first"
             )
         if (group := replace(group, address=known.address)) != known:
-            placing.register(ledger, group)
+            register(ledger, group)
             placing.revise(ledger, group.name, Care.LOSSLESS, graft=group.senders == known.senders)
 
     def _regroup(self, group: Group) -> Update:
         with self._change() as update:
-            placing.register(self._ledger, group)
+            register(self._ledger, group)
             care = Care.FORCED if group.name in self.refused else Care.LOSSLESS
             placing.revise(self._ledger, group.name, care, graft=True)
         return update

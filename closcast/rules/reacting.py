@@ -8,6 +8,8 @@ from functools import partial
 from closcast.errors import RefusedError
 from closcast.rules import placing
 from closcast.rules.base import Base
+from closcast.rules.fallback import leave_fallback, may_stray
+from closcast.rules.finding import encoded, find
 from closcast.rules.layout import Layout
 from closcast.rules.ledger import Key, Ledger
 from closcast.rules.room import Room
@@ -101,7 +103,7 @@ def improve(ledger: Ledger, key: Key) -> bool:
     else:
         return False
     before, old = cost(ledger, key), ledger.release(key)
-    route, shortage = placing.find(ledger, demand, old, graft=False)
+    route, shortage = find(ledger, demand, old, graft=False)
     # Prefix labels depend on the fabric alone, so that a restart finds the same ones again.
     better = route.cost < before or (old is not None and "prefix" == old.encoding == route.encoding)
     flowing = None if key in ledger.refused else demand
@@ -111,7 +113,7 @@ def improve(ledger: Ledger, key: Key) -> bool:
     ledger.keep(key, route)
     if isinstance(key, str):
         ledger.touched.add(key)
-        placing.leave_fallback(ledger, key)
+        leave_fallback(ledger, key)
     else:
         ledger.set(ledger.shared, key, None)
     return True
@@ -125,7 +127,7 @@ def promote(ledger: Ledger, name: str) -> None:
     old = ledger.release(name)
     request = ledger.request(demand)
     request.free = True
-    ideal = placing.encoded(ledger, request)
+    ideal = encoded(ledger, request)
     ledger.keep(name, old)
     if ideal.cost >= cost(ledger, name):
         return
@@ -172,7 +174,7 @@ def _heaviest_first(ledger: Ledger, keys: Iterable[Key]) -> list[Key]:
 
 
 def _may_stray(ledger: Ledger, key: Key) -> bool:
-    return not isinstance(key, str) or placing.may_stray(ledger.groups[key])
+    return not isinstance(key, str) or may_stray(ledger.groups[key])
 
 
 def _evict(
@@ -183,7 +185,7 @@ def _evict(
     concerns: Callable[[Key], bool] = lambda key: False,
     among: set[Key] | None = None,
 ) -> None:
-    """Move groups off a switch until it holds `most`: those that must move anyway, then light ones."""
+    """Move groups off a switch until it holds `most`: those moving anyway, then light ones."""
     if ledger.room.used[switch] <= most:
         return
     there = [key for key, route in ledger.routes.items() if switch in route.rules]
@@ -196,7 +198,7 @@ def _evict(
 
 
 def _concerns(ledger: Ledger, old: Layout, new: Layout) -> Callable[[Key], bool]:
-    """Which routes a change of links touches: by a link, or by a member that moved or was cut off."""
+    """Which routes a change of links touches: by a link, or a member moved or cut off."""
     lost = new.fabric.down - old.fabric.down
     moved = {host for host, _ in old.homes.items() ^ new.homes.items()}
     if old.partitioned or new.partitioned:

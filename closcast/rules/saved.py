@@ -15,6 +15,9 @@ from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
 from closcast.rules import placing, reacting
 from closcast.rules.base import Base, Memory
+from closcast.rules.claims import register
+from closcast.rules.fallback import enter_block, stopper
+from closcast.rules.finding import encoded
 from closcast.rules.ledger import Key, Ledger
 from closcast.rules.options import Options
 from closcast.rules.route import Route, find_links, name_link
@@ -95,9 +98,9 @@ def refill(
             k: tuple(v) if isinstance(v, list) else v for k, v in document["group"].items()
         }
         group = Group(**fields)
-        placing.register(ledger, group)
-        if document["block"] and ledger.base.encoding.shares:
-            placing.enter_block(ledger, group.name, Masked(*document["block"]))
+        register(ledger, group)
+        if document["block"] and ledger.base.shares:
+            enter_block(ledger, group.name, Masked(*document["block"]))
         elif document["refused"]:
             refused[group.name] = document
         else:
@@ -111,7 +114,7 @@ def refill(
     for name, document in refused.items():
         ledger.refused[name] = document["refused"]
         leaves = map(ledger.layout.fabric.index.get, (document["route"] or {}).get("entries", ()))
-        ledger.keep(name, placing.stopper(ledger, ledger.groups[name], set(leaves)))
+        ledger.keep(name, stopper(ledger, ledger.groups[name], set(leaves)))
     if not base or base["setting"] != setting(ledger.layout.fabric, ledger.layout.options):
         reacting.recover(ledger)
         set_flooding(ledger, bool(ledger.shared))
@@ -135,7 +138,7 @@ def _resume(ledger: Ledger, key: Key, saved: Mapping[str, Any] | None) -> bool:
     demand = ledger.demand(ledger.groups[key]) if isinstance(key, str) else ledger.block_demand(key)
     request = ledger.request(demand, previous)
     request.restoring = True
-    route = placing.encoded(ledger, request)
+    route = encoded(ledger, request)
     route.damaged = saved["damaged"] or request.previous is None
     if ledger.room.shortage(route, had=route):
         return False

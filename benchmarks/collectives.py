@@ -1,6 +1,6 @@
 """The agents' collectives in the lab, beside Gloo and Open MPI.
 
-    python benchmarks/collectives.py [clos] [loss] [mpi] [multicore]
+    python benchmarks/collectives.py [broadcast] [allgather] [allreduce] [loss] [mpi] [multicore]
 
 Each part starts one lab and one job, in which the libraries take turns.
 """
@@ -20,19 +20,29 @@ ROUNDS = 3
 # Each part: the fabric, the ranks, the loss in percent, the peer, and its cases.
 # Each case: the collective, the size, the timed calls in a round, and closcast's algorithms.
 PARTS = {
-    "clos": (
+    "broadcast": (
         CLOS,
         16,
         0,
         "gloo",
         [
-            ("broadcast", 2 * MIB, 1, "auto chain"),
-            ("broadcast", 64 * KIB, 5, "auto chain binary-tree"),
-            ("allgather", 2 * MIB, 2, "auto ring"),
-            ("allreduce", 2 * MIB, 1, "auto ring"),
-            ("allgather", 16 * KIB, 20, "auto"),
-            ("allreduce", 16 * KIB, 20, "auto"),
+            ("broadcast", 2 * MIB, 2, "auto chain"),
+            ("broadcast", 64 * KIB, 10, "auto chain binary-tree"),
         ],
+    ),
+    "allgather": (
+        CLOS,
+        16,
+        0,
+        "gloo",
+        [("allgather", 2 * MIB, 2, "auto ring"), ("allgather", 16 * KIB, 20, "auto")],
+    ),
+    "allreduce": (
+        CLOS,
+        16,
+        0,
+        "gloo",
+        [("allreduce", 2 * MIB, 1, "auto ring"), ("allreduce", 16 * KIB, 20, "auto")],
     ),
     "loss": (CLOS, 16, 1, "gloo", [("broadcast", 2 * MIB, 1, "auto")]),
     "mpi": (
@@ -51,7 +61,7 @@ PARTS = {
         16,
         0,
         "gloo",
-        [("alltoall", 16 * 512, 100, "direct leader send-side receive-side auto")],
+        [("alltoall", 16 * 512, 100, "direct pairwise leader send-side receive-side auto")],
     ),
 }
 

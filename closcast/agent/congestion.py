@@ -5,6 +5,11 @@ losses. Were they added up, 1% at each of 15 receivers would look like 14%.
 
 Windows grow and shrink as TCP's do, with one exception. Light loss on a path whose queue is short
 is taken for noise, and does not shrink a window below the size that keeps feedback sparse.
+
+BBR keeps so little in a queue that any window of that size would crowd it out. So a sender that
+knows its link's rate also *yields*: while a queue that it did not make stands on the path, it
+paces at a little over half of that rate. A rank that is also receiving cannot tell, since its own
+naps and its peers' backlogs look like a queue, and does not yield.
 """
 
 from __future__ import annotations
@@ -18,6 +23,11 @@ HEAVY_LOSS = 0.05
 LONG_QUEUE = 0.04
 LOSS_MEMORY = 256
 """Packets over which the loss rate is averaged."""
+
+STANDING_QUEUE = 0.008
+STANDING_SCORE = 4
+"""Each round trip that shows a queue adds 1 to a score, and each that does not takes off 1/4."""
+YIELD = 0.55
 
 DEPTH = 0.02
 """Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
@@ -40,13 +50,21 @@ class Window:
         self.least_rtt = math.inf
         self.loss = 0.0
         self._recovery = 0
+        self._standing = 0.0
         self._repairs_lost_at = -math.inf
 
     def share(self, crowd: int) -> int:
         """Senders that take turns by chance need only the root of their number in queue space."""
         return max(2, int(self.size * crowd**-0.5))
 
-    def measured(self, rtt: float) -> None:
+    @property
+    def contested(self) -> bool:
+        return self._standing >= STANDING_SCORE
+
+    def measured(self, rtt: float, excused: float) -> None:
+        """`excused` is the part of the round trip that the ranks themselves may have caused."""
+        queued = rtt - excused - self.least_rtt > STANDING_QUEUE
+        self._standing = min(max(0, self._standing + (1 if queued else -0.25)), 2 * STANDING_SCORE)
         self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
         self.least_rtt = min(self.least_rtt, rtt)
 
@@ -99,6 +117,11 @@ class Pacer:
 
     def spend(self, size: int) -> None:
         self._debt += size
+
+    @property
+    def backlog(self) -> float:
+        """Seconds that the bytes sent ahead of the rate need to leave."""
+        return self._debt / self.rate
 
     def restart(self, credit: int, now: float) -> None:
         """If it has had time to fill, keep only `credit` bytes."""

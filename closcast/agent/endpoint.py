@@ -17,6 +17,8 @@ from closcast.agent.outbox import Outbox
 from closcast.agent.settings import Settings
 
 MAX_INBOXES = 1 << 18
+DUPLEX = 0.1
+"""Seconds after its last data for which a rank counts as receiving."""
 
 
 class Endpoint:
@@ -34,6 +36,7 @@ class Endpoint:
         self.deadline = math.inf
         self._due: set[Inbox] = set()
         self._latest: Inbox | None = None
+        self._data_at = -math.inf
         self._link = Pacer((settings.rate or math.inf) / 8, settings.frame)
 
     def inbox(self, stream: int, source: int, receivers: int = 1) -> Inbox:
@@ -84,11 +87,12 @@ class Endpoint:
             inbox = self.inboxes.get((stream, source)) or self._new_inbox(header)
             if inbox and 0 < len(payload) <= count * settings.segment:
                 inbox.on_data(header, count, payload, now)
-                self._latest = inbox
+                self._latest, self._data_at = inbox, now
         elif kind == wire.ACK:
             outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
-                outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now)
+                duplex = now < self._data_at + DUPLEX
+                outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, duplex)
         elif kind == wire.POLL:
             if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
                 inbox.on_poll(sequence, now)

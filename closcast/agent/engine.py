@@ -259,6 +259,5 @@ class Engine:
             executions = [running.execution for running in self._running.values()]
             coming = min(each.inbound * (NAP_SHARE if each.forwards else 1) for each in executions)
             worth = min(coming, NAP_PACKETS * settings.frame) * 8 / settings.rate
-            nap = min(worth, LONGEST_NAP, deadline - time.monotonic())
-            if nap >= SHORTEST_NAP:
+            if (nap := min(worth, LONGEST_NAP, deadline - time.monotonic())) >= SHORTEST_NAP:
                 time.sleep(nap)

@@ -12,14 +12,16 @@ from hashlib import blake2b
 
 import numpy as np
 
-from closcast.agent.program import Program, Route, Task
-from closcast.agent.streams import Reader, Writer
+from closcast.agent.program import STAGING, Program, Route, Task
+from closcast.agent.streams import WHOLE_WRITE, Reader, Writer
 
 SEAL_BYTES = 8
 BLOCK = 4096
 """Reductions go in multiples of this, so that ranks that compute the same values split them alike
 between NumPy's vector and scalar loops, however the packets came."""
 LARGEST_REDUCTION = 64 * BLOCK
+
+_NOTHING = memoryview(bytearray())
 
 Combine = Callable[[memoryview, memoryview, bool], None]
 """Reduces the second bytes into the first. The flag puts the second's operands on the left."""
@@ -142,16 +144,18 @@ class _Sending(_Queue):
         moved, limit = execution.moved[task.number], execution.limit(task)
         if limit < task.size and limit <= moved:
             return False
-        if not self.sealed:
-            if not self._writer.write(memoryview(execution.seal), task.turn):
+        buffer, start, _ = task.reads[0]
+        data = execution.buffers[buffer][start + moved : start + limit]
+        if self.sealed:
+            written = self._writer.write(data, task.turn)
+            if not written:
                 return False
-            self.sealed = True
-        if task.size:
-            buffer, start, _ = task.reads[0]
-            data = execution.buffers[buffer][start + moved : start + limit]
-            if not (written := self._writer.write(data, task.turn)):
+        else:
+            first = data[:WHOLE_WRITE]
+            if not self._writer.write(memoryview(execution.seal + first), task.turn):
                 return False
-            moved = execution.moved[task.number] = moved + written
+            self.sealed, written = True, len(first)
+        moved = execution.moved[task.number] = moved + written
         if execution.confirm and moved == task.size and len(self.tasks) == 1:
             self._writer.confirm()
         return True
@@ -211,7 +215,8 @@ class _Copying(_Queue):
             return False
         buffers = execution.buffers
         pieces = [buffers[buffer][start:stop] for buffer, start, stop in task.reads]
-        apart = len(pieces) == 1 and all(task.reads[0].buffer != to.buffer for to in task.writes)
+        # Joining copies, so that the writes cannot overtake the reads.
+        apart = len(pieces) == 1 and task.reads[0].buffer == STAGING
         data, at = pieces[0] if apart else memoryview(b"".join(pieces)), 0
         for buffer, start, stop in task.writes:
             piece, at = data[at : at + stop - start], at + stop - start
@@ -224,4 +229,4 @@ class _Copying(_Queue):
 
 
 def _allocate(size: int) -> memoryview:
-    return np.empty(size, np.uint8).data
+    return np.empty(size, np.uint8).data if size else _NOTHING

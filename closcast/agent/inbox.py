@@ -47,9 +47,12 @@ class Inbox:
 
     def read_into(self, target: memoryview) -> None:
         self._ready.take_into(target)  # What has landed is copied onto itself, which is free.
-        self.available = self._ready.size
         if self._expected:
             self._expected = self._expected[len(target) :] or None
+        self._was_read()
+
+    def _was_read(self) -> None:
+        self.available = self._ready.size
         if finished := len(self._ends) - len(self._ready.pieces):
             self._consumed = self._ends[finished - 1]
             del self._ends[:finished]
@@ -71,8 +74,8 @@ class Inbox:
         return (header.stream, header.source, header.sequence) == mine
 
     def skip(self, expected: bytes) -> bool:
-        if found := self._ready.peek(len(expected)) == expected:
-            self.read_into(memoryview(bytearray(len(expected))))
+        if found := self._ready.skip(expected):
+            self._was_read()
         return found
 
     def on_data(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:

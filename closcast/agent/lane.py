@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,12 +14,14 @@ import numpy as np
 from closcast.agent.arrays import Array, bytes_of, combiner, type_name
 from closcast.agent.engine import Binding, Request
 from closcast.agent.job import Job, digest
-from closcast.agent.program import compile_part
+from closcast.agent.program import Surroundings, compile_part
 from closcast.collectives import DATA, Call, Layout, Operation, Part, Span, choose, part, schedule
 from closcast.collectives.model import BLOCKED, ROOTED
 from closcast.errors import ClosCastError
 
 PROGRAMS_KEPT = 256
+CUT_THROUGH = {"chain", "ring", "multicast"}
+"""Algorithms whose slices would only add messages, since agents forward by the byte."""
 _EMPTY = np.empty(0, np.uint8)
 
 
@@ -30,6 +33,10 @@ class Lane:
         self.number = digest(name) & ~1
         near = job.engine.shared.neighbours
         self.neighbours = {rank for rank, in_job in enumerate(ranks) if in_job in near}
+        own_rate, paths = job.engine.endpoint.settings.rate, 1
+        if layout.kind == "mesh" and layout.rate and own_rate:
+            paths = max(1, round(own_rate / layout.rate))
+        self._surroundings = Surroundings(len(ranks), self.neighbours, paths)
         self.closed = False
         self._collective = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
         self._message = lru_cache(PROGRAMS_KEPT)(self._bind_message)
@@ -91,6 +98,8 @@ class Lane:
         combine = None if op is None else combiner(op, dtype)
         call = Call(collective, self.layout, count * dtype.itemsize, root, seed=self.job.number)
         name = choose(call) if algorithm == "auto" else algorithm
+        if name in CUT_THROUGH:
+            call = replace(call, slices=1)
         mine = part(schedule(call, name), self.rank, count)
         each = f"{len(self.ranks)} x {count // len(self.ranks)}" if collective in BLOCKED else count
         words = [] if collective == "barrier" else [f"{each} {type_name(dtype)}"]
@@ -98,7 +107,7 @@ class Lane:
         words += [f"op={op}"] if op else []
         words += [] if algorithm == "auto" else [f"algorithm={name}"]
         description = f"{collective}({', '.join(words)})"
-        program = compile_part(mine, dtype.itemsize, self.neighbours, len(self.ranks))
+        program = compile_part(mine, dtype.itemsize, self._surroundings)
         # A result that depends on every rank proves that all made this call. In the rooted ones,
         # only word from its receivers proves that to a sender.
         confirm = collective in ROOTED
@@ -112,8 +121,7 @@ class Lane:
             operation = Operation("send", 0, receiver, False, 0, spans, (), False, False, ())
         else:
             operation = Operation("receive", 0, sender, False, 0, (), spans, False, False, ())
-        ranks = len(self.ranks)
-        program = compile_part(Part((operation,), 0), dtype.itemsize, self.neighbours, ranks)
+        program = compile_part(Part((operation,), 0), dtype.itemsize, self._surroundings)
         description = f"message({count} {type_name(dtype)}, {sender} to {receiver}, tag={tag})"
         number = digest(self.name, sender, receiver, tag) & ~1
         return Binding(program, number, self.ranks, description, confirm=True)

@@ -17,7 +17,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from closcast.agent import wire
-from closcast.agent.congestion import BURST, Pacer, Window
+from closcast.agent.congestion import BURST, YIELD, Pacer, Window
 from closcast.agent.inbox import SPREAD
 from closcast.agent.receiver import Receiver
 from closcast.agent.settings import Settings
@@ -38,6 +38,7 @@ class _Burst(NamedTuple):
     first: int
     payload: memoryview
     sent_at: float
+    backlog: float
 
 
 class Outbox:
@@ -119,15 +120,17 @@ class Outbox:
             self.deaf.discard(rank)
             self._stale, self.deadline = True, 0.0
 
-    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float) -> None:
+    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float, duplex: bool) -> None:
+        """`duplex` says that this rank is receiving data too."""
         receiver = self._receivers.get(rank)
         if receiver is None or ack.highest > self.sent or ack.received < receiver.received:
             return
         if ack.received > receiver.received or ack.consumed > receiver.consumed:
             self._active_at, self._polls = now, 0
         if ack.highest > receiver.highest and ack.delay is not None:
-            sent_at = self._kept[self._find(ack.highest - 1)].sent_at
-            receiver.window.measured(max(1e-6, now - sent_at - ack.delay))
+            burst = self._kept[self._find(ack.highest - 1)]
+            excused = math.inf if duplex else burst.backlog
+            receiver.window.measured(max(1e-6, now - burst.sent_at - ack.delay), excused)
         receiver.learn(ack, heard_group or not self.copies, self.sent, self._rivals)
         if receiver.unheard >= DEAF_AFTER:
             self.deaf.add(rank)
@@ -174,8 +177,8 @@ class Outbox:
             else:
                 self._confirming, self._confirm_up_to = False, self.sent + 1
         payload, count = self.unsent.take(size), -(-size // segment)
-        self._kept.append(_Burst(self.sent, payload, now))
         self._emit(targets, self.sent, payload, link, out)
+        self._kept.append(_Burst(self.sent, payload, now, link.backlog))
         self._pacer.spend(size + count * (frame - segment))
         self.sent += count
         self._active_at = self._served_at = now
@@ -220,7 +223,8 @@ class Outbox:
         self._received, self._consumed, self._rtt = received, consumed, rtt
         self._edge = min(edge, consumed + settings.capacity)
         self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
-        share = (settings.rate or math.inf) / 8 / self._crowd
+        yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
+        share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / self._crowd)
         self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
         if self._kept:
             del self._kept[: len(self._kept) if received >= self.sent else self._find(received)]

@@ -53,13 +53,21 @@ class Program:
     """Bytes that come over the network."""
 
 
-def compile_part(part: Part, itemsize: int, neighbours: Collection[int], ranks: int) -> Program:
-    """`neighbours` are the other ranks of the `ranks` that share this one's memory."""
-    return _Compiler(part, itemsize, neighbours, ranks).program
+class Surroundings(NamedTuple):
+    ranks: int
+    neighbours: Collection[int]
+    """The other ranks that share this one's memory."""
+    paths: int = 1
+    """How many of the links between switches this host's own link can fill, as on a mesh."""
+
+
+def compile_part(part: Part, itemsize: int, surroundings: Surroundings) -> Program:
+    return _Compiler(part, itemsize, surroundings).program
 
 
 class _Compiler:
-    def __init__(self, part: Part, itemsize: int, neighbours: Collection[int], ranks: int) -> None:
+    def __init__(self, part: Part, itemsize: int, surroundings: Surroundings) -> None:
+        ranks, neighbours, self._paths = surroundings
         self.program = Program(scratch=part.scratch * itemsize)
         self._itemsize = itemsize
         self._neighbours = neighbours
@@ -94,12 +102,16 @@ class _Compiler:
         if op.peer == EVERYONE:
             routes = [Route("send", EVERYONE, True)] if self._remote else []
             routes += [Route("send", peer) for peer in self._neighbours]
-        turn = Turn(op.step, max(1, self._crowds[op.step]))
+        crowd = max(1, self._crowds[op.step])
+        # A multicast's crowd comes over one tree, while unicasts may each have a path.
+        turn = Turn(op.step, crowd * self._paths if op.multicast else max(crowd, self._paths))
         for route in routes:
             if staged:
                 self._add(route, (span,), (), after, turn=turn)
             else:
-                task = self._add(route, spans, (), self._after(op, spans[0]), turn=turn)
+                # A crowd's multicasts fill every link, so one that began early would only queue.
+                follows = None if op.multicast and crowd > 1 else spans[0]
+                task = self._add(route, spans, (), self._after(op, follows), turn=turn)
                 self._made[index].append((task, spans[0]))
 
     def _receive(self, index: int, op: Operation) -> None:

@@ -22,6 +22,8 @@ _COUNTER = struct.Struct("=IQ?")
 """The stream, the bytes written or read so far, and whether the writer wants to hear back."""
 _CREDENTIALS = struct.Struct("=iII")
 _RANK = struct.Struct("=I")
+_FILE = struct.Struct("i")
+_ONE_FILE = socket.CMSG_LEN(_FILE.size)
 
 
 def host_identity() -> str:
@@ -109,7 +111,7 @@ class RingReader(_End):
         """A ring is read only once in any case."""
 
     def skip(self, expected: bytes) -> bool:
-        self._peek(found := memoryview(bytearray(len(expected))))
+        self._peek(memoryview(found := bytearray(len(expected))))
         if found == expected:
             self.consume(len(expected))
         return found == expected
@@ -219,12 +221,12 @@ class SharedMemory:
 
     def _next(self, channel: socket.socket) -> tuple[bytes, list[int]]:
         try:
-            message, files, _, _ = socket.recv_fds(channel, _COUNTER.size, 1)
+            message, passed, _, _ = channel.recvmsg(_COUNTER.size, _ONE_FILE)
         except ConnectionResetError:
             return b"", []  # Reported once, ahead of the messages that the rank left behind.
         if not message:
             self._poller.remove(channel)
-        return message, files
+        return message, [_FILE.unpack_from(data)[0] for _, _, data in passed]
 
 
 def _unix_socket() -> socket.socket:

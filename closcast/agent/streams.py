@@ -9,6 +9,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+WHOLE_WRITE = 1 << 16
+"""A write of up to twice this many bytes is taken whole or not at all."""
+
 
 class Turn(NamedTuple):
     """How a message shares the links."""
@@ -21,7 +24,7 @@ class Turn(NamedTuple):
 
 class Writer(Protocol):
     def write(self, data: memoryview, turn: Turn) -> int:
-        """Copy as much as there is room for, and say how much. A few bytes are never split."""
+        """Copy as much as there is room for, and say how much."""
 
     def confirm(self) -> None:
         """Ask for word, as soon as may be, that everything written so far has been read."""
@@ -62,13 +65,16 @@ class ByteQueue:
         self.pieces.append(piece)
         self.size += len(piece)
 
-    def peek(self, size: int) -> bytes:
+    def skip(self, expected: bytes) -> bool:
+        """Take `expected` if that is what comes next. There must be that many bytes."""
         found = b""
         for piece in self.pieces:
-            found += piece[: size - len(found)]
-            if len(found) == size:
+            found += piece[: len(expected) - len(found)]
+            if len(found) == len(expected):
                 break
-        return found
+        if found == expected:
+            self.take(len(expected))
+        return found == expected
 
     def take(self, size: int) -> memoryview:
         first = self._take_up_to(size)

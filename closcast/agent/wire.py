@@ -27,7 +27,7 @@ GROUP = -1
 URGENT = 1
 """On DATA: acknowledge as soon as it has been read."""
 MULTICAST = 2
-"""On DATA and POLL: this copy went to the group. On ACK: such a copy has come since the last ACK."""
+"""On DATA and POLL: this copy went to the group. On ACK: one has come since the last ACK."""
 
 _ACK = struct.Struct("!QQI")
 _GAP = struct.Struct("!II")

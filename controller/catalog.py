@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from ipaddress import IPv4Address
+from itertools import islice
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
@@ -16,7 +18,7 @@ from closcast.rules.update import Update
 from .declarations import Declaration, Declarations
 from .igmp import Filter, Querier
 from .installer import Installer
-from .membership import IGMP_PREFIX, serving, source_of, within
+from .membership import IGMP_PREFIX, label_range, serving, source_of, within
 from .rates import new_weight
 from .records import Records
 
@@ -24,6 +26,8 @@ log = logging.getLogger("closcast")
 
 _GRAFTS = 4
 """Up to this many joins and leaves keep a group's tree. More, and it is planned afresh."""
+_RETRY_SECONDS = 5
+_RETRIES_AT_ONCE = 32
 
 
 class Catalog:
@@ -32,7 +36,7 @@ class Catalog:
     ) -> None:
         self._planner, self._installer = planner, installer
         self._querier, self._records = querier, records
-        self.declared = Declarations(records, now)
+        self.declared = Declarations(records, label_range(planner.options), now)
         self.unserved: dict[str, str] = {}
         """For each address whose members did not all fit, the reason."""
         self._names: dict[str, set[str]] = {}
@@ -40,6 +44,7 @@ class Catalog:
         self._addresses: dict[str, str] = {}
         self._unsaved = set(planner.groups)
         self._saved_mark: int | None = None
+        self._next_retry = now
         self._hosts: dict[int, str] = {}
         self._note(planner.groups)
         for address, members in records.saved("members").items():
@@ -73,7 +78,7 @@ class Catalog:
             return key
         if groups := self.at(key):
             return min(groups, key=lambda group: (group.source_specific, group.name)).name
-        raise InputError(f"there is no group {key!r}{suggest(key, self.declared)}")
+        raise InputError(f"there is no group {key!r}{suggest(key, islice(self.declared, 1000))}")
 
     def at(self, address: str) -> list[Group]:
         return [self._planner.groups[name] for name in self._names.get(address, ())]
@@ -118,6 +123,7 @@ class Catalog:
         addresses = [str(IPv4Address(group)) for group in groups]
         for address in addresses:
             members = {h: [f.exclude, sorted(f.sources)] for h, f in self._filters(address).items()}
+            log.debug("IGMP members of %s: %s", address, members)
             self._records.put("members", address, members or None)
         self.refresh(addresses)
 
@@ -138,48 +144,58 @@ class Catalog:
             self.commit(self._planner.reweigh(weights))
             self._unsaved.update(weights)
 
+    def retry(self, now: float) -> None:
+        """Now and then, see whether there is room for those who were refused."""
+        if self.unserved and now >= self._next_retry:
+            self._next_retry = now + _RETRY_SECONDS
+            self.refresh(list(islice(self.unserved, _RETRIES_AT_ONCE)))
+
     def refresh(self, addresses: Iterable[str]) -> None:
         """Bring these addresses' groups up to date. What does not fit is noted, not raised."""
-        wanted = {address: self._wanted(address) for address in addresses}
-        refused = self._serve(wanted)
-        failed = {a for a, groups in wanted.items() if any(g.name in refused for g in groups)}
-        coarse = {address: self._wanted(address, by_source=False) for address in failed}
-        refused = self._serve(coarse)
-        for address in wanted:
-            self.unserved.pop(address, None)
-            for group in coarse.get(address, ()):
-                if group.name in refused:
-                    log.warning("%s cannot be served: %s", address, refused[group.name])
-                    self.unserved[address] = refused[group.name]
+        addresses = sorted(addresses)
+        failed = self._serve(addresses, by_source=True)
+        failed = self._serve(list(failed), by_source=False)
+        for address in addresses:
+            was_served = self.unserved.pop(address, None) is None
+            if reason := failed.get(address):
+                self.unserved[address] = reason
+                if was_served:
+                    log.warning("%s cannot be served in full: %s", address, reason)
 
-    def _serve(self, wanted: dict[str, list[Group]]) -> dict[str, str]:
-        refused: dict[str, str] = {}
-        groups = [group for groups in wanted.values() for group in groups]
-        new = [group for group in groups if group.name not in self._planner.groups]
-        for group in groups:
-            if group.name in self._planner.groups:
-                try:
-                    self._change(group)
-                except ClosCastError as error:
-                    refused[group.name] = str(error)
-        refused |= self._put_each(new)
+    def _serve(self, addresses: list[str], by_source: bool) -> dict[str, str]:
+        """Add, change, then remove, so that members who stay are always in some group."""
+        wanted = {address: self._wanted(address, by_source) for address in addresses}
+        placed = self._planner.groups
+        new = {g.name: g for groups in wanted.values() for g in groups if g.name not in placed}
+        failed = {str(new[n].address): why for n, why in self._put_each([*new.values()]).items()}
         for address, groups in wanted.items():
+            if address in failed and by_source:
+                continue
+            for group in groups:
+                if group.name not in new and (reason := self._change(group)):
+                    failed[address] = reason
             for name in sorted(self._names.get(address, set()) - {g.name for g in groups}):
                 self.commit(self._planner.remove(name))
-        return refused
+        return failed
 
-    def _change(self, group: Group) -> None:
-        current = self._planner.groups[group.name]
+    def _change(self, group: Group) -> str | None:
+        """Returns the reason, if some of the change was refused."""
+        planner, current = self._planner, self._planner.groups[group.name]
         # The planner's weight may be a measured one.
         group = replace(group, weight=current.weight)
         had, has = set(current.receivers), set(group.receivers)
         if replace(group, receivers=current.receivers) != current or len(had ^ has) > _GRAFTS:
-            self.commit(self._planner.put(group))
-            return
-        for host in sorted(has - had):
-            self.commit(self._planner.join(group.name, host))
-        for host in sorted(had - has):
-            self.commit(self._planner.leave(group.name, host))
+            changes = [partial(planner.put, group)]
+        else:
+            changes = [partial(planner.leave, group.name, host) for host in sorted(had - has)]
+            changes += [partial(planner.join, group.name, host) for host in sorted(has - had)]
+        reason = None
+        for change in changes:
+            try:
+                self.commit(change())
+            except ClosCastError as error:
+                reason = str(error)
+        return reason
 
     def _put(self, groups: list[Group]) -> dict[str, str]:
         if not groups:
@@ -212,7 +228,11 @@ class Catalog:
         group = replace(before.group, receivers=tuple(dict.fromkeys(receivers)))
         self.declared.put(replace(before, group=group), now)
         self.refresh([address])
-        if reason := self.unserved.get(address):
+        # It may be some IGMP member that does not fit, which is no reason to refuse this.
+        served = set(self._planner.groups.get(name, group).receivers)
+        changed = set(group.receivers) ^ set(before.group.receivers)
+        took_effect = served & changed == changed.intersection(group.receivers)
+        if not took_effect and (reason := self.unserved.get(address)):
             self.declared.put(before, now)
             self.refresh([address])
             raise RefusedError(reason)

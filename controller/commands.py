@@ -81,6 +81,7 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
     type=click.Choice(["debug", "info", "warning", "error"]),
     default="info",
     show_default=True,
+    help="At debug, every IGMP change is logged too.",
 )
 @json_option
 def serve(log_level: str, as_json: bool, **given: Any) -> None:

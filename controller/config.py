@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from closcast.errors import InputError
@@ -45,6 +46,9 @@ class Config:
         for flag, given in needs_fabric.items():
             if given and self.fabric is None:
                 raise InputError(f"{flag} does not go with discovery: give a FABRIC")
+        for name, value in asdict(self.settings).items():
+            if isinstance(value, float) and math.isnan(value):
+                raise InputError(f"--{name.replace('_', '-')} needs a number of seconds")
         if p4 != (self.p4runtime is not None):
             raise InputError("--target p4runtime and --p4runtime FILE go together")
         if p4 and (self.settings.dry_run or self.apps or self.tls_key):

@@ -29,6 +29,7 @@ from .catalog import Catalog
 from .channel import Channel
 from .discovery import Discovery
 from .edge import Edge
+from .filing import Filing
 from .igmp import Querier
 from .installer import Installer
 from .journal import Journal
@@ -87,6 +88,7 @@ class Core:
         )
         self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
         self.requests = Requests(self.catalog, self.installer)
+        self.filing = Filing(self.catalog, self.requests)
         self.steering = Steering(self.planner, self.catalog, self.network, self._limits, records)
         self.rounds = Rounds(
             self.planner, self.catalog, self.installer, self.network, self.edge, settings.poll
@@ -96,7 +98,7 @@ class Core:
         self._gather_until = now + settings.switch_timeout
         self._limits_changed = False
         self._next_tick = now
-        self._rewired()
+        self._rewired(now)
         self.catalog.rewired()
 
     @property
@@ -113,9 +115,11 @@ class Core:
 
     def is_settled(self) -> bool:
         """Whether all that has happened so far is planned for, and confirmed."""
-        waiting = self.network.changed or self.querier.changed or self.rounds.greetings
+        waiting = self.network.changed, self.querier.changed, self.filing.is_behind
         confirmed = self.installer.is_confirmed(self.installer.mark)
-        return confirmed and not waiting and self.installer.is_quiet()
+        return (
+            confirmed and not (any(waiting) or self.rounds.greetings) and self.installer.is_quiet()
+        )
 
     def is_deserted(self, now: float) -> bool:
         """Whether no switch is connected, and they have had their time."""
@@ -123,11 +127,14 @@ class Core:
 
     def reload(self, fabric: Fabric | None, groups: Sequence[Group], now: float) -> None:
         """Take up the files as they now are. If that raises an error, nothing has changed."""
-        self.requests.check_file(groups)
+        self.filing.check(groups)
         if fabric:
+            recabled = fabric.links != self.network.fabric.links
             self.steering.rewire(fabric)
-            self._rewired()
-        self.requests.follow_file(groups, now)
+            self._rewired(now)
+            for dpid in self._channels.keys() & self.network.ports.keys() if recabled else ():
+                self.rounds.greet(dpid, self.network.ports[dpid])
+        self.filing.expect(groups)
         # Switches that once refused a write get another chance.
         self._limits.unlearn()
         self._limits_changed = True
@@ -169,7 +176,7 @@ class Core:
 
     def advance(self, now: float) -> Effects:
         if self._discovery and self._discovery.changed:
-            self._follow_discovery(self._discovery)
+            self._follow_discovery(self._discovery, now)
         if now >= self._next_tick:
             self._next_tick = now + TICK
             self._tick(now)
@@ -196,7 +203,7 @@ class Core:
     def _connected(self, event: events.Connected, now: float) -> None:
         if self._discovery and event.dpid not in self._channels:
             self._discovery.saw_switch(event.dpid)
-            self._follow_discovery(self._discovery)
+            self._follow_discovery(self._discovery, now)
         channel = self._channels.get(event.dpid)
         if channel is None:
             self.trouble.stranger(event.dpid)
@@ -248,6 +255,7 @@ class Core:
 
     def _tick(self, now: float) -> None:
         self.requests.tick(now)
+        self.catalog.retry(now)
         if not self.gathering:
             self.network.tick(now)
             self.querier.tick(now)
@@ -277,6 +285,11 @@ class Core:
         if self.network.changed:
             self.steering.follow_links()
         installer.excused = frozenset(self._channels[dpid].name for dpid in self.network.absent)
+        if installer.paused:
+            # The whole file must be in the plan before the switches are compared with it.
+            self.filing.finish(now)
+        elif self.filing.is_behind and not installer.backlog:
+            self.filing.advance(now)
         if self.querier.changed and installer.backlog < _IGMP_BACKLOG:
             self.catalog.follow_igmp(self.querier.take_changed(_IGMP_AT_ONCE))
         if installer.paused and not self.settings.dry_run:
@@ -286,7 +299,7 @@ class Core:
         budgets = self.planner.flow_budget(switch), self.planner.group_budget(switch)
         return all(b is None or n <= b for n, b in zip((flows, groups), budgets, strict=True))
 
-    def _follow_discovery(self, discovery: Discovery) -> None:
+    def _follow_discovery(self, discovery: Discovery, now: float) -> None:
         discovery.changed = False
         self._records.put_single("discovered", discovery.record())
         try:
@@ -295,9 +308,12 @@ class Core:
             self.trouble.note("discovery", f"the discovered fabric cannot be planned: {error}")
         else:
             self.trouble.note("discovery", None)
-            self._rewired()
+            self._rewired(now)
 
-    def _rewired(self) -> None:
+    def _rewired(self, now: float) -> None:
         self.installer.set_switches(self.network.fabric.switches)
         self._channels = {channel.dpid: channel for channel in self.installer.channels.values()}
+        for dpid, channel in self._channels.items():
+            if not channel.connected:
+                self.network.lost(dpid, now)
         self.edge.rewired()

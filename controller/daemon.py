@@ -93,8 +93,9 @@ def _core(config: Config, saved: Saved) -> Core:
         if config.state and was_saved:
             raise store.damaged(config.state, error) from None
         raise
-    core.requests.check_file(groups)
-    core.requests.follow_file(groups, now)
+    core.filing.check(groups)
+    core.filing.expect(groups)
+    core.filing.finish(now)
     return core
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from ipaddress import IPv4Address, IPv4Network
 from typing import Any
 
 from closcast.errors import InputError
@@ -25,8 +26,8 @@ class Declaration:
 class Declarations(Mapping[str, Declaration]):
     """By name, each with its address filled in. Every change is noted in `records`."""
 
-    def __init__(self, records: Records, now: float) -> None:
-        self._records = records
+    def __init__(self, records: Records, labels: IPv4Network | None, now: float) -> None:
+        self._records, self._labels = records, labels
         self._by_name: dict[str, Declaration] = {}
         self._by_address: dict[str, dict[str | None, str]] = {}
         self._expires: dict[str, float] = {}
@@ -86,6 +87,8 @@ class Declarations(Mapping[str, Declaration]):
             name, source = group.name, source_of(group)
             if name in names:
                 raise InputError(f"the name {name!r} is used twice")
+            if self._labels and group.address and IPv4Address(group.address) in self._labels:
+                raise InputError(f"group {name!r}: {self._labels} is reserved for labels")
             if name.startswith(IGMP_PREFIX):
                 raise InputError(
                     f"group {name!r}: names that start with {IGMP_PREFIX} are reserved"

@@ -15,6 +15,7 @@ from . import packets
 from .discovery import Discovery
 from .events import Message, PacketOut
 from .igmp import Querier, Query
+from .membership import label_range
 from .network import Network, Port
 from .settings import Settings
 
@@ -39,10 +40,8 @@ class Edge:
         self._network, self._querier, self._discovery = network, querier, discovery
         self._settings, self._secret, self._send = settings, secret, send
         self._igmp_only = options.multicast_only
-        # These need no rule: the first reach every host, and the others are labels.
-        self._unmanaged = [_LINK_LOCAL]
-        if options.encoding == "prefix":
-            self._unmanaged.append(IPv4Network(options.label_range))
+        self._unmanaged = list(filter(None, [_LINK_LOCAL, label_range(options)]))
+        """Joining these needs no rule."""
         self._searches: dict[Port, dict[int, tuple[packets.Arp, float]]] = {}
         self.unread = 0
         """How many frames were malformed, forged, or not ours to read."""

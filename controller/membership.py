@@ -9,13 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from ipaddress import IPv4Network
 
 from closcast.fabric import Group
+from closcast.rules.encodings import find_encoding
+from closcast.rules.options import Options
 
 from .igmp import Filter
 
 IGMP_PREFIX = "igmp:"
 """Starts the name of every group that nobody declared."""
+
+
+def label_range(options: Options) -> IPv4Network | None:
+    """The addresses that are labels, and so belong to no group."""
+    return IPv4Network(options.label_range) if find_encoding(options.encoding).static else None
 
 
 def source_of(group: Group) -> str | None:

@@ -56,6 +56,7 @@ class Network:
         self._lost_at = {dpid: at for dpid, at in self._lost_at.items() if dpid in nodes}
         self._lost_at.update(dict.fromkeys(nodes.keys() - self.nodes.keys(), -math.inf))
         self.nodes = nodes
+        self.miswired = {port: fault for port, fault in self.miswired.items() if port[0] in nodes}
         self._classify(-math.inf)
         self.changed = True
         """The links that are down, or to be avoided, may be different. The reader clears it."""

@@ -17,6 +17,13 @@ from .installer import Installer
 log = logging.getLogger("closcast")
 
 MAX_GROUPS = 1_000_000
+PART = 250
+"""Many groups are taken this many at a time, so that repairs and reads get in between."""
+
+
+def turn(group: Group) -> tuple[bool, float]:
+    """Sorts many groups: those that name an address, lest it be given away, then the heaviest."""
+    return group.address is None, -group.weight
 
 
 @dataclass(slots=True, eq=False)
@@ -31,8 +38,6 @@ class Requests:
     def __init__(self, catalog: Catalog, installer: Installer) -> None:
         self._catalog, self._installer = catalog, installer
         self._open: list[Request] = []
-        self.unfit: dict[str, str] = {}
-        """The groups of the groups file that were refused."""
 
     def is_done(self, request: Request) -> bool:
         return self._installer.is_confirmed(request.mark)
@@ -41,7 +46,11 @@ class Requests:
         if len(self._catalog.declared) + len(declarations) > MAX_GROUPS:
             raise InputError(f"the daemon holds at most {MAX_GROUPS:,} groups")
         names = [declaration.group.name for declaration in declarations]
-        return self._follow(names, lambda: self._catalog.declare(declarations, now))
+        request = self._follow(names, lambda: self._catalog.declare(declarations, now))
+        for outcome, groups in ("added", request.before), ("refused", request.refused):
+            if groups:
+                log.info("%s: %s", outcome, _some(list(groups)))
+        return request
 
     def join(self, name: str, hosts: Sequence[str], now: float) -> Request:
         return self._follow([name], lambda: self._catalog.join(name, hosts, now))
@@ -50,8 +59,9 @@ class Requests:
         self._catalog.leave(name, hosts, now)
         return self._final([name])
 
-    def remove(self, names: Sequence[str]) -> Request:
-        self._catalog.withdraw(names)
+    def remove(self, names: Sequence[str], *, keep_members: bool = False) -> Request:
+        self._catalog.withdraw(names, keep_members=keep_members)
+        log.info("removed: %s", _some(names))
         return self._final(names)
 
     def renew(self, names: Iterable[str], now: float) -> list[str]:
@@ -66,29 +76,8 @@ class Requests:
     def tick(self, now: float) -> None:
         self._open = [request for request in self._open if not self.is_done(request)]
         if expired := self._catalog.declared.expired(now):
-            log.info("leases ran out: %s", ", ".join(map(repr, expired[:8])))
+            log.info("leases ran out: %s", _some(expired))
             self.remove(expired)
-
-    def check_file(self, groups: Sequence[Group]) -> None:
-        declared = self._catalog.declared
-        filed = frozenset(name for name, one in declared.items() if one.as_filed)
-        if taken := [group.name for group in groups if group.name in declared.keys() - filed]:
-            raise InputError(f"group {taken[0]!r} was added through the API: remove or rename it")
-        declared.check(groups, going=filed)
-
-    def follow_file(self, groups: Sequence[Group], now: float) -> None:
-        """Change only the groups whose entries in the groups file have changed."""
-        filed = {name: one for name, one in self._catalog.declared.items() if one.as_filed}
-        changed = [g for g in groups if g.name not in filed or filed[g.name].as_filed != g]
-        moved = {
-            group.name
-            for group in changed
-            if group.name in filed and group.address not in (None, filed[group.name].group.address)
-        }
-        gone = filed.keys() - {group.name for group in groups}
-        self._catalog.withdraw(gone | moved, keep_members=True)
-        self._final(gone | moved)
-        self.unfit = self._catalog.declare([Declaration(g, as_filed=g) for g in changed], now)
 
     @contextmanager
     def set_aside(self, now: float) -> Iterator[None]:
@@ -125,3 +114,8 @@ class Requests:
                 request.before = {n: one for n, one in request.before.items() if n not in names}
                 request.after = [one for one in request.after if one.group.name not in names]
         return Request(self._installer.mark)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return ", ".join(map(repr, names[:4])) + more

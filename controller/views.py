@@ -50,7 +50,7 @@ class Census:
 
 def status(census: Census, core: Core) -> api.Status:
     planner, state = core.planner, health(core)
-    refused = {**planner.refused, **core.requests.unfit, **core.catalog.unserved}
+    refused = {**planner.refused, **core.filing.refused, **core.catalog.unserved}
     return {
         "version": our_version(),
         "ready": state["ready"],

@@ -15,14 +15,12 @@ from .. import views
 from ..channel import Survey
 from ..core import Core
 from ..declarations import Declaration
-from ..requests import Request
+from ..requests import PART, Request, turn
 from ..runtime import Runtime
 
 T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
-PART = 250
-"""A bulk request goes in parts of this many groups, so that repairs and reads get in between."""
 
 
 class TimedOutError(ClosCastError):
@@ -63,8 +61,7 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     fabric = runtime.fabric
     wanted = await asyncio.to_thread(lambda: [declaration(spec, fabric) for spec in specs])
     await runtime.read(lambda core: core.catalog.declared.check(one.group for one in wanted))
-    # Addresses that were asked for must not be given out first; then the heavy pick first.
-    wanted.sort(key=lambda one: (one.group.address is None, -one.group.weight))
+    wanted.sort(key=lambda one: turn(one.group))
     requests: list[Request] = []
     addresses: dict[str, str] = {}
     for part in parts(wanted):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("closcast")
 
+_MOST_UNSENT = 256 << 20
 OUR_XIDS = 1 << 31
 """Transaction ids from here up are ours. Those below belong to os-ken and other applications."""
 FENCE = wire.message(ofp.OFPT_BARRIER_REQUEST, OUR_XIDS)
@@ -64,6 +65,7 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_MOST_UNSENT)
         self.address = transport.get_extra_info("peername")
         self.socket = transport.get_extra_info("socket")
         self.set_state(HANDSHAKE_DISPATCHER)
@@ -71,6 +73,10 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop()
+
+    def pause_writing(self) -> None:
+        log.warning("dropping the switch at %s: it does not read what we send", self.address)
+        self._loop.call_soon(self.drop)
 
     def data_received(self, data: bytes) -> None:
         self.quiet_checks = 0

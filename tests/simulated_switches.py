@@ -127,7 +127,9 @@ class World:
         end = self.now + seconds
         for _ in range(10**6):
             if not self.step():
-                if self.now >= end and not self.core.installer.backlog:
+                if self.now >= end and not (
+                    self.core.installer.backlog or self.core.filing.is_behind
+                ):
                     return
                 self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))
         raise AssertionError("the daemon never comes to rest")
@@ -183,7 +185,9 @@ class World:
 
     @property
     def status(self):
-        return views.status(self.core)
+        census = views.Census()
+        census.count(self.core.planner.groups, self.core)
+        return views.status(census, self.core)
 
     def _tell(self, event):
         if self._by_dpid[event.dpid].connected:

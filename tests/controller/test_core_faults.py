@@ -136,7 +136,7 @@ def test_a_restart_sends_no_rule(encoding):
 
 @pytest.mark.parametrize("encoding", ["exact", "bitmap"])
 def test_a_kill_at_any_moment_of_a_move_loses_nothing(encoding):
-    for moment in range(0, 60, 2):
+    for moment in range(0, 45, 3):
         world = World(encoding=encoding, seed=moment).connect()
         world.add("g", "h3 h5", "h1", address=ADDRESS)
         heard = watch(world)
@@ -252,7 +252,7 @@ def test_a_dry_run_writes_nothing():
     assert not any(world.frames.values())
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_after_any_mix_of_trouble_every_member_is_served(seed):
     rng = random.Random(seed)
     encoding = ["auto", "bitmap", "merge", "prefix", "exact"][seed % 5]

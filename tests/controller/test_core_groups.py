@@ -149,6 +149,64 @@ def test_a_reload_changes_only_what_came_from_the_file(world):
     assert world.edits == edits
 
 
+def test_a_large_reload_lets_a_repair_in_between(world):
+    address = world.add("g", "h3", "h1")
+    world.core.reload(world.fabric, [Group(f"f{n}", ("h5",), ("h6",)) for n in range(1000)], 0)
+    world.step()
+    world.set_link("leaf2", world.spine_of("h1", address), up=False)
+    while world.receivers("h1", address) != "h3":
+        world.now += 0.01
+        world.step()
+    assert len(world.core.planner.groups) < 1000
+    world.run(1)
+    assert len(world.core.planner.groups) == 1001
+    assert world.status["ready"]
+
+
+def test_without_a_state_file_a_restart_on_the_same_groups_file_sends_nothing():
+    world, edits = World(), []
+    for _ in range(2):
+        world.saved = {}
+        world.restart()
+        world.core.filing.expect([Group(f"f{n}", (f"h{n % 6 + 1}",)) for n in range(300)])
+        edits.append(world.connect().edits)
+    assert edits[0] == edits[1] > 300
+
+
+def full_world():
+    world = World(encoding="exact", flow_budget=14).connect()
+    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    names = (f"filler{n}" for n in range(20))
+    refused = next(name for name in names if world.ask(name, "h3", "h4").refused)
+    assert refused != "filler0"
+    world.run()
+    return world
+
+
+def test_a_member_that_does_not_fit_is_served_once_there_is_room():
+    world = full_world()
+    world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
+    world.run()
+    assert "leaf2" in world.status["refused"]["239.9.9.8"]
+    world.core.requests.remove(list(world.core.catalog.declared))
+    world.run(6)
+    assert world.receivers("h1", "239.9.9.8") == "h4"
+    assert not world.status["refused"]
+
+
+def test_a_source_filter_that_does_not_fit_is_left_to_the_host():
+    world = full_world()
+    world.report("h4", Kind.ALLOW, ADDRESS, "h1")
+    world.run()
+    heard = set()
+    world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))
+    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    assert world.receivers("h2", ADDRESS) == "h3 h4 h5"
+    assert heard <= {"h3 h4", "h3 h4 h5"}
+
+
 def test_hosts_that_leave_the_fabric_file_return_to_their_groups(world):
     both, theirs = world.add("both", "h3 h5", "h1"), world.add("theirs", "h1", "h6")
     whole = world.fabric

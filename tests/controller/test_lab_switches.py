@@ -6,6 +6,7 @@ import socket
 import ssl
 import struct
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +17,17 @@ from closcast.fabric import Fabric, fabric_document
 
 FABRIC = "leafspine:spines=2,leaves=2,hosts=2"
 HELLO = struct.pack("!BBHI", 4, 0, 8, 1)
+SLOW = """
+from pathlib import Path
+from closcast.trees import default
+
+def slow(*problem):
+    if (hold := Path(__file__).with_name("hold")).exists():
+        hold.write_text("planning")
+    while hold.exists():
+        pass
+    return default(*problem)
+"""
 APP = """
 from os_ken.base.app_manager import OSKenApp
 from os_ken.controller import ofp_event
@@ -125,6 +137,23 @@ def test_strangers_miswiring_and_rubbish_are_reported_beside_a_users_app(start_l
     lab.add_group("g", ["h3"], ["h1"])
     assert "has disconnected" not in lab.daemon.log
     assert "Traceback" not in lab.daemon.log
+
+
+def test_switches_are_answered_while_a_long_plan_is_made(start_lab, tmp_path):
+    (algorithm := tmp_path / "slow.py").write_text(SLOW)
+    lab = start_lab(FABRIC, target="dummy", encoding="exact", algorithm=f"{algorithm}:slow")
+    (hold := tmp_path / "hold").touch()
+    with ThreadPoolExecutor() as pool:
+        try:
+            request = pool.submit(lab.add_group, "g", ["h3"], ["h1"])
+            lab.wait_until(hold.read_text, "the plan to start")
+            connection = dial(lab)
+            connection.sendall(HELLO + struct.pack("!BBHI", 4, 2, 8, 77))
+            with connection.makefile("rb") as replies:
+                assert struct.pack("!BBHI", 4, 3, 8, 77) in replies.read(3 * 8)
+        finally:
+            hold.unlink()
+    assert request.result()
 
 
 def certify(folder, name, authority=None):

@@ -50,6 +50,8 @@ class Base:
         self._follow(layout, known, memory.colour)
         for style in self._styles(layout, memory):
             self._furnish(layout.styled(style))
+            if fabric.down and memory.way_up is not None:
+                self._squeeze()
             margin = 0 if style == Style() or memory.way_up is not None else _WORTHWHILE
             short = [s for s in self._switches if self.capacity[s] < margin]
             if not short:
@@ -72,12 +74,15 @@ class Base:
         moved = recolour and not fabric.down.isdisjoint(known)
         other._follow(self.layout.on(fabric), known, self.shared.colour ^ moved)
         other._furnish_live()
-        # A failure cannot be refused. A table too small for its detours loses its broadest routes.
-        for s in self._switches:
-            if (lacking := -other.capacity[s]) > 0:
-                other.unicast[s] = sorted(other.unicast[s], key=lambda r: r.priority)[lacking:]
-                other.capacity[s] = 0
+        other._squeeze()
         return other
+
+    def _squeeze(self) -> None:
+        """A failure cannot be refused, so a table too small for it loses its broadest routes."""
+        for s in self._switches:
+            if 0 < (lacking := -self.capacity[s]) <= len(self.unicast[s]):
+                self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)[lacking:]
+                self.capacity[s] = 0
 
     def flooded(self, flooding: bool) -> Base:
         """This base with the shared tree open to groups, or closed. It has as many entries."""

@@ -33,7 +33,7 @@ Batch = Sequence[Sequence[Group]]
 _EXHAUSTIVE = 20_000
 """Up to this many groups, also try a plan without label rules: they may not earn their room."""
 _PATIENCE = 2000
-"""Stop handing out spare entries after this many groups in a row have found none."""
+"""Stop handing out spare entries after this many failures; each success forgives four."""
 
 
 def plan_batch(
@@ -154,7 +154,7 @@ def _spend(ledger: Ledger) -> None:
             gains[name] = groups[name].weight * (cost(ledger, name) - needed)
     ledger.room.horizon, idle = 0, 0
     for key in sorted(gains, key=gains.__getitem__, reverse=True):
-        idle = 0 if improve(ledger, key) else idle + 1
+        idle = max(0, idle - 4) if improve(ledger, key) else idle + 1
         if idle > _PATIENCE:
             break
     ledger.room.horizon = OPEN_ENDED

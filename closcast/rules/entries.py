@@ -6,10 +6,10 @@ on the fringe with both senders and receivers behind it: packets from it get an 
 own, which returns them by IN_PORT.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from closcast.rules import labels, priority
+from closcast.rules.fringe import Fans
 from closcast.rules.layout import Layout
 from closcast.rules.route import Demand, Route
 from closcast.rules.table import IN_PORT, Action, Output, Rule
@@ -26,6 +26,7 @@ class _Builder:
         tree: Tree,
         roots: Sequence[int],
         entered: Collection[int],
+        fans: Fans,
     ) -> None:
         self.layout, self.demand, self.tree, self.entered = layout, demand, tree, entered
         self.roots = tuple(roots)
@@ -35,38 +36,34 @@ class _Builder:
         """The switches with senders at or below them."""
         self.onward: dict[int, list[int]] = {}
         """Switch -> the links to its children that have an entry and receivers."""
-        self.copies: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
-        """Switch -> (link, labels) for each of its children on the fringe that has receivers."""
+        self.copies = {node: list(fan) for node, fan in fans.items()}
+        self.links = (*tree.values(), *(link for fan in fans.values() for link, _ in fan))
         self.waste = 0
 
     def gather(self) -> None:
         """Pass labels and counts up from the leaves to the roots."""
         layout, heard, copies, sending = self.layout, self.heard, self.copies, self.sending
-        ends, entered, receivers = layout.fabric.ends, self.entered, self.demand.receivers
-        kind, widths = layout.space | labels.BITMAP, layout.widths
+        receivers, kind = self.demand.receivers, layout.space | labels.BITMAP
         heard.update(dict.fromkeys(receivers, 1))
+        for node, fan in copies.items():
+            heard[node] = heard.get(node, 0) + len(fan)
         for node, link in reversed(self.tree.items()):
-            a, b = ends[link]
-            parent = a if b == node else b
+            parent = layout.fabric.peer(node, link)
             if node in sending:
                 sending.add(parent)
             if node not in heard:
                 continue
             heard[parent] = heard.get(parent, 0) + heard[node]
-            if node in entered:
+            if node in self.entered:
                 self.onward.setdefault(parent, []).append(link)
                 continue
-            bits = receivers.get(node)
-            if bits and not bits >> widths[node]:
-                needed = [kind | bits]
-            elif bits:
-                needed = [kind | page for page in labels.pages(bits, widths[node])]
-                self.waste += len(needed) - 1
+            if bits := receivers.get(node):
+                needed = [(link, kind | page) for page in labels.pages(bits, layout.widths[node])]
             else:
                 child = layout.relays[node]
-                needed = [child[down] | label for down, some in copies[node] for label in some]
-                self.waste += len(needed) - 1
-            copies[parent].append((link, needed))
+                needed = [(link, child[down] | label) for down, label in copies[node]]
+            copies.setdefault(parent, []).extend(needed)
+            self.waste += len(needed) - 1
 
     def route(self) -> Route:
         fabric, entered = self.layout.fabric, self.entered
@@ -84,7 +81,7 @@ class _Builder:
         route = Route(
             "bitmap" if self.copies else "exact",
             rules,
-            tuple(self.tree.values()),
+            self.links,
             1 + hosts + branches + self.waste + climbed + returned,
             self.waste + returned,
             self.roots,
@@ -119,7 +116,8 @@ class _Builder:
 
         copies = self.copies.get(switch, [])
         table, rank, match = layout.table, layout.priority + demand.band, demand.match
-        returning = [link for link, _ in copies if hairpins and self._child(link) in hairpins]
+        uplinks = (self.tree[node] for node in sorted(hairpins))
+        returning = [link for link in uplinks if link in outputs and link != self.tree.get(switch)]
         rules = [
             Rule(
                 table,
@@ -133,10 +131,6 @@ class _Builder:
             rules.append(Rule(table, rank, match, (*actions, *_labelled(copies, outputs))))
         return tuple(rules)
 
-    def _child(self, link: int) -> int:
-        a, b = self.layout.fabric.ends[link]
-        return a if self.tree.get(a) == link else b
-
     def _hears_others(self, switch: int, returning: Collection[int]) -> bool:
         """Whether any sender's packets reach a switch on another link than these."""
         for node in self.demand.senders:
@@ -149,17 +143,22 @@ class _Builder:
         return False
 
 
-def _labelled(copies: Sequence[tuple[int, list[int]]], outputs: dict[int, Output]) -> list[Action]:
+def _labelled(copies: Sequence[tuple[int, int]], outputs: dict[int, Output]) -> list[Action]:
     write = labels.write
-    return [act for link, some in copies for label in some for act in (write(label), outputs[link])]
+    return [action for link, label in copies for action in (write(label), outputs[link])]
 
 
 def route_on(
-    layout: Layout, demand: Demand, tree: Tree, roots: Sequence[int], entered: Collection[int]
+    layout: Layout,
+    demand: Demand,
+    tree: Tree,
+    roots: Sequence[int],
+    entered: Collection[int],
+    fans: Fans | None = None,
 ) -> Route:
     """The route with entries on exactly these switches, which include the roots."""
     if not roots:
         return Route("exact", {}, (), 0)
-    builder = _Builder(layout, demand, tree, roots, entered)
+    builder = _Builder(layout, demand, tree, roots, entered, fans or {})
     builder.gather()
     return builder.route()

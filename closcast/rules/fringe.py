@@ -7,17 +7,20 @@ back from above. Both waste link crossings to save an entry. Given a price for e
 entries, in crossings, one pass from the leaves to the root finds the cheapest mix.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from closcast.rules.labels import pages
+from closcast.rules.labels import BITMAP, pages
 from closcast.rules.layout import Layout
 from closcast.rules.route import Demand
 from closcast.trees import Tree
 
 Price = Callable[[int], float]
 """A switch's price for one entry, in link crossings. Below 0, it always gets one."""
+Fans = dict[int, list[tuple[int, int]]]
+"""Switch -> (link, label) for each labelled copy that it sends, or relays, to the fringe."""
 
 
 @dataclass(slots=True)
@@ -34,14 +37,41 @@ class _Below:
     outputs: int = 0
 
 
+def split(layout: Layout, demand: Demand, tree: Tree, price: Price) -> tuple[Tree, Fans]:
+    """Set aside the leaves that one label serves as well as an entry: most of a large tree."""
+    ends, widths, relays = layout.fabric.ends, layout.widths, layout.relays
+    senders, receivers, kind = demand.senders, demand.receivers, layout.space | BITMAP
+    parents = [
+        a if b == node else b
+        for node, (a, b) in zip(tree, map(ends.__getitem__, tree.values()), strict=True)
+    ]
+    busy = {*parents, *senders}
+    writers = {parent for parent in busy if layout.fabric.switches[parent].set_field}
+    inner: Tree = {}
+    fans: Fans = defaultdict(list)
+    for (node, link), parent in zip(tree.items(), parents, strict=True):
+        if (
+            node in busy
+            or link not in relays[parent]
+            or parent not in writers
+            or (bits := receivers[node]) >> widths[node]
+            or price(node) < 0
+        ):
+            inner[node] = link
+        else:
+            fans[parent].append((link, kind | bits))
+    return inner, fans
+
+
 def choose(
-    layout: Layout, demand: Demand, tree: Tree, roots: Sequence[int], price: Price
+    layout: Layout, demand: Demand, tree: Tree, fans: Fans, roots: Sequence[int], price: Price
 ) -> tuple[set[int], float]:
     """The switches that get an entry, and the sum of their prices and the wasted crossings."""
     ends, widths, relays = layout.fabric.ends, layout.widths, layout.relays
     switches, senders, receivers = layout.fabric.switches, demand.senders, demand.receivers
     address = demand.address.value if demand.address and demand.climbs else None
     below: dict[int, _Below] = {root: _Below() for root in roots}
+    below |= {node: _Below(copies=len(fan), outputs=len(fan)) for node, fan in fans.items()}
     entered = set(roots)
     fringe: list[tuple[int, int, int]] = []  # (node, parent, copies), where several are needed
     for node, link in reversed(tree.items()):
@@ -51,12 +81,6 @@ def choose(
         bits, children = receivers.get(node, 0), below.get(node)
         sends, cost = node in senders, price(node)
         if children is None:
-            plain = not (sends or cost < 0 or bits >> widths[node])
-            if plain and link in relays[parent] and switches[parent].set_field:
-                # Most of any large tree: a leaf that one label serves as well as an entry would.
-                above.copies += 1
-                above.outputs += 1
-                continue
             copies, without, within = 0, 0.0, 0.0
         else:
             copies, without, within = children.copies, children.without, children.within

@@ -47,6 +47,7 @@ class Layout:
     ) -> None:
         self.options = options
         self.table, self.priority = options.first_table, options.first_priority
+        self.programmable = any(switch.programmable for switch in fabric.switches)
         self.space = labels.free_space(host.mac for host in fabric.hosts)
         switches = range(len(fabric.switches))
         self.flow_budgets = [tightest(s.flow_budget, options.flow_budget) for s in fabric.switches]

@@ -89,8 +89,9 @@ def check_drain(old: Layout, new: Layout) -> None:
 
 def recover(ledger: Ledger) -> None:
     """Use links or entries that have come back, for the groups that were worse off without."""
+    stranded = (name for name in ledger.refused if name in ledger.groups)
     worse = [key for key, route in ledger.routes.items() if route.damaged or route.waste]
-    for key in _heaviest_first(ledger, [*ledger.refused, *ledger.shared, *worse]):
+    for key in _heaviest_first(ledger, [*stranded, *ledger.shared, *worse]):
         improve(ledger, key)
 
 

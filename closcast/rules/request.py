@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from closcast.rules.addresses import Addresses
 from closcast.rules.entries import route_on
-from closcast.rules.fringe import Price, choose
+from closcast.rules.fringe import Price, choose, split
 from closcast.rules.layout import EXACT, Layout
 from closcast.rules.room import FULL, Room
 from closcast.rules.route import Demand, Route, pruned, rerooted
@@ -62,19 +62,22 @@ class Request:
         tree, roots = self.forest()
         self.choose_address()
         if self.previous is not None:
-            entered, _ = choose(layout, demand, tree, roots, self._keeping(self.previous, price))
-            return route_on(layout, demand, tree, roots, entered)
-        summits = [self._way_up(tree, root)[-1] for root in roots] if demand.climbs else roots
+            price = self._keeping(self.previous, price)
+        tree, fans = split(layout, demand, tree, price)
+        # A new route hangs from the top of its way up, so that the switches below need no entry.
+        climbs = demand.climbs and self.previous is None
+        summits = [self._way_up(tree, root)[-1] for root in roots] if climbs else roots
         hung = tree
         for summit in summits:
             hung = rerooted(layout.fabric, hung, summit)
-        entered, cost = choose(layout, demand, hung, summits, price)
+        entered, cost = choose(layout, demand, hung, fans, summits, price)
         # A crowded summit can be spared too, as a relay for labels that the sender's leaf writes.
-        if summits != roots and len(demand.senders) == 1 and price(summits[0]) > price(roots[0]):
-            low, low_cost = choose(layout, demand, tree, roots, price)
+        relays = summits != roots and len(demand.senders) == 1 and layout.relays[summits[0]]
+        if relays and price(summits[0]) > price(roots[0]):
+            low, low_cost = choose(layout, demand, tree, fans, roots, price)
             if low_cost < cost:
-                return route_on(layout, demand, tree, roots, low)
-        return route_on(layout, demand, hung, summits, entered)
+                return route_on(layout, demand, tree, roots, low, fans)
+        return route_on(layout, demand, hung, summits, entered, fans)
 
     def forest(self) -> Forest:
         """The previous tree, grafted and pruned, or else a new one from the first sender's leaf."""

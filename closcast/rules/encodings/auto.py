@@ -15,7 +15,8 @@ def route(request: Request) -> Route:
     if previous and previous.at_ingress and (kept := header.carried(request)):
         return kept
     tabled = request.on_tree(price)
-    if request.previous or burden(tabled) == tabled.cost - tabled.waste:
+    programmable = request.layout.programmable
+    if request.previous or not programmable or burden(tabled) == tabled.cost - tabled.waste:
         return tabled
     carried = header.carried(request)
     return carried if carried and burden(carried) < burden(tabled) else tabled

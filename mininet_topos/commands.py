@@ -91,7 +91,9 @@ def lab(running: Lab, command: tuple[str, ...]) -> None:
     if not command:
         running.prompt()
         return
-    status = subprocess.call([*running._namespaces.enter(), *command], env=running._variables())
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the command's: it may want to go on.
+    words = [*running._namespaces.enter(), "env", "--default-signal=INT", *command]
+    status = subprocess.call(words, env=running._variables())
     sys.exit(status if status >= 0 else 128 - status)
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 import socket
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from closcast.errors import ClosCastError, InputError
@@ -82,11 +85,12 @@ class Daemon:
     def wait_ready(self, timeout: float = 120) -> None:
         """Wait until every switch is connected and holds its rules."""
         self.wait_listening(timeout)
-        try:
-            self._lab.client.wait_ready(timeout)
-        except ClosCastError:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            with suppress(ClosCastError):
+                return self._lab.client.wait_ready(1)
             self._check()
-            raise
+        self._lab.client.wait_ready(0)
 
     def send_signal(self, number: int) -> None:
         self.process.send_signal(number)
@@ -105,7 +109,7 @@ class Daemon:
 
     def _check(self) -> None:
         if (status := self.process.poll()) == 2:
-            reason = self.process.stderr.strip().splitlines()[-1].removeprefix("closcast: ")
+            reason = re.split(r"(?m)^(?:closcast|Error): ", self.process.stderr)[-1].strip()
             raise InputError(f"the daemon refused to start: {reason}")
         if status is not None:
             raise ClosCastError(self.process.failure())

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from closcast.errors import InputError
-from closcast.fabric import Fabric
+from closcast.fabric import Fabric, parse_down
 
 from .host import Host
 from .namespaces import Namespaces
@@ -39,11 +39,11 @@ class Faults(ABC):
 
     def fail_link(self, a: str, b: str) -> None:
         """Take down every link between two nodes, or with `"leaf1:5"` the one on that port."""
-        self._cut |= self._links(a, b)
+        self._cut |= parse_down(self.fabric, f"{a}-{b}")
         self._apply()
 
     def restore_link(self, a: str, b: str) -> None:
-        self._cut -= self._links(a, b)
+        self._cut -= parse_down(self.fabric, f"{a}-{b}")
         self._apply()
 
     def fail_switch(self, switch: str) -> None:
@@ -88,17 +88,6 @@ class Faults(ABC):
 
     def _down(self) -> set[int]:
         return self._cut | {port.link for name in self._off for port in self.wiring.ports[name]}
-
-    def _links(self, a: str, b: str) -> set[int]:
-        if self._end(a)[0] == self._end(b)[0] or not (links := self._end(a)[1] & self._end(b)[1]):
-            raise InputError(f"the fabric has no link between {a} and {b}")
-        return links
-
-    def _end(self, end: str) -> tuple[int, set[int]]:
-        name, _, wanted = end.partition(":")
-        node = self.fabric.node(name)
-        ports = self.fabric.ports[node]
-        return node, {link for port, link in ports.items() if wanted in ("", str(port))}
 
     def _switch(self, name: str) -> str:
         if not self.wiring.is_switch(name):

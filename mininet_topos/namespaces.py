@@ -36,6 +36,14 @@ def privileged() -> bool:
     return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
 
 
+def allow_open_files(pid: int) -> None:
+    """The usual limit of 1,024 is too few for the ports and hosts of a large lab."""
+    import resource  # Windows has none, and `doctor` must be able to say why there is no lab.
+
+    soft, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 16)), hard))
+
+
 def unshare() -> list[str]:
     user = [] if privileged() else ["--user", "--map-root-user"]
     return ["unshare", *user, "--net", "--mount", "--pid", "--fork", "--kill-child"]
@@ -65,6 +73,7 @@ class Namespaces:
         self.pid = 0
         try:
             self.pid = self.ask("begin")
+            allow_open_files(self.pid)
         except BaseException:
             self.close()
             raise

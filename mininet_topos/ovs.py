@@ -16,6 +16,7 @@ from closcast.fabric import Switch
 from .daemon import LISTEN
 from .doctor import missing_programs
 from .host import enlarge_buffer
+from .namespaces import allow_open_files
 from .target import Target
 from .waiting import wait_until
 from .wiring import Port
@@ -47,6 +48,7 @@ class OpenVSwitch(Target):
         lab.run(["ovs-vsctl", "--no-wait", "init"])
         dummy = ["--enable-dummy"] if self.datapath == "dummy" else []
         self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *dummy])
+        allow_open_files(self._vswitchd.pid)
         switches = lab.fabric.switches
         for first in range(0, len(switches), _BRIDGES_AT_ONCE):
             some = switches[first : first + _BRIDGES_AT_ONCE]

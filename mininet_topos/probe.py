@@ -56,17 +56,17 @@ def probe(
         for sender, address in sends
     }
     items, expected = list(probes.items()), 0
-    # What is missing shows in the result, so a wait that runs out is no error.
-    with lab.capture("224.0.0.0/4") as capture, suppress(TimeoutError):
+
+    def arrived() -> bool:
+        return sum(_tag(frame) in probes for frame in capture.frames) >= expected
+
+    with lab.capture("224.0.0.0/4") as capture:
         for first in range(0, len(items), _BATCH):
             for tag, one in items[first : first + _BATCH]:
                 lab[one.sender].send(_datagram(lab, one, tag, size, source_mac))
                 expected += one.predicted.crossings
-            lab.wait_until(
-                lambda count=expected: sum(_tag(f) in probes for f in capture.frames) >= count,  # type: ignore[misc]
-                "the probes",
-                timeout,
-            )
+            with suppress(TimeoutError):  # What is missing shows in the result.
+                lab.wait_until(arrived, "the probes", timeout)
     for frame in capture.frames:
         if found := probes.get(_tag(frame)):
             _count(lab, found, frame)

@@ -32,6 +32,8 @@ Batch = Sequence[Sequence[Group]]
 
 _EXHAUSTIVE = 20_000
 """Up to this many groups, also try a plan without label rules: they may not earn their room."""
+_CUSHION = 0.04
+"""Price as if this much more were to come, so the last groups find the entries they must have."""
 _PATIENCE = 2000
 """Stop handing out spare entries after this many failures; each success forgives four."""
 
@@ -66,11 +68,12 @@ def paced(
         return may_stray(groups[0]), -sum(group.weight for group in groups)
 
     room, ordered, already = ledger.room, sorted(batch, key=urgency), len(ledger.routes)
+    beyond = _CUSHION if last else OPEN_ENDED
     remaining = list(accumulate(-urgency(groups)[1] for groups in reversed(ordered)))
     try:
         for done, groups in enumerate(ordered):
             left = len(ordered) - done
-            room.horizon = left / (already + done + len(ordered) / 50) + (0 if last else OPEN_ENDED)
+            room.horizon = left / (already + done + len(ordered) / 50) + beyond
             room.typical_weight = remaining[left - 1] / left
             if progress and not done % 500:
                 progress(done, len(ordered))

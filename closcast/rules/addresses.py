@@ -5,6 +5,7 @@ way up onto their tree. Blocks are aligned ranges of the upper half. Allocation 
 the pool before it reuses an address, so a late packet rarely meets a new group.
 """
 
+from collections.abc import Collection
 from ipaddress import IPv4Network
 from socket import inet_aton, inet_ntoa
 
@@ -35,6 +36,12 @@ def size(block: Masked) -> int:
     return (block.mask ^ EXACT) + 1
 
 
+def enclosing(addresses: Collection[int]) -> Masked:
+    """The smallest aligned block that holds these addresses."""
+    mask = EXACT & -1 << (min(addresses) ^ max(addresses)).bit_length()
+    return Masked(min(addresses) & mask, mask)
+
+
 def usable(address: int) -> bool:
     """x.0.0.y and x.128.0.y share their MAC addresses with link-local groups."""
     return bool(address & 0x7FFF00)
@@ -56,8 +63,10 @@ class Addresses:
 
     def covering(self, address: int) -> Masked | None:
         """The block that an address lies in."""
-        blocks = (Masked(address & mask, mask) for mask in self._masks)
-        return next((block for block in blocks if block in self.blocks), None)
+        for mask in self._masks:
+            if (block := Masked(address & mask, mask)) in self.blocks:
+                return block
+        return None
 
     def expect(self, block: Masked) -> None:
         """Make `covering` look for blocks of this size."""
@@ -86,7 +95,7 @@ class Addresses:
             offset = place % places * length
             block = Masked(self._first + self._half + offset, EXACT ^ length - 1)
             within = range(block.value, block.value + length)
-            if all(self._is_free(address) and not self.covering(address) for address in within):
+            if all(map(self._is_free, within)):
                 self._block_turn = offset + length
                 return block
         return None
@@ -95,9 +104,11 @@ class Addresses:
         """A free address of a block."""
         taken = len(self.blocks.get(block, ()))
         for step in range(size(block)):
-            if (address := block.value + (taken + step) % size(block)) not in self.users:
+            address = block.value + (taken + step) % size(block)
+            if address not in self.users and address not in self.reserved and usable(address):
                 return address
         return None
 
     def _is_free(self, address: int) -> bool:
-        return address not in self.users and address not in self.reserved and usable(address)
+        taken = address in self.users or address in self.reserved or self.covering(address)
+        return usable(address) and not taken

@@ -14,7 +14,7 @@ from itertools import accumulate
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.rules import placing
-from closcast.rules.addresses import dotted
+from closcast.rules.addresses import dotted, enclosing, number
 from closcast.rules.base import Base, Memory
 from closcast.rules.claims import register
 from closcast.rules.clusters import clusterings
@@ -87,28 +87,23 @@ def paced(
 def _merging_as_needed(
     base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
 ) -> Ledger:
-    def mergeable(group: Group) -> bool:
-        return group.address is None and may_stray(group)
-
-    best = None
+    best, fitting = None, len(groups)
     if not (base.encoding.merges and base.shares):
         best = _attempt(base, algorithm, [(group,) for group in groups], progress)
         if not base.shares or not (best.shared or best.refused):
             return best
-    apart = [(group,) for group in groups if not mergeable(group)]
-    unmerged = {group.name for (group,) in apart}
-    fitting = len(best.routes) if best else len(groups)
-    for finest, clusters in enumerate(
-        clusterings(base.layout.fabric, list(filter(mergeable, groups)))
-    ):
-        if finest and len(clusters) > max(2 * fitting, 1):
+        fitting = len(best.routes)
+    apart = [(group,) for group in groups if not may_stray(group)]
+    series = clusterings(base.layout.fabric, list(filter(may_stray, groups)))
+    for level, clusters in enumerate(series):
+        batch = [*apart, *(cluster.groups for cluster in clusters)]
+        tried = best is not None and len(batch) == len(groups)
+        # A block takes more room than a group, so there is no hope for many more than fitted.
+        if tried or (level and len(clusters) > max(2 * fitting, 1)):
             continue
-        if best and len(apart) + len(clusters) == len(groups) and not finest:
-            continue
-        ledger = _attempt(base, algorithm, [*apart, *(c.groups for c in clusters)], progress)
-        best = min(best or ledger, ledger, key=_score)
-        fitting = len(ledger.routes)
-        if ledger.shared.keys() | ledger.refused.keys() <= unmerged:
+        ledger = _attempt(base, algorithm, batch, progress)
+        best, fitting = min(best or ledger, ledger, key=_score), len(ledger.routes)
+        if not ledger.shared:
             break
     assert best is not None
     return best
@@ -118,28 +113,33 @@ def _attempt(
     base: Base, algorithm: TreeAlgorithm, batch: Batch, progress: Progress | None
 ) -> Ledger:
     ledger = Ledger(base, algorithm)
-    for groups in batch:
-        if groups[0].address is not None:
-            register(ledger, groups[0])
-    for groups in paced(ledger, batch, progress, last=True):
-        if len(groups) == 1 or not _add_block(ledger, groups):
+    for groups in (groups for groups in batch if groups[0].address):
+        for group in groups:
+            register(ledger, group)
+        if len(groups) > 1:
+            block = enclosing([number(group.address or "") for group in groups])
             for group in groups:
-                try:
-                    placing.add(ledger, group)
-                except RefusedError as error:
-                    ledger.refused[group.name] = str(error)
+                enter_block(ledger, group.name, block)
+    for groups in paced(ledger, batch, progress, last=True):
+        if len(groups) > 1 and (groups[0].address or _address_together(ledger, groups)):
+            placing.revise(ledger, ledger.merged[groups[0].name], Care.FORCED, graft=False)
+            continue
+        for group in groups:
+            try:
+                placing.add(ledger, group)
+            except RefusedError as error:
+                ledger.refused[group.name] = str(error)
     _spend(ledger)
     return ledger
 
 
-def _add_block(ledger: Ledger, groups: Sequence[Group]) -> bool:
+def _address_together(ledger: Ledger, groups: Sequence[Group]) -> bool:
     block = ledger.addresses.block(len(groups))
     if block is None:
         return False
     for address, group in enumerate(groups, start=block.value):
         register(ledger, replace(group, address=dotted(address)))
         enter_block(ledger, group.name, block)
-    placing.revise(ledger, block, Care.FORCED, graft=False)
     return True
 
 

@@ -23,11 +23,12 @@ from typing import NamedTuple
 
 from closcast.fabric import Fabric
 from closcast.rules import labels, priority
+from closcast.rules.addresses import enclosing
 from closcast.rules.entries import route_on
-from closcast.rules.layout import EXACT, Layout
+from closcast.rules.layout import Layout
 from closcast.rules.request import Forest
 from closcast.rules.route import Demand, Route
-from closcast.rules.table import Action, Masked, Match, Output, Rule
+from closcast.rules.table import Action, Match, Output, Rule
 
 BLOCK, PREPARE, GROW, SWITCH = 0, 1, 10, 100
 CLEAR, UNBLOCK, INSTALL, RETURN, FINISH = 300, 301, 302, 303, 304
@@ -173,11 +174,9 @@ def _from_senders(layout: Layout, demand: Demand, leaf: int) -> Iterator[Match]:
         return
     links = layout.hosts_of(leaf, demand.senders[leaf])
     own = {layout.fabric.peer(leaf, link) for link in layout.hosts_of(leaf, layout.everyone[leaf])}
-    addresses = [layout.sources[host].value for host in own]
-    mask = EXACT & -1 << (min(addresses) ^ max(addresses)).bit_length()
-    block = Masked(addresses[0] & mask, mask)
-    sources = layout.sources.values()
-    if len(links) > 1 and mask and sum(a & mask == block.value for a, _ in sources) == len(own):
+    block = enclosing([layout.sources[host].value for host in own])
+    inside = (source.value & block.mask == block.value for source in layout.sources.values())
+    if len(links) > 1 and block.mask and sum(inside) == len(own):
         yield demand.match._replace(ipv4_src=block)
     else:
         yield from (demand.match._replace(in_port=layout.outputs[leaf][x].port) for x in links)

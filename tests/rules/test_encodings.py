@@ -151,3 +151,22 @@ def test_auto_is_no_worse_than_merge_and_improves_with_the_budget():
 def test_a_budget_too_small_for_unicast_names_the_one_that_would_do():
     with pytest.raises(RefusedError, match=r"switch \w+ has a flow budget of 3, but .* need \d+"):
         plan(SMALL, [], flow_budget=3)
+
+
+def test_groups_with_given_addresses_merge_by_prefix_rather_than_flood():
+    fabric, rng = load_fabric("fattree:k=6"), random.Random(0)
+    groups = []
+    for number in range(512):
+        first = number // 32 * 3 + 1
+        members = hosts(*rng.sample(range(first, first + 6), 3))
+        address = f"239.1.{number // 256}.{number % 256}"
+        groups.append(Group(f"g{number}", members[1:], members[:1], address, private=number == 7))
+    result = plan(fabric, [*groups, Group("free", hosts(9), hosts(1))], flow_budget=30)
+    assert result.audit().ok
+    assert [result.groups[group.name] for group in groups] == groups
+    assert {result.placement(name).encoding for name in result.groups} <= {
+        "merge",
+        "exact",
+        "bitmap",
+    }
+    assert result.audit().traffic_ratio < 2

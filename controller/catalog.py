@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -128,6 +129,7 @@ class Catalog:
         self.refresh(addresses)
 
     def rewired(self) -> None:
+        self._next_retry = -math.inf
         hosts = {_number(host.ip): host.name for host in self._planner.fabric.hosts}
         if hosts != self._hosts or not hosts:
             self._hosts = hosts

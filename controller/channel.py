@@ -32,9 +32,11 @@ class Channel:
     connected: bool = False
     known: bool = False
     """The switch holds `intended`, but for writes on their way. Only then is it written to."""
-    writes: dict[int, float] = field(default_factory=dict)
-    """When each unanswered batch was sent."""
+    writes: set[int] = field(default_factory=set)
+    """The unanswered batches."""
     reads: deque[Reading] = field(default_factory=deque)
+    silent_since: float | None = None
+    """Since when it has owed an answer and given none."""
     sync: int | None = None
     """The batch that brings a switch up to date after it connects."""
 
@@ -58,7 +60,7 @@ class Channel:
 
     def close(self) -> None:
         self.connected = self.known = False
-        self.sync = None
+        self.sync = self.silent_since = None
         self.writes.clear()
         self.reads.clear()
 

@@ -115,11 +115,10 @@ class Core:
 
     def is_settled(self) -> bool:
         """Whether all that has happened so far is planned for, and confirmed."""
-        waiting = self.network.changed, self.querier.changed, self.filing.is_behind
-        confirmed = self.installer.is_confirmed(self.installer.mark)
-        return (
-            confirmed and not (any(waiting) or self.rounds.greetings) and self.installer.is_quiet()
-        )
+        unplanned = self.network.changed or self.querier.changed or self.filing.is_behind
+        if unplanned or self.rounds.greetings:
+            return False
+        return self.installer.is_confirmed(self.installer.mark) and self.installer.is_quiet()
 
     def is_deserted(self, now: float) -> bool:
         """Whether no switch is connected, and they have had their time."""
@@ -129,11 +128,12 @@ class Core:
         """Take up the files as they now are. If that raises an error, nothing has changed."""
         self.filing.check(groups)
         if fabric:
-            recabled = fabric.links != self.network.fabric.links
+            links = self.network.fabric.links
             self.steering.rewire(fabric)
             self._rewired(now)
-            for dpid in self._channels.keys() & self.network.ports.keys() if recabled else ():
-                self.rounds.greet(dpid, self.network.ports[dpid])
+            if fabric.links != links:
+                for dpid, ports in self.network.ports.items():
+                    self.rounds.greet(dpid, ports)
         self.filing.expect(groups)
         # Switches that once refused a write get another chance.
         self._limits.unlearn()
@@ -230,7 +230,7 @@ class Core:
             if news and channel.name not in self.steering.faults:
                 self.trouble.forgive(channel.name)
         self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
-        self.installer.table_read(channel, event.table, now)
+        self.installer.table_read(channel, event.table)
         self._check_in(channel)
 
     def _rejected(self, channel: Channel, event: events.Rejected, now: float) -> None:
@@ -256,15 +256,15 @@ class Core:
     def _tick(self, now: float) -> None:
         self.requests.tick(now)
         self.catalog.retry(now)
+        self.installer.drop_the_stuck(now)
         if not self.gathering:
             self.network.tick(now)
             self.querier.tick(now)
-            self.installer.drop_the_stuck(now)
         if not self.installer.paused:
             self.rounds.tick(now)
 
     def _gather(self, now: float) -> None:
-        everyone = self.connected == len(self._channels)
+        everyone = all(c.connected or self.network.is_dark(d) for d, c in self._channels.items())
         if self.connected and (everyone or now >= self._gather_until) and self.installer.is_quiet():
             self.gathering = False
             log.info("%d of %d switches are connected", self.connected, len(self._channels))

@@ -28,7 +28,7 @@ from .schedule import Job, Schedule
 
 log = logging.getLogger("closcast")
 
-WRITE_TIMEOUT = 60
+ANSWER_TIMEOUT = 30
 
 
 class Installer:
@@ -115,12 +115,15 @@ class Installer:
             for change in step.changes:
                 by_switch[change.switch].append(change)
             for name in by_switch.keys() & self.channels.keys():
-                self._release(job, self.channels[name], by_switch[name], now)
+                self._release(job, self.channels[name], by_switch[name])
 
     def drop_the_stuck(self, now: float) -> None:
         for channel in self.channels.values():
-            if channel.writes and now - next(iter(channel.writes.values())) > WRITE_TIMEOUT:
-                log.warning("%s has not answered for %d s", channel.name, WRITE_TIMEOUT)
+            if channel.silent_since is None:
+                channel.silent_since = now if channel.writes or channel.reads else None
+            elif now - channel.silent_since > ANSWER_TIMEOUT:
+                log.warning("%s has not answered for %d s", channel.name, ANSWER_TIMEOUT)
+                channel.silent_since = None
                 self._send(Disconnect(channel.dpid))
 
     def connected(self, channel: Channel) -> None:
@@ -135,7 +138,8 @@ class Installer:
         channel.close()
 
     def confirmed(self, channel: Channel, batch: int) -> None:
-        channel.writes.pop(batch, None)
+        channel.writes.discard(batch)
+        channel.silent_since = None
         if job := self._jobs.pop(batch, None):
             job.unconfirmed.discard(channel.name)
         if batch == channel.sync:
@@ -146,7 +150,8 @@ class Installer:
         self.pause()
         self._unfinished = []
         self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
-        channel.writes.pop(batch, None)
+        channel.writes.discard(batch)
+        channel.silent_since = None
         channel.known, channel.sync = False, None
         self.read(channel)
 
@@ -154,40 +159,41 @@ class Installer:
         channel.reads.append(Reading(channel.intended.copy() if channel.known else None, survey))
         self._send(Read(channel.dpid))
 
-    def table_read(self, channel: Channel, table: RuleTable, now: float) -> None:
+    def table_read(self, channel: Channel, table: RuleTable) -> None:
         expected, survey = channel.reads.popleft()
+        channel.silent_since = None
         if survey is not None:
             survey[channel.name] = table.copy()
         if not channel.known and not channel.reads:
-            self._adopt(channel, table, now)
+            self._adopt(channel, table)
         elif channel.known and expected is not None and table != expected:
-            self._restore(channel, table, expected, now)
+            self._restore(channel, table, expected)
 
-    def _adopt(self, channel: Channel, table: RuleTable, now: float) -> None:
+    def _adopt(self, channel: Channel, table: RuleTable) -> None:
         channel.known = True
         if self.paused:
             self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
             channel.intended = table
         if missing := edits(table, difference(channel.name, table, channel.intended)):
             log.info("%s: %d entries differ from what it should hold", channel.name, len(missing))
-            channel.sync = self._write(channel, missing, now)
+            channel.sync = self._write(channel, missing)
         else:
             self._in_step(channel)
 
-    def _restore(self, channel: Channel, found: RuleTable, expected: RuleTable, now: float) -> None:
+    def _restore(self, channel: Channel, found: RuleTable, expected: RuleTable) -> None:
         # Paused, nothing is written; the next reading finds the damage again.
         if not self.paused and (repairs := channel.mend(found, expected)):
             log.warning("%s: restoring %d entries that someone changed", channel.name, len(repairs))
-            self._write(channel, repairs, now)
+            self._write(channel, repairs)
 
     def _in_step(self, channel: Channel) -> None:
         channel.sync = None
         self._owed.pop(channel.name, None)
 
-    def _release(self, job: Job, channel: Channel, changes: list[Change], now: float) -> None:
+    def _release(self, job: Job, channel: Channel, changes: list[Change]) -> None:
         made = channel.release(changes)
         if made and channel.known:
-            self._jobs[self._write(channel, made, now)] = job
+            self._jobs[self._write(channel, made)] = job
             job.unconfirmed.add(channel.name)
         elif made:
             self._owe(channel.name, job.mark)
@@ -195,9 +201,9 @@ class Installer:
     def _owe(self, name: str, mark: int) -> None:
         self._owed[name] = min(mark, self._owed.get(name, mark))
 
-    def _write(self, channel: Channel, made: list[Edit], now: float) -> int:
+    def _write(self, channel: Channel, made: list[Edit]) -> int:
         batch = next(self._batches)
-        channel.writes[batch] = now
+        channel.writes.add(batch)
         self.changes_sent += len(made)
         self._send(Write(channel.dpid, batch, made))
         return batch

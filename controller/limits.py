@@ -51,6 +51,10 @@ class Limits:
         self._learned[dpid] = _within(before, lesson)
         return self._learned[dpid] != before
 
+    def forget(self, dpid: int) -> None:
+        self._reported.pop(dpid, None)
+        self._learned.pop(dpid, None)
+
     def unlearn(self) -> None:
         self._learned.clear()
 

@@ -133,6 +133,11 @@ class Network:
             del self._held_until[port]
             self.changed = True
 
+    def is_dark(self, dpid: int) -> bool:
+        """Whether all its neighbours say that their links to it are down."""
+        far_ends = [end for n in self._links_of([dpid]) for end in self.ends(n) if end[0] != dpid]
+        return bool(far_ends) and all(self.ports.get(d, {}).get(n) is False for d, n in far_ends)
+
     def outages(self) -> dict[int, Outage]:
         down = self._links_at(self._dead_ports())
         down.update(self._links_of(self.absent))
@@ -179,16 +184,11 @@ class Network:
         absent = {
             dpid
             for dpid, at in self._lost_at.items()
-            if dpid in self.absent or at + timeout <= now or self._is_dark(dpid)
+            if dpid in self.absent or at + timeout <= now or self.is_dark(dpid)
         }
         avoided = {dpid for dpid, at in self._lost_at.items() if at + _AVOID_AFTER <= now} - absent
         if (absent, avoided) != (self.absent, self._avoided):
             self.absent, self._avoided, self.changed = absent, avoided, True
-
-    def _is_dark(self, dpid: int) -> bool:
-        """Whether all its neighbours say that their links to it are down."""
-        far_ends = [end for n in self._links_of([dpid]) for end in self.ends(n) if end[0] != dpid]
-        return bool(far_ends) and all(self.ports.get(d, {}).get(n) is False for d, n in far_ends)
 
     def _dead_ports(self) -> Iterator[Port]:
         for dpid in self.ports.keys() & self.nodes.keys():

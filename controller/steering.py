@@ -57,18 +57,15 @@ class Steering:
 
     def fit_limits(self) -> None:
         """Plan within what the switches are now known to take."""
-        self._records.put_single("limits", self._limits.record())
         wanted = self._limits.apply(self._network.fabric)
         self.faults.clear()
-        with suppress(ClosCastError):
+        try:
             self._reconfigure(wanted)
-            return
-        # One switch that is too small must not keep the others' limits from applying.
-        for node, switch in enumerate(wanted.switches):
-            switches = list(self._planner.fabric.switches)
-            if switches[node] != switch:
-                switches[node] = switch
-                self._try_limits(switch.name, switches)
+        except ClosCastError:
+            # One switch that is too small must not keep the others' limits from applying.
+            for node, switch in enumerate(wanted.switches):
+                self._try_limits(node, switch)
+        self._records.put_single("limits", self._limits.record())
 
     def follow_links(self) -> None:
         network = self._network
@@ -120,13 +117,16 @@ class Steering:
             update = self._planner.reconfigure(_with_down(fabric, down), self._planner.options)
             self._catalog.commit(update)
 
-    def _try_limits(self, name: str, switches: list[Switch]) -> None:
-        wiring = self._network.fabric
+    def _try_limits(self, node: int, switch: Switch) -> None:
+        wiring, switches = self._network.fabric, list(self._planner.fabric.switches)
+        switches[node] = switch
         try:
             self._reconfigure(Fabric(switches, wiring.hosts, wiring.links, wiring.shape))
         except ClosCastError as error:
-            log.error("%s takes too little: %s", name, error)
-            self.faults[name] = f"{name} takes too little: {error}"
+            # Saved, such a limit would keep the daemon from starting.
+            self._limits.forget(switch.dpid)
+            self.faults[switch.name] = f"{switch.name} takes too little: {error}"
+            log.error("%s", self.faults[switch.name])
 
     def _log(self, state: str, links: Iterable[int]) -> None:
         if names := sorted(map(self._network.fabric.link_name, links)):

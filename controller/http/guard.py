@@ -79,6 +79,6 @@ def _large(headers: Headers) -> Refusal | None:
 
 async def _discard(receive: Receive, most: int) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(1):
+        async with asyncio.timeout(10):
             while most > 0 and (part := await receive()).get("more_body"):
                 most -= len(part["body"])

@@ -31,6 +31,7 @@ class FakeSwitch:
     byte_counts: dict = field(default_factory=dict)
     size: int = 10**9
     """The rules that it really takes."""
+    hung: bool = False
     objection: object = None
     """Gives the reason and the lack for an entry that it refuses, or None."""
 
@@ -195,6 +196,8 @@ class World:
 
     def _answer(self, switch, message):
         match message:
+            case events.Write() | events.Read() if switch.hung:
+                pass
             case events.Write():
                 self.edits += len(message.edits)
                 self._tell(switch.write(message))

@@ -166,14 +166,17 @@ def test_another_sites_page_cannot_drive_the_api(lab, http, headers):
         (b'{"name": "g", "receivers": [], "recievers": []}', 400, "recievers"),
         (b'{"name": "\\ud800", "receivers": []}', 400, "name"),
         (iter([b"{}"]), 411, "Content-Length"),
-        (MAX_REQUEST_BYTES + 1, 413, "at most 64 MiB"),
     ],
 )
 def test_a_bad_request_gets_its_reason(http, body, status, message):
-    content = bytes(body) if isinstance(body, int) else body
-    reply = http.post("/v1/groups", content=content, headers={"Content-Type": "application/json"})
+    reply = http.post("/v1/groups", content=body, headers={"Content-Type": "application/json"})
     assert reply.status_code == status
     assert message in reply.json()["detail"]
+
+
+def test_a_request_past_the_limit_is_refused(lab):
+    with pytest.raises(InputError, match="at most 64 MiB"):
+        lab.client.locate(["x" * MAX_REQUEST_BYTES])
 
 
 def test_a_daemon_that_must_not_start_says_why(lab, tmp_path):

@@ -96,6 +96,34 @@ def test_a_switch_whose_links_are_down_too_is_not_waited_for(world):
     world.set_link("leaf2", "spine2", up=False)
     world.run(0.5)
     assert (world.status["settled"], world.status["ready"]) == (True, False)
+    world.restart()
+    world.connect(*world.switches.keys() - {"leaf2"})
+    assert world.status["settled"]
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_a_switch_that_never_answers_is_dropped(world, from_the_start):
+    world.switches["leaf2"].hung = True
+    if from_the_start:
+        world.restart()
+        world.connect()
+    request = world.core.requests.join("g", ["h4", "h6"], world.now)
+    world.run(45)
+    assert world.core.requests.is_done(request)
+    assert world.receivers("h1", ADDRESS) == "h5 h6"
+
+
+def test_a_switch_too_small_to_plan_for_spoils_neither_the_rest_nor_a_restart():
+    world = World()
+    world.switches["spine1"].size = 2
+    world.switches["spine1"].features = Features(flow_budget=2)
+    world.switches["spine2"].features = Features(flow_budget=30)
+    for _ in range(2):
+        world.connect().add("g", "h3 h5", "h1", address=ADDRESS)
+        assert world.spine_of("h1", ADDRESS) == "spine2"
+        assert world.core.planner.flow_budget("spine2") == 30
+        assert any("spine1 takes too little" in text for text in world.status["problems"])
+        world.restart()
 
 
 def test_an_outage_of_the_control_network_changes_nothing(world):

@@ -43,7 +43,7 @@ class Bench:
 
     def connect(self, name, held):
         self.installer.connected(self.channels[name])
-        self.installer.table_read(self.channels[name], held, 0)
+        self.installer.table_read(self.channels[name], held)
 
     def writes(self, now=0):
         self.installer.advance(now)
@@ -125,5 +125,5 @@ def test_damage_is_mended_without_undoing_a_write_made_during_the_reading():
     bench.installer.read(bench.channels["a"])
     bench.installer.submit(update("a", entry=rule(1, port=2)))
     bench.writes()
-    bench.installer.table_read(bench.channels["a"], table(rule(3)), 0)
+    bench.installer.table_read(bench.channels["a"], table(rule(3)))
     assert bench.writes() == {"a": [Edit(rule(3), None), Edit(None, entry), Edit(None, rule(2))]}

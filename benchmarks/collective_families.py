@@ -147,12 +147,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("topology")
     topology = parser.parse_args().topology
-    table("collective | algorithms | ranks | minimal | valiant | adaptive", dragonfly())
     table("algorithm | ranks | slices | time | above the bound", mesh())
     table(f"NIC | block | {' | '.join(SCHEMES)} | best", multicore())
     relays = "on PCIe | with relays inside | with any | saved inside | saved with any"
     table(f"GPUs | allocations | {relays}", gpus(topology))
     table("fabric | ranks | NIC | median | mean | worst", auto(topology))
+    table("collective | algorithms | ranks | minimal | valiant | adaptive", dragonfly())
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
     python benchmarks/peel.py results
 
 It writes a CSV file and a plot for each sweep into that folder. A job's 64 ranks are on a run of
-hosts from a random start. The leaf-spine has the paper's 2 servers of 8 GPUs under each leaf, and
-runs four jobs at once; the last two sweeps give each GPU a host and a link of its own instead.
+hosts from a random start. The leaf-spine has the paper's 2 servers of 8 GPUs under each leaf; the
+last two sweeps give each GPU a host and a link of its own instead.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SERVERS = "leafspine:spines=16,leaves=32,hosts=2 --ranks-per-host 8 --jobs 4"
+SERVERS = "leafspine:spines=16,leaves=32,hosts=2 --ranks-per-host 8"
 GPUS = "leafspine:spines=16,leaves=32,hosts=16"
 FATTREE = "fattree:k=8"
 COMMON = (

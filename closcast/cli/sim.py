@@ -116,19 +116,18 @@ def sim(
         raise InputError(f"{plot_file}: a plot's name must end in {', '.join(_PICTURES)}")
     sweep = _sweep(source, given)
     rows = _run(sweep)
-    if as_json:
-        results = [asdict(row) | {"pipelined": sweep.pipelined} for row in rows]
-        print_json(results[0] if len(results) == 1 else {"results": results})
-    else:
-        _print_table(rows, sweep)
-    if csv_file:
-        with _writing(csv_file):
-            write_csv(csv_file, rows)
-    if plot_file:
-        from closcast.sim.plot import write_plot
+    # The files come first, since `| head` cuts printing short. If they fail, it still prints.
+    try:
+        if csv_file:
+            with _writing(csv_file):
+                write_csv(csv_file, rows)
+        if plot_file:
+            from closcast.sim.plot import write_plot
 
-        with _writing(plot_file):
-            write_plot(plot_file, rows, f"{sweep.collective} on {source}")
+            with _writing(plot_file):
+                write_plot(plot_file, rows, f"{sweep.collective} on {source}")
+    finally:
+        (_print_json if as_json else _print_table)(rows, sweep)
 
 
 def _sweep(source: str, given: dict[str, Any]) -> Sweep:
@@ -159,6 +158,11 @@ def _writing(file: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None
+
+
+def _print_json(rows: list[Row], sweep: Sweep) -> None:
+    results = [asdict(row) | {"pipelined": sweep.pipelined} for row in rows]
+    print_json(results[0] if len(results) == 1 else {"results": results})
 
 
 def _print_table(rows: list[Row], sweep: Sweep) -> None:

@@ -62,8 +62,8 @@ def _lines(axes: Axes, rows: list[Row], setting: str, names: list[str]) -> None:
         x = [place[label(row)] for row in some]
         means = [row.seconds for row in some]
         # Hollow markers of different shapes stay visible where lines coincide.
-        joined = "" if setting == "allocation" else "-"
-        axes.plot(x, means, joined, color=colour, marker=marker, fillstyle="none", label=name)
+        line = "none" if setting == "allocation" else "solid"
+        axes.plot(x, means, ls=line, color=colour, marker=marker, fillstyle="none", label=name)
         if any(row.samples > 1 for row in some):
             axes.fill_between(x, means, [row.p99_seconds for row in some], color=colour, alpha=0.15)
     bounds = [min(row.lower_bound_seconds for row in some) for some in ticks.values()]

@@ -21,28 +21,31 @@ class Stepped:
         self._began = 0.0
 
     def start(self) -> None:
-        """Send the next step, or note the time if there is none."""
+        """Send the next step, or note the time if there is none.
+
+        With no other job about, a step that repeats the last one takes as long, and is not sent.
+        """
         job, clock = self.job, self.clock
         took, skipped = clock.now - self._began, 0.0
         for step in self._steps:
             job.steps += 1
             self._tick()
-            messages = Messages.of(step)
-            repeats = self._last is not None and messages.same(self._last[0])
-            if self._last is None or not repeats or self._adapts_to_others():
-                pending = (
-                    clock.pending(len(job.network.capacity)) if self._adapts_to_others() else 0
-                )
-                self._last = messages, job.traffic(messages, pending)
-            job.count(self._last[1])
+            traffic, repeats = self._traffic(Messages.of(step))
+            job.count(traffic)
             if not (repeats and self._alone):
-                clock.after(skipped, partial(self._send, self._last[1]))
+                clock.after(skipped, partial(self._send, traffic))
                 return
             skipped += took
         job.seconds = clock.now + skipped
 
-    def _adapts_to_others(self) -> bool:
-        return self.job.router.routing == "adaptive" and not self._alone
+    def _traffic(self, messages: Messages) -> tuple[Traffic, bool]:
+        """These messages' traffic, and whether it is the last step's again."""
+        adapts = self.job.router.routing == "adaptive" and not self._alone
+        if self._last and not adapts and messages.same(self._last[0]):
+            return self._last[1], True
+        pending = self.clock.pending(len(self.job.network.capacity)) if adapts else 0
+        self._last = messages, self.job.traffic(messages, pending)
+        return self._last[1], False
 
     def _send(self, traffic: Traffic) -> None:
         self._began = self.clock.now

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from closcast.fabric import Fabric
 from closcast.rules.addresses import Addresses
 from closcast.rules.entries import route_on
 from closcast.rules.fringe import Price, choose, split
@@ -47,6 +48,8 @@ class Request:
     """Give `previous` its very entries again, whatever they cost now."""
     steered: bool = True
     """Prefer the tree that the static way up leads to."""
+    within: Fabric | None = None
+    """The part of the fabric to find a new tree in, if not all."""
     free: bool = False
     """Plan as if every switch had room."""
     _forest: Forest | None = None
@@ -125,18 +128,19 @@ class Request:
 
     def _grown(self) -> Forest:
         layout, demand, load = self.layout, self.demand, self.room.load
+        fabric = self.within or layout.fabric
         tree: Tree = {}
         roots = []
         for senders, receivers in self._parts():
             root = senders[0]
             load.prefer = self._static_path(root) if self.steered and demand.climbs else ()
             if len(senders) == 1 or layout.uplinks[root]:
-                part = self.algorithm(layout.fabric, root, senders[1:] + receivers, load)
+                part = self.algorithm(fabric, root, senders[1:] + receivers, load)
             else:
                 # Off a Clos, spanning the senders too would bend the paths that every packet takes.
-                part = self.algorithm(layout.fabric, root, receivers, load)
+                part = self.algorithm(fabric, root, receivers, load)
                 for leaf in senders:
-                    part |= graft(layout.fabric, part, root, leaf, load)
+                    part |= graft(fabric, part, root, leaf, load)
             load.prefer = ()
             tree = tree | part if tree else part
             roots.append(root)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from closcast import Fabric, Group, InputError, Options, RefusedError, load_fabric, plan, walk
+from closcast.fabric import parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import labels
 from closcast.rules.planner import Planner
@@ -170,3 +171,14 @@ def test_groups_with_given_addresses_merge_by_prefix_rather_than_flood():
         "bitmap",
     }
     assert result.audit().traffic_ratio < 2
+
+
+def test_a_longer_tree_is_taken_when_the_shortest_is_full():
+    whole = load_fabric("leafspine:spines=3,leaves=3,hosts=1")
+    switches = [replace(s, flow_budget=12) if s.name == "spine1" else s for s in whole.switches]
+    fabric = Fabric(switches, whole.hosts, whole.links)
+    fabric = fabric.with_down(parse_down(fabric, "leaf1-spine3,leaf3-spine2"))
+    groups = [Group(f"g{number}", hosts(3), hosts(1)) for number in range(20)]
+    result = plan(fabric, groups, encoding="exact")
+    assert result.audit().ok
+    assert {result.placement(group.name).cost for group in groups} == {4, 6}

@@ -15,6 +15,7 @@ naps and its peers' backlogs look like a queue, and does not yield.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 INITIAL_WINDOW = 64
 SMALLEST_WINDOW = 4
@@ -27,14 +28,34 @@ LOSS_MEMORY = 256
 STANDING_QUEUE = 0.008
 STANDING_SCORE = 4
 """Each round trip that shows a queue adds 1 to a score, and each that does not takes off 1/4."""
-YIELD = 0.55
+YIELD = 0.6
+ALONE = 0.88
+"""A sender that uses this much of its link has no rival, and any queue is its own."""
+USE_MEMORY = 0.15
 
 DEPTH = 0.02
 """Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
 QUANTUM = 0.012
 """Seconds' worth of packets that are worth waking for."""
+LONGEST_NAP = 0.012
+"""Seconds for which a rank that expects much more may leave packets unread."""
 BURST = 7
 """Packets that a slow stream saves up and sends together, which its receivers handle as one."""
+
+
+class Load(NamedTuple):
+    """What a rank's own traffic does to the round trips that it measures."""
+
+    delay: float
+    """Seconds that an answer may have waited, in the peer's host or in this one."""
+    alone: bool
+    """No queue is to be taken for a rival's."""
+
+    @classmethod
+    def of(cls, link: Pacer, *, receiving: bool) -> Load:
+        if receiving and link.rate < math.inf:
+            return cls(DEPTH + LONGEST_NAP, alone=True)
+        return cls(0.0, alone=link.use > ALONE)
 
 
 class Window:
@@ -48,7 +69,7 @@ class Window:
         self.threshold = math.inf
         self.rtt = 0.01
         self.least_rtt = math.inf
-        self.loss = 0.0
+        self.queue = self.loss = 0.0
         self._recovery = 0
         self._standing = 0.0
         self._repairs_lost_at = -math.inf
@@ -61,18 +82,20 @@ class Window:
     def contested(self) -> bool:
         return self._standing >= STANDING_SCORE
 
-    def measured(self, rtt: float, excused: float) -> None:
-        """`excused` is the part of the round trip that the ranks themselves may have caused."""
-        queued = rtt - excused - self.least_rtt > STANDING_QUEUE
-        self._standing = min(max(0, self._standing + (1 if queued else -0.25)), 2 * STANDING_SCORE)
+    def measured(self, rtt: float, own: float, *, alone: bool) -> None:
+        """`own` is the part of the round trip that was spent in the two ranks' hosts."""
         self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
         self.least_rtt = min(self.least_rtt, rtt)
+        queue = rtt - own - self.least_rtt
+        self.queue += (queue - self.queue) * 0.25
+        score = 1 if queue > STANDING_QUEUE and not alone else -0.25
+        self._standing = min(max(0, self._standing + score), 2 * STANDING_SCORE)
 
     def advanced(self, packets: int, lost: int, *, limiting: bool) -> None:
         """The receiver has news of more packets. Only a window that was the limit grows."""
         weight = min(1.0, packets / LOSS_MEMORY)
         self.loss += (lost / packets - self.loss) * weight
-        if self.rtt - self.least_rtt > LONG_QUEUE:
+        if self.queue > LONG_QUEUE:
             self.threshold = min(self.threshold, self.size)
         if limiting and not lost:
             growth = packets if self.size < self.threshold else packets / self.size
@@ -92,7 +115,7 @@ class Window:
             self._back_off()
 
     def _back_off(self) -> None:
-        congested = self.loss > HEAVY_LOSS or self.rtt - self.least_rtt > LONG_QUEUE
+        congested = self.loss > HEAVY_LOSS or self.queue > LONG_QUEUE
         floor = SMALLEST_WINDOW if congested else min(self.size, self.base)
         self.size = self.threshold = max(floor, self.size * min(BACK_OFF, 1 - self.loss))
 
@@ -102,6 +125,8 @@ class Pacer:
 
     def __init__(self, rate: float, burst: int) -> None:
         self.rate = rate
+        self.use = 1.0
+        """The share of the rate that was used of late, while there was more to send."""
         self._burst = burst
         self._debt = 0.0
         self._then = 0.0
@@ -110,8 +135,10 @@ class Pacer:
         """Bytes that may be sent now."""
         if self.rate == math.inf:
             self._debt = 0.0
-        else:
-            self._debt = max(0.0, self._debt - (now - self._then) * self.rate)
+        elif (elapsed := now - self._then) > 0:
+            drained = min(self._debt, elapsed * self.rate)
+            self._debt -= drained
+            self.use += (drained / self.rate - self.use * elapsed) / max(elapsed, USE_MEMORY)
         self._then = now
         return self._depth() - self._debt
 
@@ -122,6 +149,11 @@ class Pacer:
     def backlog(self) -> float:
         """Seconds that the bytes sent ahead of the rate need to leave."""
         return self._debt / self.rate
+
+    def correct(self, queued: float, now: float) -> None:
+        """The link is slower than its rate if more than the debt is still in the host's queue."""
+        self.allowance(now)
+        self._debt = max(self._debt, queued)
 
     def restart(self, credit: int, now: float) -> None:
         """If it has had time to fill, keep only `credit` bytes."""

@@ -7,11 +7,11 @@ goes first to acknowledgements, then to repairs, then to new data in the order o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 
 from closcast.agent import wire
-from closcast.agent.congestion import Pacer
+from closcast.agent.congestion import DEPTH, Load, Pacer
 from closcast.agent.inbox import Inbox
 from closcast.agent.outbox import Outbox
 from closcast.agent.settings import Settings
@@ -36,7 +36,10 @@ class Endpoint:
         self.deadline = math.inf
         self._due: set[Inbox] = set()
         self._latest: Inbox | None = None
+        self.queued: Callable[[], float] = lambda: 0
+        """Tells the bytes that are still in the host's queue."""
         self._data_at = -math.inf
+        self._backlogged = False
         self._link = Pacer((settings.rate or math.inf) / 8, settings.frame)
 
     def inbox(self, stream: int, source: int, receivers: int = 1) -> Inbox:
@@ -91,8 +94,8 @@ class Endpoint:
         elif kind == wire.ACK:
             outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
-                duplex = now < self._data_at + DUPLEX
-                outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, duplex)
+                load = Load.of(self._link, receiving=now < self._data_at + DUPLEX)
+                outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, load)
         elif kind == wire.POLL:
             if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
                 inbox.on_poll(sequence, now)
@@ -116,6 +119,8 @@ class Endpoint:
         return out
 
     def _share_link(self, due: list[Outbox], now: float, out: list[wire.Datagram]) -> None:
+        if self._link.backlog > DEPTH / 4:
+            self._link.correct(self.queued(), now)
         for outbox in due:
             outbox.repair(now, self._link, out)
         queue = sorted([(box.urgency, number) for number, box in enumerate(due) if box.unsent.size])
@@ -125,6 +130,9 @@ class Endpoint:
                 heappush(queue, (due[number].urgency, number))
         for outbox in due:
             outbox.rest(now, self._link, out)
+        if not self._backlogged:
+            self._link.use = 1.0  # A new transfer is taken to have the link to itself.
+        self._backlogged = any(outbox.unsent.size for outbox in self.busy)
 
     def _new_inbox(self, header: wire.Header) -> Inbox | None:
         # A multicast that nobody here awaits is a stray, meant for a subgroup of other ranks.

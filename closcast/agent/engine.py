@@ -20,6 +20,7 @@ from typing import TypeVar
 import numpy as np
 
 from closcast.agent import wire
+from closcast.agent.congestion import LONGEST_NAP
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.execution import Combine, Execution, seal
 from closcast.agent.poller import Poller
@@ -30,7 +31,6 @@ from closcast.agent.udp import Udp
 from closcast.agent.watch import Watch, Watched
 from closcast.errors import ClosCastError
 
-LONGEST_NAP = 0.012
 SHORTEST_NAP = 0.0007
 NAP_PACKETS = 24
 NAP_SHARE = 1 / 6

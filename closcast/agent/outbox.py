@@ -17,7 +17,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from closcast.agent import wire
-from closcast.agent.congestion import BURST, YIELD, Pacer, Window
+from closcast.agent.congestion import BURST, YIELD, Load, Pacer, Window
 from closcast.agent.inbox import SPREAD
 from closcast.agent.receiver import Receiver
 from closcast.agent.settings import Settings
@@ -26,8 +26,8 @@ from closcast.agent.streams import ByteQueue, Turn
 UNSENT_BYTES = 512 << 10
 GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
-SLACK = 0.01
-"""Seconds allowed for a busy receiver to get round to answering."""
+SLACK = 0.02
+"""Seconds allowed for a napping or busy receiver to get round to answering."""
 IDLE = 0.04
 """Seconds without anything to send, after which the sender asks whether all has arrived."""
 LONGEST_WAIT = 1.0
@@ -120,8 +120,7 @@ class Outbox:
             self.deaf.discard(rank)
             self._stale, self.deadline = True, 0.0
 
-    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float, duplex: bool) -> None:
-        """`duplex` says that this rank is receiving data too."""
+    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float, load: Load) -> None:
         receiver = self._receivers.get(rank)
         if receiver is None or ack.highest > self.sent or ack.received < receiver.received:
             return
@@ -129,8 +128,8 @@ class Outbox:
             self._active_at, self._polls = now, 0
         if ack.highest > receiver.highest and ack.delay is not None:
             burst = self._kept[self._find(ack.highest - 1)]
-            excused = math.inf if duplex else burst.backlog
-            receiver.window.measured(max(1e-6, now - burst.sent_at - ack.delay), excused)
+            rtt = max(1e-6, now - burst.sent_at - ack.delay)
+            receiver.window.measured(rtt, burst.backlog + load.delay, alone=load.alone)
         receiver.learn(ack, heard_group or not self.copies, self.sent, self._rivals)
         if receiver.unheard >= DEAF_AFTER:
             self.deaf.add(rank)

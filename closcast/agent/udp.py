@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import socket
 import struct
+import termios
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -24,11 +26,15 @@ SO_RCVBUFFORCE = 33
 IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
 IP_RECVERR = 11
 IP_MULTICAST_ALL = 49
+SIOCGSTAMP = 0x8906
 UDP_SEGMENT, UDP_GRO = 103, 104
 
 RECEIVE_BUFFER = 8 << 20
-SEND_PATIENCE = struct.pack("ll", 0, 20_000)
+_TIME = struct.Struct("ll")
+SEND_PATIENCE = _TIME.pack(0, 20_000)
 """A full send buffer holds the sender for up to 20 ms. After that the packet counts as lost."""
+OVERHEAD = 1.5
+"""What the kernel charges a socket for each byte of a queued packet, roughly."""
 BATCH_PACKETS, BATCH_BURSTS = 256, 8
 """Taken from one socket before the rest get a turn: little enough to stay in the CPU's cache."""
 BURST_MEMORY = 8
@@ -71,6 +77,7 @@ class Udp:
     ) -> None:
         """With `loop`, multicasts also reach the other sockets of this host."""
         self._endpoint, self._peers, self._poller, self._refused = endpoint, peers, poller, refused
+        endpoint.queued = self._queued
         self._sieve = wire.Sieve(endpoint.settings.segment)
         self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_LOOP, loop)
         with suppress(OSError):
@@ -118,6 +125,10 @@ class Udp:
         for each in (self._data, self._knock, *self._joined.values()):
             each.close()
 
+    def _queued(self) -> float:
+        charged: int = _INT.unpack(fcntl.ioctl(self._data, termios.TIOCOUTQ, bytes(_INT.size)))[0]
+        return charged / OVERHEAD
+
     def _member(self, group: Address) -> socket.socket:
         member = _receiver(group, shared=True)
         try:
@@ -154,9 +165,8 @@ class Udp:
             # Any other error, such as a link that is down, is a loss like the rest.
 
     def _receive(self, source: socket.socket) -> None:
-        now = time.monotonic()
         if self._bursts:
-            self._sift(source, now)
+            self._sift(source, time.monotonic())
             return
         packets = []
         try:
@@ -169,7 +179,7 @@ class Udp:
                 packets.append(data)
         except BlockingIOError:
             pass
-        self._endpoint.receive(packets, now)
+        self._endpoint.receive(packets, _last_arrival(source))
 
     def _sift(self, source: socket.socket, now: float) -> None:
         """While bursts come, receive their payloads straight into the user's buffer."""
@@ -217,6 +227,16 @@ def _receiver(address: Address, *, shared: bool = False) -> socket.socket:
         made.close()
         raise
     return made
+
+
+def _last_arrival(source: socket.socket) -> float:
+    """By the kernel's stamp, so that naps and a busy CPU are not taken for queues on the path."""
+    try:
+        seconds, micros = _TIME.unpack(fcntl.ioctl(source, SIOCGSTAMP, bytes(_TIME.size)))
+    except FileNotFoundError:  # The first request only turns stamping on.
+        return time.monotonic()
+    age: float = time.time() - seconds - micros / 1e6
+    return time.monotonic() - (age if 0 < age < 1 else 0)
 
 
 def _explain(group: Address, interface: str, error: OSError) -> str:

@@ -10,7 +10,7 @@ import gc
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from closcast.errors import InputError, RefusedError
@@ -184,12 +184,14 @@ class Planner:
         update.groups -= refused.keys()
         return update
 
-    def remove(self, name: str) -> Update:
+    def remove(self, *names: str) -> Update:
+        """Remove groups, and give their entries to a few of those that have none."""
         ledger = self._ledger
-        self._group(name)
         with self._change() as update:
-            placing.remove(ledger, name)
-            for key in list(islice((*ledger.refused, *islice(ledger.shared, 4)), 8)):
+            for name in dict.fromkeys(names):
+                placing.remove(ledger, self._group(name).name)
+            ledger.cut()
+            for key in list(islice(chain(ledger.refused, ledger.shared), 4 * len(names))):
                 reacting.improve(ledger, key)
         return update
 

@@ -170,14 +170,16 @@ class Catalog:
         placed = self._planner.groups
         new = {g.name: g for groups in wanted.values() for g in groups if g.name not in placed}
         failed = {str(new[n].address): why for n, why in self._put_each([*new.values()]).items()}
+        unwanted = []
         for address, groups in wanted.items():
             if address in failed and by_source:
                 continue
             for group in groups:
                 if group.name not in new and (reason := self._change(group)):
                     failed[address] = reason
-            for name in sorted(self._names.get(address, set()) - {g.name for g in groups}):
-                self.commit(self._planner.remove(name))
+            unwanted += sorted(self._names.get(address, set()) - {g.name for g in groups})
+        if unwanted:
+            self.commit(self._planner.remove(*unwanted))
         return failed
 
     def _change(self, group: Group) -> str | None:

@@ -1,7 +1,8 @@
 """Keeps the unconfirmed steps of moves in the state file, so that a restart can finish them.
 
 The planner's tables say where a move ends, but only its steps say how to get there without loss.
-Doing a step twice is harmless, so each is kept until the switches have confirmed it.
+Doing a step twice is harmless, so each is kept until the switches have confirmed it. A repair is
+no move: it has lost packets already, and writing its steps down would only delay it.
 """
 
 from __future__ import annotations

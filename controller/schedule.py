@@ -25,7 +25,7 @@ class Job:
     """Those not yet confirmed. The first is on its way if `sent`."""
     lanes: set[tuple[str, str]]
     is_move: bool
-    """It takes traffic from one way to another, so the order of its steps prevents loss."""
+    """It takes traffic from one way to another, and the order of its steps prevents loss."""
     behind: int = 0
     """In how many lanes it is not first."""
     sent: bool = False
@@ -60,7 +60,8 @@ class Schedule:
             return
         lanes = {("switch", change.switch) for step in steps for change in step.changes}
         lanes.update(("group", name) for name in update.groups)
-        job = self._jobs[mark] = Job(mark, steps, lanes, any(step.settle for step in steps))
+        is_move = not update.lossy and any(step.settle for step in steps)
+        job = self._jobs[mark] = Job(mark, steps, lanes, is_move)
         for lane in lanes:
             job.behind += bool(self._lanes[lane])
             self._lanes[lane].append(job)

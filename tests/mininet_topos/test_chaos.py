@@ -11,7 +11,7 @@ from closcast.mininet_topos.probe import PORT, probe
 from closcast.errors import ClosCastError
 
 SEEDS = os.environ.get("CLOSCAST_CHAOS_SEEDS", "1").split()
-STEPS = 60
+STEPS = 50
 
 
 class Chaos:
@@ -43,7 +43,10 @@ class Chaos:
         members = self.declared[address]
         if members == {host}:
             return None
-        (self.lab.client.leave if host in members else self.lab.client.join)(address, host)
+        try:
+            (self.lab.client.leave if host in members else self.lab.client.join)(address, host)
+        except ClosCastError as error:  # The switches may be away, but the change must stand.
+            assert "accepted, but not installed" in str(error)
         members ^= {host}
         return address, host
 

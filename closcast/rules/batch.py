@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from heapq import nlargest
+from itertools import accumulate, chain
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
@@ -31,7 +32,8 @@ Batch = Sequence[Sequence[Group]]
 """Groups to place, each list as one."""
 
 _EXHAUSTIVE = 20_000
-"""Up to this many groups, also try a plan without label rules: they may not earn their room."""
+"""Up to this many groups, try everything, even a plan without label rules to pay for."""
+_HANDS = 64
 _CUSHION = 0.04
 """Price as if this much more were to come, so the last groups find the entries they must have."""
 _PATIENCE = 2000
@@ -67,7 +69,16 @@ def paced(
     def urgency(groups: Sequence[Group]) -> tuple[bool, float]:
         return may_stray(groups[0]), -sum(group.weight for group in groups)
 
-    room, ordered, already = ledger.room, sorted(batch, key=urgency), len(ledger.routes)
+    def place(groups: Sequence[Group]) -> tuple[int, int]:
+        return homes.get(groups[0].receivers[0], (0, 0)) if groups[0].receivers else (0, 0)
+
+    room, homes, already = ledger.room, ledger.layout.homes, len(ledger.routes)
+    if len(batch) > _EXHAUSTIVE:
+        # Dealt into hands, demand reaches each switch evenly, as prices assume, whatever the
+        # file's order. Sorting each hand by leaf keeps one pod's data in the processor's cache.
+        hands = (sorted(batch[hand::_HANDS], key=place) for hand in range(_HANDS))
+        batch = list(chain.from_iterable(hands))
+    ordered = sorted(batch, key=urgency)
     beyond = _CUSHION if last else OPEN_ENDED
     remaining = list(accumulate(-urgency(groups)[1] for groups in reversed(ordered)))
     try:
@@ -156,7 +167,7 @@ def _spend(ledger: Ledger) -> None:
             needed = 2 * len(groups[name].receivers)  # Roughly, the links of its own tree.
             gains[name] = groups[name].weight * (cost(ledger, name) - needed)
     ledger.room.horizon, idle = 0, 0
-    for key in sorted(gains, key=gains.__getitem__, reverse=True):
+    for key in nlargest(_EXHAUSTIVE, gains, key=gains.__getitem__):
         idle = max(0, idle - 4) if improve(ledger, key) else idle + 1
         if idle > _PATIENCE:
             break

@@ -65,7 +65,6 @@ class Layout:
         """For each switch, its links to hosts. A host's place here is its bit in a bitmap."""
         self.uplinks = _uplinks(fabric.intact)
         """For each switch, its (parent, link) pairs, in the same order of planes everywhere."""
-        self.parents = [{parent for parent, _ in uplinks} for uplinks in self.uplinks]
         self._shifts = _way_up_shifts(fabric, self.uplinks)
         self.way_up_bits = self._shifts[-1]
         self.sources = {

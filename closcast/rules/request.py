@@ -122,8 +122,10 @@ class Request:
         """The switches from a root up to the highest one that the tree climbs straight to."""
         path = [switch]
         for child in path:
-            parents = tree.keys() & self.layout.parents[child]
-            path += sorted(p for p in parents if child in self.layout.fabric.ends[tree[p]])[:1]
+            for parent, link in self.layout.uplinks[child]:
+                if parent in tree and tree[parent] == link:
+                    path.append(parent)
+                    break
         return path
 
     def _grown(self) -> Forest:

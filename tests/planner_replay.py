@@ -111,8 +111,6 @@ class Replay:
     def _owed(self, probe):
         """Those of its stayers whom no failure excuses."""
         sender, address, stay, _ = probe
-        if sender in self.rehomed:
-            return set()
         if self.walker.fabric.down - self.was.down and address.startswith(("224.", "239.")):
             walks = (self.walker.walk(host, address) for host in self.hosts)
             if address in self.sharing or any(walk.lost for walk in walks):
@@ -126,11 +124,12 @@ class Replay:
         received, what = walk.received, f"{sender} to {address} {when}"
         assert not walk.loops, f"loop: {what}"
         assert not walk.errors, f"ambiguous: {what}: {walk.errors}"
-        # A host whose first live link has changed sends on it before any rule can know.
-        assert sender not in received.keys() - self.rehomed, f"own copy: {what}"
+        if sender in self.rehomed:
+            return  # It sends on its new link before any rule can know.
+        assert sender not in received, f"own copy: {what}"
         assert max(received.values(), default=1) == 1, f"duplicate: {what}: {received}"
         assert must <= received.keys(), f"loss: {what}: {must - received.keys()}"
-        assert may | {sender} >= received.keys(), f"stray: {what}: {received.keys() - may}"
+        assert may >= received.keys(), f"stray: {what}: {received.keys() - may}"
 
 
 def served(planner):

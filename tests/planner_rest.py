@@ -1,5 +1,6 @@
 """What must hold of a planner's tables between changes."""
 
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from planner_replay import LINK_LOCAL, has_full_table, served
@@ -17,10 +18,14 @@ def check_at_rest(planner, rng):
     fabric, options = planner.fabric, planner.options
     hosts, groups = [host.name for host in fabric.hosts], list(served(planner).values())
     link_local = [] if options.multicast_only else [Group("local", tuple(hosts), None, LINK_LOCAL)]
-    seed = rng.randrange(1000)
-    result = audit(
-        fabric, planner.tables, groups + link_local, options, sample=40, seed=seed, ratios=False
-    )
+    # A private group that a failure left without room still keeps its sender from other groups.
+    muted = [
+        replace(group, receivers=())
+        for name, group in planner.groups.items()
+        if name in planner.refused and group.private and group.source_specific
+    ]
+    seed, walked = rng.randrange(1000), groups + muted + link_local
+    result = audit(fabric, planner.tables, walked, options, sample=40, seed=seed, ratios=False)
     assert result.ok, result.faults
     walker = Walker(fabric, planner.tables, first_table=options.first_table, frozen=True)
     if live := sorted(parts(fabric)):

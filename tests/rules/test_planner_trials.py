@@ -1,0 +1,87 @@
+"""Every encoding keeps the invariants, on every kind of fabric, through random changes."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from planner_rest import check_at_rest
+from planner_trial import Trial
+from random_fabrics import KINDS, graph, irregular_clos, leafspine, parts, trunks
+
+from closcast.errors import RefusedError
+from closcast.fabric import Fabric, Group, load_fabric, parse_down
+from closcast.fabric.workload import tenant_groups
+from closcast.rules.encodings import ENCODINGS
+from closcast.rules.planner import Planner
+from closcast.rules.planning import plan
+from closcast.rules.walk import Walker
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_random_changes(encoding, kind):
+    Trial(KINDS.index(kind), encoding, kind).run(15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_random_changes_to_a_plan_made_offline(encoding, seed):
+    trial = Trial(f"offline {seed}", encoding)
+    trial.load(60)
+    trial.run(5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_fabric_that_is_discovered_bit_by_bit(encoding, seed):
+    rng = random.Random(f"{seed} {encoding}")
+    trial = Trial(seed, encoding, rng.choice([leafspine, irregular_clos, graph]))
+    whole, options = trial.planner.fabric, trial.planner.options
+    hosts = rng.sample(whole.hosts, len(whole.hosts))
+    cables = rng.sample(trunks(whole), len(trunks(whole)))
+
+    def known(share):
+        some = hosts[: max(2, round(share * len(hosts)))]
+        found, names = set(cables[: round(share * len(cables))]), {host.name for host in some}
+        links = [link for n, link in enumerate(whole.links) if n in found or link.a in names]
+        return Fabric(whole.switches, sorted(some, key=lambda host: host.ip), links)
+
+    options = replace(options, flow_budget=options.flow_budget and options.flow_budget + 10)
+    planner = Planner(known(0), options)
+    installed = {name: table.copy() for name, table in planner.tables.items()}
+
+    def follow(update):
+        walker = Walker(planner.fabric, installed, first_table=options.first_table)
+        for step in update.steps:
+            step.apply(installed)
+            for group in planner.groups.values():
+                walk = walker.walk(rng.choice(group.senders or group.receivers), group.address)
+                assert not walk.loops
+                assert max(walk.received.values(), default=1) == 1
+        assert installed == planner.tables
+        check_at_rest(planner, rng)
+
+    for share in 0.2, 0.4, 0.6, 0.8, 1:
+        follow(planner.reconfigure(known(share), options))
+        part = parts(planner.fabric)
+        names = [host for host in part if part[host] == part[hosts[0].name]]
+        members = [tuple(rng.sample(names, rng.randint(1, len(names)))) for _ in range(4)]
+        senders = [rng.choice([None, some[:1], some]) for some in members]
+        groups = map(Group, (f"g{share}-{n}" for n in range(4)), members, senders)
+        follow(planner.put_many(groups))
+
+
+def test_a_hundred_flows_serve_a_damaged_fat_tree():
+    fabric = load_fabric("fattree:k=8")
+    fabric = fabric.with_down(parse_down(fabric, "10%"))
+    result = plan(fabric, tenant_groups(fabric, 500), flow_budget=100)
+    assert (result.refused, result.audit(sample=60).faults) == ({}, [])
+
+
+def test_the_budget_that_a_refusal_names_would_do():
+    fabric = load_fabric("fattree:k=4")
+    with pytest.raises(RefusedError, match=r"need \d+$") as refusal:
+        plan(fabric, [], flow_budget=1)
+    budget = int(str(refusal.value).split()[-1])
+    result = plan(fabric, tenant_groups(fabric, 50), flow_budget=budget)
+    assert (result.refused, result.audit().faults, result.max_flows) == ({}, [], budget)

@@ -26,8 +26,9 @@ PARTS = {
         0,
         "gloo",
         [
-            ("broadcast", 2 * MIB, 2, "auto chain"),
+            ("broadcast", 2 * MIB, 1, "auto chain"),
             ("broadcast", 64 * KIB, 10, "auto chain binary-tree"),
+            ("broadcast", 64 * KIB, 1, "auto chain"),
         ],
     ),
     "allgather": (
@@ -85,7 +86,7 @@ def rank(part: str) -> None:
             for rows in zip(*rounds, strict=True) if world.rank == 0 else ():
                 times = [row["seconds"] for row in rows]
                 middle = rows[times.index(statistics.median_low(times))]
-                extra = {"wrong": sum(row["wrong"] for row in rows), "times": times}
+                extra = {"wrong": sum(row["wrong"] for row in rows), "times": times, "calls": calls}
                 print(json.dumps({**middle, **extra, "collective": collective}), flush=True)
 
 
@@ -104,7 +105,9 @@ def run(part: str) -> None:
     print(f"\n{part}: {ranks} ranks on {fabric}, {loss}% loss")
     print(f"{'':<52}{'ms':>9}{'range':>18}{'of line':>9}{'link bytes':>12}{'wrong':>6}")
     for row in map(json.loads, output.splitlines()):
-        name = f"{row['collective']} {row['size']} {row['backend']} {row['algorithm']}"
+        name = (
+            f"{row['collective']} {row['size']} x{row['calls']} {row['backend']} {row['algorithm']}"
+        )
         spread = f"{min(row['times']) * 1e3:.1f}-{max(row['times']) * 1e3:.1f}"
         share = f"{row['busbw'] * 8 / RATE:.1%}" if "rate" in fabric else ""
         figures = f"{spread:>18}{share:>9}{row['link_bytes']:>12}{row['wrong']:>6}"

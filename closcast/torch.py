@@ -4,6 +4,9 @@ Each process group is a job of its own, whose ranks meet through the group's sto
 group also works beside a default group of another backend.
 """
 
+# torch's stubs list convenience overloads that it never calls on a backend.
+# mypy: disable-error-code="override, assignment"
+
 from __future__ import annotations
 
 import json
@@ -180,7 +183,7 @@ class _Group(dist.ProcessGroup):
         if not takes and not gives:
             return _Work([self._comm.alltoall(_array(given), _array(output), wait=False)], [output])
         outputs, inputs = (
-            list(whole.split(sizes) if sizes else whole.tensor_split(self.size()))
+            list(torch.split(whole, sizes) if sizes else whole.tensor_split(self.size()))
             for whole, sizes in ((output.detach(), takes), (given.detach(), gives))
         )
         return _Work(self._exchange(outputs, inputs), [output])

@@ -1,4 +1,4 @@
-"""How fast to send: a congestion window for each receiver, and token buckets that pace.
+"""How fast to send: a congestion window for each receiver.
 
 A multicast obeys the smallest of its receivers' windows, and each window sees only its own path's
 losses. Were they added up, 1% at each of 15 receivers would look like 14%.
@@ -17,11 +17,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from closcast.agent.pacing import DEPTH, LONGEST_NAP, Pacer
+
 INITIAL_WINDOW = 64
 SMALLEST_WINDOW = 4
 BACK_OFF = 0.7
 HEAVY_LOSS = 0.05
 LONG_QUEUE = 0.04
+"""Seconds of queue that end a slow start, and make any loss congestion."""
 LOSS_MEMORY = 256
 """Packets over which the loss rate is averaged."""
 
@@ -29,18 +32,8 @@ STANDING_QUEUE = 0.008
 STANDING_SCORE = 4
 """Each round trip that shows a queue adds 1 to a score, and each that does not takes off 1/4."""
 YIELD = 0.6
-ALONE = 0.88
-"""A sender that uses this much of its link has no rival, and any queue is its own."""
-USE_MEMORY = 0.15
-
-DEPTH = 0.02
-"""Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
-QUANTUM = 0.012
-"""Seconds' worth of packets that are worth waking for."""
-LONGEST_NAP = 0.012
-"""Seconds for which a rank that expects much more may leave packets unread."""
-BURST = 7
-"""Packets that a slow stream saves up and sends together, which its receivers handle as one."""
+ALONE, OWN_QUEUE = 0.88, 0.06
+"""A sender that uses this much of its link may have made this many seconds of queue itself."""
 
 
 class Load(NamedTuple):
@@ -48,14 +41,14 @@ class Load(NamedTuple):
 
     delay: float
     """Seconds that an answer may have waited, in the peer's host or in this one."""
-    alone: bool
-    """No queue is to be taken for a rival's."""
+    tolerated: float
+    """Seconds of queue beyond which there is taken to be a rival."""
 
     @classmethod
     def of(cls, link: Pacer, *, receiving: bool) -> Load:
         if receiving and link.rate < math.inf:
-            return cls(DEPTH + LONGEST_NAP, alone=True)
-        return cls(0.0, alone=link.use > ALONE)
+            return cls(DEPTH + LONGEST_NAP, math.inf)
+        return cls(0.0, OWN_QUEUE if link.use > ALONE else STANDING_QUEUE)
 
 
 class Window:
@@ -82,13 +75,13 @@ class Window:
     def contested(self) -> bool:
         return self._standing >= STANDING_SCORE
 
-    def measured(self, rtt: float, own: float, *, alone: bool) -> None:
+    def measured(self, rtt: float, own: float, tolerated: float) -> None:
         """`own` is the part of the round trip that was spent in the two ranks' hosts."""
         self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
         self.least_rtt = min(self.least_rtt, rtt)
         queue = rtt - own - self.least_rtt
         self.queue += (queue - self.queue) * 0.25
-        score = 1 if queue > STANDING_QUEUE and not alone else -0.25
+        score = 1 if queue > tolerated else -0.25
         self._standing = min(max(0, self._standing + score), 2 * STANDING_SCORE)
 
     def advanced(self, packets: int, lost: int, *, limiting: bool) -> None:
@@ -118,55 +111,3 @@ class Window:
         congested = self.loss > HEAVY_LOSS or self.queue > LONG_QUEUE
         floor = SMALLEST_WINDOW if congested else min(self.size, self.base)
         self.size = self.threshold = max(floor, self.size * min(BACK_OFF, 1 - self.loss))
-
-
-class Pacer:
-    """A token bucket of bytes. A rate of infinity never holds anything back."""
-
-    def __init__(self, rate: float, burst: int) -> None:
-        self.rate = rate
-        self.use = 1.0
-        """The share of the rate that was used of late, while there was more to send."""
-        self._burst = burst
-        self._debt = 0.0
-        self._then = 0.0
-
-    def allowance(self, now: float) -> float:
-        """Bytes that may be sent now."""
-        if self.rate == math.inf:
-            self._debt = 0.0
-        elif (elapsed := now - self._then) > 0:
-            drained = min(self._debt, elapsed * self.rate)
-            self._debt -= drained
-            self.use += (drained / self.rate - self.use * elapsed) / max(elapsed, USE_MEMORY)
-        self._then = now
-        return self._depth() - self._debt
-
-    def spend(self, size: int) -> None:
-        self._debt += size
-
-    @property
-    def backlog(self) -> float:
-        """Seconds that the bytes sent ahead of the rate need to leave."""
-        return self._debt / self.rate
-
-    def correct(self, queued: float, now: float) -> None:
-        """The link is slower than its rate if more than the debt is still in the host's queue."""
-        self.allowance(now)
-        self._debt = max(self._debt, queued)
-
-    def restart(self, credit: int, now: float) -> None:
-        """If it has had time to fill, keep only `credit` bytes."""
-        allowance = self.allowance(now)
-        if not self._debt and self.rate < math.inf:
-            self._debt = max(0.0, allowance - credit)
-
-    def refilled(self, most: float = math.inf) -> float:
-        """When there will be a quantum to send, or `most` bytes if that is less."""
-        if self.rate == math.inf:
-            return self._then
-        wanted = min(max(self._burst, QUANTUM * self.rate), most)
-        return self._then + max(0.0, self._debt + wanted - self._depth()) / self.rate
-
-    def _depth(self) -> float:
-        return max(2 * self._burst, DEPTH * self.rate)

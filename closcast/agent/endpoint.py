@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 
 from closcast.agent import wire
-from closcast.agent.congestion import DEPTH, Load, Pacer
+from closcast.agent.congestion import Load
 from closcast.agent.inbox import Inbox
 from closcast.agent.outbox import Outbox
+from closcast.agent.pacing import DEPTH, Pacer
 from closcast.agent.settings import Settings
 
 MAX_INBOXES = 1 << 18

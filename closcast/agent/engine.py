@@ -20,9 +20,9 @@ from typing import TypeVar
 import numpy as np
 
 from closcast.agent import wire
-from closcast.agent.congestion import LONGEST_NAP
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.execution import Combine, Execution, seal
+from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
 from closcast.agent.program import Program, Route
 from closcast.agent.shared import SharedMemory
@@ -258,6 +258,6 @@ class Engine:
         if settings.rate and self._running:
             executions = [running.execution for running in self._running.values()]
             coming = min(each.inbound * (NAP_SHARE if each.forwards else 1) for each in executions)
-            worth = min(coming, NAP_PACKETS * settings.frame) * 8 / settings.rate
+            worth = min(coming / settings.segment, NAP_PACKETS) * settings.frame * 8 / settings.rate
             if (nap := min(worth, LONGEST_NAP, deadline - time.monotonic())) >= SHORTEST_NAP:
                 time.sleep(nap)

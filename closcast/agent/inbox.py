@@ -51,15 +51,6 @@ class Inbox:
             self._expected = self._expected[len(target) :] or None
         self._was_read()
 
-    def _was_read(self) -> None:
-        self.available = self._ready.size
-        if finished := len(self._ends) - len(self._ready.pieces):
-            self._consumed = self._ends[finished - 1]
-            del self._ends[:finished]
-            opened = self._consumed - self._told_consumed >= self._settings.capacity // 4
-            if opened or (self._urgent and self._consumed > self._urgent[0]):
-                self._answer_by(0.0)
-
     def expect(self, target: memoryview | None) -> None:
         self._expected = target
 
@@ -123,6 +114,15 @@ class Inbox:
             wire.Kind.ACK, self.source, self.stream, self.received, ack.body(), flags
         )
 
+    def _was_read(self) -> None:
+        self.available = self._ready.size
+        if finished := len(self._ends) - len(self._ready.pieces):
+            self._consumed = self._ends[finished - 1]
+            del self._ends[:finished]
+            opened = self._consumed - self._told_consumed >= self._settings.capacity // 4
+            if opened or (self._urgent and self._consumed > self._urgent[0]):
+                self._answer_by(0.0)
+
     def _deliver(self, payload: memoryview, end: int) -> None:
         self._ready.put(payload)
         self.available = self._ready.size
@@ -136,6 +136,7 @@ class Inbox:
         stalled = self._highest - self.received
         while self.received in self._early:
             self._deliver(self._early.pop(self.received), self.received + 1)
+        # A sender that a long gap has held at the buffer's end must hear that it is closed.
         if stalled >= self._settings.capacity // 2 > self._highest - self.received:
             self._answer_by(0.0)
 

@@ -104,8 +104,8 @@ class Job:
 
     def _card(self, interface: Interface, port: int) -> Card:
         name = f"closcast-{secrets.token_hex(8)}"
-        if interface.mtu < SMALLEST_MTU:
-            raise InputError(f"the MTU of {interface.name} is below {SMALLEST_MTU}")
+        if interface.mtu < (needed := SMALLEST_MTU + self._headroom):
+            raise InputError(f"the MTU of {interface.name} must be at least {needed}")
         return Card(
             version=wire.VERSION,
             name=name,
@@ -113,7 +113,7 @@ class Job:
             memory=host_identity() if self.launch.shared_memory else name,
             address=interface.address,
             port=port,
-            mtu=max(SMALLEST_MTU, min(interface.mtu - self._headroom, self.launch.mtu)),
+            mtu=min(interface.mtu - self._headroom, self.launch.mtu),
         )
 
     def _exchange(self, card: Card) -> list[Card]:

@@ -13,7 +13,7 @@ from closcast.errors import InputError
 from closcast.fabric.units import parse_rate
 
 DEFAULT_TIMEOUT = 300.0
-SMALLEST_MTU, LARGEST_MTU = 1000, 9216
+SMALLEST_MTU, LARGEST_MTU = 960, 9216
 
 # Innermost first: under `srun torchrun`, each rank has Slurm's variables too.
 _LAUNCHERS = (

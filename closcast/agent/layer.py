@@ -19,7 +19,7 @@ class Closcast(Packet):
     name = "closcast"
     fields_desc = [  # noqa: RUF012
         fields.XByteField("version", wire.VERSION),
-        fields.ByteEnumField("kind", wire.Kind.DATA, {kind: kind.name for kind in wire.Kind}),
+        fields.ByteEnumField("kind", wire.Kind.DATA, wire.Kind),
         fields.FlagsField("flags", 0, 16, ["URGENT", "MULTICAST"]),
         fields.ShortField("source", 0),
         fields.ShortField("stride", 0),

@@ -17,8 +17,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from closcast.agent import wire
-from closcast.agent.congestion import BURST, YIELD, Load, Pacer, Window
+from closcast.agent.congestion import YIELD, Load, Window
 from closcast.agent.inbox import SPREAD
+from closcast.agent.pacing import BURST, Pacer
 from closcast.agent.receiver import Receiver
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
@@ -129,7 +130,7 @@ class Outbox:
         if ack.highest > receiver.highest and ack.delay is not None:
             burst = self._kept[self._find(ack.highest - 1)]
             rtt = max(1e-6, now - burst.sent_at - ack.delay)
-            receiver.window.measured(rtt, burst.backlog + load.delay, alone=load.alone)
+            receiver.window.measured(rtt, burst.backlog + load.delay, load.tolerated)
         receiver.learn(ack, heard_group or not self.copies, self.sent, self._rivals)
         if receiver.unheard >= DEAF_AFTER:
             self.deaf.add(rank)

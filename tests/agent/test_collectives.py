@@ -12,8 +12,9 @@ from agent.threaded import succeed
 
 from closcast.agent.arrays import BFLOAT16
 from closcast.agent.inbox import Inbox
-from closcast.collectives import COLLECTIVES, Call, algorithms_for
+from closcast.collectives import COLLECTIVES, Call, Layout, algorithms_for
 from closcast.errors import ClosCastError, InputError
+from closcast.fabric import load_fabric
 
 
 def values(rank, count):
@@ -75,6 +76,37 @@ def test_every_algorithm_gives_the_right_result(size, per_host, blocks):
     for wrong, ran in succeed(size, lambda comm: run_everything(comm, blocks), per_host=per_host):
         assert wrong == []
         assert ran > 3 * len(COLLECTIVES)
+
+
+@pytest.mark.parametrize(
+    ("spec", "algorithms"),
+    [
+        ("mesh:rows=2,cols=3", {"allreduce": "tidalmesh"}),
+        ("dragonfly:p=1,a=2,h=1", {"allgather": "reordered-bruck", "alltoall": "random-pairwise"}),
+    ],
+)
+def test_the_algorithms_of_other_fabrics_run(spec, algorithms):
+    fabric = load_fabric(spec)
+    layout = Layout.of(fabric, [host.name for host in fabric.hosts])
+
+    def program(comm):
+        comm._lane.layout = layout
+        return [outcome(comm, name, 3000, 0, how) for name, how in algorithms.items()]
+
+    assert all(np.array_equal(*pair) for pairs in succeed(6, program) for pair in pairs)
+
+
+def test_a_relay_ring_forwards_chunks_between_gpus_that_share_no_link():
+    nvlinks = [[0, 1e12, 0], [1e12, 0, 1e12], [0, 1e12, 0]]
+    layout = Layout([(0, gpu, gpu) for gpu in range(3)], "gpus", 1e11, nvlinks=nvlinks)
+
+    def program(comm):
+        comm._lane.layout = layout
+        right = np.array_equal(*outcome(comm, "allreduce", 3000, 0, "relay-ring"))
+        streams = comm._job.engine.endpoint.outboxes
+        return right, {peer for stream, peer in streams if stream == comm._lane.number}
+
+    assert succeed(3, program) == [(True, {1}), (True, {0, 2}), (True, {1})]
 
 
 def test_buffers_larger_than_every_window_and_ring_do_not_deadlock():

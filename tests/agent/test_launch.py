@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from agent.threaded import succeed
 
-from closcast.agent import udp
+from closcast.agent import interfaces, udp
+from closcast.agent.interfaces import Interface
 from closcast.agent.launch import Launch, read_launch
 from closcast.agent.rendezvous import meet
 from closcast.agent.world import World
@@ -105,6 +106,14 @@ def test_a_socket_hears_only_its_own_group_and_packets_outlive_one_hop():
         )
 
     assert succeed(2, program) == [(0, True)] * 2
+
+
+def test_packets_leave_room_for_the_header_that_a_switch_may_add(monkeypatch):
+    answer = {"hosts": [None], "rates": [None], "layout": None, "encoding": "auto", "headroom": 512}
+    monkeypatch.setattr("closcast.client.Client.locate", lambda _, ips: answer)
+    monkeypatch.setattr(interfaces, "named", lambda _: Interface("lo", 1, "127.0.0.1", 1500))
+    with World(Launch(rank=0, size=1, interface="lo", api="/unused")) as comm:
+        assert comm._job.engine.endpoint.settings.frame == 1514 - 512
 
 
 def test_a_rank_imports_little():

@@ -1,5 +1,6 @@
 """The transport's core, on a simulated network and in simulated time."""
 
+import math
 import random
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from closcast.agent import wire
 from closcast.agent.outbox import UNSENT_BYTES
+from closcast.agent.streams import Turn
 from closcast.agent.wire import VERSION, Kind
 
 MIB = 1 << 20
@@ -58,6 +60,25 @@ def test_a_sender_finds_a_rate_that_it_was_not_told(queue):
     network = Network(3, told=False, queue=queue)
     assert line_time(2 * MIB) / Transfer(network, 2 * MIB).finish() > 0.75
     assert network.overflows < 0.25 * network.sent[Kind.DATA, True]
+
+
+def test_a_sender_yields_to_a_flow_that_keeps_little_in_the_queue():
+    """The rival keeps 10 packets on their way to the same receiver, much as BBR would."""
+    network = Network(3)
+    transfer, sender = Transfer(network, 3 * MIB), network.endpoints[1]
+    rival, data = sender.outbox(STREAM + 1, 2), memoryview(bytes(MIB // 4))
+    window = rival._receivers[2].window
+    window.limit = window.size = 10
+    sender._link.rate = math.inf
+    inbox, works = network.endpoints[2].inbox(STREAM + 1, 1), list(network.programs)
+    network.programs[1] = lambda: (rival.write(data, Turn()), works[1]())[1]
+    network.programs[2] = lambda: (
+        inbox.read_into(memoryview(bytearray(inbox.available))),
+        works[2](),
+    )[1]
+    seconds = transfer.finish()
+    assert line_time(3 * MIB) / seconds > 0.25
+    assert line_time(inbox.received * 1448) / seconds > 0.15  # It gets 6% if nobody yields.
 
 
 def test_feedback_does_not_implode_when_all_lose_the_same_packets():

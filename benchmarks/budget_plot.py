@@ -1,6 +1,6 @@
 """Plots traffic ratio against flow budget, for each encoding and for unicast, on one workload.
 
-    python benchmarks/budget_plot.py docs/budget.svg
+    python benchmarks/budget_plot.py docs/budget.png
 
 Each point is a whole plan, and its ratio comes from walking a seeded sample of the groups. Groups
 that an encoding refuses are counted as unicast, which is what their senders would fall back on.
@@ -101,13 +101,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("picture", help="a file such as budget.svg or budget.png")
-    parser.add_argument("--fabric", default="fattree:k=16")
-    parser.add_argument("--groups", type=int, default=10_000)
+    parser.add_argument("--fabric", default="fattree:k=12")
+    parser.add_argument("--groups", type=int, default=2000)
     parser.add_argument("--placement", choices=PLACEMENTS, default="pod")
-    parser.add_argument(
-        "--budgets", type=int, nargs="+", default=[50, 100, 200, 350, 500, 1000, 2000, 4000]
-    )
-    parser.add_argument("--sample", type=int, default=1000, help="groups to walk for each point")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[50, 70, 100, 150, 250, 400])
+    parser.add_argument("--sample", type=int, default=300, help="groups to walk for each point")
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
     workload = Workload(*(getattr(settings, name) for name in Workload._fields))
@@ -121,7 +119,7 @@ def main() -> None:
             curves[encoding] = [job.result() for job in jobs]
             print(f"| {encoding} | {' | '.join(map(cell, curves[encoding]))} |", flush=True)
     print(f"\nunicast: {unicast:.2f}")
-    draw(workload, budgets, curves, unicast).savefig(settings.picture)
+    draw(workload, budgets, curves, unicast).savefig(settings.picture, dpi=130)
 
 
 def cell(point: Point) -> str:

@@ -87,8 +87,8 @@ class _Work(dist.Work):
 
 
 class _Group(dist.ProcessGroup):
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+    def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg]
 
         def exchange(card: Card) -> list[Card]:
             # A store can outlive its group, and then still holds the cards of the last one.

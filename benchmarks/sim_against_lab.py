@@ -8,15 +8,12 @@ headers and acknowledgements, which take about 5% of a link.
 """
 
 import argparse
-import json
-import statistics
 import sys
 
 import closcast
 from closcast.collectives import Call, Layout, schedule
 
-SIZE = 2**19
-ROUNDS = 3
+SIZE = 3 * 2**19
 PARTS = {
     "clos": (
         "leafspine:spines=2,leaves=4,hosts=4,rate=5Mbit",
@@ -24,7 +21,7 @@ PARTS = {
         "allgather:recursive-doubling allreduce:multicast alltoall:pairwise",
     ),
     "mesh": (
-        "mesh:rows=4,cols=4,rate=4Mbit",
+        "mesh:rows=4,cols=4,rate=2Mbit",
         "broadcast:multicast allreduce:tidalmesh allreduce:tidalmesh-dense "
         "allreduce:bidirectional-ring allreduce:ring-2d allreduce:rabenseifner",
     ),
@@ -41,17 +38,17 @@ def cases(part: str) -> list[list[str]]:
 
 
 def rank(part: str) -> None:
-    """One rank of a part's job. Rank 0 prints each case's median time."""
+    """One rank of a part's job. Rank 0 prints each case's time, that of the second call."""
     from closcast.bench.backends import Agents
     from closcast.bench.measure import Trial, measure
 
     with closcast.init() as world:
         for collective, algorithm in cases(part):
             trial = Trial(collective=collective, iterations=1, warmup=0)
-            rows = [measure(world, Agents(world, algorithm), trial, SIZE) for _ in range(ROUNDS)]
+            row = measure(world, Agents(world, algorithm), trial, SIZE)
+            assert not row["wrong"]
             if world.rank == 0:
-                assert not any(row["wrong"] for row in rows)
-                print(json.dumps(statistics.median(row["seconds"] for row in rows)), flush=True)
+                print(row["seconds"], flush=True)
 
 
 def run(part: str) -> None:

@@ -40,6 +40,8 @@ class Layout:
     """The same, of a NIC that a host's ranks share."""
     copy_rate: float | None = 16e9
     """Bits a second that a core copies, as through shared memory. None means at no cost."""
+    burst: int = 10_000
+    """Bytes that a sender puts on the wire together. A thinner slice only waits for the rest."""
     columns: int = 0
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()
@@ -89,7 +91,7 @@ class Layout:
     def message_bytes(self) -> float:
         """What a message costs, as the bytes that a link would carry in that time."""
         seconds = self.latency + 2 * max(self.core_cost, self.nic_cost)
-        return seconds * (self.rate or ASSUMED_RATE) / 8
+        return max(self.burst, seconds * (self.rate or ASSUMED_RATE) / 8)
 
     @cached_property
     def array(self) -> Ints:

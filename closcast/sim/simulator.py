@@ -62,6 +62,7 @@ class Simulator:
             core_cost=self.costs.core,
             nic_cost=self.costs.nic,
             copy_rate=self.costs.copy_rate,
+            burst=0,
         )
 
     def run(

@@ -33,6 +33,8 @@ Batch = Sequence[Sequence[Group]]
 
 _EXHAUSTIVE = 20_000
 """Up to this many groups, try everything, even a plan without label rules to pay for."""
+_SETBACKS = 3
+"""Stop merging when this many plans in a row have been no better."""
 _HANDS = 64
 _CUSHION = 0.04
 """Price as if this much more were to come, so the last groups find the entries they must have."""
@@ -98,7 +100,7 @@ def paced(
 def _merging_as_needed(
     base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
 ) -> Ledger:
-    best, fitting = None, len(groups)
+    best, fitting, setbacks = None, len(groups), 0
     if not (base.encoding.merges and base.shares):
         best = _attempt(base, algorithm, [(group,) for group in groups], progress)
         if not base.shares or not (best.shared or best.refused):
@@ -109,12 +111,13 @@ def _merging_as_needed(
     for level, clusters in enumerate(series):
         batch = [*apart, *(cluster.groups for cluster in clusters)]
         tried = best is not None and len(batch) == len(groups)
-        # A block takes more room than a group, so there is no hope for many more than fitted.
-        if tried or (level and len(clusters) > max(2 * fitting, 1)):
+        # A block takes more room than a group, so there is no hope for more than fitted.
+        if tried or (level and len(clusters) > max(fitting, 1)):
             continue
         ledger = _attempt(base, algorithm, batch, progress)
         best, fitting = min(best or ledger, ledger, key=_score), len(ledger.routes)
-        if not ledger.shared:
+        setbacks = 0 if best is ledger else setbacks + 1
+        if not ledger.shared or setbacks == _SETBACKS:
             break
     assert best is not None
     return best

@@ -7,14 +7,15 @@ next few. Groups with an address can only join the neighbours that one prefix co
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from closcast.fabric import Fabric, Group
 from closcast.rules.addresses import enclosing, number, size
 
 _WINDOW = 12
-_SHRINK = 4
-"""Each clustering has up to one in this many clusters fewer than the last."""
+_SHRINK = (32, 32, 16, 16, 16, 8, 8, 4)
+"""Each clustering has one in this many clusters fewer than the last. Most overflows are small."""
 _WIDEST = 1 << 16
 """The most addresses that a block around given addresses may take in."""
 
@@ -46,12 +47,12 @@ def clusterings(fabric: Fabric, groups: Sequence[Group]) -> Iterator[list[Cluste
     given = sorted((cluster([group]) for group in groups if group.address), key=_lowest)
     while twins := [(i, j) for i, j in _siblings(given) if given[i].reach == given[j].reach]:
         given = sorted(_joined(given, twins, len(twins)), key=_lowest)
-    while True:
+    for shrink in chain(_SHRINK, repeat(_SHRINK[-1])):
         yield free + given
         count = len(free) + len(given)
         nearby = ((i, j) for i in range(len(free)) for j in range(len(free))[i + 1 :][:_WINDOW])
-        free = sorted(_joined(free, nearby, len(free) // _SHRINK), key=_reach)
-        given = sorted(_joined(given, _siblings(given), len(given) // _SHRINK), key=_lowest)
+        free = sorted(_joined(free, nearby, len(free) // shrink), key=_reach)
+        given = sorted(_joined(given, _siblings(given), len(given) // shrink), key=_lowest)
         if len(free) + len(given) == count:
             return
 

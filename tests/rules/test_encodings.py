@@ -182,3 +182,12 @@ def test_a_longer_tree_is_taken_when_the_shortest_is_full():
     result = plan(fabric, groups, encoding="exact")
     assert result.audit().ok
     assert {result.placement(group.name).cost for group in groups} == {4, 6}
+
+
+def test_a_small_overflow_costs_little():
+    fabric = load_fabric("fattree:k=8")
+    groups = list(tenant_groups(fabric, 900, "scattered", 0))
+    assert plan(fabric, groups, encoding="bitmap", flow_budget=70).refused == {}
+    result = plan(fabric, groups, flow_budget=70)
+    assert any(result.placement(name).encoding == "merge" for name in result.groups)
+    assert result.audit(sample=300).traffic_ratio < 1.3

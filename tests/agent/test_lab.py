@@ -103,13 +103,14 @@ def test_a_transfer_survives_its_link_failing_or_the_daemon_dying(lab, daemon_di
 
 
 @on_a_small_clos
-def test_a_transfer_goes_on_by_unicast_when_its_group_is_taken_away(lab):
+def test_a_transfer_goes_on_by_unicast_to_a_rank_that_multicast_stops_reaching(lab):
     ranks = lab.launch(python("pause(); broadcast(300_000)"), n=3)
     ranks[0].wait_for("paused")
-    lab.client.remove_group(leased(lab)[0]["name"])
+    chain = "type filter hook input priority 0; meta l4proto udp ip daddr 224.0.0.0/4 drop;"
+    lab["h3"].run(["nft", f"table ip deaf {{ chain input {{ {chain} }}; }}"])
     ranks[0].write("\n")
     succeed(ranks)
-    assert ranks[0].stderr.count("multicast has stopped reaching") == 1
+    assert ranks[0].stderr.count("multicast has stopped reaching rank 2;") == 1
 
 
 @on_a_small_clos

@@ -88,7 +88,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @click.option("--core-cost", type=TIME, help="Of a rank's core, for each message.")
 @click.option("--nic-cost", type=TIME, help="Of a host's NIC, for each message.")
 @click.option("--copy-rate", type=RATE, help="Of a core that copies memory.")
-@click.option("--pipelined", is_flag=True, help="No barrier between steps, as agents run.")
+@click.option("--pipelined", is_flag=True, help="No barrier between steps.")
 @click.option("--check", "checked", is_flag=True, help="First prove each schedule right.")
 @click.option("--csv", "csv_file", type=_FILE, help="Write the results here.")
 @click.option("--plot", "plot_file", type=_FILE, help="Draw them here: .png, .svg or .pdf.")

@@ -1,4 +1,4 @@
-"""Timing without barriers, as agents run a schedule: a message waits only for its data.
+"""Timing without barriers: a message waits only for its data.
 
 Each rank also sends in the order of its steps, or the head of a chain would send all its slices at
 once. This follows every message by itself, so it is for schedules of modest size.

@@ -14,7 +14,6 @@ leaf can tell, and drop, a label that a host has forged.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from closcast.errors import InputError
 from closcast.rules.table import Masked, SetSourceMac
@@ -38,7 +37,18 @@ CHILD_MASK = CHILDREN << CHILD_SHIFT
 
 IS_PLAIN, IS_DETOUR = Masked(PLAIN, WHOLE), Masked(DETOUR, WHOLE)
 
-write = lru_cache(maxsize=1 << 16)(SetSourceMac)
+
+class _Writers(dict[int, SetSourceMac]):
+    """A bounded cache. Keeping it in order of use would cost more than the misses that saves."""
+
+    def __missing__(self, mac: int) -> SetSourceMac:
+        if len(self) >= 1 << 16:
+            self.clear()
+        action = self[mac] = SetSourceMac(mac)
+        return action
+
+
+write = _Writers().__getitem__
 """The action that writes a label. Most labels recur, so big plans share these objects."""
 
 

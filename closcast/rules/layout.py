@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Address
+from socket import inet_aton
 
 from closcast.fabric import Fabric
 from closcast.rules import labels
@@ -68,7 +68,7 @@ class Layout:
         self._shifts = _way_up_shifts(fabric, self.uplinks)
         self.way_up_bits = self._shifts[-1]
         self.sources = {
-            fabric.index[host.name]: Masked(int(IPv4Address(host.ip)), EXACT)
+            fabric.index[host.name]: Masked(int.from_bytes(inet_aton(host.ip)), EXACT)
             for host in fabric.hosts
         }
         """For each host, the match on packets from it."""
@@ -171,11 +171,12 @@ class Layout:
         self.fabric = fabric
         self.homes: dict[str, tuple[int, int]] = {}
         """Host name -> its leaf and its bit there, for the host's first live link."""
+        bits = [1 << place for place in range(max(map(len, self.host_links), default=0))]
         for leaf, links in enumerate(self.host_links):
-            for place, link in enumerate(links):
+            for link, bit in zip(links, bits, strict=False):
                 host = fabric.peer(leaf, link)
                 if fabric.adjacent[host][:1] == [(leaf, link)]:
-                    self.homes[fabric.names[host]] = leaf, 1 << place
+                    self.homes[fabric.names[host]] = leaf, bit
         self.everyone = self.bitmaps(self.homes)
         self.component = components(fabric)
         self.partitioned = len({self.component[leaf] for leaf in self.everyone}) > 1

@@ -10,8 +10,9 @@ import argparse
 import random
 import socket
 
-from closcast.mininet_topos import Lab
 from lab_stream import PORT, Stream
+
+from closcast.mininet_topos import Lab
 
 STAYING = ["h2", "h7", "h12"]
 BUDGETS = {"exact": None, "bitmap": None, "prefix": None, "merge": 32, "auto": 32}

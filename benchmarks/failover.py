@@ -12,8 +12,9 @@ import statistics
 import time
 from collections.abc import Callable
 
-from closcast.mininet_topos import Lab
 from lab_stream import PORT, Stream
+
+from closcast.mininet_topos import Lab
 
 
 def trial(lab: Lab, address: str, change: Callable[[], None], down: int) -> tuple[int, int]:

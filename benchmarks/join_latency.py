@@ -12,8 +12,9 @@ import socket
 import statistics
 import time
 
-from closcast.mininet_topos import Host, Lab
 from lab_stream import PORT, Stream
+
+from closcast.mininet_topos import Host, Lab
 
 
 def join_seconds(host: Host, address: str) -> float:

@@ -53,7 +53,6 @@ def rank(part: str) -> None:
 
 def run(part: str) -> None:
     from closcast.mininet_topos import Lab
-
     from closcast.sim import Simulator
 
     with Lab(PARTS[part][0]) as lab:

@@ -6,14 +6,14 @@ from collections import deque
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from closcast.controller import events, views
-from closcast.controller.core import Core
-from closcast.controller.declarations import Declaration
-from closcast.controller.settings import Settings
 from scapy.layers.igmp import IGMPv3_MR, IGMPv3_MR_Group
 from scapy.layers.inet import IP
 from scapy.layers.l2 import ARP, Ether
 
+from closcast.controller import events, views
+from closcast.controller.core import Core
+from closcast.controller.declarations import Declaration
+from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
 from closcast.rules.options import Options
 from closcast.rules.table import GroupEntry, Rule, RuleTable

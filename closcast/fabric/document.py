@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from closcast.errors import InputError
+from closcast.fabric.builder import check_size
 from closcast.fabric.draft import Draft, End
 from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric, Host, Link, Switch
@@ -14,7 +15,6 @@ from closcast.fabric.shapes import with_shape
 from closcast.fabric.specs import parse_delay
 from closcast.fabric.units import format_rate, format_time, parse_rate, parse_time
 from closcast.fabric.value import Value, positive, text, truth, whole
-from closcast.fabric.wiring import check_size
 
 SWITCH_KEYS: dict[str, Any] = {
     "dpid": parse_dpid,

@@ -11,10 +11,10 @@ from ipaddress import IPv4Address
 from itertools import count
 from typing import Any
 
+from closcast.fabric.builder import default_mac, dotted, leaf_block
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
 from closcast.fabric.names import suggest
 from closcast.fabric.value import Value
-from closcast.fabric.wiring import default_mac, dotted, leaf_block
 
 End = tuple[str, int | None]
 """A name, and its port if one was given."""

@@ -7,25 +7,25 @@ channels go to the following groups in turn, for as many whole rounds as they la
 from itertools import combinations
 
 from closcast.errors import InputError
+from closcast.fabric.builder import Builder, check_size
 from closcast.fabric.model import Fabric, Shape
-from closcast.fabric.wiring import Wiring, check_size
 
 
-def dragonfly(wiring: Wiring, p: int = 2, a: int = 4, h: int = 2, g: int | None = None) -> Fabric:
+def dragonfly(builder: Builder, p: int = 2, a: int = 4, h: int = 2, g: int | None = None) -> Fabric:
     """`g` groups; by default the most that can be joined all to all."""
     g = g or a * h + 1
     if g > a * h + 1:
         raise InputError(f"{a} routers with {h} global links each join at most {a * h + 1} groups")
     check_size(g * a * (2 * p + a - 1 + h) // 2)
-    routers = wiring.switches("s", g * a)
-    wiring.hosts(routers, p, pod_size=a)
+    routers = builder.switches("s", g * a)
+    builder.hosts(routers, p, pod_size=a)
     for group in range(g):
         for one, other in combinations(routers[group * a : (group + 1) * a], 2):
-            wiring.cable(one, other)
+            builder.cable(one, other)
     for group, far_group in combinations(range(g), 2):
         for near, far in gateways(a, h, g, group, far_group):
-            wiring.cable(routers[near], routers[far])
-    return wiring.fabric(Shape("dragonfly", {"p": p, "a": a, "h": h, "g": g}))
+            builder.cable(routers[near], routers[far])
+    return builder.fabric(Shape("dragonfly", {"p": p, "a": a, "h": h, "g": g}))
 
 
 def gateways(a: int, h: int, g: int, group: int, other: int) -> list[tuple[int, int]]:

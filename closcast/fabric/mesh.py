@@ -1,20 +1,20 @@
 """A two-dimensional mesh, numbered row by row, and its dimension-order routing."""
 
+from closcast.fabric.builder import Builder, check_size
 from closcast.fabric.model import Fabric, Shape
-from closcast.fabric.wiring import Wiring, check_size
 
 
-def mesh(wiring: Wiring, rows: int = 4, cols: int = 4, hosts: int = 1) -> Fabric:
+def mesh(builder: Builder, rows: int = 4, cols: int = 4, hosts: int = 1) -> Fabric:
     """A host can drive all four of its switch's links, so its own has four times their rate."""
     check_size(rows * cols * (hosts + 2))
-    switches = wiring.switches("s", rows * cols)
-    wiring.hosts(switches, hosts, pod_size=cols, speedup=4)
+    switches = builder.switches("s", rows * cols)
+    builder.hosts(switches, hosts, pod_size=cols, speedup=4)
     for node, switch in enumerate(switches):
         if (node + 1) % cols:
-            wiring.cable(switch, switches[node + 1])
+            builder.cable(switch, switches[node + 1])
         if node + cols < len(switches):
-            wiring.cable(switch, switches[node + cols])
-    return wiring.fabric(Shape("mesh", {"rows": rows, "cols": cols, "hosts": hosts}))
+            builder.cable(switch, switches[node + cols])
+    return builder.fabric(Shape("mesh", {"rows": rows, "cols": cols, "hosts": hosts}))
 
 
 def dimension_order(fabric: Fabric, here: int, there: int) -> int:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from inspect import signature
 
 from closcast.errors import InputError
+from closcast.fabric.builder import Builder
 from closcast.fabric.clos import fattree, leafspine
 from closcast.fabric.dragonfly import dragonfly
 from closcast.fabric.mesh import mesh
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 from closcast.fabric.units import parse_rate, parse_time
-from closcast.fabric.wiring import Wiring
 
 SPECS: dict[str, Callable[..., Fabric]] = {
     "leafspine": leafspine,
@@ -19,7 +19,7 @@ SPECS: dict[str, Callable[..., Fabric]] = {
     "dragonfly": dragonfly,
     "mesh": mesh,
 }
-"""Each takes a `Wiring`, then its parameters: whole numbers from 1 up, with defaults."""
+"""Each takes a `Builder`, then its parameters: whole numbers from 1 up, with defaults."""
 
 
 def build_spec(kind: str, arguments: str) -> Fabric:
@@ -31,7 +31,7 @@ def build_spec(kind: str, arguments: str) -> Fabric:
     for name, value in given.items():
         if not re.fullmatch("0*[1-9][0-9]{0,17}", value):
             raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return SPECS[kind](Wiring(rate, delay), **{name: int(value) for name, value in given.items()})
+    return SPECS[kind](Builder(rate, delay), **{name: int(value) for name, value in given.items()})
 
 
 def parse_arguments(text: str, known: Collection[str]) -> dict[str, str]:

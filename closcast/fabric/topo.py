@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from closcast.errors import InputError
+from closcast.fabric.builder import dotted
 from closcast.fabric.draft import Draft
 from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric
@@ -15,7 +16,6 @@ from closcast.fabric.names import suggest
 from closcast.fabric.plugins import user_error, user_names
 from closcast.fabric.specs import parse_delay
 from closcast.fabric.value import Origin, Value, positive, text, whole
-from closcast.fabric.wiring import dotted
 
 _IMPAIRMENTS = ("loss", "jitter", "max_queue_size")
 

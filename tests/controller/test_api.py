@@ -8,11 +8,11 @@ from ipaddress import IPv4Address
 import httpx
 import pytest
 from click.testing import CliRunner
-from closcast.controller.http.guard import MAX_REQUEST_BYTES
 from prometheus_client.parser import text_string_to_metric_families
 
 from closcast.cli.main import main
 from closcast.client import Client
+from closcast.controller.http.guard import MAX_REQUEST_BYTES
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.rules.walk import walk
 

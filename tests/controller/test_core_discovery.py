@@ -1,11 +1,11 @@
 """Finding a fabric, and checking a given one, by LLDP, ARP and IGMP, in the pure core."""
 
 import pytest
-from closcast.controller import packets
-from closcast.controller.packets import Kind
 from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World, recabled
 
+from closcast.controller import packets
+from closcast.controller.packets import Kind
 from closcast.fabric import fabric_document, fabric_from_document, load_fabric
 
 ADDRESS = "239.9.9.9"

@@ -3,10 +3,10 @@
 import random
 
 import pytest
-from closcast.controller.events import Connected, Disconnect, Features, RuleRemoved
-from closcast.controller.packets import Kind
 from simulated_switches import World
 
+from closcast.controller.events import Connected, Disconnect, Features, RuleRemoved
+from closcast.controller.packets import Kind
 from closcast.errors import InputError, RefusedError
 from closcast.rules.table import GroupEntry, Rule, RuleTable, SetSourceMac
 

@@ -1,11 +1,11 @@
 """Groups in the pure core: requests, IGMP, the groups file, leases, weights and `trace`."""
 
 import pytest
-from closcast.controller.packets import Kind
-from closcast.controller.trace import trace
 from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World
 
+from closcast.controller.packets import Kind
+from closcast.controller.trace import trace
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric
 

@@ -1,6 +1,7 @@
 """The querier against the tables of RFC 3376. Sources are small numbers here."""
 
 import pytest
+
 from closcast.controller.igmp import MAX_SOURCES, NOTHING, Filter, Querier
 from closcast.controller.packets import Kind, Record
 from closcast.controller.settings import Settings

@@ -1,10 +1,10 @@
 """The order of writes, with updates made by hand."""
 
 import pytest
+
 from closcast.controller.events import Edit, Write
 from closcast.controller.installer import Installer
 from closcast.controller.schedule import SETTLE
-
 from closcast.fabric import Switch
 from closcast.rules.table import GroupEntry, Match, Output, Rule, RuleTable
 from closcast.rules.update import Change, Step, Update

@@ -2,8 +2,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from closcast.controller.store import SCHEMA_VERSION, Store, peek
 
+from closcast.controller.store import SCHEMA_VERSION, Store, peek
 from closcast.errors import ClosCastError, InputError
 
 

@@ -3,13 +3,13 @@
 import struct
 
 import pytest
-from closcast.controller.events import Edit, Features
-from closcast.controller.openflow import wire
-from closcast.controller.openflow.features import Probe, explain
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
+from closcast.controller.events import Edit, Features
+from closcast.controller.openflow import wire
+from closcast.controller.openflow.features import Probe, explain
 from closcast.rules.options import Options
 from closcast.rules.table import (
     IPV4,

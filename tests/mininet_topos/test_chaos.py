@@ -6,9 +6,9 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
-from closcast.mininet_topos.probe import PORT, probe
 
 from closcast.errors import ClosCastError
+from closcast.mininet_topos.probe import PORT, probe
 
 SEEDS = os.environ.get("CLOSCAST_CHAOS_SEEDS", "1").split()
 STEPS = 50

@@ -4,8 +4,9 @@ import random
 from collections import Counter
 
 import pytest
-from closcast.mininet_topos.probe import PORT, probe
 from scapy.layers.inet import IP
+
+from closcast.mininet_topos.probe import PORT, probe
 
 LEAF_SPINE = "leafspine:spines=2,leaves=4,hosts=3"
 FAT_TREE = "fattree:k=4"

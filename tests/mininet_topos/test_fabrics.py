@@ -3,9 +3,9 @@
 from collections import Counter
 
 import pytest
-from closcast.mininet_topos.probe import PORT, probe
 
 from closcast.fabric import fabric_from_document
+from closcast.mininet_topos.probe import PORT, probe
 
 LONG = "a-switch-with-a-name-too-long-for-linux"
 ODD = fabric_from_document(

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+import closcast
 from closcast.mininet_topos import topos
 from closcast.mininet_topos.namespaces import privileged
 from closcast.mininet_topos.waiting import wait_until
-
-import closcast
 
 TINY = "leafspine:spines=1,leaves=1,hosts=2,rate=10Mbit"
 RUN = [sys.executable, "-m", "closcast", "run", "--no-daemon", "--lab", TINY, "--"]

@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 
 import pytest
-from closcast.mininet_topos import Lab, capture
-from closcast.mininet_topos.doctor import examine
 from scapy.layers.inet import IP, UDP, Ether
 from scapy.utils import rdpcap
 
 from closcast.errors import ClosCastError, InputError
 from closcast.fabric import Fabric, Host, Link, Switch
+from closcast.mininet_topos import Lab, capture
+from closcast.mininet_topos.doctor import examine
 
 ONE_SWITCH = Fabric(
     [Switch("s1", 1, flow_budget=3)],

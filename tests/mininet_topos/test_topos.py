@@ -1,10 +1,10 @@
 import pytest
-from closcast.mininet_topos import topos
-from closcast.mininet_topos.wiring import Wiring
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from closcast.fabric import Fabric, Host, Link, Switch, load_fabric
+from closcast.mininet_topos import topos
+from closcast.mininet_topos.wiring import Wiring
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from itertools import count
 
 from closcast.controller.events import Confirmed, Edit, Read, Rejected, TableRead, Write
 from closcast.controller.p4runtime import make_shell
-
 from closcast.rules import header
 from closcast.rules.options import Options
 from closcast.rules.table import (

@@ -1,9 +1,9 @@
 import re
 
 import pytest
+
 from closcast.controller.p4runtime import make_shell
 from closcast.controller.p4runtime.addresses import Address, load_addresses
-
 from closcast.errors import InputError
 from closcast.fabric import load_fabric
 from closcast.rules.options import Options

@@ -12,6 +12,10 @@ from ipaddress import IPv4Address
 from itertools import pairwise
 
 import pytest
+from p4runtime.driver import random_actions
+from scapy.layers.inet import IP, UDP, Ether, IPOption_Router_Alert
+from scapy.layers.l2 import Dot1Q
+
 from closcast.controller.events import (
     Connected,
     Edit,
@@ -21,10 +25,6 @@ from closcast.controller.events import (
     Rejected,
     TableRead,
 )
-from p4runtime.driver import random_actions
-from scapy.layers.inet import IP, UDP, Ether, IPOption_Router_Alert
-from scapy.layers.l2 import Dot1Q
-
 from closcast.fabric.model import Fabric, Host, Link, Switch
 from closcast.rules import header
 from closcast.rules.table import (

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+
 from closcast.mininet_topos.probe import probe
 
 RECEIVERS = ["h2", "h3", "h5", "h6"]

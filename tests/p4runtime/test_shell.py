@@ -5,6 +5,9 @@ import subprocess
 
 import finsy
 import pytest
+from p4runtime.driver import random_actions
+from p4runtime.fake_switch import FakePorts, FakeSwitch
+
 from closcast.controller.events import (
     Confirmed,
     Connected,
@@ -19,9 +22,6 @@ from closcast.controller.events import (
     Rejected,
 )
 from closcast.controller.p4runtime import session
-from p4runtime.driver import random_actions
-from p4runtime.fake_switch import FakePorts, FakeSwitch
-
 from closcast.fabric.model import Fabric, Host, Link, Switch
 from closcast.rules import header
 from closcast.rules.table import (

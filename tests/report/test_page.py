@@ -7,12 +7,12 @@ from threading import Lock, Thread
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from closcast.mininet_topos import Lab
 from report.browser import Browser
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group, Host, Link, Switch, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
+from closcast.mininet_topos import Lab
 from closcast.report import group_view, live_page, overview, page, write_report
 from closcast.rules.options import Options
 from closcast.rules.planner import Planner

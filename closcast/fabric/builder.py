@@ -10,7 +10,7 @@ from closcast.errors import InputError
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
 
 
-class Wiring:
+class Builder:
     """A fabric being built. A cable takes the next free port at each end."""
 
     def __init__(self, rate: float | None, delay: float) -> None:

@@ -9,13 +9,15 @@ own, which returns them by IN_PORT.
 from collections.abc import Collection, Sequence
 
 from closcast.rules import labels, priority
-from closcast.rules.fringe import Fans
+from closcast.rules.fringe import Fan, Fans
 from closcast.rules.layout import Layout
 from closcast.rules.route import Demand, Route
 from closcast.rules.table import IN_PORT, Action, Output, Rule
 from closcast.trees import Tree
 
-_BACK = Output(IN_PORT)
+BACK = Output(IN_PORT)
+MARK = labels.write(labels.PLAIN)
+"""Says that an entry has seen the packet, which then never takes the way up."""
 
 
 class _Builder:
@@ -111,7 +113,7 @@ class _Builder:
         if self.heard.get(root, 0) > self.heard.get(switch, 0) and switch in self.sending:
             onward = [*onward, self.tree[switch]]
         if onward and layout.style.way_up and demand.band < priority.LINK_LOCAL:
-            actions.append(labels.write(labels.PLAIN))
+            actions.append(MARK)
         actions += [outputs[link] for link in onward]
 
         copies = self.copies.get(switch, [])
@@ -123,12 +125,12 @@ class _Builder:
                 table,
                 rank + priority.BY_PORT,
                 match._replace(in_port=outputs[back].port),
-                (*actions, *_labelled(copies, outputs | {back: _BACK})),
+                (*actions, *labelled_copies(copies, outputs | {back: BACK})),
             )
             for back in returning
         ]
         if not returning or self._hears_others(switch, returning):
-            rules.append(Rule(table, rank, match, (*actions, *_labelled(copies, outputs))))
+            rules.append(Rule(table, rank, match, (*actions, *labelled_copies(copies, outputs))))
         return tuple(rules)
 
     def _hears_others(self, switch: int, returning: Collection[int]) -> bool:
@@ -143,9 +145,11 @@ class _Builder:
         return False
 
 
-def _labelled(copies: Sequence[tuple[int, int]], outputs: dict[int, Output]) -> list[Action]:
-    write = labels.write
-    return [action for link, label in copies for action in (write(label), outputs[link])]
+def labelled_copies(fan: Fan, outputs: dict[int, Output]) -> list[Action]:
+    actions: list[Action] = []
+    for link, label in fan:
+        actions += labels.write(label), outputs[link]
+    return actions
 
 
 def route_on(

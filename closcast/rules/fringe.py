@@ -19,8 +19,9 @@ from closcast.trees import Tree
 
 Price = Callable[[int], float]
 """A switch's price for one entry, in link crossings. Below 0, it always gets one."""
-Fans = dict[int, list[tuple[int, int]]]
-"""Switch -> (link, label) for each labelled copy that it sends, or relays, to the fringe."""
+Fan = list[tuple[int, int]]
+"""The link and the label of each copy that a switch sends, or relays, to the fringe."""
+Fans = dict[int, Fan]
 
 
 @dataclass(slots=True)

@@ -351,5 +351,8 @@ def _undisturbed() -> Iterator[None]:
     try:
         yield
     finally:
+        if collecting and not gc.get_freeze_count():
+            gc.freeze()  # With the next line, this moves the plan to the oldest generation unread.
+            gc.unfreeze()
         if collecting:
             gc.enable()

@@ -53,6 +53,7 @@ class Request:
     free: bool = False
     """Plan as if every switch had room."""
     _forest: Forest | None = None
+    _ascents: list[list[int]] | None = None
 
     @property
     def price(self) -> Price:
@@ -69,7 +70,7 @@ class Request:
         tree, fans = split(layout, demand, tree, price)
         # A new route hangs from the top of its way up, so that the switches below need no entry.
         climbs = demand.climbs and self.previous is None
-        summits = [self._way_up(tree, root)[-1] for root in roots] if climbs else roots
+        summits = [path[-1] for path in self.ascents()] if climbs else roots
         hung = tree
         for summit in summits:
             hung = rerooted(layout.fabric, hung, summit)
@@ -91,6 +92,19 @@ class Request:
             self._forest = self._grown()
         return self._forest
 
+    def ascents(self) -> list[list[int]]:
+        """The switches from each root up to the highest one that its tree climbs straight to."""
+        if self._ascents is None:
+            tree, roots = self.forest()
+            self._ascents = [[root] for root in roots]
+            for path in self._ascents:
+                for child in path:
+                    for parent in filter(tree.__contains__, self.layout.parents[child]):
+                        if tree[parent] in self.layout.outputs[child]:
+                            path.append(parent)
+                            break
+        return self._ascents
+
     def choose_address(self) -> None:
         """Give the demand an address if it has none, with bits that climb along its tree."""
         layout, demand = self.layout, self.demand
@@ -98,9 +112,8 @@ class Request:
             return
         value = mask = 0
         if demand.climbs and demand.senders:
-            tree, roots = self.forest()
-            path = self._way_up(tree, roots[0])
-            for switch, parent in pairwise(path):
+            tree, _ = self.forest()
+            for switch, parent in pairwise(self.ascents()[0]):
                 choice = layout.uplinks[switch].index((parent, tree[parent]))
                 bits = layout.way_up_match(switch, choice)
                 value, mask = value | bits.value, mask | bits.mask
@@ -117,16 +130,6 @@ class Request:
             return FULL if restoring or switch in previous.hairpins else price(switch)
 
         return keeping
-
-    def _way_up(self, tree: Tree, switch: int) -> list[int]:
-        """The switches from a root up to the highest one that the tree climbs straight to."""
-        path = [switch]
-        for child in path:
-            for parent, link in self.layout.uplinks[child]:
-                if parent in tree and tree[parent] == link:
-                    path.append(parent)
-                    break
-        return path
 
     def _grown(self) -> Forest:
         layout, demand, load = self.layout, self.demand, self.room.load

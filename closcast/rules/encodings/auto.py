@@ -1,6 +1,7 @@
 """`auto`: an entry wherever it saves more traffic than its price, and labels elsewhere."""
 
 from closcast.rules.encodings import header
+from closcast.rules.fanout import fan_out
 from closcast.rules.request import Request
 from closcast.rules.route import Route
 
@@ -14,7 +15,7 @@ def route(request: Request) -> Route:
     previous = request.previous
     if previous and previous.at_ingress and (kept := header.carried(request)):
         return kept
-    tabled = request.on_tree(price)
+    tabled = fan_out(request, price) or request.on_tree(price)
     programmable = request.layout.programmable
     if request.previous or not programmable or burden(tabled) == tabled.cost - tabled.waste:
         return tabled

@@ -4,6 +4,7 @@ The switch above a leaf writes the leaf's receivers into the packet. A leaf gets
 where nothing else works: for transit, or when its static way up does not lead to the tree.
 """
 
+from closcast.rules.fanout import fan_out
 from closcast.rules.request import Request
 from closcast.rules.route import Route
 
@@ -11,5 +12,9 @@ _LAST_RESORT = 1e6
 
 
 def route(request: Request) -> Route:
-    price, hosts = request.price, request.layout.host_links
-    return request.on_tree(lambda switch: price(switch) + (_LAST_RESORT if hosts[switch] else 0))
+    usual, hosts = request.price, request.layout.host_links
+
+    def price(switch: int) -> float:
+        return usual(switch) + (_LAST_RESORT if hosts[switch] else 0)
+
+    return fan_out(request, price) or request.on_tree(price)

@@ -31,6 +31,11 @@ class Group:
     exact: bool = False
     """Under `prefix`, give it exact rules if they fit."""
 
+    def at(self, address: str | None) -> "Group":
+        """This group with an address: what `dataclasses.replace` gives, at a third of its cost."""
+        settings = self.weight, self.private, self.source_specific, self.exact
+        return Group(self.name, self.receivers, self.senders, address, *settings)
+
 
 def parse_hosts(fabric: Fabric, names: str | Iterable[str]) -> tuple[str, ...]:
     """The hosts in `h1-h4,h9`, or in a list of such texts: each once, in the order given."""

@@ -145,7 +145,7 @@ class Base:
 
     def relocated(self, rule: Rule) -> Rule:
         """A unicast rule, in our table and among our priorities."""
-        return rule._replace(table=self.layout.table, priority=self.layout.priority + rule.priority)
+        return Rule(self.layout.table, self.layout.priority + rule.priority, *rule[2:])
 
     def _styles(self, layout: Layout, memory: Memory) -> Iterator[Style]:
         """What to try, richest first."""

@@ -8,9 +8,8 @@ more of them merged, and the one with the least traffic wins.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from heapq import nlargest
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
@@ -23,6 +22,7 @@ from closcast.rules.fallback import enter_block, may_stray
 from closcast.rules.ledger import Key, Ledger
 from closcast.rules.reacting import cost, improve
 from closcast.rules.room import OPEN_ENDED
+from closcast.rules.route import Demand
 from closcast.rules.sequence import Care
 from closcast.rules.static_moves import set_flooding
 from closcast.trees import TreeAlgorithm
@@ -36,6 +36,7 @@ _EXHAUSTIVE = 20_000
 _SETBACKS = 3
 """Stop merging when this many plans in a row have been no better."""
 _HANDS = 64
+_AT_ONCE = 1000
 _CUSHION = 0.04
 """Price as if this much more were to come, so the last groups find the entries they must have."""
 _PATIENCE = 2000
@@ -60,29 +61,24 @@ def plan_batch(
     return best
 
 
+def in_order(batch: Batch) -> Batch:
+    """First those that have nothing to fall back on, and among equals the heaviest."""
+    if len(batch) > _EXHAUSTIVE:
+        # Dealt into hands, demand reaches each switch evenly, as prices assume, in any file.
+        batch = [groups for hand in range(_HANDS) for groups in batch[hand::_HANDS]]
+    return sorted(batch, key=lambda groups: (may_stray(groups[0]), -_weight(groups)))
+
+
 def paced(
-    ledger: Ledger, batch: Batch, progress: Progress | None, *, last: bool
+    ledger: Ledger, ordered: Batch, progress: Progress | None, *, last: bool
 ) -> Iterator[Sequence[Group]]:
-    """The batch in the order to place it, with prices that suit what remains.
+    """Each item in turn, with prices that suit what remains.
 
     Unless this is the `last` demand that there will be, prices also leave room for more.
     """
-
-    def urgency(groups: Sequence[Group]) -> tuple[bool, float]:
-        return may_stray(groups[0]), -sum(group.weight for group in groups)
-
-    def place(groups: Sequence[Group]) -> tuple[int, int]:
-        return homes.get(groups[0].receivers[0], (0, 0)) if groups[0].receivers else (0, 0)
-
-    room, homes, already = ledger.room, ledger.layout.homes, len(ledger.routes)
-    if len(batch) > _EXHAUSTIVE:
-        # Dealt into hands, demand reaches each switch evenly, as prices assume, whatever the
-        # file's order. Sorting each hand by leaf keeps one pod's data in the processor's cache.
-        hands = (sorted(batch[hand::_HANDS], key=place) for hand in range(_HANDS))
-        batch = list(chain.from_iterable(hands))
-    ordered = sorted(batch, key=urgency)
+    room, already = ledger.room, len(ledger.routes)
     beyond = _CUSHION if last else OPEN_ENDED
-    remaining = list(accumulate(-urgency(groups)[1] for groups in reversed(ordered)))
+    remaining = list(accumulate(map(_weight, reversed(ordered))))
     try:
         for done, groups in enumerate(ordered):
             left = len(ordered) - done
@@ -134,17 +130,30 @@ def _attempt(
             block = enclosing([number(group.address or "") for group in groups])
             for group in groups:
                 enter_block(ledger, group.name, block)
-    for groups in paced(ledger, batch, progress, last=True):
+    batch = in_order(batch)
+    demands = _lone_demands(ledger, batch)
+    for groups, demand in zip(paced(ledger, batch, progress, last=True), demands, strict=True):
         if len(groups) > 1 and (groups[0].address or _address_together(ledger, groups)):
             placing.revise(ledger, ledger.merged[groups[0].name], Care.FORCED, graft=False)
             continue
         for group in groups:
             try:
-                placing.add(ledger, group)
+                placing.add(ledger, group, demand)
             except RefusedError as error:
                 ledger.refused[group.name] = str(error)
     _spend(ledger)
     return ledger
+
+
+def _lone_demands(ledger: Ledger, batch: Batch) -> Iterator[Demand | None]:
+    """Made many at a time, while the processor's cache holds the hosts, which halves the work."""
+    for first in range(0, len(batch), _AT_ONCE):
+        some = batch[first : first + _AT_ONCE]
+        yield from [None if more else ledger.demand(group) for group, *more in some]
+
+
+def _weight(groups: Sequence[Group]) -> float:
+    return sum([group.weight for group in groups])
 
 
 def _address_together(ledger: Ledger, groups: Sequence[Group]) -> bool:
@@ -152,7 +161,7 @@ def _address_together(ledger: Ledger, groups: Sequence[Group]) -> bool:
     if block is None:
         return False
     for address, group in enumerate(groups, start=block.value):
-        register(ledger, replace(group, address=dotted(address)))
+        register(ledger, group.at(dotted(address)))
         enter_block(ledger, group.name, block)
     return True
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from heapq import nsmallest
 
 from closcast.errors import RefusedError
@@ -78,7 +77,7 @@ def merge(ledger: Ledger, group: Group, *, open_block: bool) -> bool:
         if (address := ledger.addresses.inside(block)) is not None:
             # A block moves at most once in a round, but any number may be opened in one.
             mark = ledger.mark(cut=block in blocks)
-            register(ledger, replace(group, address=dotted(address)))
+            register(ledger, group.at(dotted(address)))
             enter_block(ledger, group.name, block)
             if _route_block(ledger, block, Care.LOSSLESS, graft=True):
                 return True

@@ -121,8 +121,7 @@ class Layout:
     def bitmaps(self, hosts: Iterable[str]) -> dict[int, int]:
         """Leaf -> the bitmap of these hosts on it. Hosts with no live link are left out."""
         found: dict[int, int] = {}
-        # Looked up all at once, the homes' cache misses overlap, which halves the time.
-        for leaf, bit in [*filter(None, map(self.homes.get, hosts))]:
+        for leaf, bit in filter(None, map(self.homes.get, hosts)):
             if leaf in found:
                 found[leaf] |= bit
             else:

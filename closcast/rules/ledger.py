@@ -109,13 +109,12 @@ class Ledger:
 
     def set(self, mapping: dict[K, V], key: K, value: V | None) -> None:
         """Set a key, or with None delete it."""
-        if self.sequence is not None:
-            self._journal.append(partial(_assign, mapping, key, mapping.get(key)))
+        self.on_undo(_assign, mapping, key, mapping.get(key))
         _assign(mapping, key, value)
 
-    def on_undo(self, action: Callable[[], object]) -> None:
+    def on_undo(self, action: Callable[..., object], *arguments: object) -> None:
         if self.sequence is not None:
-            self._journal.append(action)
+            self._journal.append(partial(action, *arguments))
 
     def release(self, key: Key) -> Route | None:
         """Stop counting a route, and return it. Its rules stay until it is moved."""
@@ -123,19 +122,19 @@ class Ledger:
         if route is not None:
             self.set(self.routes, key, None)
             self.room.give(route)
-            self.on_undo(partial(self.room.take, route))
+            self.on_undo(self.room.take, route)
         return route
 
     def keep(self, key: Key, route: Route | None) -> None:
         if route is not None:
             self.set(self.routes, key, route)
             self.room.take(route)
-            self.on_undo(partial(self.room.give, route))
+            self.on_undo(self.room.give, route)
 
     def rebase(self, base: Base, capacity: list[int] | None = None) -> None:
         old, room = self.base, self.room
-        self.on_undo(partial(room.resize, room.capacity, room.spare))
-        self.on_undo(partial(setattr, self, "base", old))
+        self.on_undo(room.resize, room.capacity, room.spare)
+        self.on_undo(setattr, self, "base", old)
         self.base = base
         room.resize(capacity or base.capacity, base.spare)
 
@@ -184,7 +183,7 @@ class Ledger:
         """A point to `undo` to. Without a `cut`, nothing may be scheduled before undoing."""
         mark = len(self._journal)
         if cut and self.sequence is not None:
-            self.on_undo(partial(self.sequence.rewind, self.sequence.cut()))
+            self.on_undo(self.sequence.rewind, self.sequence.cut())
         return mark
 
     def undo(self, mark: int = 0) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.rules.addresses import dotted
@@ -18,24 +16,25 @@ from closcast.rules.fallback import (
 )
 from closcast.rules.finding import find, refusal
 from closcast.rules.ledger import Key, Ledger
+from closcast.rules.route import Demand
 from closcast.rules.sequence import Care
 
 
-def add(ledger: Ledger, group: Group) -> None:
-    """Place a new group. One that is refused leaves no trace."""
+def add(ledger: Ledger, group: Group, demand: Demand | None = None) -> None:
+    """Place a new group, given its demand if that is known. One that is refused leaves no trace."""
     shares = ledger.base.shares and may_stray(group)
     mergeable = shares and group.address is None and ledger.sequence is not None
     if mergeable and ledger.base.encoding.merges and merge(ledger, group, open_block=True):
         return
     if group.address is not None:
         register(ledger, group)
-    demand = ledger.demand(group)
+    demand = demand or ledger.demand(group)
     route, shortage = find(ledger, demand, None, graft=False)
     if shortage and mergeable and merge(ledger, group, open_block=False):
         return
     if group.address is None:
         assert demand.address is not None
-        group = replace(group, address=dotted(demand.address.value))
+        group = group.at(dotted(demand.address.value))
         register(ledger, group)
     inherited = demand if has_understudy(ledger, group) else None
     if not shortage and ledger.move(None, route, inherited, Care.LOSSLESS):

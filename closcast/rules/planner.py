@@ -6,7 +6,6 @@ the switches there. One that raises has changed nothing.
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,8 +18,9 @@ from closcast.fabric.names import suggest
 from closcast.rules import placing, reacting, saved
 from closcast.rules.addresses import number
 from closcast.rules.base import Base
-from closcast.rules.batch import Progress, paced, plan_batch
+from closcast.rules.batch import Progress, in_order, paced, plan_batch
 from closcast.rules.claims import register
+from closcast.rules.collector import growing
 from closcast.rules.encodings import find_encoding
 from closcast.rules.encodings.prefix import Labels, agent_labels
 from closcast.rules.ledger import Ledger
@@ -65,9 +65,8 @@ class Planner:
         progress: Progress | None = None,
     ) -> Planner:
         """Plan many groups at once. Those that do not fit are in `refused`, and not in `groups`."""
-        with _undisturbed():
+        with growing(planner := cls.__new__(cls)):
             base, algorithm = _base(fabric, options, None), find_algorithm(options.algorithm)
-            planner = cls.__new__(cls)
             planner._adopt(plan_batch(base, algorithm, _checked(fabric, groups), progress))
         return planner
 
@@ -80,10 +79,10 @@ class Planner:
         groups: Iterable[Mapping[str, Any]],
     ) -> Planner:
         """The planner that `save_base` and `save_group` describe, or the nearest that fits now."""
-        ledger = Ledger(_base(fabric, options, base), find_algorithm(options.algorithm))
-        saved.refill(ledger, base, groups)
-        planner = cls.__new__(cls)
-        planner._adopt(ledger)
+        with growing(planner := cls.__new__(cls)):
+            ledger = Ledger(_base(fabric, options, base), find_algorithm(options.algorithm))
+            saved.refill(ledger, base, groups)
+            planner._adopt(ledger)
         return planner
 
     def _adopt(self, ledger: Ledger) -> None:
@@ -172,7 +171,7 @@ class Planner:
         refused = {}
         with self._change() as update:
             ledger.addresses.reserved = {number(g.address) for (g,) in batch if g.address}
-            for (group,) in paced(ledger, batch, progress, last=False):
+            for (group,) in paced(ledger, in_order(batch), progress, last=False):
                 mark = ledger.mark() if group.name in ledger.groups else None
                 try:
                     self._put(group)
@@ -303,7 +302,7 @@ class Planner:
                 f"group {group.name!r} has the address {known.address}, and a group's address "
                 "never changes, nor whether it is source-specific; remove the group first"
             )
-        if (group := replace(group, address=known.address)) != known:
+        if (group := group.at(known.address)) != known:
             register(ledger, group)
             placing.revise(ledger, group.name, Care.LOSSLESS, graft=group.senders == known.senders)
 
@@ -341,18 +340,3 @@ def _checked(fabric: Fabric, groups: Iterable[Group]) -> list[Group]:
         if checked.setdefault(group.name, group) is not group:
             raise InputError(f"there are two groups named {group.name!r}")
     return list(checked.values())
-
-
-@contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Pause the cycle collector, which would rescan a large plan over and over as it grows."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting and not gc.get_freeze_count():
-            gc.freeze()  # With the next line, this moves the plan to the oldest generation unread.
-            gc.unfreeze()
-        if collecting:
-            gc.enable()

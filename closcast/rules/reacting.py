@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from closcast.errors import RefusedError
 from closcast.rules import placing
@@ -223,8 +222,8 @@ def _concerns(ledger: Ledger, old: Layout, new: Layout) -> Callable[[Key], bool]
 
 def _renumber(ledger: Ledger, new: Base) -> None:
     before, after = ledger.layout.fabric, new.layout.fabric
-    ledger.on_undo(partial(setattr, ledger, "room", ledger.room))
-    ledger.on_undo(partial(setattr, ledger, "routes", ledger.routes))
+    ledger.on_undo(setattr, ledger, "room", ledger.room)
+    ledger.on_undo(setattr, ledger, "routes", ledger.routes)
     ledger.routes = {key: renumbered(route, before, after) for key, route in ledger.routes.items()}
     ledger.room = Room(after, new.capacity, new.spare)
     for route in ledger.routes.values():

@@ -15,6 +15,8 @@ from closcast.trees.model import Load, Tree
 
 LINK_LOOKS = 64
 """About how many links' loads to read for one choice: a big group weighs fewer candidates."""
+MANY = 16
+"""Of more choices than this, only two have their links compared. That still spreads the load."""
 
 
 def direct_tree(
@@ -151,5 +153,6 @@ def _least(
     """The emptiest choice; of those, the one on the least loaded links; of those, the next up."""
     tied = list(compress(choices, map(eq, fullness, repeat(min(fullness)))))
     turn %= len(tied)
-    weighed = (tied[turn:] + tied[:turn])[: LINK_LOOKS // links_each]
+    most = min(LINK_LOOKS // links_each, 2 if len(choices) > MANY else MANY)
+    weighed = (tied[turn:] + tied[:turn])[:most]
     return min(weighed, key=link_load) if len(weighed) > 1 else tied[turn]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Collection, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass
 
 from closcast.errors import InputError
@@ -18,14 +19,14 @@ class Load:
 
     tables: list[float]
     """For each switch, from 0 (empty) to 1 (full)."""
-    links: list[float]
+    links: MutableSequence[float]
     """For each link, its traffic, in any one unit."""
     prefer: Sequence[int] = ()
     """Links that climb from the root. They are taken unless they lead to a full table."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> Load:
-        return cls([0.0] * len(fabric.switches), [0.0] * len(fabric.links))
+        return cls([0.0] * len(fabric.switches), array("d", [0]) * len(fabric.links))
 
 
 TreeAlgorithm = Callable[[Fabric, int, Collection[int], Load | None], Tree]

@@ -1,6 +1,7 @@
 import io
 import json
 from collections import Counter
+from dataclasses import fields, replace
 from statistics import mean
 
 import pytest
@@ -138,3 +139,9 @@ def test_the_workload_has_the_published_sizes_and_its_placements_differ():
         pods[placement] = Counter(len({fabric.pods[leaf] for leaf in each}) for each in used)
     assert leaves["packed"] < leaves["pod"] < leaves["scattered"]
     assert min(pods["packed"][1], pods["pod"][1]) > 1000 > 10 > pods["scattered"][1]
+
+
+def test_giving_a_group_an_address_keeps_every_other_field():
+    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True)
+    assert [f.name for f in fields(group) if getattr(group, f.name) == f.default] == ["address"]
+    assert group.at("239.1.0.1") == replace(group, address="239.1.0.1")

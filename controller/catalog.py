@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from ipaddress import IPv4Address
 from itertools import islice
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
 from closcast.fabric.names import suggest
+from closcast.rules.addresses import dotted, number
 from closcast.rules.planner import Planner
 from closcast.rules.update import Update
 
@@ -50,7 +50,7 @@ class Catalog:
         self._note(planner.groups)
         for address, members in records.saved("members").items():
             for host, (exclude, sources) in members.items():
-                querier.restore(_number(address), host, Filter(exclude, frozenset(sources)), now)
+                querier.restore(number(address), host, Filter(exclude, frozenset(sources)), now)
         querier.changed.clear()
 
     def commit(self, update: Update) -> None:
@@ -108,7 +108,7 @@ class Catalog:
                 addresses.add(address)
                 self.declared.remove(name)
                 if not keep_members:
-                    self._querier.forget(_number(address), self._filters(address))
+                    self._querier.forget(number(address), self._filters(address))
         self.refresh(addresses)
 
     def join(self, name: str, hosts: Sequence[str], now: float) -> None:
@@ -116,12 +116,12 @@ class Catalog:
 
     def leave(self, name: str, hosts: Sequence[str], now: float) -> None:
         group = self._declared(name)
-        self._querier.forget(_number(str(group.address)), hosts)
+        self._querier.forget(number(str(group.address)), hosts)
         staying = [host for host in group.receivers if host not in hosts]
         self._set_receivers(name, staying, now)
 
     def follow_igmp(self, groups: Iterable[int]) -> None:
-        addresses = [str(IPv4Address(group)) for group in groups]
+        addresses = list(map(dotted, groups))
         for address in addresses:
             members = {h: [f.exclude, sorted(f.sources)] for h, f in self._filters(address).items()}
             log.debug("IGMP members of %s: %s", address, members)
@@ -130,10 +130,10 @@ class Catalog:
 
     def rewired(self) -> None:
         self._next_retry = -math.inf
-        hosts = {_number(host.ip): host.name for host in self._planner.fabric.hosts}
+        hosts = {number(host.ip): host.name for host in self._planner.fabric.hosts}
         if hosts != self._hosts or not hosts:
             self._hosts = hosts
-            joined = (str(IPv4Address(group)) for group in self._querier.groups())
+            joined = map(dotted, self._querier.groups())
             self.refresh({*self._names, *self.declared.addresses(), *joined})
 
     def reweigh(self, rates: dict[str, float]) -> None:
@@ -259,7 +259,7 @@ class Catalog:
         return serving(address, declared, filters, self._hosts, by_source=by_source)
 
     def _filters(self, address: str) -> dict[str, Filter]:
-        return self._querier.filters(_number(address))
+        return self._querier.filters(number(address))
 
     def _note(self, names: Iterable[str]) -> None:
         for name in names:
@@ -270,7 +270,3 @@ class Catalog:
             if group := self._planner.groups.get(name):
                 self._addresses[name] = address = str(group.address)
                 self._names.setdefault(address, set()).add(name)
-
-
-def _number(address: str) -> int:
-    return int(IPv4Address(address))

@@ -8,10 +8,10 @@ pose as a switch nor take over another's address.
 from __future__ import annotations
 
 import logging
-from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric, Host, Link, Switch
+from closcast.rules.addresses import dotted
 
 from .network import Port
 
@@ -45,7 +45,7 @@ class Discovery:
     def fabric(self) -> Fabric:
         hosts, links = [], []
         for (dpid, port), (ip, mac) in sorted(self._stations.items(), key=lambda item: item[1]):
-            name = str(IPv4Address(ip))
+            name = dotted(ip)
             hosts.append(Host(name, name, mac.to_bytes(6).hex(":")))
             links.append(Link(name, 0, f"s{dpid}", port))
         cables = sorted((a, b) for a, b in self._cables.items() if a < b)
@@ -53,7 +53,7 @@ class Discovery:
         return Fabric([Switch(f"s{dpid}", dpid) for dpid in sorted(self._switches)], hosts, links)
 
     def host_at(self, port: Port) -> str | None:
-        return str(IPv4Address(self._stations[port].ip)) if port in self._stations else None
+        return dotted(self._stations[port].ip) if port in self._stations else None
 
     def is_open(self, port: Port) -> bool:
         """Whether a new host may turn up at this port."""
@@ -87,7 +87,7 @@ class Discovery:
         if not any(map(self._has_host, earlier)):
             self._vacate(port, *earlier)
             self._stations[port] = station
-            log.info("found the host %s at s%d:%d", IPv4Address(ip), *port)
+            log.info("found the host %s at s%d:%d", dotted(ip), *port)
 
     def _has_host(self, port: Port) -> bool:
         return port in self._stations and port not in self._unplugged

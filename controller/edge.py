@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address, IPv4Network
 
+from closcast.rules.addresses import number
 from closcast.rules.options import Options
 
 from . import packets
@@ -49,7 +50,7 @@ class Edge:
 
     def rewired(self) -> None:
         hosts = self._network.fabric.hosts
-        self._macs = {int(IPv4Address(h.ip)): int(h.mac.replace(":", ""), 16) for h in hosts}
+        self._macs = {number(h.ip): int(h.mac.replace(":", ""), 16) for h in hosts}
         for port, searches in self._searches.items():
             for target in searches.keys() & self._macs.keys():
                 self._answer(port, searches.pop(target)[0])
@@ -67,7 +68,7 @@ class Edge:
 
     def greet(self, dpid: int, numbers: Iterable[int], now: float) -> None:
         """Find out what is behind ports that have just come into service."""
-        ports = [(dpid, number) for number in numbers]
+        ports = [(dpid, n) for n in numbers]
         self.check_cables(ports, now)
         self._ask(filter(self._may_face_host, ports), self._querier.greeting())
 

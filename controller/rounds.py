@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from ipaddress import IPv4Address
 
+from closcast.rules.addresses import number
 from closcast.rules.planner import Planner
 
 from .catalog import Catalog
@@ -86,5 +86,5 @@ class Rounds:
     def _reweigh(self) -> None:
         if self.meter.has_seen_traffic():
             groups = self._planner.groups.items()
-            addresses = {name: int(IPv4Address(group.address)) for name, group in groups}
+            addresses = {name: number(str(group.address)) for name, group in groups}
             self._catalog.reweigh(self.meter.rates(addresses))

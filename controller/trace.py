@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ipaddress import IPv4Address
-
 from closcast import api
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
+from closcast.rules.addresses import number
 from closcast.rules.table import CONTROLLER, RuleTable, ToGroup
 from closcast.rules.walk import Hop, walk
 
@@ -53,7 +52,7 @@ def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.Hop:
     for rule in hop.rules:
         lines.append(entry_text(rule))
         used = (action.id for action in rule.actions if isinstance(action, ToGroup))
-        lines += (entry_text(table.groups[number]) for number in used)
+        lines += (entry_text(table.groups[group_id]) for group_id in used)
     if hop.missed is not None:
         lines.append(f"table={hop.missed}: no rule matches")
     node = fabric.index[hop.switch]
@@ -67,7 +66,7 @@ def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.Hop:
 
 def _why(core: Core, group: Group, sender: str, host: str, copies: int) -> str:
     declaration = core.catalog.declared.get(group.name)
-    wish = core.querier.filters(int(IPv4Address(group.address))).get(host)
+    wish = core.querier.filters(number(str(group.address))).get(host)
     if host == sender:
         return "the sender"
     if host in group.receivers and copies:

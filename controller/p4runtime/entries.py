@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
 from finsy import P4TableAction, P4TableEntry, P4TableMatch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from closcast.fabric.model import Fabric
+from closcast.rules.addresses import number
 from closcast.rules.table import Masked, Match, Rule, RuleKey
 
 from .copies import PLAIN, Effect, Rewrite, Treatment
@@ -48,7 +48,7 @@ def wires(fabric: Fabric, switch: int) -> set[Wire]:
     return {
         Wire("switch_ports", (port,))
         if fabric.is_switch(peer)
-        else Wire("own_ports", (port, int(IPv4Address(fabric.host(peer).ip))))
+        else Wire("own_ports", (port, number(fabric.host(peer).ip)))
         for port, peer in peers.items()
     }
 

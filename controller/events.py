@@ -25,7 +25,6 @@ class Features:
     group_budget: int | None = None
     tables: int | None = None
     set_field: bool = True
-    programmable: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -133,7 +133,7 @@ def locate(fabric: Fabric, ips: list[str], encoding: str) -> api.Location:
     hosts = [names.get(ip) for ip in ips]
     known = [host for host in hosts if host]
     first_links = {host: fabric.links[fabric.adjacent[fabric.index[host]][0][1]] for host in known}
-    pushes_headers = encoding == "header" or any(s.programmable for s in fabric.switches)
+    pushes_headers = any(s.programmable for s in fabric.switches)
     return {
         "hosts": hosts,
         "rates": [first_links[host].rate if host else None for host in hosts],

@@ -172,7 +172,7 @@ class Session:
         """
         by_treatments = self._size(TREATMENTS) // (2 * 2 * max(len(self._wires), 1))
         budget = min(by_treatments, *map(self._size, RULE_TABLES))
-        return Features(budget, group_budget=0, tables=len(RULE_TABLES), programmable=True)
+        return Features(budget, group_budget=0, tables=len(RULE_TABLES))
 
     async def _make_room(self) -> None:
         """Half of the room is for the coming write. Wait, if unused entries reach into that."""

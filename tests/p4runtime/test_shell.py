@@ -86,7 +86,7 @@ def connect(switch, drive):
 
 @pytest.mark.parametrize(("ports", "budget"), [(4, 2000), (48, 65535 // (4 * 48))])
 def test_it_loads_the_pipeline_and_takes_the_budget_from_its_tables(switch, connect, ports, budget):
-    features = Features(budget, group_budget=0, tables=2, programmable=True)
+    features = Features(budget, group_budget=0, tables=2)
     up = dict.fromkeys(range(1, ports + 1), True)
     assert connect(ports).connected == Connected(DPID, features, up)
     assert switch.config.p4info.pkg_info.name == "closcast"

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from closcast.fabric import Fabric
-from closcast.rules.table import GroupEntry, Rule, RuleKey, RuleTable
+from closcast.rules.table import Action, GroupEntry, Output, Rule, RuleKey, RuleTable
 
 Lack = Literal["flows", "groups", "tables", "set_field"]
 """What a switch turned out to be short of."""
+
+UNREADABLE: tuple[Action, ...] = (Output(0),)
+"""In a table that was read, actions that we never write. No plan has it, so it gets replaced."""
 
 
 @dataclass(frozen=True, slots=True)

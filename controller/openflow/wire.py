@@ -25,14 +25,11 @@ from closcast.rules.table import (
     ToGroup,
 )
 
-from ..events import Edit
+from ..events import UNREADABLE, Edit
 from ..packets import multicast_mac
 
 COOKIE = int.from_bytes(b"closcast")
 """Marks our flows. Flows with any other cookie are never read, changed or deleted."""
-
-UNREADABLE: tuple[Action, ...] = (Output(0),)
-"""Stands for actions that we never write. No desired entry equals it, so it gets replaced."""
 
 HEADER = struct.Struct("!BBHI")
 _FLOW_MOD = struct.Struct("!QQBBHHHIIIH2x")

@@ -19,7 +19,7 @@ from finsy.p4entity import P4Replica
 from closcast.rules.header import MAX_PORT
 from closcast.rules.table import IN_PORT, Output, Rule, RuleKey
 
-from ..events import Edit
+from ..events import UNREADABLE, Edit
 from . import entries
 from .copies import PLAIN, Copy, Treatment, UnsupportedError, effect_of
 from .entries import ALL_PORTS, RULE_TABLES, TREATMENTS, Wire
@@ -29,9 +29,6 @@ Replicas = frozenset[tuple[int, int]]
 """Pairs of a port and a treatment's id."""
 Verb = Literal["insert", "modify", "delete"]
 T = TypeVar("T")
-
-DAMAGED = (Output(0),)
-"""Stands for the actions of an entry that is not as closcast wrote it. No planner asks for this."""
 
 
 class Request(NamedTuple):
@@ -197,7 +194,7 @@ class Mirror:
         fanout = Fanout(entries.action_of(entry).name == "go_on", entries.fanout_of(entry))
         rule = entries.recorded_rule(entry)
         if rule is None or not self._runs(rule, entry, fanout):
-            rule = Rule(*(rule.key if rule else entries.rule_key(entry)), DAMAGED)
+            rule = Rule(*(rule.key if rule else entries.rule_key(entry)), UNREADABLE)
         self.rules[rule.key] = rule
         self._in_use[rule.key] = fanout
         if entry.counter_data:

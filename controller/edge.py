@@ -44,7 +44,7 @@ class Edge:
         self._unmanaged = list(filter(None, [_LINK_LOCAL, label_range(options)]))
         """Joining these needs no rule."""
         self._searches: dict[Port, dict[int, tuple[packets.Arp, float]]] = {}
-        self.unread = 0
+        self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
         self.rewired()
 
@@ -58,7 +58,7 @@ class Edge:
     def receive(self, port: Port, frame: bytes, now: float) -> None:
         packet = packets.parse(frame, self._secret)
         if packet is None or (self._igmp_only and not isinstance(packet, packets.Report)):
-            self.unread += 1
+            self.ignored += 1
         elif isinstance(packet, packets.Beacon):
             self._on_beacon(port, packet, now)
         elif isinstance(packet, packets.Report):
@@ -92,7 +92,7 @@ class Edge:
         # A host can only repeat what was sent to a host, and only into a host's port.
         relayed = origin == port or (self._faces_host(origin) and self._faces_host(port))
         if relayed or now - beacon.sent > _BEACON_LIFETIME or origin[0] not in self._network.nodes:
-            self.unread += 1
+            self.ignored += 1
         elif self._discovery:
             self._discovery.saw_cable(port, origin)
         else:
@@ -103,7 +103,7 @@ class Edge:
             self._discovery.saw_host(port, report.ip, report.mac)
         host = self._discovery.host_at(port) if self._discovery else self._host_at(port)
         if host is None:
-            self.unread += 1
+            self.ignored += 1
             return
         for record in report.records:
             address = IPv4Address(record.group)

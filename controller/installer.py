@@ -21,10 +21,10 @@ from closcast.fabric import Switch
 from closcast.rules.table import RuleTable
 from closcast.rules.update import Change, Step, Update, difference
 
+from .backlog import Backlog, Job
 from .catch_up import Fits, catch_up
 from .channel import Channel, Reading, Survey, edits
 from .events import Disconnect, Edit, Message, Read, Write
-from .schedule import Job, Schedule
 
 log = logging.getLogger("closcast")
 
@@ -40,7 +40,7 @@ class Installer:
         self.paused = True
         self.mark = 0
         self.changes_sent = 0
-        self._schedule = Schedule()
+        self._backlog = Backlog()
         self._dropped: float = 0
         """While paused, the oldest mark that is not confirmed."""
         self._batches = itertools.count(1)
@@ -53,22 +53,22 @@ class Installer:
 
     @property
     def deadline(self) -> float:
-        return self._schedule.deadline
+        return self._backlog.deadline
 
     @property
     def backlog(self) -> int:
         """How many updates are unfinished."""
-        return len(self._schedule)
+        return len(self._backlog)
 
     def is_confirmed(self, mark: int) -> bool:
         """Whether the switches hold this update and all before it."""
-        oldest = self._dropped if self.paused else self._schedule.oldest
+        oldest = self._dropped if self.paused else self._backlog.oldest
         return mark < oldest and all(
             mark < first for name, first in self._owed.items() if name not in self.excused
         )
 
     def moves(self) -> Iterable[Step]:
-        return self._unfinished if self.paused else self._schedule.moves()
+        return self._unfinished if self.paused else self._backlog.moves()
 
     def laggards(self) -> list[str]:
         channels = self.channels.values()
@@ -93,13 +93,13 @@ class Installer:
     def submit(self, update: Update) -> None:
         self.mark += 1
         if not self.paused:
-            self._schedule.add(self.mark, update)
+            self._backlog.add(self.mark, update)
 
     def pause(self) -> None:
         if not self.paused:
-            self._dropped = min(self._schedule.oldest, self.mark + 1)
-            self._unfinished = list(self._schedule.moves())
-            self.paused, self._schedule = True, Schedule()
+            self._dropped = min(self._backlog.oldest, self.mark + 1)
+            self._unfinished = list(self._backlog.moves())
+            self.paused, self._backlog = True, Backlog()
             self._jobs.clear()
 
     def resume(self, tables: Mapping[str, RuleTable], fits: Fits) -> None:
@@ -107,10 +107,10 @@ class Installer:
         steps = catch_up(held, self._unfinished, tables, fits)
         self.paused, self._unfinished = False, []
         self.mark = max(self.mark, int(self._dropped))
-        self._schedule.add(int(self._dropped), Update(steps))
+        self._backlog.add(int(self._dropped), Update(steps))
 
     def advance(self, now: float) -> None:
-        for job, step in self._schedule.due(now):
+        for job, step in self._backlog.due(now):
             by_switch: defaultdict[str, list[Change]] = defaultdict(list)
             for change in step.changes:
                 by_switch[change.switch].append(change)

@@ -54,7 +54,7 @@ def _metrics(status: api.Status, core: Core, packets: Mapping[str, int]) -> Iter
     yield _counter("writes_rejected", "Writes that a switch rejected.", core.trouble.rejections)
     yield _counter("packets_read", "Frames taken from switches.", packets.get("read", 0))
     yield _counter("packets_dropped", "Frames over a port's rate.", packets.get("dropped", 0))
-    yield _counter("packets_ignored", "Frames malformed, forged or not ours.", core.edge.unread)
+    yield _counter("packets_ignored", "Frames malformed, forged or not ours.", core.edge.ignored)
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from closcast.errors import ClosCastError, InputError
-from closcast.fabric.model import Fabric
+from closcast.fabric import Fabric
 from closcast.rules.options import Options
 
 from ..events import Shell

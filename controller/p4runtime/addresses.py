@@ -11,7 +11,7 @@ from pathlib import Path
 from finsy import GRPCCredentialsTLS
 
 from closcast.errors import InputError
-from closcast.fabric.model import Fabric
+from closcast.fabric import Fabric
 from closcast.fabric.reading import parse_document, read_text
 from closcast.fabric.value import Value, text, whole
 from closcast.p4program import BMV2_JSON, CPU_PORT

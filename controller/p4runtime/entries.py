@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from finsy import P4TableAction, P4TableEntry, P4TableMatch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from closcast.fabric.model import Fabric
+from closcast.fabric import Fabric
 from closcast.rules.addresses import number
 from closcast.rules.table import Masked, Match, Rule, RuleKey
 

@@ -42,7 +42,7 @@ from .entries import RULE_TABLES, TREATMENTS, WIRING_KEYS, Wire
 from .mirror import Entity, Mirror, Request
 from .ports import GnmiPorts, LocalPorts, Ports
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("closcast")
 
 SWEEP_SECONDS = 1.0
 """A packet that a rule has matched leaves the switch's queues in far less than this."""

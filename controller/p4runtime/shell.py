@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from closcast.errors import InputError
-from closcast.fabric.model import Fabric
+from closcast.fabric import Fabric
 from closcast.p4program import CPU_PORT
 
 from ..events import Event, Message, PortCounts
@@ -16,7 +16,7 @@ from .addresses import load_addresses
 from .entries import wires
 from .session import Session
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("closcast")
 
 
 class P4RuntimeShell:

@@ -2,9 +2,9 @@
 
 import pytest
 
+from closcast.controller.backlog import SETTLE
 from closcast.controller.events import Edit, Write
 from closcast.controller.installer import Installer
-from closcast.controller.schedule import SETTLE
 from closcast.fabric import Switch
 from closcast.rules.table import GroupEntry, Match, Output, Rule, RuleTable
 from closcast.rules.update import Change, Step, Update

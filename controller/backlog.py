@@ -1,4 +1,4 @@
-"""The order in which updates' steps go to the switches.
+"""The unfinished updates, and the order in which their steps go to the switches.
 
 An update's steps go one after another, each once the last is confirmed. Updates that share no
 switch and no group cannot affect each other, so they run side by side. To that end each switch and
@@ -34,7 +34,7 @@ class Job:
     idle_since: float | None = None
 
 
-class Schedule:
+class Backlog:
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
         self._lanes: defaultdict[tuple[str, str], deque[Job]] = defaultdict(deque)

@@ -51,8 +51,10 @@ class Config:
                 raise InputError(f"--{name.replace('_', '-')} needs a number of seconds")
         if p4 != (self.p4runtime is not None):
             raise InputError("--target p4runtime and --p4runtime FILE go together")
-        if p4 and (self.settings.dry_run or self.apps or self.tls_key):
-            raise InputError("--dry-run, --app and --tls-key are for OpenFlow switches only")
+        if p4 and (self.settings.dry_run or self.apps):
+            raise InputError("--dry-run and --app are for OpenFlow switches only")
+        if p4 and (self.tls_key or self.tls_cert or self.tls_ca):
+            raise InputError(f"the --tls flags are for OpenFlow: give `tls` in {self.p4runtime}")
         if self.settings.dry_run and self.apps:
             raise InputError("--dry-run writes nothing, which it cannot promise of an --app")
         if not p4 and self.options.encoding == "header":

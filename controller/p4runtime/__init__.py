@@ -21,7 +21,7 @@ def make_shell(fabric: Fabric, options: Options, path: Path) -> Shell:
     if options.multicast_only or options.first_table:
         raise InputError(
             "closcast's P4 program is a switch's whole pipeline, so there is nothing to share: "
-            "leave out --multicast-only, and let --tables start at 0"
+            "leave out --multicast-only and --first-table"
         )
     from .shell import P4RuntimeShell
 

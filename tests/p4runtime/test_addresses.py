@@ -57,7 +57,7 @@ def test_a_mistake_is_named(path, old, new, message):
     ("spec", "options", "message"),
     [
         ("leafspine:spines=1,leaves=1", Options(multicast_only=True), "--multicast-only"),
-        ("leafspine:spines=1,leaves=1", Options(first_table=3), "--tables"),
+        ("leafspine:spines=1,leaves=1", Options(first_table=3), "--first-table"),
         ("leafspine:spines=1,leaves=1,hosts=509", Options(), "leaf1:510"),
     ],
 )

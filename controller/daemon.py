@@ -54,7 +54,10 @@ async def serve(config: Config) -> None:
     sockets = [listeners.listen(address) for address in config.api]
     if token is None and not all(map(listeners.is_local, sockets)):
         raise InputError("--api beyond loopback needs a token: give --token-file or CLOSCAST_TOKEN")
-    async with _running(config, core, state) as (runtime, where), _api(runtime, sockets, token):
+    async with (
+        _running(config, core, state) as (runtime, where),
+        _api(config, runtime, sockets, token),
+    ):
         addresses = list(map(listeners.describe, sockets))
         log.info("switches: %s; API: %s", where, ", ".join(addresses))
         print(json.dumps({"switches": where, "api": addresses}), flush=True)
@@ -133,7 +136,7 @@ def _shell(config: Config, core: Core) -> Shell:
 
 @asynccontextmanager
 async def _api(
-    runtime: Runtime, sockets: list[socket.socket], token: str | None
+    config: Config, runtime: Runtime, sockets: list[socket.socket], token: str | None
 ) -> AsyncIterator[None]:
     settings = uvicorn.Config(
         Guard(make_app(runtime), token),
@@ -144,7 +147,9 @@ async def _api(
         proxy_headers=False,
         timeout_graceful_shutdown=1,
     )
-    paths = [Path(s.getsockname()) for s in sockets if s.family == socket.AF_UNIX]
+    # An inherited socket's file is not ours to remove: the next daemon is reached through it.
+    ours = (s for s, at in zip(sockets, config.api, strict=True) if not listeners.is_inherited(at))
+    paths = [Path(s.getsockname()) for s in ours if s.family == socket.AF_UNIX]
     server = _Server(settings)
     serving = asyncio.create_task(server.serve(sockets))
     try:

@@ -15,7 +15,7 @@ from closcast.errors import ClosCastError, InputError
 def listen(address: str) -> socket.socket:
     """`HOST:PORT`, the path of a Unix socket, or `fd:N` for a socket that we inherited."""
     try:
-        if address.startswith("fd:") and address[3:].isdecimal():
+        if is_inherited(address):
             return socket.socket(fileno=int(address[3:]))
         target = parse_address(address)
         if isinstance(target, str):
@@ -27,6 +27,10 @@ def listen(address: str) -> socket.socket:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise ClosCastError(f"cannot listen on {address}: {cause}") from None
+
+
+def is_inherited(address: str) -> bool:
+    return address.startswith("fd:") and address[3:].isdecimal()
 
 
 def describe(listener: socket.socket) -> str:

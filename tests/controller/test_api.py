@@ -1,6 +1,7 @@
 """The API and the commands, against one real daemon on Open vSwitch's dummy datapath."""
 
 import json
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
@@ -206,3 +207,18 @@ def test_a_token_is_asked_for_and_no_switch_means_no_confirmation(lab, tmp_path)
             Client(api, wrong).status()
     with pytest.raises(ClosCastError, match="not installed: no switch is connected"):
         Client(api, "sesame").add_group("g", ["h2"])
+
+
+def test_a_daemon_removes_its_own_socket_file_but_not_an_inherited_one(lab):
+    own, inherited = lab.directory / "own.sock", lab.directory / "inherited.sock"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(inherited))
+        listener.listen()
+        flags = ["--listen=127.0.0.1:0", f"--api={own}", f"--api=fd:{listener.fileno()}"]
+        serve = [sys.executable, "-m", "closcast", "serve", FABRIC, *flags]
+        daemon = lab.start(serve, pass_fds=[listener.fileno()])
+        daemon.wait_for("api")
+        assert not Client(str(inherited)).health()["ready"]
+        daemon.terminate()
+        assert daemon.wait(60) == 0
+    assert (own.exists(), inherited.exists()) == (False, True)

@@ -5,12 +5,9 @@ A switch starts without a program. The daemon dials its Unix socket and loads cl
 
 from __future__ import annotations
 
-import fcntl
 import json
 import shutil
 import socket
-import struct
-from ctypes import addressof, create_string_buffer
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -24,6 +21,7 @@ from closcast.p4program import BMV2_JSON, CPU_PORT, P4INFO
 from closcast.rules import header
 
 from .namespaces import search_path
+from .offloads import GRO, GSO, TSO, switch_off
 from .process import Process
 from .target import Target
 from .waiting import wait_until
@@ -34,7 +32,6 @@ _FIRST_THRIFT_PORT = 19090
 _RULE_TABLES = ("Route.rules0", "Route.rules1")
 _REPLICAS = 65536
 """One for each of the program's treatments. BMv2's default is 4,096."""
-_SIOCETHTOOL, _ETHTOOL_STSO, _ETHTOOL_SGSO, _ETHTOOL_SGRO = 0x8946, 0x1F, 0x24, 0x2C
 
 
 class Bmv2(Target):
@@ -128,9 +125,10 @@ class Bmv2(Target):
                 )
         self.lab.run(["ip", "-batch", "-"], input="\n".join(cables))
         self.lab.run(["tc", "-batch", "-"], input="\n".join(joins))
+        # With these offloads, libpcap sizes its ring for frames of 64 KiB, and holds only 32.
         with self.lab.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
             for lead in self._leads.values():
-                _switch_off_offloads(handle, lead)
+                switch_off(handle, lead, TSO, GSO, GRO)
 
     def _launch(self, switch: str) -> Process:
         ports = [f"--interface={p.number}@{self._leads[p]}" for p in self.lab.wiring.ports[switch]]
@@ -184,12 +182,3 @@ class Bmv2(Target):
                     table["max_size"] = min(table["max_size"], table_size)
             path.write_text(json.dumps(program))
         return path
-
-
-def _switch_off_offloads(handle: socket.socket, interface: str) -> None:
-    """With them, libpcap sizes its ring for frames of 64 KiB, and holds only 32."""
-    for command in (_ETHTOOL_STSO, _ETHTOOL_SGSO, _ETHTOOL_SGRO):
-        request = create_string_buffer(struct.pack("II", command, 0))
-        fcntl.ioctl(
-            handle, _SIOCETHTOOL, struct.pack("16sP16x", interface.encode(), addressof(request))
-        )

@@ -1,20 +1,19 @@
 """The Mininet network itself. It exists only inside a lab's namespaces."""
 
-import fcntl
 import os
 import socket
-import struct
 import subprocess
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from ctypes import CDLL, addressof, create_string_buffer, get_errno
+from ctypes import CDLL, get_errno
 from pathlib import Path
 from typing import Any
 from unittest.mock import Mock
 
 from closcast.errors import ClosCastError
 
+from .offloads import TX_CHECKSUM, switch_off
 from .topos import FabricTopo
 from .wiring import Wiring
 
@@ -24,7 +23,6 @@ sys.modules["distutils.version"] = Mock()
 from mininet import link, net, node  # noqa: E402
 
 _CLONE_NEWNET = 0x40000000
-_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 _libc = CDLL(None, use_errno=True)
 
 
@@ -101,9 +99,10 @@ class Network(net.Mininet):  # type: ignore[misc]
     def _configure(self, name: str) -> None:
         wiring = self.wiring
         self._batch("ip", name, wiring.host_setup(name))
-        with self.entered(name):
+        # A userspace switch would forward the checksums unfinished.
+        with self.entered(name), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
             for interface in {wiring.interface(name), *(p.interface for p in wiring.ports[name])}:
-                _compute_checksums(interface)
+                switch_off(handle, interface, TX_CHECKSUM)
         host, details = self[wiring.names[name]], wiring.fabric.host(wiring.fabric.index[name])
         host.cmd(f"echo {host} > /proc/sys/kernel/hostname || hostname {host}")
         host.defaultIntf().ip, host.defaultIntf().mac = details.ip, details.mac
@@ -179,12 +178,3 @@ def _silence_ipv6() -> None:
     setting = Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")
     if setting.exists():
         setting.write_text("1")
-
-
-def _compute_checksums(interface: str) -> None:
-    """`ethtool -K INTERFACE tx off`: a userspace switch forwards unfinished checksums as is."""
-    request = create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        fcntl.ioctl(
-            handle, _SIOCETHTOOL, struct.pack("16sP16x", interface.encode(), addressof(request))
-        )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
+from itertools import islice
 
 from closcast import api
 from closcast.fabric import Fabric
@@ -50,7 +51,6 @@ class Census:
 
 def status(census: Census, core: Core) -> api.Status:
     planner, state = core.planner, health(core)
-    refused = {**planner.refused, **core.filing.refused, **core.catalog.unserved}
     return {
         "version": our_version(),
         "ready": state["ready"],
@@ -62,11 +62,15 @@ def status(census: Census, core: Core) -> api.Status:
         "hosts": len(planner.fabric.hosts),
         "groups": len(planner.groups),
         "encodings": dict(census.encodings),
-        "refused": dict(list(refused.items())[:_MOST_LISTED]),
-        "unreachable": dict(list(census.cut_off.items())[:_MOST_LISTED]),
+        "refused": dict(islice(refusals(core).items(), _MOST_LISTED)),
+        "unreachable": dict(islice(census.cut_off.items(), _MOST_LISTED)),
         "problems": problems(core),
         "changes_sent": core.installer.changes_sent,
     }
+
+
+def refusals(core: Core) -> dict[str, str]:
+    return {**core.planner.refused, **core.filing.refused, **core.catalog.unserved}
 
 
 def switches(core: Core) -> list[api.SwitchStatus]:

@@ -41,8 +41,8 @@ def make_app(runtime: Runtime) -> FastAPI:
 
 @_pages.get("/metrics")
 async def _metrics(daemon: Daemon) -> Response:
-    status, packets = await operations.status(daemon), dict(daemon.packets)
-    text = await daemon.read(lambda core: exposition(status, core, packets))
+    census, packets = await operations.take_census(daemon), dict(daemon.packets)
+    text = await daemon.read(lambda core: exposition(census, core, packets))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from closcast import api
-
+from .. import views
 from ..core import Core
 
 _PER_SWITCH = {
@@ -29,17 +28,18 @@ class _Snapshot:
         return self.metrics
 
 
-def exposition(status: api.Status, core: Core, packets: Mapping[str, int]) -> bytes:
+def exposition(census: views.Census, core: Core, packets: Mapping[str, int]) -> bytes:
     process = ProcessCollector(registry=None).collect()
-    return generate_latest(_Snapshot([*_metrics(status, core, packets), *process]))
+    return generate_latest(_Snapshot([*_metrics(census, core, packets), *process]))
 
 
-def _metrics(status: api.Status, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
+def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
+    status = views.status(census, core)
     switches = status["switches"]
     yield _gauge("ready", "1 if every switch holds the desired rules.", status["ready"])
     yield _gauge("problems", "The problems that `status` lists.", len(status["problems"]))
-    yield _gauge("groups_refused", "Groups that do not fit.", len(status["refused"]))
-    yield _gauge("groups_cut_off", "Groups with receivers cut off.", len(status["unreachable"]))
+    yield _gauge("groups_refused", "Groups that do not fit.", len(views.refusals(core)))
+    yield _gauge("groups_cut_off", "Groups with receivers cut off.", len(census.cut_off))
     yield _gauge("updates_pending", "Updates not yet confirmed.", core.installer.backlog)
     yield _gauges("groups", "Groups that are served.", "encoding", status["encodings"])
     states = Counter[str](link["state"] for link in status["links"])

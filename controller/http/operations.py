@@ -82,11 +82,11 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
         await apply(runtime, partial(_remove, part))
 
 
-async def status(runtime: Runtime) -> api.Status:
+async def take_census(runtime: Runtime) -> views.Census:
     census = views.Census()
     for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 4 * PART):
         await runtime.read(partial(census.count, part))
-    return await runtime.read(partial(views.status, census))
+    return census
 
 
 async def all_groups(runtime: Runtime) -> list[api.GroupInfo]:

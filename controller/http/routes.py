@@ -82,7 +82,8 @@ async def health(daemon: Daemon) -> api.Health:
 @router.get("/status")
 async def status(daemon: Daemon) -> api.Status:
     """Each switch's occupancy, the links that carry no traffic, and every current problem."""
-    return await operations.status(daemon)
+    census = await operations.take_census(daemon)
+    return await daemon.read(lambda core: views.status(census, core))
 
 
 @router.get("/groups")

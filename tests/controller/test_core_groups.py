@@ -4,6 +4,8 @@ import pytest
 from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World
 
+from closcast.controller import views
+from closcast.controller.http.metrics import exposition
 from closcast.controller.packets import Kind
 from closcast.controller.trace import trace
 from closcast.errors import InputError
@@ -193,6 +195,17 @@ def test_a_member_that_does_not_fit_is_served_once_there_is_room():
     world.run(6)
     assert world.receivers("h1", "239.9.9.8") == "h4"
     assert not world.status["refused"]
+
+
+def test_metrics_count_the_groups_that_status_has_no_room_to_list(monkeypatch):
+    monkeypatch.setattr(views, "_MOST_LISTED", 0)
+    world = full_world()
+    world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
+    world.run()
+    text = exposition(views.Census(cut_off={"g": ["h3"]}), world.core, {}).decode()
+    assert not world.status["refused"]
+    assert "closcast_groups_refused 1.0" in text
+    assert "closcast_groups_cut_off 1.0" in text
 
 
 def test_a_source_filter_that_does_not_fit_is_left_to_the_host():

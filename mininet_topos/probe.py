@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
@@ -12,14 +12,13 @@ from ipaddress import IPv4Address
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from closcast.rules.table import RuleTable
 from closcast.rules.walk import Port, Walk, Walker
 
 from .capture import Frame
 from .lab import Lab
 
 PORT = 5000
-_TAG_BYTES = 8
+_FRAME_BYTES, _HEADER_BYTES, _TAG_BYTES = 200, 42, 8
 _BATCH = 40
 """Probes in flight at once: few enough for a switch's smallest socket buffer."""
 
@@ -41,20 +40,16 @@ def probe(
     lab: Lab,
     sends: Iterable[tuple[str, str]],
     *,
-    size: int = 200,
-    tables: Mapping[str, RuleTable] | None = None,
     source_mac: str | None = None,
     timeout: float = 10,
 ) -> list[Probe]:
-    """Send a frame of `size` bytes for each (sender, address). The tables are the daemon's."""
-    walker = Walker(lab.fabric.with_down(lab._down()), tables or lab.client.tables(), frozen=True)
+    """Send a frame for each (sender, address), and walk it through the daemon's tables."""
+    walker = Walker(lab.fabric.with_down(lab._down()), lab.client.tables(), frozen=True)
     forged = int(source_mac.replace(":", ""), 16) if source_mac else None
-    probes = {
-        secrets.token_bytes(_TAG_BYTES): Probe(
-            sender, address, walker.walk(sender, address, size=size, eth_src=forged)
-        )
-        for sender, address in sends
-    }
+    probes: dict[bytes, Probe] = {}
+    for sender, address in sends:
+        predicted = walker.walk(sender, address, size=_FRAME_BYTES, eth_src=forged)
+        probes[secrets.token_bytes(_TAG_BYTES)] = Probe(sender, address, predicted)
     items, expected = list(probes.items()), 0
 
     def arrived() -> bool:
@@ -63,7 +58,7 @@ def probe(
     with lab.capture("224.0.0.0/4") as capture:
         for first in range(0, len(items), _BATCH):
             for tag, one in items[first : first + _BATCH]:
-                lab[one.sender].send(_datagram(lab, one, tag, size, source_mac))
+                lab[one.sender].send(_datagram(lab, one, tag, source_mac))
                 expected += one.predicted.crossings
             with suppress(TimeoutError):  # What is missing shows in the result.
                 lab.wait_until(arrived, "the probes", timeout)
@@ -73,11 +68,12 @@ def probe(
     return list(probes.values())
 
 
-def _datagram(lab: Lab, one: Probe, tag: bytes, size: int, source_mac: str | None) -> bytes:
+def _datagram(lab: Lab, one: Probe, tag: bytes, source_mac: str | None) -> bytes:
     host = lab[one.sender]
     group_mac = (0x01005E << 24 | int(IPv4Address(one.address)) & 0x7FFFFF).to_bytes(6).hex(":")
     headers = Ether(src=source_mac or host.mac, dst=group_mac) / IP(src=host.ip, dst=one.address)
-    return bytes(headers / UDP(sport=PORT, dport=PORT) / tag.rjust(size - 42, b"\0"))
+    payload = tag.rjust(_FRAME_BYTES - _HEADER_BYTES, b"\0")
+    return bytes(headers / UDP(sport=PORT, dport=PORT) / payload)
 
 
 def _tag(frame: Frame) -> bytes:

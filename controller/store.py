@@ -104,6 +104,8 @@ def _load(db: sqlite3.Connection, path: Path) -> Saved:
             raise sqlite3.DatabaseError(verdict)
         for kind, key, value in db.execute("SELECT kind, key, value FROM records ORDER BY rowid"):
             saved.setdefault(kind, {})[key] = json.loads(value)
+    except sqlite3.OperationalError:
+        raise  # A lock or a permission says nothing against the file.
     except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
         raise damaged(path, error) from None
     return saved

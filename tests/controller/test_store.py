@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -50,6 +51,15 @@ def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(path, harm, 
     with pytest.raises(InputError, match=message):
         Store(path)
     assert path.read_bytes() == before
+
+
+def test_a_file_that_another_program_has_locked_is_not_called_damaged(path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0))
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("PRAGMA locking_mode = EXCLUSIVE")
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(InputError, match=r"cannot open the state file .*is locked"):
+            Store(path)
 
 
 def test_a_missing_folder_is_named(tmp_path):

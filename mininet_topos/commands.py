@@ -114,7 +114,7 @@ def run(running: Lab, command: tuple[str, ...], ranks: int | None) -> None:
     """
     from .ranks import first_failure
 
-    job = running.launch(command, ranks, capture=False)
+    job = running.launch(command, ranks, capture_output=False)
     try:
         failed = first_failure(job, timeout=float("inf"))
     except KeyboardInterrupt:

@@ -52,12 +52,12 @@ class Place:
         command: Command,
         *,
         env: Mapping[str, str] | None = None,
-        capture: bool = True,
+        capture_output: bool = True,
         pass_fds: Sequence[int] = (),
     ) -> Process:
         """Start a program, with the caller's folder and environment, plus `env`.
 
-        Without `capture`, it prints where the caller does.
+        Without `capture_output`, it prints where the caller does.
         """
         program = "".join(filter(str.isalnum, Path(words(command)[0]).name))
         log = self._namespaces.directory / f"{next(_serial)}-{self._hostname}-{program}"
@@ -66,7 +66,7 @@ class Place:
             command,
             self._host or "the switches' namespace",
             {**self._variables(), **(env or {})},
-            log if capture else None,
+            log if capture_output else None,
             pass_fds,
         )
         self._processes.append(process)

@@ -149,11 +149,12 @@ class Lab(Place, Faults):
         *,
         hosts: Iterable[str] | None = None,
         env: Mapping[str, str] | None = None,
-        capture: bool = True,
+        capture_output: bool = True,
     ) -> list[Process]:
         """Start `n` ranks of a job; by default, one on each host."""
         homes = self.hosts if hosts is None else [self[name] for name in hosts]
-        return ranks.launch(homes, command, len(homes) if n is None else n, env or {}, capture)
+        count = len(homes) if n is None else n
+        return ranks.launch(homes, command, count, env or {}, capture_output)
 
     def run_ranks(
         self,

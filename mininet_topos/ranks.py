@@ -14,7 +14,11 @@ _MASTER_PORT = 29500
 
 
 def launch(
-    hosts: Sequence[Host], command: Command, count: int, env: Mapping[str, str], capture: bool
+    hosts: Sequence[Host],
+    command: Command,
+    count: int,
+    env: Mapping[str, str],
+    capture_output: bool,
 ) -> list[Process]:
     """One rank on each of the first hosts; with more ranks than hosts, neighbours share one."""
     if not 1 <= count <= MAX_RANKS or not hosts:
@@ -33,7 +37,7 @@ def launch(
             "LOCAL_RANK": str(rank - homes.index(host)),
             "LOCAL_WORLD_SIZE": str(homes.count(host)),
         }
-        ranks.append(host.start(command, env={**job, **own, **env}, capture=capture))
+        ranks.append(host.start(command, env={**job, **own, **env}, capture_output=capture_output))
     return ranks
 
 

@@ -44,18 +44,14 @@ class Channel:
     def in_service(self) -> bool:
         return self.known and self.sync is None
 
-    def release(self, changes: Iterable[Change]) -> list[Edit]:
-        return edits(self.intended, changes)
-
     def mend(self, found: RuleTable, expected: RuleTable) -> list[Edit]:
         """Undo what someone else did, given a table that was read while writes went on.
 
         An entry that we have written since then is already right, and is left alone.
         """
         damage = difference(self.name, found, expected)
-        lasting = [
-            c for c in damage if held_as(self.intended, c.entry) == held_as(expected, c.entry)
-        ]
+        intended = self.intended
+        lasting = [c for c in damage if held_as(intended, c.entry) == held_as(expected, c.entry)]
         return edits(found.copy(), lasting)
 
     def close(self) -> None:

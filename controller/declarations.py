@@ -90,9 +90,7 @@ class Declarations(Mapping[str, Declaration]):
             if self._labels and group.address and IPv4Address(group.address) in self._labels:
                 raise InputError(f"group {name!r}: {self._labels} is reserved for labels")
             if name.startswith(IGMP_PREFIX):
-                raise InputError(
-                    f"group {name!r}: names that start with {IGMP_PREFIX} are reserved"
-                )
+                raise InputError(f"group {name!r}: the prefix {IGMP_PREFIX} is reserved")
             names.add(name)
             has = self[name].group.address if name in self and name not in going else None
             if has and group.address not in (None, has):

@@ -191,7 +191,7 @@ class Installer:
         self._owed.pop(channel.name, None)
 
     def _release(self, job: Job, channel: Channel, changes: list[Change]) -> None:
-        made = channel.release(changes)
+        made = edits(channel.intended, changes)
         if made and channel.known:
             self._jobs[self._write(channel, made)] = job
             job.unconfirmed.add(channel.name)

@@ -22,10 +22,9 @@ class Journal:
         """By the identity of each step: the step, and the number of its record."""
         self._last = 0
         for key, saved in sorted(records.saved("steps").items(), key=lambda item: int(item[0])):
-            changes = [
-                Change(s, entry_from_document(e), delete) for s, e, delete in saved["changes"]
-            ]
-            step, self._last = Step(changes, saved["settle"]), int(key)
+            step, self._last = Step(settle=saved["settle"]), int(key)
+            for switch, entry, delete in saved["changes"]:
+                step.changes.append(Change(switch, entry_from_document(entry), delete))
             self._kept[id(step)] = step, self._last
 
     def steps(self) -> list[Step]:

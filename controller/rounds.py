@@ -61,9 +61,8 @@ class Rounds:
         if not self._to_visit:
             self._reweigh()
             self._to_visit = list(self._installer.channels)
-        self._next_visit = now + self._poll / min(
-            _VISITS_A_POLL, len(self._installer.channels) or 1
-        )
+        visits = min(_VISITS_A_POLL, len(self._installer.channels) or 1)
+        self._next_visit = now + self._poll / visits
 
     def _visit(self, name: str, now: float) -> None:
         channel = self._installer.channels.get(name)

@@ -91,7 +91,8 @@ class Steering:
         drained = self._network.drained
         names = {target} if target in drained else self._network.resolve(target)
         if not names & drained:
-            raise InputError(f"{target} is not drained; drained: {', '.join(drained) or 'nothing'}")
+            listed = ", ".join(sorted(drained)) or "nothing"
+            raise InputError(f"{target} is not drained; drained: {listed}")
         self._network.drained = drained - names
         self._records.put_single("drained", sorted(self._network.drained))
         self.follow_links()

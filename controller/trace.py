@@ -13,6 +13,8 @@ from .core import Core
 from .membership import source_of
 from .views import entry_text
 
+_NO_MEMBER = "not a member"
+
 
 def trace(core: Core, key: str, sender: str) -> api.Trace:
     planner = core.planner
@@ -23,15 +25,15 @@ def trace(core: Core, key: str, sender: str) -> api.Trace:
     address = str(group.address)
     result = walk(fabric, planner.tables, sender, address, first_table=planner.options.first_table)
     received = result.received
+    copies = {host.name: received[host.name] for host in fabric.hosts}
     return {
         "group": group.name,
         "address": address,
         "sender": sender,
         "hops": [_hop(fabric, planner.tables[hop.switch], hop) for hop in result.hops],
         "hosts": [
-            {"host": h.name, "copies": n, "why": _why(core, group, sender, h.name, n)}
-            for h in fabric.hosts
-            for n in [received[h.name]]
+            {"host": host, "copies": n, "why": _why(core, group, sender, host, n)}
+            for host, n in copies.items()
         ],
     }
 
@@ -76,11 +78,11 @@ def _why(core: Core, group: Group, sender: str, host: str, copies: int) -> str:
         encoding = core.planner.placement(group.name).encoding
         return f"a stray: not a member, but under {encoding} it shares a rule with one"
     if group.senders is not None and sender not in group.senders:
-        return f"{sender} is not a sender of this group" if host in group.receivers else _STRANGER
+        return f"{sender} is not a sender of this group" if host in group.receivers else _NO_MEMBER
     if host in group.receivers:
         return _why_missed(core, group, sender, host)
     if wish is None:
-        return _STRANGER
+        return _NO_MEMBER
     return core.catalog.unserved.get(str(group.address), f"its IGMP filter leaves out {sender}")
 
 
@@ -94,6 +96,3 @@ def _why_missed(core: Core, group: Group, sender: str, host: str) -> str:
             link = fabric.link_name(next(iter(fabric.ports[node].values())))
             return f"cut off: the link {link} is down"
     return f"cut off: no live path leads there from {sender}"
-
-
-_STRANGER = "not a member"

@@ -61,9 +61,8 @@ async def _overview(daemon: Daemon, search: str = "") -> Response:
 
     def view(core: Core) -> Any:
         offline = [name for name, c in core.installer.channels.items() if not c.connected]
-        return overview(
-            core.planner, search, views.link_bytes(core.network.fabric, counts), offline
-        )
+        sent = views.link_bytes(core.network.fabric, counts)
+        return overview(core.planner, search, sent, offline)
 
     return JSONResponse(await daemon.read(view))
 

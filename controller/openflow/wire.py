@@ -141,9 +141,8 @@ def _group_mod(xid: int, command: int, number: int, buckets: bytes) -> bytes:
 def _oxm(number: int, size: int, value: int, mask: int | None = None) -> bytes:
     masked = mask is not None and mask != 256**size - 1
     payload = value.to_bytes(size) + (mask.to_bytes(size) if mask is not None and masked else b"")
-    return (
-        struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, number << 1 | masked, len(payload)) + payload
-    )
+    header = struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, number << 1 | masked, len(payload))
+    return header + payload
 
 
 _UNTAGGED = _oxm(ofp.OFPXMT_OFB_VLAN_VID, 2, ofp.OFPVID_NONE)

@@ -205,9 +205,8 @@ class Mirror:
         if not entries.needs_fanout(rule, effect):
             return entry.action == entries.rule_action(rule, effect, 0)
         replicas = self._fanouts[fanout.cloned].contents.get(fanout.id, ())
-        copies = Counter(
-            Copy(port, self._treatments.contents.get(n, PLAIN)) for port, n in replicas
-        )
+        treatments = self._treatments.contents
+        copies = Counter(Copy(port, treatments.get(n, PLAIN)) for port, n in replicas)
         right_action = entry.action == entries.rule_action(rule, effect, fanout.id)
         return right_action and copies == Counter(effect.copies)
 

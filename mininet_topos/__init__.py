@@ -1,4 +1,4 @@
-"""The lab: a fabric emulated in Mininet, with its daemon, for scripts, tests and the prompt."""
+"""Mininet topologies, and the lab: an emulated fabric with its daemon, for scripts and tests."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

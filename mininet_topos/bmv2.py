@@ -152,10 +152,8 @@ class Bmv2(Target):
         return self.lab.run([_PROGRAM, "--help"], check=False).stdout
 
     def _wait_for(self, switch: str) -> None:
-        process = self._running[switch]
-        wait_until(
-            lambda: self._socket(switch).exists() or process.poll() is not None, f"{process}"
-        )
+        process, path = self._running[switch], self._socket(switch)
+        wait_until(lambda: path.exists() or process.poll() is not None, f"{process}")
         if process.poll() is not None:
             raise ClosCastError(process.failure())
 

@@ -1,4 +1,4 @@
-"""The commands `lab`, `run`, `doctor` and `demo`."""
+"""The commands `lab`, `run`, `doctor` and `demo`, which join the command line as entry points."""
 
 from __future__ import annotations
 

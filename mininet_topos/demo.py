@@ -163,9 +163,8 @@ def show(result: dict[str, Any]) -> None:
     for name in ("broadcast", "allgather"):
         row = result[name]
         sizes = (f"{row[f'{kind}_bytes']:,}" for kind in ("captured", "predicted", "unicast"))
-        links.add_row(
-            name, *sizes, f"{row['ranks_right']}/{result['ranks']}", f"{row['seconds']} s"
-        )
+        right = f"{row['ranks_right']}/{result['ranks']}"
+        links.add_row(name, *sizes, right, f"{row['seconds']} s")
     console = Console(highlight=False)
     console.print(rules, links)
     console.print(

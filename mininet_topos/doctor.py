@@ -49,9 +49,8 @@ def examine(target: str) -> list[Finding]:
             refusal = _try_in_namespaces(f"{_LINK}; {script}")
             findings.append(Finding(feature, False, [f"{refusal} Fix: {fix}"] if refusal else []))
     if target != "bmv2" and sys.platform == "linux":
-        findings.append(
-            Finding("P4 switches (--target bmv2)", False, find_target("bmv2").missing())
-        )
+        lacks = find_target("bmv2").missing()
+        findings.append(Finding("P4 switches (--target bmv2)", False, lacks))
     return findings
 
 

@@ -1,4 +1,4 @@
-"""The labs of a pytest session: started, handed on, and taken apart for evidence."""
+"""The labs behind the plugin's fixtures: started, handed on, and saved when a test fails."""
 
 import re
 import shutil

@@ -148,11 +148,9 @@ class Host(Place):
 
     def send(self, frames: bytes | SupportsBytes | Iterable[bytes | SupportsBytes]) -> None:
         """Put whole Ethernet frames on the wire, as they are: bytes or scapy packets."""
+        # A scapy packet is iterable too, and expands its ranges that way.
+        if isinstance(frames, bytes) or not isinstance(frames, Iterable):
+            frames = [frames]
         with self.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
-            # A scapy packet is iterable too, and expands its ranges that way.
-            for frame in (
-                frames
-                if isinstance(frames, Iterable) and not isinstance(frames, bytes)
-                else [frames]
-            ):
+            for frame in frames:
                 raw.sendto(bytes(frame), (self.interface, 0))

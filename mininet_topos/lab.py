@@ -83,7 +83,8 @@ class Lab(Place, Faults):
             raise
 
     def _bring_up(self, daemon: bool) -> None:
-        # The daemon loads while a small lab is built. It would give up on a large one's switches.
+        # The daemon loads while a small lab is built. It would give up on a large one's switches,
+        # and a target's options may name a file that only `start` writes.
         early = len(self.fabric.links) <= _SMALL_LAB_LINKS and not self._target.daemon_options()
         if daemon and early:
             self.daemon.start(wait=False)

@@ -1,4 +1,4 @@
-"""Open vSwitch as a lab's target: a private database and switch daemon, and a bridge a switch.
+"""Open vSwitch as a lab's target: its own database and ovs-vswitchd, one bridge a switch.
 
 The datapath is the userspace one, which needs no kernel module and no root.
 """
@@ -67,9 +67,8 @@ class OpenVSwitch(Target):
         self._vsctl(self._dial(switch))
 
     def flows(self, switch: str) -> list[str]:
-        return sorted(
-            map(str.strip, self.lab.ofctl("dump-flows", switch, "--no-stats").splitlines())
-        )
+        dump = self.lab.ofctl("dump-flows", switch, "--no-stats")
+        return sorted(map(str.strip, dump.splitlines()))
 
     def group_entries(self, switch: str) -> list[str]:
         lines = map(str.strip, self.lab.ofctl("dump-groups", switch).splitlines())
@@ -109,7 +108,7 @@ class OpenVSwitch(Target):
         yield f"set Bridge {bridge} controller=@c{bridge}"
 
     def _vsctl(self, commands: Iterable[str]) -> None:
-        """One transaction. It returns once the switch daemon has applied it."""
+        """One transaction. It returns once ovs-vswitchd has applied it."""
         # An `add-` that follows a `set` makes ovs-vsctl index the whole database anew.
         ordered = sorted(commands, key=lambda command: not command.startswith("add-"))
         if arguments := [word for command in ordered for word in ("--", *command.split())]:
@@ -146,10 +145,10 @@ class Dummy(OpenVSwitch):
         changed, self._down = self._down ^ set(down), frozenset(down)
         commands: list[str] = []
         for port in self.lab.wiring.switch_ports:
-            if port.link in changed:
-                commands += (
-                    [f"del-port {port.interface}"] if port.link in down else self._port(port)
-                )
+            if port.link in changed and port.link in down:
+                commands.append(f"del-port {port.interface}")
+            elif port.link in changed:
+                commands += self._port(port)
         self._vsctl(commands)
 
     def _port(self, port: Port) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Mininet's prompt, for a lab."""
+"""Mininet's own prompt, run inside a lab's namespaces with the lab's environment."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""The files that ship with the pictures, and the files that they become."""
+"""Reading the styles and scripts that ship in this package, and writing a picture out."""
 
 import os
 from importlib.resources import files

@@ -72,9 +72,8 @@ def _label_width(fabric: Fabric, nodes: Iterable[int]) -> float:
 
 
 def _has_tiers(fabric: Fabric) -> bool:
-    steps = [
-        fabric.tiers[a] != fabric.tiers[b] for a, b in fabric.ends if fabric.is_switch(max(a, b))
-    ]
+    tiers = fabric.tiers
+    steps = [tiers[a] != tiers[b] for a, b in fabric.ends if fabric.is_switch(max(a, b))]
     return sum(steps) >= 0.6 * len(steps)
 
 
@@ -118,12 +117,12 @@ def _blocks(fabric: Fabric, switches: list[int]) -> list[Block]:
         tops = [[switch for plane in tops for switch in plane]]
     blocks = [block for top in tops for block in _row_blocks(fabric, top, top=True)]
     for pod, members in sorted(pods.items()):
-        tiers = sorted({fabric.tiers[switch] for switch in members}, reverse=True)
-        rows = [[switch for switch in members if fabric.tiers[switch] == tier] for tier in tiers]
-        flat = max(fabric.tiers) <= 2
-        blocks += (
-            _row_blocks(fabric, members, top=False) if flat else [Block(f"pod {pod + 1}", rows)]
-        )
+        if max(fabric.tiers) <= 2:
+            blocks += _row_blocks(fabric, members, top=False)
+        else:
+            tiers = sorted({fabric.tiers[switch] for switch in members}, reverse=True)
+            rows = [[s for s in members if fabric.tiers[s] == tier] for tier in tiers]
+            blocks.append(Block(f"pod {pod + 1}", rows))
     return blocks
 
 

@@ -59,14 +59,8 @@ def _draw_pods(svg: Element, layout: Layout) -> None:
             top = layout.places[block.rows[0][0]].imag - 26
             height = layout.height - top - 8
             _add(svg, "rect", "block", x=block.left, y=top, width=block.width, height=height, rx=10)
-            _add(
-                svg,
-                "text",
-                "caption",
-                block.name,
-                x=block.left + block.width / 2,
-                y=top + height - 9,
-            )
+            middle = block.left + block.width / 2
+            _add(svg, "text", "caption", block.name, x=middle, y=top + height - 9)
 
 
 def _draw_links(svg: Element, fabric: Fabric, layout: Layout, tree: Tree) -> None:
@@ -87,9 +81,8 @@ def _draw_links(svg: Element, fabric: Fabric, layout: Layout, tree: Tree) -> Non
         _add(path, "title", text=fabric.link_name(link))
         if link in child:
             middle = (start + 2 * bend + end) / 4
-            along = cmath.rect(
-                1, cmath.phase(end - start if child[link] == pair[1] else start - end)
-            )
+            towards_child = end - start if child[link] == pair[1] else start - end
+            along = cmath.rect(1, cmath.phase(towards_child))
             corners = " ".join(_xy(middle + along * corner) for corner in (6, -4 + 5j, -4 - 5j))
             _add(svg, "polygon", "arrow", points=corners)
 

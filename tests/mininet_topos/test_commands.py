@@ -1,3 +1,5 @@
+"""`closcast lab`, `run` and `doctor`, as processes and on a terminal."""
+
 import json
 import os
 import pty
@@ -63,10 +65,8 @@ def test_the_prompt_pings_all_survives_ctrl_c_and_serves_the_page():
 def test_lab_runs_a_command_among_the_switches_and_ends_with_its_status():
     script = "ovs-vsctl list-br; on h3 hostname; cat; exit 7"
     done = closcast("lab", TINY, "--no-daemon", "--", "sh", "-c", script, input="typed")
-    assert (done.returncode, done.stdout.split()) == (
-        7,
-        ["leaf1", "leaf2", "spine1", "h3", "typed"],
-    )
+    assert done.returncode == 7
+    assert done.stdout.split() == ["leaf1", "leaf2", "spine1", "h3", "typed"]
 
 
 def test_run_names_the_rank_that_failed():

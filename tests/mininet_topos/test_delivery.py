@@ -116,9 +116,6 @@ def test_auto_serves_more_groups_than_a_switch_has_flows(lab):
     assert max(len(lab.flows(switch.name)) for switch in lab.fabric.switches) <= 40
 
 
-SMALL = pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0, target="ovs")
-
-
 @pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0)
 def test_a_host_cannot_forge_a_label(lab):
     address = lab.add_group("mine", ["h5"], ["h1"])
@@ -133,7 +130,7 @@ def test_a_host_cannot_forge_a_label(lab):
         assert mine.link_bytes == mine.predicted.link_bytes
 
 
-@SMALL
+@pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0, target="ovs")
 @pytest.mark.parametrize(
     ("switch", "actions", "failure"),
     [

@@ -1,3 +1,5 @@
+"""`closcast demo` makes good each of its claims."""
+
 import json
 import subprocess
 import sys

@@ -69,10 +69,9 @@ def test_each_test_starts_clean_and_a_failed_one_keeps_evidence(tmp_path):
 
 @pytest.mark.parametrize(("flags", "outcome"), [([], "1 error"), (["--lab-skip"], "1 skipped")])
 def test_where_no_lab_can_start_a_test_says_why(tmp_path, flags, outcome):
-    (tmp_path / "unshare").write_text(
-        "#!/bin/sh\necho 'unshare: Operation not permitted' >&2; exit 1"
-    )
-    (tmp_path / "unshare").chmod(0o755)
+    unshare = tmp_path / "unshare"
+    unshare.write_text("#!/bin/sh\necho 'unshare: Operation not permitted' >&2; exit 1")
+    unshare.chmod(0o755)
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     output = run_suite(tmp_path, SUITE, "-k", "test_fails", *flags, env=env)
     assert outcome in output

@@ -1,3 +1,5 @@
+"""A fabric keeps its ports and addresses in Mininet, under names that Linux takes."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,13 +46,9 @@ def test_any_names_give_distinct_interfaces_that_linux_takes(names):
             [Link(c, 0, a, 1), Link(d, 0, b, 1), Link(a, 65000, b, 2)],
         )
     )
-    used = [
-        *wiring.names.values(),
-        *(port.interface for ends in wiring.ends for port in ends),
-        "lo",
-    ]
+    interfaces = [port.interface for ends in wiring.ends for port in ends]
+    used = [*wiring.names.values(), *interfaces, "lo"]
     assert len(set(used)) == len(used)
-    assert all(
-        len(name) <= 15 and name.replace("-", "").replace("_", "").isalnum() for name in used
-    )
-    assert "".join(used).isascii()
+    for name in used:
+        assert len(name) <= 15 and name.isascii()
+        assert name.replace("-", "").replace("_", "").isalnum()

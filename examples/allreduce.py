@@ -1,6 +1,8 @@
 """Estimate pi on every rank, and average the estimates.
 
-closcast run --lab leafspine:spines=2,leaves=2,hosts=2 -- python examples/allreduce.py
+Run it as a job:
+
+    closcast run --lab leafspine:spines=2,leaves=2,hosts=2 -- python examples/allreduce.py
 """
 
 import numpy as np

@@ -38,8 +38,8 @@ def study() -> None:
     simulator = Simulator(closcast.load_fabric("fattree:k=4,rate=100Gbit"))
     call = Call("broadcast", simulator.layout(), size=2**23)
     rivals = {name: schedule(call, name) for name in ("binomial", "multicast")}
-    for name, plan in {"scatter_ring": scatter_ring(call), **rivals}.items():
-        [timing] = simulator.run(plan)
+    for name, candidate in {"scatter_ring": scatter_ring(call), **rivals}.items():
+        [timing] = simulator.run(candidate)
         print(f"{name}: {timing.seconds / timing.lower_bound_seconds:.2f} times the lower bound")
 
 

@@ -15,7 +15,7 @@ function tableColour(fullness) {
 }
 
 class Drawing {
-  // `scene` holds the fabric, the picked group's journey, the picked node, and what a click does.
+  // `scene` holds the fabric, the picked group's walk, the picked node, and what a click does.
   constructor(scene, block = null) {
     Object.assign(this, scene);
     this.block = block;
@@ -36,7 +36,7 @@ class Drawing {
     const pods = block ? [block] : fabric.blocks.filter((own) => own.rows.length > 1);
     return svg(
       "svg",
-      { viewBox: frame.join(" "), class: classes(this.journey.arcs.length && "has-tree") },
+      { viewBox: frame.join(" "), class: classes(this.walk.arcs.length && "has-tree") },
       pods.map((pod) => this.backdrop(pod, bottom)),
       this.links(nodes),
       this.tree(),
@@ -75,10 +75,10 @@ class Drawing {
     const arcs = nodes.flatMap((node) => fabric.arcsFrom[node]);
     const links = arcs.filter((arc) => arc % 2 === 0 && this.drawable(arc)).map((arc) => arc / 2);
     const busiest = largest(links.map((link) => fabric.linkBytes(link)));
-    const rank = (link) => (fabric.down.has(link) ? busiest + 1 : fabric.linkBytes(link));
+    const order = (link) => (fabric.down.has(link) ? busiest + 1 : fabric.linkBytes(link));
     const widest = links.length > 200 ? 2.2 : 4;
     return links
-      .sort((a, b) => rank(a) - rank(b))
+      .sort((a, b) => order(a) - order(b))
       .slice(-MOST_LINKS)
       .map((link) => {
         const share = fabric.linkBytes(link) / (busiest || 1);
@@ -112,11 +112,11 @@ class Drawing {
   }
 
   tree() {
-    const { fabric, journey } = this;
-    return [...new Set(journey.arcs)]
+    const { fabric, walk } = this;
+    return [...new Set(walk.arcs)]
       .filter((arc) => this.drawable(arc))
       .map((arc) => {
-        const stray = !journey.useful.has(fabric.head(arc)) && "stray";
+        const stray = !walk.useful.has(fabric.head(arc)) && "stray";
         const curve = this.curve(arc);
         return [
           svg(
@@ -182,7 +182,7 @@ class Drawing {
     const kind = classes(
       "switch",
       fullness > 0.72 && "dark",
-      this.journey.reached.has(node) && "tree",
+      this.walk.reached.has(node) && "tree",
       fabric.offline.has(node) && "offline",
     );
     const box = {
@@ -208,7 +208,7 @@ class Drawing {
     const cut = fabric.arcsFrom[node].some((arc) => fabric.isDown(arc));
     return this.node(
       node,
-      classes("host", this.journey.role(node), cut && "cut"),
+      classes("host", this.walk.role(node), cut && "cut"),
       fabric.addresses[node - fabric.switches],
       svg("circle", { r: fabric.namedHosts ? 7 : 3.4 }),
       fabric.namedHosts && this.label(node, above ? -12 : 21),

@@ -49,23 +49,23 @@ class Folding {
   }
 
   picture() {
-    const { fabric, journey } = this;
+    const { fabric, walk } = this;
     const between = (arc) => fabric.isSwitch(fabric.ends[arc]) && fabric.isSwitch(fabric.head(arc));
     const failed = [...fabric.down].map((link) => 2 * link);
     const treeLine = (arc) =>
-      this.line(arc, classes("tree thin", !journey.useful.has(fabric.head(arc)) && "stray"));
+      this.line(arc, classes("tree thin", !walk.useful.has(fabric.head(arc)) && "stray"));
     const failures = groupBy(failed, (arc) => this.lowerBlock(arc));
     return svg(
       "svg",
       {
         viewBox: `0 0 ${this.width} ${this.height}`,
-        class: classes(journey.arcs.length && "has-tree"),
+        class: classes(walk.arcs.length && "has-tree"),
       },
       this.bundles(),
       fabric.blocks.map((block) => this.frame(block, failures.get(block)?.length ?? 0)),
       failed.length <= MOST_FAILURES_DRAWN &&
         failed.filter(between).map((arc) => this.line(arc, "down")),
-      journey.arcs.filter(between).map(treeLine),
+      walk.arcs.filter(between).map(treeLine),
       [...this.cells.keys()].map((node) => this.cell(node)),
     );
   }
@@ -145,10 +145,10 @@ class Folding {
   }
 
   cell(node) {
-    const { fabric, journey } = this;
+    const { fabric, walk } = this;
     const { x, y, pitch } = this.cells.get(node);
-    const onTree = journey.reached.has(node);
-    const roles = onTree ? fabric.arcsFrom[node].map((arc) => journey.role(fabric.head(arc))) : [];
+    const onTree = walk.reached.has(node);
+    const roles = onTree ? fabric.arcsFrom[node].map((arc) => walk.role(fabric.head(arc))) : [];
     const kind = classes(
       "cell",
       onTree && "tree",

@@ -3,15 +3,15 @@
 const WIDEST_UNFOLDED = 2000;
 const POLL_MILLISECONDS = 2000;
 
-const address = new URLSearchParams(location.hash.slice(1));
+const picks = new URLSearchParams(location.hash.slice(1));
 const parts = document.querySelectorAll('script[type="application/gzip"]');
-const source = parts.length ? new Report(parts) : new Daemon(address.get("token"));
+const source = parts.length ? new Report(parts) : new Daemon(picks.get("token"));
 const state = { fabric: null, listing: null, view: null, block: null, zoom: 1, turn: 0, drawn: "" };
 
 function remember(key, value) {
-  if (value === null) address.delete(key);
-  else address.set(key, value);
-  history.replaceState(null, "", `#${address}`);
+  if (value === null) picks.delete(key);
+  else picks.set(key, value);
+  history.replaceState(null, "", `#${picks}`);
 }
 
 function pickNode(node) {
@@ -33,9 +33,9 @@ function openBlock(block) {
 
 function render() {
   const { fabric, view } = state;
-  const node = fabric.names.indexOf(address.get("node"));
-  const journey = new Journey(fabric, view);
-  const scene = { fabric, journey, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
+  const node = fabric.names.indexOf(picks.get("node"));
+  const walk = new Walk(fabric, view);
+  const scene = { fabric, walk, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
   keepingScroll(() => {
     fill(
       "pictures",
@@ -45,19 +45,19 @@ function render() {
     resize();
     showTotals(scene);
     showSummaries(scene);
-    showResults(scene, state.listing, byId("search").value.trim(), address.get("group"));
-    showGroup(scene, address.get("group"), view);
+    showResults(scene, state.listing, byId("search").value.trim(), picks.get("group"));
+    showGroup(scene, picks.get("group"), view);
     showNode(scene);
   });
 }
 
 function pictures(scene) {
-  const { fabric, journey, picked } = scene;
+  const { fabric, walk, picked } = scene;
   if (fabric.width <= WIDEST_UNFOLDED || fabric.blocks.length < 2)
     return [new Drawing(scene).picture()];
   const open =
     fabric.blocks.find((block) => block.name === state.block) ??
-    fabric.blockOf.get(journey.sender ?? picked) ??
+    fabric.blockOf.get(walk.sender ?? picked) ??
     fabric.blocks.find((block) => !block.top);
   return [new Folding(scene, open).picture(), new Drawing(scene, open).picture()];
 }
@@ -89,7 +89,7 @@ function showStatus(text, bad) {
 // Answers may come out of order: only the latest question's is shown.
 async function refresh() {
   const turn = ++state.turn;
-  const [search, group] = [byId("search").value.trim(), address.get("group")];
+  const [search, group] = [byId("search").value.trim(), picks.get("group")];
   try {
     const overview = await source.overview(search);
     const view = group === null ? null : await source.group(group);

@@ -51,7 +51,7 @@ class Fabric {
 }
 
 // Where one packet of the picked group goes. With no view, nowhere.
-class Journey {
+class Walk {
   constructor(fabric, view) {
     let arc = 0;
     this.arcs = (view?.arcGaps ?? []).map((gap) => (arc += gap));

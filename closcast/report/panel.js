@@ -159,7 +159,7 @@ function showDetail(id, close, name, ...body) {
   );
 }
 
-function showGroup({ fabric, journey, pickGroup }, name, view) {
+function showGroup({ fabric, walk, pickGroup }, name, view) {
   const show = (...body) => showDetail("group-detail", () => pickGroup(null), name, ...body);
   if (!view) return show(note("There is no such group."));
   const [, address, receivers, encoding] = view.row;
@@ -172,7 +172,7 @@ function showGroup({ fabric, journey, pickGroup }, name, view) {
       ? `${number(hosts.length)} (${first}${hosts.length > MOST_NAMED ? ", …" : ""})`
       : "none";
   };
-  const walked = journey.sender !== null;
+  const walked = walk.sender !== null;
   const others =
     view.senders === null
       ? " (any host may send)"
@@ -188,11 +188,11 @@ function showGroup({ fabric, journey, pickGroup }, name, view) {
         view.refused
           ? ["refused", view.refused, "bad"]
           : ["encoding", encoding + (view.private ? ", private" : "")],
-        walked && ["sender", fabric.names[journey.sender] + others],
+        walked && ["sender", fabric.names[walk.sender] + others],
         address && ["receivers", number(receivers)],
         view.weight && view.weight !== 1 && ["weight", String(view.weight)],
         "entries" in view && ["table entries", number(view.entries)],
-        walked && ["link crossings", number(journey.arcs.length)],
+        walked && ["link crossings", number(walk.arcs.length)],
         walked && ["strays", named(view.strays), view.strays.length && "warn"],
         view.missed?.length && ["not reached", named(view.missed), "bad"],
       ]),

@@ -105,16 +105,16 @@ def _xy(point: complex) -> str:
 
 def _draw_node(svg: Element, fabric: Fabric, layout: Layout, node: int, kind: str) -> None:
     name, place = fabric.names[node], layout.places[node]
-    group = _add(svg, "g", kind, transform=f"translate({_xy(place)})")
-    _add(group, "title", text=name)
+    shape = _add(svg, "g", kind, transform=f"translate({_xy(place)})")
+    _add(shape, "title", text=name)
     label = name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…"
     if fabric.is_switch(node):
         box = layout.box
-        _add(group, "rect", "box", x=-box / 2, y=-_HALF_BOX, width=box, height=2 * _HALF_BOX, rx=5)
-        _add(group, "text", text=label, y=3.5)
+        _add(shape, "rect", "box", x=-box / 2, y=-_HALF_BOX, width=box, height=2 * _HALF_BOX, rx=5)
+        _add(shape, "text", text=label, y=3.5)
     elif layout.named_hosts:
-        _add(group, "circle", r=7)
+        _add(shape, "circle", r=7)
         above = place.imag < layout.places.get(fabric.leaf(node), place).imag
-        _add(group, "text", text=label, y=-12 if above else 21)
+        _add(shape, "text", text=label, y=-12 if above else 21)
     else:
-        _add(group, "circle", r=3.4)
+        _add(shape, "circle", r=3.4)

@@ -27,12 +27,8 @@ class Drawing {
     const nodes = range(fabric.names.length).filter(this.shown);
     const top = block ? fabric.y[block.rows[0][0]] - 34 : 0;
     const bottom = block?.top ? top + 84 : fabric.height;
-    const frame = [
-      block ? block.left - 2 : 0,
-      top,
-      block ? block.width + 4 : fabric.width,
-      bottom - top,
-    ];
+    const [left, width] = block ? [block.left - 2, block.width + 4] : [0, fabric.width];
+    const frame = [left, top, width, bottom - top];
     const pods = block ? [block] : fabric.blocks.filter((own) => own.rows.length > 1);
     return svg(
       "svg",
@@ -45,21 +41,11 @@ class Drawing {
   }
 
   backdrop(block, bottom) {
+    const { left, width, name } = block;
     const y = this.fabric.y[block.rows[0][0]] - 28;
     return [
-      svg("rect", {
-        class: "block",
-        x: block.left,
-        y,
-        width: block.width,
-        height: bottom - y - 8,
-        rx: 10,
-      }),
-      svg(
-        "text",
-        { class: "caption", x: block.left + block.width / 2, y: bottom - 17 },
-        block.name,
-      ),
+      svg("rect", { class: "block", x: left, y, width, height: bottom - y - 8, rx: 10 }),
+      svg("text", { class: "caption", x: left + width / 2, y: bottom - 17 }, name),
     ];
   }
 
@@ -86,16 +72,10 @@ class Drawing {
           strokeWidth: 0.5 + (busiest ? (widest - 0.5) * share : 0.5),
           strokeOpacity: 0.3 + 0.5 * share,
         };
-        const look = fabric.down.has(link)
-          ? { class: "link down" }
-          : busiest
-            ? { class: "link busy", style }
-            : { class: "link" };
-        return svg(
-          "path",
-          { ...look, d: pathOf(this.curve(2 * link)) },
-          svg("title", {}, this.aboutLink(link)),
-        );
+        const live = busiest ? { class: "link busy", style } : { class: "link" };
+        const look = fabric.down.has(link) ? { class: "link down" } : live;
+        const title = svg("title", {}, this.aboutLink(link));
+        return svg("path", { ...look, d: pathOf(this.curve(2 * link)) }, title);
       });
   }
 
@@ -104,11 +84,8 @@ class Drawing {
     const ways = [2 * link, 2 * link + 1].map(
       (arc) => `\n${size(fabric.bytes(arc))} to ${fabric.names[fabric.head(arc)]}`,
     );
-    return (
-      fabric.linkName(link) +
-      (fabric.down.has(link) ? " (failed)" : "") +
-      (fabric.overview.bytes ? ways.join("") : "")
-    );
+    const failed = fabric.down.has(link) ? " (failed)" : "";
+    return fabric.linkName(link) + failed + (fabric.overview.bytes ? ways.join("") : "");
   }
 
   tree() {
@@ -118,17 +95,11 @@ class Drawing {
       .map((arc) => {
         const stray = !walk.useful.has(fabric.head(arc)) && "stray";
         const curve = this.curve(arc);
+        const title = svg("title", {}, this.aboutLink(arc >> 1));
+        const arrow = { points: "6,0 -4,5 -4,-5", transform: arrowOn(curve) };
         return [
-          svg(
-            "path",
-            { class: classes("link tree", stray), d: pathOf(curve) },
-            svg("title", {}, this.aboutLink(arc >> 1)),
-          ),
-          svg("polygon", {
-            class: classes("arrow", stray),
-            points: "6,0 -4,5 -4,-5",
-            transform: arrowOn(curve),
-          }),
+          svg("path", { class: classes("link tree", stray), d: pathOf(curve) }, title),
+          svg("polygon", { class: classes("arrow", stray), ...arrow }),
         ];
       });
   }
@@ -169,11 +140,8 @@ class Drawing {
   label(node, y) {
     const letters = [...this.fabric.names[node]];
     const most = this.fabric.longestLabel;
-    return svg(
-      "text",
-      { y },
-      letters.length > most ? letters.slice(0, most - 1).join("") + "…" : letters.join(""),
-    );
+    const shown = letters.length > most ? [...letters.slice(0, most - 1), "…"] : letters;
+    return svg("text", { y }, shown.join(""));
   }
 
   switch(node) {
@@ -185,13 +153,8 @@ class Drawing {
       this.walk.reached.has(node) && "tree",
       fabric.offline.has(node) && "offline",
     );
-    const box = {
-      x: -fabric.box / 2,
-      y: -HALF_BOX,
-      width: fabric.box,
-      height: 2 * HALF_BOX,
-      rx: 5,
-    };
+    const width = fabric.box;
+    const box = { x: -width / 2, y: -HALF_BOX, width, height: 2 * HALF_BOX, rx: 5 };
     return this.node(
       node,
       kind,
@@ -221,8 +184,7 @@ const pathOf = ([start, bend, end]) =>
 
 // A little past the middle, so that a link that is crossed both ways shows two arrows.
 function arrowOn([start, bend, end]) {
-  const [x, y] = ["x", "y"].map(
-    (axis) => 0.16 * start[axis] + 0.48 * bend[axis] + 0.36 * end[axis],
-  );
-  return `translate(${x} ${y}) rotate(${(Math.atan2(end.y - start.y, end.x - start.x) * 180) / Math.PI})`;
+  const along = (axis) => 0.16 * start[axis] + 0.48 * bend[axis] + 0.36 * end[axis];
+  const degrees = (Math.atan2(end.y - start.y, end.x - start.x) * 180) / Math.PI;
+  return `translate(${along("x")} ${along("y")}) rotate(${degrees})`;
 }

@@ -11,12 +11,14 @@ class Folding {
     this.open = open;
     this.cells = new Map();
     this.frames = new Map();
-    const bands = [true, false].map((top) =>
-      this.fabric.blocks.filter((block) => block.top === top),
-    );
+    const bands = [true, false].map((top) => this.band(top));
     this.width = Math.max(FOLDED_WIDTH, 24 * largest(bands.map((band) => band.length)));
     const below = this.placeBand(bands[0], 16);
     this.height = this.placeBand(bands[1], below + 120) + 32;
+  }
+
+  band(top) {
+    return this.fabric.blocks.filter((block) => block.top === top);
   }
 
   placeBand(band, top) {
@@ -77,24 +79,20 @@ class Folding {
 
   bundles() {
     const { fabric } = this;
-    const bundles = fabric.blocks
-      .filter((block) => block.top)
-      .flatMap((top) => {
-        const arcs = top.rows.flat().flatMap((node) => fabric.arcsFrom[node]);
-        return [...groupBy(arcs, (arc) => fabric.blockOf.get(fabric.head(arc)))].map(
-          ([pod, own]) => ({
-            top,
-            pod,
-            links: own.length,
-            bytes: own.reduce((sum, arc) => sum + fabric.linkBytes(arc >> 1), 0),
-          }),
-        );
+    const bundles = this.band(true).flatMap((top) => {
+      const arcs = top.rows.flat().flatMap((node) => fabric.arcsFrom[node]);
+      const byPod = groupBy(arcs, (arc) => fabric.blockOf.get(fabric.head(arc)));
+      return [...byPod].map(([pod, own]) => {
+        const bytes = own.reduce((sum, arc) => sum + fabric.linkBytes(arc >> 1), 0);
+        return { top, pod, links: own.length, bytes };
       });
+    });
     const busiest = largest(bundles.map((bundle) => bundle.bytes)) || 1;
     const boldest = bundles.length > 300 ? 0.4 : 0.8;
     return bundles.map(({ top, pod, links, bytes }) => {
       const [from, to] = [this.frames.get(top), this.frames.get(pod)];
-      const about = `${top.name} – ${pod.name}\n${plural(links, "link")}${fabric.overview.bytes ? ", " + size(bytes) : ""}`;
+      const traffic = fabric.overview.bytes ? `, ${size(bytes)}` : "";
+      const about = `${top.name} – ${pod.name}\n${plural(links, "link")}${traffic}`;
       return svg(
         "path",
         {
@@ -113,25 +111,16 @@ class Folding {
   frame(block, failures) {
     const frame = this.frames.get(block);
     const x = frame.x + frame.width / 2;
-    const roomy =
-      this.width / this.fabric.blocks.filter((own) => own.top === block.top).length >
-      6 * block.name.length;
+    const roomy = this.width / this.band(block.top).length > 6 * block.name.length;
     const caption = roomy ? block.name : /^pod (\d+)$/.exec(block.name)?.[1];
     const about = block.name + (failures ? `\n${plural(failures, "failed link")}` : "");
     const kind = classes("block folded", block === this.open && "open");
+    const box = { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) };
+    const bottom = frame.y + frame.height;
     return [
-      svg(
-        "rect",
-        { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) },
-        svg("title", {}, about),
-      ),
-      svg(
-        "text",
-        { class: "caption", x, y: block.top ? frame.y - 5 : frame.y + frame.height + 13 },
-        caption,
-      ),
-      failures &&
-        svg("text", { class: "failures", x, y: frame.y + frame.height + 25 }, `×${failures}`),
+      svg("rect", box, svg("title", {}, about)),
+      svg("text", { class: "caption", x, y: block.top ? frame.y - 5 : bottom + 13 }, caption),
+      failures && svg("text", { class: "failures", x, y: bottom + 25 }, `×${failures}`),
     ];
   }
 

@@ -37,10 +37,8 @@ function render() {
   const walk = new Walk(fabric, view);
   const scene = { fabric, walk, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
   keepingScroll(() => {
-    fill(
-      "pictures",
-      pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)),
-    );
+    const panes = pictures(scene).map((picture) => html("div", { class: "scroll" }, picture));
+    fill("pictures", panes);
     byId("hint").hidden = byId("pictures").children.length < 2;
     resize();
     showTotals(scene);

@@ -62,9 +62,8 @@ class Walk {
 
     // An arc is of use if a receiver lies beyond it. The others carry only strays.
     const into = groupBy(this.arcs, (arc) => fabric.head(arc));
-    this.useful = new Set(
-      [...this.reached].filter((n) => !fabric.isSwitch(n) && !this.strays.has(n)),
-    );
+    const isReceiver = (node) => !fabric.isSwitch(node) && !this.strays.has(node);
+    this.useful = new Set([...this.reached].filter(isReceiver));
     for (const node of this.useful) {
       for (const arc of into.get(node) ?? []) this.useful.add(fabric.ends[arc]);
     }
@@ -99,7 +98,8 @@ function outOf(used, budget, separator = " / ") {
 
 function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log10(bytes || 1) / 3));
-  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+  const unit = ["B", "kB", "MB", "GB", "TB", "PB"][power];
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${unit}`;
 }
 
 // Strings among the children become text nodes, so no name is ever read as markup.

@@ -35,44 +35,27 @@ function showTotals({ fabric }) {
     ["failed links", number(fabric.down.size), fabric.down.size && "bad"],
     fabric.offline.size && ["offline", number(fabric.offline.size), "bad"],
   ]);
-  fill(
-    "totals",
-    totals.map((pair) => html("div", {}, pair)),
-  );
+  fill("totals", totals.map((pair) => html("div", {}, pair)));
   const title = overview.title || fabric.title;
   fill("title", title);
   document.title = `closcast ${title}`;
-  fill(
-    "scale-end",
-    overview.flowBudgets.some((budget) => budget !== null)
-      ? "flow budget"
-      : `${number(fabric.mostFlows)} flows`,
-  );
+  const budgeted = overview.flowBudgets.some((budget) => budget !== null);
+  fill("scale-end", budgeted ? "flow budget" : `${number(fabric.mostFlows)} flows`);
 }
 
 function showSummaries({ fabric, pickNode }) {
-  const tiers = [...groupBy(range(fabric.switches), (node) => fabric.tiers[node])].sort(
-    (a, b) => b[0] - a[0],
-  );
+  const byTier = groupBy(range(fabric.switches), (node) => fabric.tiers[node]);
+  const tiers = [...byTier].sort((a, b) => b[0] - a[0]);
   const each = Math.max(1, Math.floor((SUMMARY_ROWS + 1) / tiers.length));
   const fullest = tiers.flatMap(([, own]) =>
     own.sort((a, b) => fabric.fullness(b) - fabric.fullness(a)).slice(0, each),
   );
+  const tableRow = (node) =>
+    row(() => pickNode(node), fabric.names[node], bar(fabric.fullness(node)), fabric.flows(node));
   fill(
     "tables",
     html("h2", {}, "Fullest tables of each tier"),
-    html(
-      "div",
-      { class: "rows" },
-      fullest.map((node) =>
-        row(
-          () => pickNode(node),
-          fabric.names[node],
-          bar(fabric.fullness(node)),
-          fabric.flows(node),
-        ),
-      ),
-    ),
+    html("div", { class: "rows" }, fullest.map(tableRow)),
   );
 
   const busy = range(fabric.ends.length).filter((arc) => fabric.bytes(arc));
@@ -92,14 +75,11 @@ function showSummaries({ fabric, pickNode }) {
   );
 
   const failed = [...fabric.down].slice(0, MOST_ROWS);
+  const failedRow = (link) => row(() => pickNode(fabric.ends[2 * link]), fabric.linkName(link));
   fill(
     "failures",
     html("h2", {}, "Failed links"),
-    html(
-      "div",
-      { class: "rows" },
-      failed.map((link) => row(() => pickNode(fabric.ends[2 * link]), fabric.linkName(link))),
-    ),
+    html("div", { class: "rows" }, failed.map(failedRow)),
     !failed.length && note("Every link is up."),
     failed.length < fabric.down.size &&
       note(`The first ${MOST_ROWS}. A switch shows all of its own.`),
@@ -109,13 +89,10 @@ function showSummaries({ fabric, pickNode }) {
 function showResults({ fabric, pickNode, pickGroup }, { rows, matches }, search, picked) {
   const wanted = search.toLowerCase();
   const address = (node) => fabric.addresses[node - fabric.switches];
-  const nodes = !wanted
-    ? []
-    : range(fabric.names.length)
-        .filter(
-          (node) => fabric.names[node].toLowerCase().startsWith(wanted) || address(node) === wanted,
-        )
-        .sort((a, b) => fabric.names[a].length - fabric.names[b].length);
+  const isWanted = (node) =>
+    fabric.names[node].toLowerCase().startsWith(wanted) || address(node) === wanted;
+  const nodes = wanted ? range(fabric.names.length).filter(isWanted) : [];
+  nodes.sort((a, b) => fabric.names[a].length - fabric.names[b].length);
   const entry = (name, small, tag, kind, onclick) =>
     html(
       "button",
@@ -123,17 +100,15 @@ function showResults({ fabric, pickNode, pickGroup }, { rows, matches }, search,
       html("span", { title: name }, name, html("small", {}, small)),
       html("span", { class: classes("tag", tag === "refused" && "bad") }, tag),
     );
+  const nodeEntry = (node) => {
+    const [small, tag] = fabric.isSwitch(node)
+      ? [`${fabric.flows(node)} flows`, "switch"]
+      : [address(node), "host"];
+    return entry(fabric.names[node], small, tag, "node", () => pickNode(node));
+  };
   fill(
     "results",
-    nodes
-      .slice(0, SUMMARY_ROWS)
-      .map((node) =>
-        fabric.isSwitch(node)
-          ? entry(fabric.names[node], `${fabric.flows(node)} flows`, "switch", "node", () =>
-              pickNode(node),
-            )
-          : entry(fabric.names[node], address(node), "host", "node", () => pickNode(node)),
-      ),
+    nodes.slice(0, SUMMARY_ROWS).map(nodeEntry),
     rows.map(([name, address, receivers, encoding]) =>
       entry(
         name,
@@ -164,21 +139,13 @@ function showGroup({ fabric, walk, pickGroup }, name, view) {
   if (!view) return show(note("There is no such group."));
   const [, address, receivers, encoding] = view.row;
   const named = (hosts) => {
-    const first = hosts
-      .slice(0, MOST_NAMED)
-      .map((host) => fabric.names[host])
-      .join(", ");
-    return hosts.length
-      ? `${number(hosts.length)} (${first}${hosts.length > MOST_NAMED ? ", …" : ""})`
-      : "none";
+    if (!hosts.length) return "none";
+    const first = hosts.slice(0, MOST_NAMED).map((host) => fabric.names[host]);
+    return `${number(hosts.length)} (${first.join(", ")}${hosts.length > MOST_NAMED ? ", …" : ""})`;
   };
   const walked = walk.sender !== null;
-  const others =
-    view.senders === null
-      ? " (any host may send)"
-      : view.senders > 1
-        ? ` (1 of ${number(view.senders)})`
-        : "";
+  const several = view.senders > 1 ? ` (1 of ${number(view.senders)})` : "";
+  const others = view.senders === null ? " (any host may send)" : several;
   show(
     html(
       "dl",

@@ -12,9 +12,8 @@ class Report {
 
   unpack(part) {
     const bytes = Uint8Array.from(atob(this.parts[part].textContent), (c) => c.charCodeAt(0));
-    return new Response(
-      new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
-    ).json();
+    const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+    return new Response(unpacked).json();
   }
 
   async overview(search) {

@@ -8,6 +8,6 @@
 FROM debian:12-slim
 COPY . /opt/closcast
 RUN /opt/closcast/run demo --help && rm -rf /var/lib/apt/lists/* /root/.cache
-WORKDIR /work
+WORKDIR /data
 ENTRYPOINT ["/opt/closcast/run"]
 CMD ["demo"]

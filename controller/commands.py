@@ -1,4 +1,4 @@
-"""`closcast serve`."""
+"""`closcast serve`: its flags, which become a `Config`, and what a dry run prints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""What the core remembers across a restart: JSON values, each under a kind and a key."""
+"""What the core remembers across a restart: JSON values, each under a kind and a key.
+
+    declared    by group name: its `Declaration`
+    placed      by group name: the planner's choices for it
+    members     by address: each host's IGMP filter
+    steps       by serial number: an unconfirmed step of a move
+    daemon      the singles: base, down, drained, limits, miswired and discovered
+
+These are the state file's format. So are the field names of `Declaration`, `Group` and `Features`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The shell itself: one session for each switch of the fabric."""
+"""Keeps one session for each switch of the fabric, and hands each the core's messages for it."""
 
 from __future__ import annotations
 

@@ -105,7 +105,7 @@ class _Fanout:
     def _core(self, core: int, to_home: bool, returning: Fan) -> bool:
         """Write the rules of the core and the other spines. False if it has too many outputs."""
         layout, price, write = self.layout, self.price, labels.write
-        outputs, onward, relayed = layout.outputs[core], [], []
+        outputs, onward, relayed = layout.outputs[core], list[Output](), list[Action]()
         for spine, link in reversed(self.spines.items()):
             fan = self.fans[spine]
             if len(fan) > 1 and price(spine) < len(fan) - 1:

@@ -11,8 +11,8 @@ from itertools import islice
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
+from closcast.fabric.identifiers import dotted, number
 from closcast.fabric.names import suggest
-from closcast.rules.addresses import dotted, number
 from closcast.rules.planner import Planner
 from closcast.rules.update import Update
 

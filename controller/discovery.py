@@ -11,7 +11,7 @@ import logging
 from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric, Host, Link, Switch
-from closcast.rules.addresses import dotted
+from closcast.fabric.identifiers import dotted
 
 from .network import Port
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address, IPv4Network
 
-from closcast.rules.addresses import number
+from closcast.fabric.identifiers import number
 from closcast.rules.options import Options
 
 from . import packets

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from closcast.fabric import Fabric, Switch
+from closcast.rules.layout import tightest
 from closcast.rules.table import RuleTable
 
 from .events import Features, Lack
@@ -62,15 +63,11 @@ class Limits:
 def _within(subject: _Limited, limit: Features) -> _Limited:
     return replace(
         subject,
-        flow_budget=_least(subject.flow_budget, limit.flow_budget),
-        group_budget=_least(subject.group_budget, limit.group_budget),
-        tables=_least(subject.tables, limit.tables),
+        flow_budget=tightest(subject.flow_budget, limit.flow_budget),
+        group_budget=tightest(subject.group_budget, limit.group_budget),
+        tables=tightest(subject.tables, limit.tables),
         set_field=subject.set_field and limit.set_field,
     )
-
-
-def _least(*limits: int | None) -> int | None:
-    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def _record(known: dict[int, Features]) -> dict[str, Any]:

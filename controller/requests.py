@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from closcast.errors import InputError
 from closcast.fabric import Group
+from closcast.fabric.names import some
 
 from .catalog import Catalog
 from .declarations import Declaration
@@ -49,7 +50,7 @@ class Requests:
         request = self._follow(names, lambda: self._catalog.declare(declarations, now))
         for outcome, groups in ("added", request.before), ("refused", request.refused):
             if groups:
-                log.info("%s: %s", outcome, _some(list(groups)))
+                log.info("%s: %s", outcome, _some(groups))
         return request
 
     def join(self, name: str, hosts: Sequence[str], now: float) -> Request:
@@ -116,6 +117,5 @@ class Requests:
         return Request(self._installer.mark)
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-    return ", ".join(map(repr, names[:4])) + more
+def _some(names: Iterable[str]) -> str:
+    return some(list(map(repr, names)), 4)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 
-from closcast.rules.addresses import number
+from closcast.fabric.identifiers import number
 from closcast.rules.planner import Planner
 
 from .catalog import Catalog

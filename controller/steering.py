@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, Switch
+from closcast.fabric.names import some
 from closcast.rules.options import Options
 from closcast.rules.planner import Planner
 
@@ -131,5 +132,4 @@ class Steering:
 
     def _log(self, state: str, links: Iterable[int]) -> None:
         if names := sorted(map(self._network.fabric.link_name, links)):
-            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-            log.warning("links %s: %s%s", state, ", ".join(names[:8]), more)
+            log.warning("links %s: %s", state, some(names))

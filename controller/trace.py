@@ -5,7 +5,7 @@ from __future__ import annotations
 from closcast import api
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
-from closcast.rules.addresses import number
+from closcast.fabric.identifiers import number
 from closcast.rules.table import CONTROLLER, RuleTable, ToGroup
 from closcast.rules.walk import Hop, walk
 

@@ -62,7 +62,7 @@ class Labs:
             raise ClosCastError(f"{reason} (--lab-skip skips such tests)")
 
     def _take(self, fabric: Fabric | str | Path, settings: dict[str, Any]) -> _Held:
-        fabric = fabric if isinstance(fabric, Fabric) else load_fabric(fabric)
+        fabric = load_fabric(fabric)
         request = (fabric_document(fabric), settings)
         spare, self._spare = self._spare, None
         if spare and spare.request == request and spare.baseline and spare.baseline.restore():

@@ -56,7 +56,7 @@ class Lab(Place, Faults):
         **options: Any,
     ) -> None:
         kind = find_target(target)
-        self.fabric = kind.adapt(fabric if isinstance(fabric, Fabric) else load_fabric(fabric))
+        self.fabric = kind.adapt(load_fabric(fabric))
         _check(self.fabric, kind.has_hosts, mtu)
         if lacks := obstacles(target):
             raise ClosCastError("no lab can start here: " + "; ".join(lacks))

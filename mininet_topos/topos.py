@@ -42,7 +42,7 @@ class FabricTopo(Topo):  # type: ignore[misc]
     """Any fabric: a spec, a file or a `Fabric`. Rates and delays apply with `--link tc`."""
 
     def build(self, fabric: Fabric | str | Path) -> None:
-        self.fabric = fabric if isinstance(fabric, Fabric) else load_fabric(fabric)
+        self.fabric = load_fabric(fabric)
         names = mininet_names(self.fabric)
         for switch in self.fabric.switches:
             self.addSwitch(names[switch.name], dpid=f"{switch.dpid:016x}")

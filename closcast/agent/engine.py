@@ -238,9 +238,8 @@ class Engine:
             elif route.multicast:
                 writers[route] = self.endpoint.outboxes[stream, wire.GROUP]
             elif route.kind == "send":
-                writers[route] = (self.shared.writer if near else self.endpoint.outbox)(
-                    stream, rank
-                )
+                writer = self.shared.writer if near else self.endpoint.outbox
+                writers[route] = writer(stream, rank)
         return readers, writers
 
     def _abandon(self, reason: str) -> None:

@@ -118,9 +118,9 @@ class Lane:
     ) -> Binding:
         spans = (Span(DATA, 0, count),)
         if sender == self.rank:
-            operation = Operation("send", 0, receiver, False, 0, spans, (), False, False, ())
+            operation = Operation("send", 0, receiver, False, spans, (), False, False, ())
         else:
-            operation = Operation("receive", 0, sender, False, 0, (), spans, False, False, ())
+            operation = Operation("receive", 0, sender, False, (), spans, False, False, ())
         program = compile_part(Part((operation,), 0), dtype.itemsize, self._surroundings)
         description = f"message({count} {type_name(dtype)}, {sender} to {receiver}, tag={tag})"
         number = digest(self.name, sender, receiver, tag) & ~1

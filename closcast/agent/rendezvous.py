@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from closcast.errors import ClosCastError
+from closcast.fabric.names import some
 
 LONGEST_CARD = 4096
 CARD_PATIENCE = 2.0
@@ -44,7 +45,7 @@ def _host(address: tuple[str, int], size: int, card: Any, deadline: float) -> li
                 guest = stack.enter_context(listener.accept()[0])
             except TimeoutError:
                 missing = [str(rank) for rank in range(size) if rank not in cards]
-                problem = f"these ranks did not start in time: {', '.join(missing[:16])}"
+                problem = f"these ranks did not start in time: {some(missing, 16)}"
                 break
             if not (hello := _hello(guest)):
                 continue

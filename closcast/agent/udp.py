@@ -207,10 +207,9 @@ class Udp:
                 refused = _INT.unpack_from(ancillary[0][2])[0] == errno.ECONNREFUSED
                 if refused and address in self._peers:
                     self._refused(self._peers.index(address))
+        # Nothing is meant to arrive here, but a stray would keep waking us.
         with suppress(OSError):
-            self._knock.recv(
-                0
-            )  # Nothing is meant to arrive here, but a stray would keep waking us.
+            self._knock.recv(0)
 
 
 def _receiver(address: Address, *, shared: bool = False) -> socket.socket:

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.wire import Kind
+from closcast.fabric.names import some
 
 FIRST_PROBE = 0.25
 SILENCE = 0.75
@@ -171,6 +172,4 @@ class Watch:
         self.out.append(self._settings.control(kind, rank, lane, number, body))
 
     def _name(self, ranks: Iterable[int]) -> str:
-        names = [f"rank {rank} on {self._hosts[rank]}" for rank in sorted(ranks)]
-        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-        return ", ".join(names[:4]) + more
+        return some([f"rank {rank} on {self._hosts[rank]}" for rank in sorted(ranks)], 4)

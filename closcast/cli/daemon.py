@@ -11,8 +11,6 @@ import click
 from closcast.api import DEFAULT_ADDRESS
 from closcast.cli.options import json_option
 
-_NAMES_SHOWN = 8
-
 
 def asks_daemon(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--api` and `--json`, and passes a `client`."""
@@ -43,8 +41,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(set_cell_size, line, widths)).rstrip())
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

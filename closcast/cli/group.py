@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from closcast.cli.daemon import asks_daemon, print_table, some
+from closcast.cli.daemon import asks_daemon, print_table
 from closcast.cli.options import print_json
+from closcast.fabric.names import some
 
 if TYPE_CHECKING:
     from closcast.api import GroupInfo

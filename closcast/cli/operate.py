@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from closcast.cli.daemon import asks_daemon, print_table, some
+from closcast.cli.daemon import asks_daemon, print_table
 from closcast.cli.group import print_groups
 from closcast.cli.options import print_json
+from closcast.fabric.names import some
 
 if TYPE_CHECKING:
     from closcast.api import Status, SwitchStatus, Trace

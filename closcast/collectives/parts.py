@@ -37,8 +37,6 @@ class Operation:
     peer: int
     """The other rank, or EVERYONE for the sender of a multicast."""
     multicast: bool
-    tag: int
-    """With the sender and the destination, this names the message within its call."""
     reads: tuple[Span, ...]
     writes: tuple[Span, ...]
     reduce: bool
@@ -120,7 +118,6 @@ def _operation(schedule: Schedule, message: Message, me: int, length: int) -> Op
         step=message.step,
         peer=EVERYONE if other == EVERYONE else int(schedule.order[other]),
         multicast=message.dst == EVERYONE,
-        tag=2 * message.step + message.reduce,
         reads=_spans(schedule, message.reads, length),
         writes=_spans(schedule, message.writes, length),
         reduce=message.reduce,

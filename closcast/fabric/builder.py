@@ -4,9 +4,8 @@ A host's address is 10.pod.leaf.host, so one prefix covers a leaf and a shorter 
 unicast routes aggregate. Meshes use rows as pods, and dragonflies their groups.
 """
 
-from socket import inet_ntoa
-
 from closcast.errors import InputError
+from closcast.fabric.identifiers import dotted
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
 
 
@@ -64,10 +63,6 @@ def leaf_block(pod: int, leaf: int, sizes: tuple[int, int, int]) -> int:
     bits = (pods - 1).bit_length(), (leaves - 1).bit_length(), (hosts + 1).bit_length()
     _, leaf_bits, host_bits = bits if max(bits) > 8 else (8, 8, 8)
     return (10 << 24) + ((pod << leaf_bits | leaf) << host_bits)
-
-
-def dotted(address: int) -> str:
-    return inet_ntoa(address.to_bytes(4))
 
 
 def default_mac(number: int) -> str:

@@ -11,7 +11,8 @@ from ipaddress import IPv4Address
 from itertools import count
 from typing import Any
 
-from closcast.fabric.builder import default_mac, dotted, leaf_block
+from closcast.fabric.builder import default_mac, leaf_block
+from closcast.fabric.identifiers import dotted
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
 from closcast.fabric.names import suggest
 from closcast.fabric.value import Value

@@ -2,6 +2,7 @@
 
 import re
 from ipaddress import IPv4Address, IPv4Interface
+from socket import inet_aton, inet_ntoa
 
 from closcast.errors import InputError
 from closcast.fabric.value import text
@@ -58,6 +59,15 @@ def parse_ip(data: object) -> str:
     if address.packed[0] in (0, 127) or address.packed[0] >= 224:
         raise InputError(f"{address} cannot be a host's address: it is not ordinary unicast")
     return str(address)
+
+
+def number(address: str) -> int:
+    """An IPv4 address that is known to be valid, as rules hold it."""
+    return int.from_bytes(inet_aton(address))
+
+
+def dotted(address: int) -> str:
+    return inet_ntoa(address.to_bytes(4))
 
 
 def parse_mac(data: object) -> str:

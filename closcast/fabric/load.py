@@ -15,12 +15,15 @@ from closcast.fabric.specs import SPECS, build_spec
 MAX_BYTES = 256 << 20
 
 
-def load_fabric(source: str | os.PathLike[str]) -> Fabric:
+def load_fabric(source: str | os.PathLike[str] | Fabric) -> Fabric:
     """The fabric that a spec such as `fattree:k=4` describes, or that a file holds.
 
     The file may be a fabric file, a containerlab topology, GraphML or the output of
-    `nvidia-smi topo -m`. `file.py:Class,arg=value` builds a Mininet `Topo`.
+    `nvidia-smi topo -m`. `file.py:Class,arg=value` builds a Mininet `Topo`. A `Fabric` stands for
+    itself.
     """
+    if isinstance(source, Fabric):
+        return source
     name = os.fspath(source)
     kind, _, arguments = name.partition(":")
     kind = kind.strip().lower()

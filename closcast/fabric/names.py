@@ -1,9 +1,9 @@
-"""Names as people type them: misspelt, or as ranges such as `h1-h16`."""
+"""Names as people type them, misspelt or as ranges such as `h1-h16`, and as they read them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from closcast.errors import InputError
@@ -17,6 +17,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     spellings = {name.casefold(): name for name in known}
     near = get_close_matches(word[:100].casefold(), spellings, n=1)
     return f" (did you mean {spellings[near[0]]!r}?)" if near else ""
+
+
+def some(names: Sequence[str], shown: int = 8) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 def expand_range(text: str) -> list[str]:

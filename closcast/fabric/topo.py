@@ -8,9 +8,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric.builder import dotted
 from closcast.fabric.draft import Draft
-from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_mac, parse_node_name
+from closcast.fabric.identifiers import dotted, parse_dpid, parse_ip, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 from closcast.fabric.plugins import user_error, user_names

@@ -7,7 +7,6 @@ the pool before it reuses an address, so a late packet rarely meets a new group.
 
 from collections.abc import Collection
 from ipaddress import IPv4Network
-from socket import inet_aton, inet_ntoa
 
 from closcast.errors import InputError, RefusedError
 from closcast.rules.layout import EXACT
@@ -22,14 +21,6 @@ def multicast_range(text: str, what: str) -> IPv4Network:
     if not network.is_multicast or network.prefixlen > 28:
         raise InputError(f"{what} {text!r} must lie in 224.0.0.0/4 and hold 16 addresses or more")
     return network
-
-
-def number(address: str) -> int:
-    return int.from_bytes(inet_aton(address))
-
-
-def dotted(address: int) -> str:
-    return inet_ntoa(address.to_bytes(4))
 
 
 def size(block: Masked) -> int:

@@ -13,8 +13,9 @@ from itertools import accumulate
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
+from closcast.fabric.identifiers import dotted, number
 from closcast.rules import placing
-from closcast.rules.addresses import dotted, enclosing, number
+from closcast.rules.addresses import enclosing
 from closcast.rules.base import Base, Memory
 from closcast.rules.claims import register
 from closcast.rules.clusters import clusterings
@@ -27,7 +28,8 @@ from closcast.rules.sequence import Care
 from closcast.rules.static_moves import set_flooding
 from closcast.trees import TreeAlgorithm
 
-Progress = Callable[[int, int], object]
+Progress = Callable[[int, int], None]
+"""Is told how much is done, and of how much."""
 Batch = Sequence[Sequence[Group]]
 """Groups to place, each list as one."""
 

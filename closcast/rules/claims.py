@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from closcast.errors import InputError
 from closcast.fabric import Group
-from closcast.rules.addresses import multicast_range, number
+from closcast.fabric.identifiers import number
+from closcast.rules.addresses import multicast_range
 from closcast.rules.ledger import Ledger
 
 

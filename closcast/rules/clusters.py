@@ -11,7 +11,8 @@ from itertools import chain, repeat
 from typing import NamedTuple
 
 from closcast.fabric import Fabric, Group
-from closcast.rules.addresses import enclosing, number, size
+from closcast.fabric.identifiers import number
+from closcast.rules.addresses import enclosing, size
 
 _WINDOW = 12
 _SHRINK = (32, 32, 16, 16, 16, 8, 8, 4)

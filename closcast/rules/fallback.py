@@ -7,7 +7,7 @@ from heapq import nsmallest
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
-from closcast.rules.addresses import dotted, number
+from closcast.fabric.identifiers import dotted, number
 from closcast.rules.claims import register
 from closcast.rules.finding import find, no_detour
 from closcast.rules.ledger import Key, Ledger

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from closcast.fabric import Fabric, Group
-from closcast.rules.addresses import dotted
+from closcast.fabric.identifiers import dotted
 from closcast.rules.ledger import Key, Ledger
 from closcast.rules.request import Request
 from closcast.rules.route import Demand, Route

@@ -9,9 +9,9 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from socket import inet_aton
 
 from closcast.fabric import Fabric
+from closcast.fabric.identifiers import number
 from closcast.rules import labels
 from closcast.rules.options import Options
 from closcast.rules.table import IPV4, Masked, Match, Output
@@ -70,8 +70,7 @@ class Layout:
         self._shifts = _way_up_shifts(fabric, self.uplinks)
         self.way_up_bits = self._shifts[-1]
         self.sources = {
-            fabric.index[host.name]: Masked(int.from_bytes(inet_aton(host.ip)), EXACT)
-            for host in fabric.hosts
+            fabric.index[host.name]: Masked(number(host.ip), EXACT) for host in fabric.hosts
         }
         """For each host, the match on packets from it."""
         self._see(fabric)

@@ -11,8 +11,9 @@ from functools import partial
 from typing import TypeVar
 
 from closcast.fabric import Group
+from closcast.fabric.identifiers import number
 from closcast.rules import moves, priority
-from closcast.rules.addresses import Addresses, number
+from closcast.rules.addresses import Addresses
 from closcast.rules.base import Base
 from closcast.rules.layout import EXACT, Layout
 from closcast.rules.moves import NO_ROUTE, Move

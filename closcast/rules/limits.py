@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from closcast.fabric import Fabric
+from closcast.rules.layout import tightest
 from closcast.rules.options import PRIORITIES, Options
 from closcast.rules.table import (
     CONTROLLER,
@@ -89,8 +90,7 @@ class _Limits:
 
 
 def _overflow(kind: str, count: int, *budgets: int | None) -> Iterator[str]:
-    budget = min((budget for budget in budgets if budget is not None), default=count)
-    if count > budget:
+    if (budget := tightest(*budgets)) is not None and count > budget:
         yield f"{count:,} {kind} entries overflow a budget of {budget:,}"
 
 

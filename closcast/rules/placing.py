@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
-from closcast.rules.addresses import dotted
+from closcast.fabric.identifiers import dotted
 from closcast.rules.claims import has_understudy, register, unregister
 from closcast.rules.fallback import (
     fall_back,

@@ -14,9 +14,9 @@ from typing import Any
 
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Group, check_group
+from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
 from closcast.rules import placing, reacting, saved
-from closcast.rules.addresses import number
 from closcast.rules.base import Base
 from closcast.rules.batch import Progress, in_order, paced, plan_batch
 from closcast.rules.claims import register

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
 from closcast.fabric.names import suggest
 from closcast.rules.audit import Audit, audit
+from closcast.rules.batch import Progress
 from closcast.rules.export import export
 from closcast.rules.options import Options
 from closcast.rules.planner import Placement, Planner
 from closcast.rules.table import RuleTable
 from closcast.rules.walk import Walk, Walker
-
-Progress = Callable[[int, int], None]
-"""Is told how much is done, and of how much."""
 
 
 class Plan:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from closcast.errors import RefusedError
+from closcast.fabric.names import some
 from closcast.rules import placing
 from closcast.rules.base import Base
 from closcast.rules.fallback import leave_fallback, may_stray
@@ -82,8 +83,7 @@ def check_drain(old: Layout, new: Layout) -> None:
     for pieces in parts.values():
         cut += [host for piece in sorted(pieces.values(), key=len)[:-1] for host in piece]
     if cut := list(dict.fromkeys(cut)):
-        more = f" and {len(cut) - 16} more" if len(cut) > 16 else ""
-        raise RefusedError(f"that would cut off {', '.join(cut[:16])}{more}")
+        raise RefusedError(f"that would cut off {some(cut, 16)}")
 
 
 def recover(ledger: Ledger) -> None:
@@ -189,10 +189,8 @@ def _evict(
     if ledger.room.used[switch] <= most:
         return
     there = [key for key, route in ledger.routes.items() if switch in route.rules]
-    lightest_first = _heaviest_first(ledger, (k for k in there if among is None or k in among))[
-        ::-1
-    ]
-    for key in sorted(lightest_first, key=lambda key: not concerns(key)):
+    movable = _heaviest_first(ledger, (key for key in there if among is None or key in among))
+    for key in sorted(reversed(movable), key=lambda key: not concerns(key)):
         if ledger.room.used[switch] > most and key in ledger.routes:
             placing.revise(ledger, key, care, graft=False, strict=True)
 

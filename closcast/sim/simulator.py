@@ -84,10 +84,8 @@ class Simulator:
         clock = Clock(0 if self._router.routing == "minimal" else _SPRAYED_SLACK)
         jobs: list[Job] = []
         for number, schedule in enumerate(schedules):
-            multicast, cores = (
-                partial(multicaster.paths, number),
-                sum(len(job.host) for job in jobs),
-            )
+            multicast = partial(multicaster.paths, number)
+            cores = sum(len(job.host) for job in jobs)
             job = Job(schedule, self._router, multicast, self.costs, cores)
             jobs.append(job)
             if pipelined:

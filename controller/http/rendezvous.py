@@ -7,6 +7,7 @@ import json
 from dataclasses import dataclass, field
 
 from closcast.errors import InputError, RefusedError
+from closcast.fabric.names import some
 
 from .operations import TimedOutError
 
@@ -62,5 +63,4 @@ class Rendezvous:
 
 
 def _missing(meeting: _Meeting) -> str:
-    ranks = [str(rank) for rank in range(meeting.size) if rank not in meeting.values]
-    return ", ".join(ranks[:16]) + (f" and {len(ranks) - 16} more" if len(ranks) > 16 else "")
+    return some([str(rank) for rank in range(meeting.size) if rank not in meeting.values], 16)

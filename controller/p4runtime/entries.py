@@ -9,7 +9,7 @@ from finsy import P4TableAction, P4TableEntry, P4TableMatch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from closcast.fabric import Fabric
-from closcast.rules.addresses import number
+from closcast.fabric.identifiers import number
 from closcast.rules.table import Masked, Match, Rule, RuleKey
 
 from .copies import PLAIN, Effect, Rewrite, Treatment

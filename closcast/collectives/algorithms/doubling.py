@@ -52,11 +52,8 @@ class Cube:
         def step(view: View, distance: int) -> Step:
             src = self.members(view, distance)
             if far_first:
-                first, count, stride = (
-                    src % (2 * distance),
-                    self.size // distance // 2,
-                    2 * distance,
-                )
+                stride = 2 * distance
+                first, count = src % stride, self.size // stride
             else:
                 first, count, stride = src & -distance, distance, 1
             own = Step(src, src ^ distance, first, count, stride)

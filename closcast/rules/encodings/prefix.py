@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from closcast.errors import RefusedError
+from closcast.fabric.identifiers import dotted
 from closcast.rules import labels, priority
-from closcast.rules.addresses import dotted
 from closcast.rules.encodings import exact
 from closcast.rules.encodings.blocks import Carrier, carriers, downlinks, named_blocks
 from closcast.rules.encodings.cover import Cover

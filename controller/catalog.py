@@ -107,7 +107,8 @@ class Catalog:
             if address := group.address if group else self._addresses.get(name):
                 addresses.add(address)
                 self.declared.remove(name)
-                if not keep_members:
+                # The members at an address may be there for its other senders.
+                if not keep_members and not (group and group.source_specific):
                     self._querier.forget(number(address), self._filters(address))
         self.refresh(addresses)
 

@@ -92,8 +92,8 @@ def _core(config: Config, saved: Saved) -> Core:
     try:
         secret = secrets.token_bytes(32)
         core = Core(fabric, config.options, config.settings, saved=saved, secret=secret, now=now)
-    except (LookupError, TypeError, AttributeError) as error:
-        if config.state and was_saved:
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        if config.state and was_saved and not isinstance(error, InputError):
             raise store.damaged(config.state, error) from None
         raise
     core.filing.check(groups)

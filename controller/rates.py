@@ -8,7 +8,7 @@ true rates, and the idle ones sink back.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from closcast.rules.table import Masked, RuleKey, RuleTable
 
@@ -42,6 +42,11 @@ class Meter:
     def forget(self, switch: str) -> None:
         self._counts.pop(switch, None)
         self._rates.pop(switch, None)
+
+    def keep(self, switches: Container[str]) -> None:
+        """Forget all other switches."""
+        for switch in [switch for switch in self._counts if switch not in switches]:
+            self.forget(switch)
 
     def has_seen_traffic(self) -> bool:
         """Whether any group is busy, or has lately been."""

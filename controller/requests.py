@@ -44,9 +44,9 @@ class Requests:
         return self._installer.is_confirmed(request.mark)
 
     def add(self, declarations: Sequence[Declaration], now: float) -> Request:
-        if len(self._catalog.declared) + len(declarations) > MAX_GROUPS:
+        declared, names = self._catalog.declared, [each.group.name for each in declarations]
+        if len(declared) + sum(name not in declared for name in names) > MAX_GROUPS:
             raise InputError(f"the daemon holds at most {MAX_GROUPS:,} groups")
-        names = [declaration.group.name for declaration in declarations]
         request = self._follow(names, lambda: self._catalog.declare(declarations, now))
         for outcome, groups in ("added", request.before), ("refused", request.refused):
             if groups:

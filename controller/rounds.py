@@ -59,6 +59,7 @@ class Rounds:
         if self._to_visit:
             self._visit(self._to_visit.pop(), now)
         if not self._to_visit:
+            self.meter.keep(self._installer.channels)
             self._reweigh()
             self._to_visit = list(self._installer.channels)
         visits = min(_VISITS_A_POLL, len(self._installer.channels) or 1)

@@ -10,6 +10,7 @@ from closcast.controller.packets import Kind
 from closcast.controller.trace import trace
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric
+from closcast.rules import Masked, Match, Rule, RuleTable
 
 ADDRESS = "239.9.9.9"
 
@@ -287,3 +288,32 @@ def test_trace_says_why_each_host_does_or_does_not_receive():
     last = result["hops"][-1]
     assert (last["switch"], last["to"]) == ("leaf2", ["h3", "h4"])
     assert f"nw_dst={ADDRESS}" in last["rules"][0]
+
+
+def test_removing_a_source_specific_group_keeps_the_members_of_its_address(world):
+    world.add("one", "h3", "h1", address=ADDRESS, source_specific=True)
+    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    world.core.requests.remove(["one"])
+    world.run()
+    assert [world.receivers(sender, ADDRESS) for sender in ("h1", "h2")] == ["h5", "h5"]
+
+
+def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):
+    monkeypatch.setattr("closcast.controller.requests.MAX_GROUPS", 1)
+    address = world.add("only", "h3")
+    world.add("only", "h4")
+    assert world.receivers("h1", address) == "h4"
+    with pytest.raises(InputError, match="at most 1 groups"):
+        world.ask("another", "h3")
+
+
+def test_the_rates_of_a_switch_that_is_gone_are_forgotten(world):
+    key = (0, 0, Match(ipv4_dst=Masked(1, 1)))
+    table = RuleTable({key: Rule(*key)})
+    meter = world.core.rounds.meter
+    meter.observe("gone", table, {key: 0}, 1)
+    meter.observe("gone", table, {key: 10**6}, 2)
+    assert meter.has_seen_traffic()
+    world.run(3 * world.settings.poll)
+    assert not meter.has_seen_traffic()

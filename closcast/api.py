@@ -53,6 +53,8 @@ class GroupInfo(TypedDict):
     receivers: list[str]
     weight: float
     private: bool
+    source_specific: bool
+    exact: bool
     origin: Literal["api", "file", "igmp"]
     lease: float | None
     encoding: str | None

@@ -78,6 +78,7 @@ class Client:
         address: str | None = None,
         weight: float = 1,
         private: bool = False,
+        source_specific: bool = False,
         exact: bool = False,
         lease: float | None = None,
     ) -> api.GroupInfo:
@@ -90,6 +91,7 @@ class Client:
             address=address,
             weight=weight,
             private=private,
+            source_specific=source_specific,
             exact=exact,
             lease=lease,
         )
@@ -161,7 +163,7 @@ class Client:
         """The counters of every linked port, read from the switches now."""
         return cast(list[api.PortCounters], self._get("counters"))
 
-    def link_bytes(self) -> int:
+    def total_link_bytes(self) -> int:
         """The bytes that all links have carried so far, in both directions."""
         ports = self.counters()
         switches = {port["switch"] for port in ports}

@@ -114,6 +114,8 @@ def group(core: Core, name: str) -> api.GroupInfo:
         "receivers": list(shown.receivers),
         "weight": shown.weight,
         "private": shown.private,
+        "source_specific": shown.source_specific,
+        "exact": shown.exact,
         "origin": "igmp" if not declaration else "file" if declaration.as_filed else "api",
         "lease": declaration.lease if declaration else None,
         "encoding": placement.encoding if placement else None,

@@ -92,7 +92,7 @@ def _link_bytes(world: World) -> int:
     world.barrier()
     if world.rank == 0 and world.daemon:
         time.sleep(SETTLE)
-        total = world.daemon.link_bytes()
+        total = world.daemon.total_link_bytes()
     world.barrier()
     return total
 

@@ -6,8 +6,9 @@ follow from those, and a fabric that has changed meanwhile spoils only the choic
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from hashlib import sha256
 from typing import Any
 
@@ -30,9 +31,16 @@ Document = dict[str, Any]
 
 
 def setting(fabric: Fabric, options: Options) -> str:
-    """A digest of what the choice of static rules depends on, failures aside."""
+    """A digest of what the choice of static rules depends on, failures aside.
+
+    Fields at their defaults are left out, so that a release may add one without changing it.
+    """
+    given = [
+        {f.name: value for f in fields(each) if (value := getattr(each, f.name)) != f.default}
+        for each in (options, *fabric.switches)
+    ]
     uplinks = max(fabric.tiers, default=0) > 1
-    return sha256(repr((options, fabric.switches, uplinks)).encode()).hexdigest()[:16]
+    return sha256(json.dumps([given, uplinks], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def base_document(base: Base) -> Document:
@@ -51,10 +59,10 @@ def blocks_document(ledger: Ledger) -> list[Document]:
 
 def group_document(ledger: Ledger, name: str) -> Document:
     group = ledger.groups[name]
-    fields = {field: getattr(group, field) for field in Group.__dataclass_fields__}
+    values = {field.name: getattr(group, field.name) for field in fields(group)}
     return {
         "version": VERSION,
-        "group": {k: list(v) if isinstance(v, tuple) else v for k, v in fields.items()},
+        "group": {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()},
         "route": _route_document(ledger, name),
         "block": list(ledger.merged[name]) if name in ledger.merged else None,
         "refused": ledger.refused.get(name),
@@ -94,10 +102,10 @@ def refill(
     refused = {}
     for document in groups:
         _check_version(document)
-        fields: dict[str, Any] = {
+        values: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in document["group"].items()
         }
-        group = Group(**fields)
+        group = Group(**values)
         register(ledger, group)
         if document["block"] and ledger.base.shares:
             enter_block(ledger, group.name, Masked(*document["block"]))

@@ -69,19 +69,8 @@ def forward(header: bytes) -> dict[int, bytes]:
     return copies
 
 
-def link_bytes(fabric: Fabric, root: int, header: bytes) -> dict[int, int]:
-    """For each link between switches of the tree, the header bytes of one packet on it."""
-    sizes = {}
-    for port, onward in forward(header).items():
-        if onward:
-            link = fabric.ports[root][port]
-            sizes[link] = len(onward)
-            sizes |= link_bytes(fabric, fabric.peer(root, link), onward)
-    return sizes
-
-
 def total_bytes(header: bytes) -> int:
-    """The sum of `link_bytes`, in one quick pass over the parts."""
+    """The header bytes of one packet on all the links of its tree."""
     total = 0
     _, _, start = _read_part(header, len(VERSION))
     while start < len(header):

@@ -73,22 +73,22 @@ def assert_streams_agree(parts):
     for rank, mine in enumerate(parts):
         for op in mine.operations:
             if op.kind == "receive":
-                expected[op.peer, rank, op.multicast].append(op.tag)
+                expected[op.peer, rank, op.multicast].append((op.step, op.reduce))
             elif op.kind == "send":
                 for peer in set(range(len(parts))) - {rank} if op.multicast else [op.peer]:
-                    sent[rank, peer, op.multicast].append(op.tag)
+                    sent[rank, peer, op.multicast].append((op.step, op.reduce))
     assert sent == expected
 
 
 def attempt(rank, op, own, wire, operator):
     if op.kind == "receive":
-        values = wire.get((op.peer, EVERYONE if op.multicast else rank, op.tag))
+        values = wire.get((op.peer, EVERYONE if op.multicast else rank, (op.step, op.reduce)))
         if values is None:
             return False
     else:
         values = np.concatenate([[], *(own[buffer][a:b] for buffer, a, b in op.reads)])
     if op.kind == "send":
-        assert wire.setdefault((rank, op.peer, op.tag), values) is values
+        assert wire.setdefault((rank, op.peer, (op.step, op.reduce)), values) is values
         return True
     assert len(values) == sum(stop - start for _, start, stop in op.writes)
     for buffer, start, stop in op.writes:

@@ -75,7 +75,6 @@ def test_a_packet_takes_each_link_of_its_tree_once(spec):
         assert sorted(link for link, _ in taken) == sorted(tree - (to_hosts & set(outputs[root])))
         sizes = {link: len(onward) for link, onward in taken if onward}
         assert sizes.keys() == tree - to_hosts
-        assert header.link_bytes(fabric, root, packed) == sizes
         assert header.total_bytes(packed) == sum(sizes.values())
 
 

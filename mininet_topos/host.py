@@ -84,9 +84,7 @@ class Place:
         """Run a program to its end. Its failure is an error, unless `check` is false."""
         process = self.start(command, env=env)
         try:
-            with suppress(BrokenPipeError):
-                process.write(input)
-            status = process.wait(timeout)
+            status = process._feed(input, timeout)
         finally:
             process._release()
             self._processes.remove(process)
@@ -149,7 +147,7 @@ class Host(Place):
     def send(self, frames: bytes | SupportsBytes | Iterable[bytes | SupportsBytes]) -> None:
         """Put whole Ethernet frames on the wire, as they are: bytes or scapy packets."""
         # A scapy packet is iterable too, and expands its ranges that way.
-        if isinstance(frames, bytes) or not isinstance(frames, Iterable):
+        if isinstance(frames, bytes | bytearray | memoryview) or not isinstance(frames, Iterable):
             frames = [frames]
         with self.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
             for frame in frames:

@@ -8,8 +8,8 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -82,10 +82,8 @@ class Process:
     def wait(self, timeout: float | None = 60) -> int:
         """End its input, and wait for its exit status."""
         self._end_input()
-        try:
+        with self._in_time():
             return self._nsenter.wait(timeout)
-        except subprocess.TimeoutExpired:
-            raise LabTimeoutError(f"waited {timeout:g} s for {self} to end{self._tail()}") from None
 
     def wait_for(self, text: str, timeout: float = 60) -> None:
         """Wait until it has printed `text`, on either stream."""
@@ -100,8 +98,11 @@ class Process:
     def write(self, text: str) -> None:
         """Add to its standard input."""
         assert self._nsenter.stdin
-        self._nsenter.stdin.write(text.encode())
-        self._nsenter.stdin.flush()
+        try:
+            self._nsenter.stdin.write(text.encode())
+            self._nsenter.stdin.flush()
+        except BrokenPipeError:
+            raise ClosCastError(f"cannot write: {self.failure()}") from None
 
     def send_signal(self, number: int) -> None:
         if self.poll() is not None:
@@ -128,6 +129,20 @@ class Process:
         status = self.wait()
         how = f"exited with {status}" if status >= 0 else f"was ended by signal {-status}"
         return f"{self} {how}{self._tail()}"
+
+    def _feed(self, text: str, timeout: float | None) -> int:
+        """Give it all of its input, as far as it reads, and wait for its exit status."""
+        with self._in_time():
+            self._nsenter.communicate(text.encode(), timeout)
+        return self._nsenter.returncode
+
+    @contextmanager
+    def _in_time(self) -> Iterator[None]:
+        try:
+            yield
+        except subprocess.TimeoutExpired as late:
+            cause = f"waited {late.timeout:g} s for {self} to end{self._tail()}"
+            raise LabTimeoutError(cause) from None
 
     def _release(self) -> None:
         """Kill it, and keep its output readable after the lab's folder has gone."""

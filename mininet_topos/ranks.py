@@ -21,8 +21,10 @@ def launch(
     capture_output: bool,
 ) -> list[Process]:
     """One rank on each of the first hosts; with more ranks than hosts, neighbours share one."""
-    if not 1 <= count <= MAX_RANKS or not hosts:
-        raise InputError(f"a job needs a host and 1 to {MAX_RANKS} ranks, not {count}")
+    if not hosts:
+        raise InputError("a job needs hosts, and this lab runs none: choose the target ovs or bmv2")
+    if not 1 <= count <= MAX_RANKS:
+        raise InputError(f"a job has 1 to {MAX_RANKS} ranks, not {count}")
     homes = [hosts[rank * min(count, len(hosts)) // count] for rank in range(count)]
     job = {
         "WORLD_SIZE": str(count),

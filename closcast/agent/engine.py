@@ -21,7 +21,7 @@ import numpy as np
 
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
-from closcast.agent.execution import Combine, Execution, seal
+from closcast.agent.execution import Combine, Confirm, Execution, seal
 from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
 from closcast.agent.program import Program, Route
@@ -50,7 +50,7 @@ class Binding:
     ranks: Sequence[int]
     """The job's rank for each of the program's."""
     description: str
-    confirm: bool
+    confirm: Confirm
     combine: Combine | None = None
     streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
 

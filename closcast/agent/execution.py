@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
+from typing import Literal
 
 import numpy as np
 
@@ -20,11 +21,15 @@ BLOCK = 4096
 """Reductions go in multiples of this, so that ranks that compute the same values split them alike
 between NumPy's vector and scalar loops, however the packets came."""
 LARGEST_REDUCTION = 64 * BLOCK
+OPENING = 512
+"""Bytes that go with a seal whose reading is to be confirmed: they fit any first packet."""
 
 _NOTHING = memoryview(bytearray())
 
 Combine = Callable[[memoryview, memoryview, bool], None]
 """Reduces the second bytes into the first. The flag puts the second's operands on the left."""
+Confirm = Literal["start", "end"] | None
+"""What a call waits to hear that its receivers have read: its first seal, or all that it sent."""
 
 
 def seal(number: int, description: str) -> bytes:
@@ -41,9 +46,9 @@ class Execution:
         seal: bytes,
         *,
         combine: Combine | None = None,
-        confirm: bool = False,
+        confirm: Confirm = None,
     ) -> None:
-        """`buffers` are DATA and RESULT. With `confirm`, it lasts until all it sent is read."""
+        """`buffers` are DATA and RESULT."""
         self.inbound = program.inbound
         """Bytes still to come over the network."""
         self.buffers = (*buffers, _allocate(program.scratch), _allocate(program.staging))
@@ -139,6 +144,7 @@ class _Sending(_Queue):
     def __init__(self, tasks: list[Task], writer: Writer) -> None:
         super().__init__(tasks)
         self._writer = writer
+        self._started = False
 
     def move(self, execution: Execution, task: Task) -> bool:
         moved, limit = execution.moved[task.number], execution.limit(task)
@@ -151,12 +157,15 @@ class _Sending(_Queue):
             if not written:
                 return False
         else:
-            first = data[:WHOLE_WRITE]
+            opening = execution.confirm == "start" and not self._started
+            first = data[: OPENING if opening else WHOLE_WRITE]
             if not self._writer.write(memoryview(execution.seal + first), task.turn):
                 return False
-            self.sealed, written = True, len(first)
+            self.sealed, self._started, written = True, True, len(first)
+            if opening:
+                self._writer.confirm()
         moved = execution.moved[task.number] = moved + written
-        if execution.confirm and moved == task.size and len(self.tasks) == 1:
+        if execution.confirm == "end" and moved == task.size and len(self.tasks) == 1:
             self._writer.confirm()
         return True
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from closcast.agent.arrays import Array, bytes_of, combiner, type_name
 from closcast.agent.engine import Binding, Request
+from closcast.agent.execution import Confirm
 from closcast.agent.job import Job, digest
 from closcast.agent.program import Surroundings, compile_part
 from closcast.collectives import DATA, Call, Layout, Operation, Part, Span, choose, part, schedule
@@ -22,6 +23,9 @@ from closcast.errors import ClosCastError
 PROGRAMS_KEPT = 256
 CUT_THROUGH = {"chain", "ring", "multicast"}
 """Algorithms whose slices would only add messages, since agents forward by the byte."""
+EAGER = 256 << 10
+"""Up to this many bytes, a sender goes on once its receivers have begun the call. Waiting for the
+end would leave its link idle for a round trip, which matters only beside so short a transfer."""
 _EMPTY = np.empty(0, np.uint8)
 
 
@@ -110,7 +114,9 @@ class Lane:
         program = compile_part(mine, dtype.itemsize, self._surroundings)
         # A result that depends on every rank proves that all made this call. In the rooted ones,
         # only word from its receivers proves that to a sender.
-        confirm = collective in ROOTED
+        confirm: Confirm = None
+        if collective in ROOTED:
+            confirm = "start" if call.size <= EAGER else "end"
         return Binding(program, self.number, self.ranks, description, confirm, combine)
 
     def _bind_message(
@@ -124,4 +130,4 @@ class Lane:
         program = compile_part(Part((operation,), 0), dtype.itemsize, self._surroundings)
         description = f"message({count} {type_name(dtype)}, {sender} to {receiver}, tag={tag})"
         number = digest(self.name, sender, receiver, tag) & ~1
-        return Binding(program, number, self.ranks, description, confirm=True)
+        return Binding(program, number, self.ranks, description, confirm="end")

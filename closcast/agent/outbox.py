@@ -68,7 +68,8 @@ class Outbox:
         self._kept: list[_Burst] = []
         self._wanted: dict[int, set[int]] = {}
         self._repair_at = 0.0
-        self._confirming = False
+        self._confirm_at = 0
+        """The stream's length when word was last asked for."""
         self._confirm_up_to = 0
         self._crowd = self._rivals = 1
         self._active_at = self._served_at = 0.0
@@ -89,7 +90,7 @@ class Outbox:
 
     def confirm(self) -> None:
         if self.unsent.size:
-            self._confirming = True
+            self._confirm_at = self._written
         else:
             self._confirm_up_to, self._stale = self.sent, True
             self.hurry()
@@ -171,11 +172,11 @@ class Outbox:
         affordable = max(1, int(allowed) // (frame * max(1, len(targets), self.copies)))
         count = min(affordable, self._edge - self.sent, wire.burst_limit(segment))
         size = min(self.unsent.size, count * segment)
-        if self._confirming and size == self.unsent.size:
-            if size > segment:  # A burst has one set of flags, so the urgent packet goes alone.
-                size = (size - 1) // segment * segment
+        if 0 < (ahead := self._confirm_at - self._written + self.unsent.size) <= size:
+            if ahead > segment:  # A burst has one set of flags, so the urgent packet goes alone.
+                size = (ahead - 1) // segment * segment
             else:
-                self._confirming, self._confirm_up_to = False, self.sent + 1
+                size, self._confirm_up_to = min(size, segment), self.sent + 1
         payload, count = self.unsent.take(size), -(-size // segment)
         self._emit(targets, self.sent, payload, link, out)
         self._kept.append(_Burst(self.sent, payload, now, link.backlog))

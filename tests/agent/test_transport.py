@@ -174,3 +174,20 @@ def test_stray_and_malformed_packets_change_nothing():
     transfer.finish()
     assert [len(endpoint.inboxes) for endpoint in network.endpoints] == [2, 2, 2]
     assert [watch.failure for watch in network.watches] == [None] * 3
+
+
+def test_a_sender_may_ask_for_word_of_the_start_alone():
+    network = Network(3)
+    transfer = Transfer(network, 0)
+    outbox, inboxes = transfer.outboxes[0], [network.endpoints[r].inbox(STREAM, 0) for r in (1, 2)]
+    transfer.asleep |= {1, 2}
+    outbox.write(memoryview(bytes(100)), Turn())
+    outbox.confirm()
+    outbox.write(memoryview(bytes(20_000)), Turn())
+    network.run(lambda: all(inbox.available == 20_100 for inbox in inboxes))
+    for inbox in inboxes:
+        assert not outbox.done
+        inbox.read_into(memoryview(bytearray(network.endpoints[0].settings.segment)))
+        until = network.now + 0.3
+        network.run(lambda until=until: network.now > until or outbox.done)
+    assert outbox.done

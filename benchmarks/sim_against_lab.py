@@ -3,14 +3,15 @@
     python benchmarks/sim_against_lab.py [clos] [mesh] [dragonfly]
 
 The rates are low enough for the links, and not the processor, to be the limit. Both sides take the
-same schedule, routes and rules. The simulator is not tuned to the lab, and knows nothing of
-headers and acknowledgements, which take about 5% of a link.
+same schedule, routes and rules. The simulator is told the size of the agents' packet headers, and
+nothing that was measured in the lab.
 """
 
 import argparse
 import sys
 
 import closcast
+from closcast.agent.settings import Settings
 from closcast.collectives import Call, Layout, schedule
 
 SIZE = 3 * 2**19
@@ -53,11 +54,12 @@ def rank(part: str) -> None:
 
 def run(part: str) -> None:
     from closcast.mininet_topos import Lab
-    from closcast.sim import Simulator
+    from closcast.sim import Costs, Simulator
 
     with Lab(PARTS[part][0]) as lab:
         measured = lab.run_ranks([sys.executable, __file__, "--rank", part], timeout=600)[0].split()
-    simulator = Simulator(lab.fabric)
+    packet = Settings(job=0, rank=0, size=1)
+    simulator = Simulator(lab.fabric, costs=Costs(overhead=packet.frame / packet.segment - 1))
     layout = Layout.of(lab.fabric, [host.name for host in lab.fabric.hosts], multicast=True)
     for (collective, algorithm), seconds in zip(cases(part), map(float, measured), strict=True):
         plan = schedule(Call(collective, layout, SIZE), algorithm)

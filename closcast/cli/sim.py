@@ -88,7 +88,14 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @click.option("--core-cost", type=TIME, help="Of a rank's core, for each message.")
 @click.option("--nic-cost", type=TIME, help="Of a host's NIC, for each message.")
 @click.option("--copy-rate", type=RATE, help="Of a core that copies memory.")
-@click.option("--pipelined", is_flag=True, help="No barrier between steps.")
+@click.option(
+    "--overhead",
+    type=click.FloatRange(0, 1000),
+    default=0,
+    metavar="PERCENT",
+    help="Packet headers, on top of the data.",
+)
+@click.option("--pipelined", is_flag=True, help="As agents run: no barrier between steps.")
 @click.option("--check", "checked", is_flag=True, help="First prove each schedule right.")
 @click.option("--csv", "csv_file", type=_FILE, help="Write the results here.")
 @click.option("--plot", "plot_file", type=_FILE, help="Draw them here: .png, .svg or .pdf.")
@@ -137,7 +144,7 @@ def _sweep(source: str, given: dict[str, Any]) -> Sweep:
     fabric = load_fabric(source)
     flags = {"latency": "latency", "core": "core_cost", "nic": "nic_cost", "copy_rate": "copy_rate"}
     costs = {cost: value for cost, flag in flags.items() if (value := given.pop(flag)) is not None}
-    given["costs"] = replace(NICS[given.pop("nic")], **costs)
+    given["costs"] = replace(NICS[given.pop("nic")], overhead=given.pop("overhead") / 100, **costs)
     given["collective"] = given["collective"].replace("_", "-")
     given["hosts"] = given["hosts"] and parse_hosts(fabric, given["hosts"])
     given["sizes"] = [0] if given["collective"] == "barrier" else given["sizes"] or [2**20]

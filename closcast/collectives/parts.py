@@ -7,7 +7,7 @@ only for the earlier ones that touch its chunks, so a long transfer is pipelined
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -74,19 +74,21 @@ def part(schedule: Schedule, rank: int, length: int) -> Part:
     if schedule.relays:
         raise InputError("the schedule relays through hosts outside the job, which run no rank")
     me = int(np.argmax(schedule.order == rank))
-    operations = (_operation(schedule, message, me, length) for message in messages(schedule, me))
+    linked = with_dependencies(messages(schedule, me))
+    operations = (_operation(schedule, message, me, length) for message in linked)
     return Part(tuple(operations), schedule.scratch * length // schedule.chunks)
 
 
 def messages(schedule: Schedule, me: int) -> Iterator[Message]:
-    """The messages that position `me` sends or receives, each with those that it waits for."""
+    """Those that position `me` sends or receives, in order."""
+    for number, step in enumerate(schedule.steps(me)):
+        yield from _step_messages(schedule, number, step, me)
+
+
+def with_dependencies(in_order: Iterable[Message]) -> Iterator[Message]:
+    """Each of one position's messages, with the earlier ones that it waits for."""
     writer: dict[Address, int] = {}
     readers: dict[Address, list[int]] = defaultdict(list)
-    in_order = (
-        message
-        for number, step in enumerate(schedule.steps(me))
-        for message in _step_messages(schedule, number, step, me)
-    )
     for index, message in enumerate(in_order):
         after = {writer[at] for at in (*message.reads, *message.writes) if at in writer}
         for at in message.writes:

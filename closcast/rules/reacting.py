@@ -190,7 +190,8 @@ def _evict(
         return
     there = [key for key, route in ledger.routes.items() if switch in route.rules]
     movable = _heaviest_first(ledger, (key for key in there if among is None or key in among))
-    for key in sorted(movable[::-1], key=lambda key: not concerns(key)):
+    movable.reverse()
+    for key in sorted(movable, key=lambda key: not concerns(key)):
         if ledger.room.used[switch] > most and key in ledger.routes:
             placing.revise(ledger, key, care, graft=False, strict=True)
 

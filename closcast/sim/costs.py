@@ -1,4 +1,4 @@
-"""What a message costs at its two ends, beyond the time on the links."""
+"""What a message costs, beyond the time that its data takes on the links."""
 
 import math
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ class Costs:
     """Bits a second that a core copies, within a rank or through shared memory. None is free."""
     onload: bool = False
     """The cores also copy what crosses the network."""
+    overhead: float = 0
+    """Bytes of packet headers on a link, for each byte of data."""
 
     def __post_init__(self) -> None:
-        for name in ("latency", "core", "nic"):
+        for name in ("latency", "core", "nic", "overhead"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"the {name} cost must be zero or more, not {getattr(self, name)}")
         if self.copy_rate is not None and not self.copy_rate > 0:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ from closcast.collectives.layout import Ints
 
 Floats = NDArray[np.float64]
 Action = Callable[[], None]
+Turn = tuple[int, int]
+"""A sender, and a step of its. Its later steps get only what the earlier ones leave."""
 
 _CLOSE = 1 + 1e-9
 """Numbers within this ratio are equal but for rounding."""
@@ -53,15 +56,15 @@ class Flows:
 NO_FLOWS = Flows(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
-def fair_rates(flows: Flows) -> Floats:
+def fair_rates(flows: Flows, room: Floats | None = None) -> Floats:
     """Each flow's bytes a second; infinite if it needs nothing.
 
     This is progressive filling, many levels at a time: a resource is full as soon as none of its
-    flows is offered less elsewhere.
+    flows is offered less elsewhere. If `room` gives each resource's free share, that is used up.
     """
     rates = np.full(len(flows.size), np.inf)
     flow, resource, per_byte = flows.flow, flows.resource, flows.seconds / flows.size[flows.flow]
-    room = np.ones(resource.max(initial=0) + 1)
+    room = np.ones(resource.max(initial=0) + 1) if room is None else room
     while len(flow):
         offer = room[resource] / np.bincount(resource, per_byte)[resource]
         rates[flow] = np.inf
@@ -93,16 +96,19 @@ class Clock:
         self._rates: Floats | None = None
         self._starting: list[tuple[int, Flows]] = []
         self._when_sent: dict[int, Action] = {}
+        self._turns: dict[int, Turn] = {}
         self._timers: list[tuple[float, int, Action]] = []
         self._serials = count()
 
-    def start(self, flows: Flows, when_sent: Action) -> None:
+    def start(self, flows: Flows, when_sent: Action, turn: Turn | None = None) -> None:
         if not len(flows.flow):
-            return self.after(0, when_sent)
+            self.after(0, when_sent)
+            return
         batch = next(self._serials)
         self._starting.append((batch, flows))
         self._when_sent[batch] = when_sent
-        return None
+        if turn:
+            self._turns[batch] = turn
 
     def after(self, delay: float, action: Action) -> None:
         heapq.heappush(self._timers, (self.now + delay, next(self._serials), action))
@@ -139,8 +145,9 @@ class Clock:
             self.now += rest
             return self._end(np.ones(len(self._left), bool))
         if self._rates is None:
-            self._rates = fair_rates(self._flows)
-        needed = self._left / self._rates
+            self._rates = self._rates_in_turn() if self._turns else fair_rates(self._flows)
+        with np.errstate(divide="ignore"):
+            needed = self._left / self._rates
         elapsed = min(
             self._stride(needed), self._timers[0][0] - self.now if self._timers else np.inf
         )
@@ -148,6 +155,20 @@ class Clock:
         ended = needed <= elapsed * _CLOSE
         self._left[~ended] -= self._rates[~ended] * elapsed
         return self._end(ended) if ended.any() else None
+
+    def _rates_in_turn(self) -> Floats:
+        """Every sender's earliest step is served first, then each one's second, and so on."""
+        place = {
+            turn: number
+            for _, own in groupby(sorted(set(self._turns.values())), key=itemgetter(0))
+            for number, turn in enumerate(own)
+        }
+        places = np.array([place[self._turns[batch]] for batch in self._batch.tolist()])
+        rates, room = np.empty(len(places)), np.ones(self._flows.resource.max() + 1)
+        for number in range(places.max() + 1):
+            rates[places == number] = fair_rates(self._flows.only(places == number), room)
+            room[room < _CLOSE - 1] = 0
+        return rates
 
     def _stride(self, needed: Floats) -> float:
         """Until a flow ends, or with slack a little longer, but never past the end of a batch."""
@@ -172,4 +193,5 @@ class Clock:
         self._flows = NO_FLOWS if ended.all() else self._flows.only(~ended)
         self._left, self._batch, self._rates = self._left[~ended], self._batch[~ended], None
         for batch in sorted(self._when_sent.keys() - set(self._batch.tolist())):
+            self._turns.pop(batch, None)
             self._when_sent.pop(batch)()

@@ -71,7 +71,7 @@ class Job:
         self.host: Ints = np.hstack([schedule.call.layout.array[schedule.order, HOST], relays])
         """Of each position."""
         self._first_nic = len(self.network.capacity)
-        self._first_core = self._first_nic + len(self.network.fabric.hosts) + cores_before
+        self.first_core = self._first_nic + len(self.network.fabric.hosts) + cores_before
         self.link_bytes = 0.0
         self.messages = 0
         self.steps = 0
@@ -89,7 +89,7 @@ class Job:
             raise InputError(f"the schedule names a position outside 0 to {len(self.host) - 1}")
         size = chunks.astype(float) * (self.schedule.call.size / self.schedule.chunks)
         paths = self._paths(src, dst, size, pending)
-        carried = size[paths.flow] * paths.share
+        carried = size[paths.flow] * paths.share * (1 + self.costs.overhead)
         needs: list[_Need] = [(paths.flow, paths.arc, carried / self.network.capacity[paths.arc])]
         if self.costs.core or self.costs.nic or self.costs.copy_rate:
             needs += self._needs_at_ends(src, dst, size)
@@ -131,8 +131,8 @@ class Job:
         # A host takes one copy of a multicast from the network, however many ranks it has.
         arrivals = np.unique(flow[remote] << 32 | host[receiver[remote]])
         return [
-            (np.arange(len(src)), self._first_core + src, sending),
-            (flow, self._first_core + receiver, receiving),
+            (np.arange(len(src)), self.first_core + src, sending),
+            (flow, self.first_core + receiver, receiving),
             (np.flatnonzero(leaves), self._first_nic + host[src[leaves]], costs.nic),
             (arrivals >> 32, self._first_nic + arrivals % 2**32, costs.nic),
         ]

@@ -1,32 +1,40 @@
-"""Timing without barriers: a message waits only for its data.
+"""Timing as agents run a schedule: without barriers, and passing data on while it still arrives.
 
-Each rank also sends in the order of its steps, or the head of a chain would send all its slices at
-once. This follows every message by itself, so it is for schedules of modest size.
+A message is cut into *pieces*, and each waits only for its own data. Those to one receiver leave in
+order. A sender's link goes to its earliest step first, and a later one takes what that leaves, as
+when the earlier is held up inside the fabric. This follows every piece by itself, so it is for
+schedules of modest size.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 
 from closcast.collectives.model import EVERYONE
-from closcast.collectives.parts import Message, messages
+from closcast.collectives.parts import Address, Message, messages, with_dependencies
 from closcast.errors import InputError
 from closcast.sim.fluid import Clock
 from closcast.sim.job import Job, Messages, Traffic
 
 MOST_MESSAGES = 100_000
+PIECES = 8
+MOST_PIECES = 20_000
+"""A schedule that would have more is cut less finely, down to whole messages."""
+STEPS_AHEAD = 16
+"""How many of a sender's steps may be under way at once. Agents have no such limit."""
 
 
 @dataclass(slots=True, eq=False)
 class _Task:
-    """Sending a message, or, without one, just waiting for other tasks."""
+    """Sending a piece, or, without an action, just waiting for other tasks."""
 
-    message: Message | None = None
+    action: Callable[[_Task], None] | None = None
     waiting: int = 0
     followers: list[_Task] = field(default_factory=list)
 
@@ -40,45 +48,75 @@ class Pipelined:
         self.job = job
         self.clock = clock
         self._tick = tick
+        self._pieces = self._count_pieces()
         self._arrivals: dict[tuple[int, ...], _Task] = defaultdict(_Task)
         self._known: dict[tuple[int, int, int], Traffic] = {}
 
     def start(self) -> None:
-        self._refuse_if_large()
         beginning = _Task()
         for position in range(len(self.job.host)):
             self._add_tasks(position, beginning)
         self._finish(beginning)
 
-    def _refuse_if_large(self) -> None:
-        total, ranks = 0, self.job.schedule.call.ranks
+    def _count_pieces(self) -> int:
+        """How many each message is cut into."""
+        total, chunks, ranks = 0, 0, self.job.schedule.call.ranks
         for step in self.job.schedule.steps():
             self.job.steps += 1
-            total += int(np.where(Messages.of(step).dst == EVERYONE, ranks, 1).sum())
+            sent = Messages.of(step)
+            total += int(np.where(sent.dst == EVERYONE, ranks, 1).sum())
+            chunks += int(sent.chunks.sum())
             if total > MOST_MESSAGES:
                 raise InputError(
                     f"the schedule has over {MOST_MESSAGES:,} messages, too many to pipeline: "
                     "simulate it step by step"
                 )
+        return max(1, min(PIECES, MOST_PIECES // max(total, chunks // 10, 1)))
 
     def _add_tasks(self, position: int, beginning: _Task) -> None:
+        whole = list(messages(self.job.schedule, position))
+        pieces = with_dependencies(piece for message in whole for piece in self._cut(message))
         tasks: list[_Task] = []
-        step, earlier_sent, all_sent = -1, beginning, beginning
-        for message in messages(self.job.schedule, position):
-            task = _Task(message if message.src == position else None)
-            for index in message.after:
-                task.follow(tasks[index])
-            tasks.append(task)
-            if message.src != position:
-                task.follow(self._arrival(message))
-                continue
-            if message.step != step:
-                step, earlier_sent, all_sent = message.step, all_sent, _Task()
-            task.follow(earlier_sent)
-            all_sent.follow(task)
+        latest: dict[int, _Task] = {}
+        step, steps_sent = -1, deque([beginning] * (STEPS_AHEAD + 1), STEPS_AHEAD + 1)
+        for message in whole:
+            if message.src == position and message.step != step:
+                step, all_sent = message.step, _Task()
+                all_sent.follow(steps_sent[-1])
+                steps_sent.append(all_sent)
+            for number in range(self._pieces):
+                arrival = self._arrivals[(*message[:4], number)]
+                task = _Task()
+                for index in next(pieces).after:
+                    task.follow(tasks[index])
+                tasks.append(task)
+                if message.src != position:
+                    task.follow(arrival)
+                    continue
+                task.action = partial(self._send, message, number, arrival)
+                task.follow(steps_sent[0])
+                task.follow(latest.get(message.dst, beginning))
+                steps_sent[-1].follow(task)
+                latest[message.dst] = task
 
-    def _arrival(self, message: Message) -> _Task:
-        return self._arrivals[message.step, message.src, message.dst, message.reduce]
+    def _cut(self, message: Message) -> Iterator[Message]:
+        """Its pieces, whose addresses are pieces of chunks.
+
+        A message from several places is gathered before any of it leaves, and one to several
+        places is of use only when all of it has come.
+        """
+        reads, writes = self._shares(message.reads), self._shares(message.writes)
+        if not _is_one_run(message.reads):
+            reads = [[*chain(*reads)], *[[]] * (self._pieces - 1)]
+        if not _is_one_run(message.writes):
+            writes = [*[[]] * (self._pieces - 1), [*chain(*writes)]]
+        for read, written in zip(reads, writes, strict=True):
+            yield message._replace(reads=read, writes=written)
+
+    def _shares(self, addresses: list[Address]) -> list[list[Address]]:
+        count, each = self._pieces, len(addresses)
+        fine = [(buffer, chunk * count + i) for buffer, chunk in addresses for i in range(count)]
+        return [fine[number * each : (number + 1) * each] for number in range(count)]
 
     def _finish(self, task: _Task) -> None:
         self.job.seconds = self.clock.now
@@ -88,26 +126,38 @@ class Pipelined:
                 follower.waiting -= 1
                 if follower.waiting:
                     continue
-                if follower.message:
-                    self._send(follower, follower.message)
+                if follower.action:
+                    follower.action(follower)
                 else:
                     finished.append(follower)
 
-    def _send(self, task: _Task, message: Message) -> None:
+    def _send(self, message: Message, number: int, arrival: _Task, task: _Task) -> None:
         traffic = self._traffic(message.src, message.dst, len(message.reads))
-        self.job.count(traffic)
-        self._tick()
+        if not number:
+            self.job.count(traffic)
+            self._tick()
 
         def when_sent() -> None:
-            self.clock.after(traffic.delay, partial(self._finish, self._arrival(message)))
+            self.clock.after(traffic.delay, partial(self._finish, arrival))
             self._finish(task)
 
-        self.clock.start(traffic.flows, when_sent)
+        self.clock.start(
+            traffic.flows, when_sent, (self.job.first_core + message.src, message.step)
+        )
 
     def _traffic(self, src: int, dst: int, chunks: int) -> Traffic:
+        """That of the whole message, but with the flows of one piece."""
         job, key = self.job, (src, dst, chunks)
         adaptive = job.router.routing == "adaptive"
         if adaptive or key not in self._known:
             pending = self.clock.pending(len(job.network.capacity)) if adaptive else 0
-            self._known[key] = job.traffic(Messages(*np.array(key)[:, None]), pending)
+            whole = job.traffic(Messages(*np.array(key)[:, None]), pending)
+            size, seconds = whole.flows.size / self._pieces, whole.flows.seconds / self._pieces
+            self._known[key] = whole._replace(
+                flows=replace(whole.flows, size=size, seconds=seconds)
+            )
         return self._known[key]
+
+
+def _is_one_run(addresses: list[Address]) -> bool:
+    return all(b == (a[0], a[1] + 1) for a, b in pairwise(addresses))

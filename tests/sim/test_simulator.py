@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from closcast.collectives import COLLECTIVES, Call, algorithms_for, choose, schedule
+from closcast.collectives import COLLECTIVES, Call, Schedule, Step, algorithms_for, choose, schedule
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import load_fabric, parse_down
 from closcast.sim import Costs, Simulator
 from closcast.sim.costs import NICS
+from closcast.sim.pipelined import PIECES
 
 CLOS = "leafspine:spines=4,leaves=4,hosts=4,rate=8bit"
 
@@ -31,7 +33,6 @@ def run(model, collective, algorithm, size=16, hosts=None, slices=1, **more):
         ("broadcast", "multicast", 16, 16, 16 * 20),
         ("broadcast", "direct", 16 * 15, 16, 16 * (3 * 2 + 12 * 4)),
         ("broadcast", "binomial", 16 * 4, 16, 16 * (12 * 2 + 3 * 4)),
-        ("broadcast", "chain", 16 * 15, 16, 16 * 36),
         ("allgather", "multicast", 15, 15, 16 * 20),
         ("allgather", "ring", 15, 15, 15 * 40),
         ("allreduce", "multicast", 30, 30, 15 * 40 + 16 * 20),
@@ -54,7 +55,42 @@ def test_delay_and_latency_add_to_a_message(algorithm):
 def test_pipelining_hides_the_latency_that_barriers_pay_at_every_step():
     model, hosts = simulator(latency=1), ["h1", "h2", "h3"]
     assert run(model, "broadcast", "chain", 16, hosts, 4).seconds == 5 * (4 + 1)
-    assert run(model, "broadcast", "chain", 16, hosts, 4, pipelined=True).seconds == 5 * 4 + 2
+    assert run(model, "broadcast", "chain", 16, hosts, 4, pipelined=True).seconds == 16 + 4 / 8 + 2
+
+
+def test_pipelined_ranks_pass_a_message_on_while_it_still_arrives():
+    stepped, pipelined = (
+        run(simulator(), "broadcast", "chain", pipelined=p) for p in (False, True)
+    )
+    assert (stepped.seconds, pipelined.seconds) == (16 * 15, 16 + 14 * 16 / PIECES)
+    assert stepped.link_bytes == pipelined.link_bytes == 16 * 36
+
+
+def test_a_later_step_takes_what_an_earlier_one_leaves_of_the_senders_link():
+    """h1 and h2 share the uplink for 32 s, so half of h1's link is free for its send to h2."""
+    model = simulator("leafspine:spines=1,leaves=2,hosts=2,rate=8bit")
+    steps = [Step(np.array([0, 1]), np.array([2, 3])), Step(0, 1)]
+    plan = Schedule(Call("broadcast", model.layout(), 16), lambda view: steps)
+    times = [model.run(plan, pipelined=mode)[0].seconds for mode in (False, True)]
+    assert times == pytest.approx([32 + 16, 32])
+
+
+@pytest.mark.parametrize("spec", ["dragonfly:p=1,a=2,h=1", "mesh:rows=2,cols=3"])
+def test_pipelining_keeps_the_bytes_and_the_bound(spec):
+    model = Simulator(load_fabric(spec), costs=NICS["offload"])
+    for collective in COLLECTIVES:
+        call = Call(collective, model.layout(), 6 * 2**16, root=1, slices=2)
+        for name in algorithms_for(call):
+            [stepped], [pipelined] = (
+                model.run(schedule(call, name), pipelined=mode) for mode in (False, True)
+            )
+            assert pipelined.link_bytes == pytest.approx(stepped.link_bytes), name
+            assert pipelined.seconds >= pipelined.lower_bound_seconds * (1 - 1e-9), name
+
+
+def test_headers_add_to_the_time_and_the_bytes():
+    timing = run(simulator(overhead=0.25), "broadcast", "multicast")
+    assert (timing.seconds, timing.link_bytes) == (20, 20 * 20)
 
 
 def test_cores_nics_and_copies_are_charged():

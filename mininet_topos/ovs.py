@@ -7,6 +7,7 @@ import json
 import os
 import socket
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from ctypes import CDLL
 from itertools import chain
 from pathlib import Path
@@ -23,6 +24,7 @@ from .wiring import Port
 
 _TABLES = 254
 _BRIDGES_AT_ONCE = 64
+_NICENESS = -10
 _PORT_BUFFER = 4 << 20
 _SYS_PIDFD_GETFD = 438
 
@@ -49,6 +51,8 @@ class OpenVSwitch(Target):
         dummy = ["--enable-dummy"] if self.datapath == "dummy" else []
         self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *dummy])
         allow_open_files(self._vswitchd.pid)
+        with suppress(PermissionError):  # Real switches never wait for their hosts' processors.
+            os.setpriority(os.PRIO_PROCESS, self._vswitchd.pid, _NICENESS)
         switches = lab.fabric.switches
         for first in range(0, len(switches), _BRIDGES_AT_ONCE):
             some = switches[first : first + _BRIDGES_AT_ONCE]

@@ -32,7 +32,7 @@ from closcast.agent.watch import Watch, Watched
 from closcast.errors import ClosCastError
 
 SHORTEST_NAP = 0.0007
-NAP_PACKETS = 24
+NAP_PACKETS = 32
 NAP_SHARE = 1 / 6
 """Of the time that the rest of a call needs, while other ranks may wait for what it forwards."""
 

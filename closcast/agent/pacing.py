@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-DEPTH = 0.02
+DEPTH = 0.04
 """Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
-QUANTUM = 0.012
+QUANTUM = 0.024
 """Seconds' worth of packets that are worth waking for."""
-LONGEST_NAP = 0.012
+LONGEST_NAP = 0.02
 """Seconds for which a rank that expects much more may leave packets unread."""
 BURST = 7
 """Packets that a slow stream saves up and sends together, which its receivers handle as one."""

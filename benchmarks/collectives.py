@@ -45,7 +45,7 @@ PARTS = {
         "gloo",
         [("allreduce", 2 * MIB, 1, "auto ring"), ("allreduce", 16 * KIB, 20, "auto")],
     ),
-    "loss": (CLOS, 16, 1, "gloo", [("broadcast", 2 * MIB, 1, "auto")]),
+    "loss": (CLOS, 16, 1, "gloo", [("broadcast", 2 * MIB, 3, "auto")]),
     "mpi": (
         FEW,
         4,

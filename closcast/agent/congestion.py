@@ -18,8 +18,11 @@ import math
 from typing import NamedTuple
 
 from closcast.agent.pacing import DEPTH, LONGEST_NAP, Pacer
+from closcast.agent.settings import Settings
 
-INITIAL_WINDOW = 64
+INITIAL_WINDOWS = 16, 64
+"""The least and the most. Between them, a first window is what the link sends in `INITIAL_TIME`."""
+INITIAL_TIME = 0.05
 SMALLEST_WINDOW = 4
 BACK_OFF = 0.7
 HEAVY_LOSS = 0.05
@@ -31,7 +34,7 @@ LOSS_MEMORY = 256
 STANDING_QUEUE = 0.008
 STANDING_SCORE = 4
 """Each round trip that shows a queue adds 1 to a score, and each that does not takes off 1/4."""
-YIELD = 0.6
+YIELD = 0.55
 ALONE, OWN_QUEUE = 0.88, 0.06
 """A sender that uses this much of its link may have made this many seconds of queue itself."""
 
@@ -54,10 +57,12 @@ class Load(NamedTuple):
 class Window:
     """The packets that may be on their way to one receiver."""
 
-    def __init__(self, receivers: int, limit: int) -> None:
-        self.limit = limit
+    def __init__(self, receivers: int, settings: Settings) -> None:
+        self.limit = settings.capacity
+        least, most = INITIAL_WINDOWS
+        first = int(min(most, (settings.rate or math.inf) / 8 * INITIAL_TIME / settings.frame))
         # With two packets for each receiver, acknowledgements need never outnumber data.
-        self.base = min(limit, max(INITIAL_WINDOW, 2 * receivers))
+        self.base = min(self.limit, max(least, first, 2 * receivers))
         self.size = float(self.base)
         self.threshold = math.inf
         self.rtt = 0.01

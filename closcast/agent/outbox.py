@@ -56,9 +56,7 @@ class Outbox:
         self.repairs = 0
         self._settings = settings
         self._busy = busy
-        self._receivers = {
-            rank: Receiver(Window(len(receivers), settings.capacity)) for rank in receivers
-        }
+        self._receivers = {rank: Receiver(Window(len(receivers), settings)) for rank in receivers}
         self._pacer = Pacer(math.inf, BURST * settings.frame)
         self.unsent = ByteQueue()
         self._written = 0
@@ -284,7 +282,9 @@ class Outbox:
         expecting = blocked or self._consumed < self._confirm_up_to
         if not expecting and (self.unsent.size or self._received >= self.sent):
             return math.inf
-        wait = 2 * self._rtt + SLACK + SPREAD * len(self._receivers) + (0 if expecting else IDLE)
+        # A poll follows the data, so an early one does no harm. In mid-transfer it only adds ACKs.
+        wait = (2 if blocked else 1) * self._rtt + SLACK + SPREAD * len(self._receivers)
+        wait += 0 if expecting else IDLE
         if now >= self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls):
             targets, flags = self.laggards(), 0
             if self.copies and not self._polls and 2 * len(targets) > len(self._receivers):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-DEPTH = 0.04
-"""Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps."""
-QUANTUM = 0.024
+DEPTH = 0.03
+"""Seconds that a sender may run ahead of its rate, so that the link stays busy while it sleeps.
+Were it as long as a first window, a queue behind a rival would pass for the sender's own."""
+QUANTUM = 0.02
 """Seconds' worth of packets that are worth waking for."""
 LONGEST_NAP = 0.02
 """Seconds for which a rank that expects much more may leave packets unread."""

@@ -38,6 +38,7 @@ class Case(NamedTuple):
 
 SIZE = 2**26
 DRAGONFLY = "dragonfly:p=4,a=8,h=4,rate=100Gbit"
+LARGE = "dragonfly:p=6,a=12,h=6,rate=100Gbit"
 FATTREE = "fattree:k=8,rate=100Gbit"
 CASES = [
     Case("allgather", "recursive-doubling", DRAGONFLY, 1024),
@@ -46,6 +47,7 @@ CASES = [
     Case("alltoall", "random-pairwise", DRAGONFLY, 256, "scattered"),
     Case("allgather", "reversed-doubling", DRAGONFLY, 700, "scattered"),
     Case("allreduce", "rabenseifner", DRAGONFLY, 100, "scattered", jobs=8),
+    Case("allgather", "reversed-doubling", LARGE, 1024, "scattered", jobs=4),
     Case("allreduce", "tidalmesh", "mesh:rows=8,cols=6,rate=100Gbit", 48),
     Case("alltoall", "direct", FATTREE, 128, down="5%"),
     Case("broadcast", "binary-tree", FATTREE, 64, "scattered"),

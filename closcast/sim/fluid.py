@@ -140,7 +140,7 @@ class Clock:
         self._starting, self._rates = [], None
 
     def _advance(self) -> None:
-        """Move on to the next timer, or to when the next flow ends."""
+        """Move on to the next timer, or to when the end of a flow next matters."""
         if len(self._when_sent) == 1 and not self._timers and (rest := self._time_for_all()):
             self.now += rest
             return self._end(np.ones(len(self._left), bool))
@@ -148,9 +148,8 @@ class Clock:
             self._rates = self._rates_in_turn() if self._turns else fair_rates(self._flows)
         with np.errstate(divide="ignore"):
             needed = self._left / self._rates
-        elapsed = min(
-            self._stride(needed), self._timers[0][0] - self.now if self._timers else np.inf
-        )
+        timer = self._timers[0][0] - self.now if self._timers else np.inf
+        elapsed = min(self._stride(self._rates, needed), timer)
         self.now += float(elapsed)
         ended = needed <= elapsed * _CLOSE
         self._left[~ended] -= self._rates[~ended] * elapsed
@@ -170,12 +169,21 @@ class Clock:
             room[room < _CLOSE - 1] = 0
         return rates
 
-    def _stride(self, needed: Floats) -> float:
-        """Until a flow ends, or with slack a little longer, but never past the end of a batch."""
-        if not self._slack:
-            return float(needed.min())
-        batch_ends = np.maximum.reduceat(needed, np.unique(self._batch, return_index=True)[1])
-        return float(np.clip(self._slack * needed.max(), needed.min(), batch_ends.min()))
+    def _stride(self, rates: Floats, needed: Floats) -> float:
+        """Until rates change, or with slack a little longer, but never past the end of a batch.
+
+        They change only when a flow leaves a full resource on which others go on.
+        """
+        flows = self._flows
+        ends, use = needed[flows.flow], flows.seconds * (rates / flows.size)[flows.flow]
+        full = np.bincount(flows.resource, use) * _CLOSE >= 1
+        last = np.zeros(len(full))
+        np.maximum.at(last, flows.resource, ends)
+        change = ends[ends * _CLOSE < np.where(full, last, 0)[flows.resource]].min(initial=np.inf)
+        if self._slack:
+            change = max(change, self._slack * needed.max())
+        firsts = np.flatnonzero(np.diff(self._batch, prepend=-1))
+        return float(min(change, np.maximum.reduceat(needed, firsts).min()))
 
     def _time_for_all(self) -> float | None:
         """When the last flow will end, if that is plain without following them one by one.

@@ -147,8 +147,8 @@ class Host(Place):
     def send(self, frames: bytes | SupportsBytes | Iterable[bytes | SupportsBytes]) -> None:
         """Put whole Ethernet frames on the wire, as they are: bytes or scapy packets."""
         # A scapy packet is iterable too, and expands its ranges that way.
-        if isinstance(frames, bytes | bytearray | memoryview) or not isinstance(frames, Iterable):
-            frames = [frames]
+        if isinstance(frames, bytes | bytearray) or not isinstance(frames, Iterable):
+            frames = [bytes(frames)]
         with self.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
             for frame in frames:
                 raw.sendto(bytes(frame), (self.interface, 0))

@@ -25,6 +25,11 @@ class Packet(NamedTuple):
     header: bytes = b""
     """The tree that a programmable switch has pushed, as far as it is still to be travelled."""
 
+    def key(self, in_port: int) -> int:
+        """What a classifier looks up, when the packet comes in on this port."""
+        eth_src, source, destination, eth_type, protocol, _ = self
+        return _pack(in_port, eth_type, eth_src, protocol, source, destination)
+
 
 class Classifier:
     """An index of one switch's rules, as they were when it was made."""
@@ -40,16 +45,15 @@ class Classifier:
             space = spaces[table, priority, mask]
             self._tables.setdefault(table, []).append((priority, mask, space))
 
-    def lookup(self, table: int, in_port: int, packet: Packet) -> Sequence[Rule]:
+    def lookup(self, table: int, key: int) -> Sequence[Rule]:
         """The matching rules of the highest priority. With several, OpenFlow may take any."""
-        eth_src, source, destination, eth_type, protocol, _ = packet
-        bits = _pack(in_port, eth_type, eth_src, protocol, source, destination)
         found: list[Rule] = []
+        best = -1
         for priority, mask, space in self._tables.get(table, ()):
-            if found and priority < found[0].priority:
+            if priority < best:
                 break
-            if rules := space.get(bits & mask):
-                found += rules
+            if key & mask in space:
+                found, best = found + space[key & mask], priority
         return found
 
 

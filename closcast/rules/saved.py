@@ -13,7 +13,7 @@ from hashlib import sha256
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric import Fabric, Group
+from closcast.fabric import Fabric, Group, Switch
 from closcast.rules import placing, reacting
 from closcast.rules.base import Base, Memory
 from closcast.rules.claims import register
@@ -35,9 +35,10 @@ def setting(fabric: Fabric, options: Options) -> str:
 
     Fields at their defaults are left out, so that a release may add one without changing it.
     """
+    settings: list[Options | Switch] = [options, *fabric.switches]
     given = [
         {f.name: value for f in fields(each) if (value := getattr(each, f.name)) != f.default}
-        for each in (options, *fabric.switches)
+        for each in settings
     ]
     uplinks = max(fabric.tiers, default=0) > 1
     return sha256(json.dumps([given, uplinks], sort_keys=True).encode()).hexdigest()[:16]

@@ -195,10 +195,11 @@ class Walker:
             return None
         result.copies[start] = result.copies.get(start, 0) + 1
         result.link_bytes[start] = result.link_bytes.get(start, 0) + size + len(packet.header)
-        result.cost += fabric.links[link].cost
-        peer = fabric.peer(node, link)
+        cable, (a, b) = fabric.links[link], fabric.ends[link]
+        result.cost += cable.cost
+        peer, peer_port = (b, cable.b_port) if node == a else (a, cable.a_port)
         if fabric.is_switch(peer):
-            return _Arrival(peer, fabric.port(peer, link), packet)
+            return _Arrival(peer, peer_port, packet)
         result.delivered.setdefault(fabric.names[peer], []).append(packet)
         return None
 
@@ -240,12 +241,14 @@ class _Pipeline:
 
     def run(self, classifier: Classifier, number: int, packet: Packet) -> int | None:
         """Go through the tables from `number` on. Returns the one where nothing matched, if any."""
-        while matches := classifier.lookup(number, self.in_port, packet):
+        key = packet.key(self.in_port)
+        while matches := classifier.lookup(number, key):
             rule = matches[0]
             if len(matches) > 1:
                 self._error(f"rules of priority {rule.priority} overlap in table {number}")
             self.rules.append(rule)
-            packet = self._apply(rule.actions, packet)
+            if rule.actions and (changed := self._apply(rule.actions, packet)) is not packet:
+                packet, key = changed, changed.key(self.in_port)
             if rule.goto is None:
                 return None
             if rule.goto <= number:
@@ -257,25 +260,29 @@ class _Pipeline:
     def _apply(self, actions: Iterable[Action], packet: Packet, in_bucket: bool = False) -> Packet:
         for action in actions:
             match action:
-                case Output(port):
-                    if port != self.in_port:
+                case Output():
+                    if (port := action.port) != self.in_port:
                         self._output(self.in_port if port == IN_PORT else port, packet)
-                case SetSourceMac(mac):
-                    packet = packet._replace(eth_src=mac)
+                case SetSourceMac():
+                    packet = Packet(action.mac, *packet[1:])
+                case ToGroup():
+                    self._replicate(action.id, packet, in_bucket)
                 case SetDestination(address):
                     packet = packet._replace(ipv4_dst=address)
                 case PushHeader(header):
                     packet = packet._replace(header=header)
                 case DecodeBitmap():
                     self._decode(action, packet)
-                case ToGroup(number) if in_bucket:
-                    self._error(f"a group entry hands on to group entry {number}")
-                case ToGroup(number) if number not in self.table.groups:
-                    self._error(f"a rule uses group entry {number}, which is not there")
-                case ToGroup(number):
-                    for bucket in self.table.groups[number].buckets:
-                        self._apply(bucket, packet, in_bucket=True)
         return packet
+
+    def _replicate(self, number: int, packet: Packet, in_bucket: bool) -> None:
+        if in_bucket:
+            self._error(f"a group entry hands on to group entry {number}")
+        elif number not in self.table.groups:
+            self._error(f"a rule uses group entry {number}, which is not there")
+        else:
+            for bucket in self.table.groups[number].buckets:
+                self._apply(bucket, packet, in_bucket=True)
 
     def _output(self, port: int, packet: Packet) -> None:
         if packet.header:

@@ -40,6 +40,8 @@ BATCH_PACKETS, BATCH_BURSTS = 256, 8
 BURST_MEMORY = 8
 """Single packets in a row after which no more bursts are expected."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
+_CONFIRM = int(socket.MSG_CONFIRM)
+"""Keeps the kernel from asking again for a peer's MAC address, which only the daemon can answer."""
 _INT = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_INT.size)
 
@@ -114,11 +116,11 @@ class Udp:
 
     def knock(self, datagrams: Iterable[wire.Datagram]) -> None:
         """Send these so that a closed port is reported."""
-        for datagram in datagrams:
+        for destination, _, pieces in datagrams:
             # The first attempt may only collect the error that an earlier packet drew.
-            for _ in range(2):
+            for _attempt in range(2):
                 with suppress(OSError):
-                    self._knock.sendmsg(datagram.pieces, (), 0, self._peers[datagram.destination])
+                    self._knock.sendmsg(pieces, (), _CONFIRM, self._peers[destination])
                     break
 
     def close(self) -> None:
@@ -150,7 +152,7 @@ class Udp:
                 self._send(pieces[at : at + 2], address)
             return
         try:
-            self._data.sendmsg(pieces, (), 0, address)
+            self._data.sendmsg(pieces, (), _CONFIRM, address)
         except OSError as error:
             # Before Linux 6.11, a device without checksum offload refuses bursts.
             if self._offload and error.errno in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):

@@ -84,6 +84,8 @@ def test_bench_checks_and_counts_every_size_under_loss(lab):
 @on_a_small_clos
 @pytest.mark.parametrize("daemon_dies", [False, True])
 def test_a_transfer_survives_its_link_failing_or_the_daemon_dying(lab, daemon_dies):
+    for host in lab.hosts:
+        host.run("ip neighbour flush all")
     ranks = lab.launch(python("pause(); broadcast(1_500_000); comm.subgroup(range(4)).barrier()"))
     ranks[0].wait_for("paused")
     before = lab.link_bytes()
@@ -100,6 +102,22 @@ def test_a_transfer_survives_its_link_failing_or_the_daemon_dying(lab, daemon_di
         lab.fail_link("leaf1", spine_in_use())
     succeed(ranks)
     assert ranks[0].stderr.count("using unicast") == daemon_dies
+
+
+@pytest.mark.fabric("leafspine:spines=1,leaves=1,hosts=3")
+def test_a_job_outlives_its_arp_entries_without_the_daemon(lab):
+    """An entry's life is cut from about 40 s to under 2 s, and the job lasts twice that."""
+    short = "base_reachable_time_ms=100 delay_first_probe_time=1 retrans_time_ms=50"
+    for host in lab.hosts:
+        host.run(
+            f"cd /proc/sys/net/ipv4/neigh/*eth0; for s in {short}; do echo ${{s#*=}} >${{s%=*}}; done"
+        )
+    work = "for _ in range(35): time.sleep(0.1); comm.alltoall(bytes(3), bytearray(3))"
+    ranks = lab.launch(python(f"import time; pause()\n{work}"), env={"CLOSCAST_TIMEOUT": "15"})
+    ranks[0].wait_for("paused")
+    lab.daemon.kill()
+    ranks[0].write("\n")
+    succeed(ranks)
 
 
 @on_a_small_clos

@@ -2,6 +2,7 @@
 
 import math
 import random
+from statistics import median
 
 import pytest
 from agent.simulated import JOB, STREAM, Network, Transfer
@@ -45,7 +46,8 @@ def test_a_broadcast_fills_the_link_with_sparse_feedback():
 
 
 def test_light_loss_at_every_receiver_is_not_taken_for_congestion():
-    assert line_time(MIB) / Transfer(Network(16, loss=0.01), MIB).finish() > 0.75
+    times = [Transfer(Network(16, loss=0.01, seed=seed), MIB).finish() for seed in range(3)]
+    assert line_time(MIB) / median(times) > 0.75
 
 
 def test_senders_that_share_the_receivers_links_overflow_no_queue():

@@ -109,9 +109,7 @@ def test_a_job_outlives_its_arp_entries_without_the_daemon(lab):
     """An entry's life is cut from about 40 s to under 2 s, and the job lasts twice that."""
     short = "base_reachable_time_ms=100 delay_first_probe_time=1 retrans_time_ms=50"
     for host in lab.hosts:
-        host.run(
-            f"cd /proc/sys/net/ipv4/neigh/*eth0; for s in {short}; do echo ${{s#*=}} >${{s%=*}}; done"
-        )
+        host.run(["sysctl", *(f"net.ipv4.neigh.{host.name}-eth0.{s}" for s in short.split())])
     work = "for _ in range(35): time.sleep(0.1); comm.alltoall(bytes(3), bytearray(3))"
     ranks = lab.launch(python(f"import time; pause()\n{work}"), env={"CLOSCAST_TIMEOUT": "15"})
     ranks[0].wait_for("paused")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from closcast.cli.options import json_option, print_json, seed_option
+from closcast.cli.options import PERCENT, json_option, print_json, seed_option
 from closcast.errors import ClosCastError
 
 if TYPE_CHECKING:
@@ -27,13 +27,6 @@ _target_option = click.option(
 )
 
 
-def _percent(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (percent := float(str(text).removesuffix("%"))) <= 100:
-            return percent
-    raise ValueError(f"{text!r} is not a percentage from 0 to 100")
-
-
 def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
     """Starts the lab, and passes it on as `running`."""
 
@@ -46,7 +39,7 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--serve", metavar="FLAGS", default="", help="More flags for `closcast serve`.")
     @click.option("--discover", is_flag=True, help="Let the daemon find the fabric by itself.")
     @click.option("--daemon/--no-daemon", default=True, help="Without, bring your own controller.")
-    @click.option("--loss", type=_percent, default="0", metavar="PERCENT", help="At each host.")
+    @click.option("--loss", type=PERCENT, default="0", help="At each host.")
     @click.option("--mtu", type=int, default=1500, show_default=True, help="Of each host.")
     @click.option("--page", "page_port", type=click.IntRange(0, 65535), metavar="PORT", help=_PAGE)
     @wraps(command)

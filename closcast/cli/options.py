@@ -37,6 +37,7 @@ def _quantity(name: str, parse: Callable[[Any], float]) -> Callable[[Any], float
 
 SIZE = _quantity("size", units.parse_size)
 RATE = _quantity("rate", units.parse_rate)
+PERCENT = _quantity("percent", units.parse_percent)
 TIME = _quantity("time", units.parse_time)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

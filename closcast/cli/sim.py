@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from closcast.cli.options import RATE, SIZE, TIME, json_option, print_json, progress, seed_option
+from closcast.cli.options import (
+    PERCENT,
+    RATE,
+    SIZE,
+    TIME,
+    json_option,
+    print_json,
+    progress,
+    seed_option,
+)
 from closcast.errors import InputError
 from closcast.fabric import load_fabric, parse_hosts
 from closcast.fabric.units import format_size, format_time
@@ -88,13 +97,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @click.option("--core-cost", type=TIME, help="Of a rank's core, for each message.")
 @click.option("--nic-cost", type=TIME, help="Of a host's NIC, for each message.")
 @click.option("--copy-rate", type=RATE, help="Of a core that copies memory.")
-@click.option(
-    "--overhead",
-    type=click.FloatRange(0, 1000),
-    default=0,
-    metavar="PERCENT",
-    help="Packet headers, on top of the data.",
-)
+@click.option("--overhead", type=PERCENT, default="0", help="Packet headers, on top of the data.")
 @click.option("--pipelined", is_flag=True, help="As agents run: no barrier between steps.")
 @click.option("--check", "checked", is_flag=True, help="First prove each schedule right.")
 @click.option("--csv", "csv_file", type=_FILE, help="Write the results here.")

@@ -1,4 +1,4 @@
-"""Rates, sizes and times, as people write them and as we print them."""
+"""Rates, sizes, times and percentages, as people write them and as we print them."""
 
 import re
 from decimal import Decimal
@@ -48,6 +48,15 @@ def parse_time(text: str | float) -> float:
     if per_second is None:
         raise problem
     return float(number / per_second)
+
+
+def parse_percent(text: str | float) -> float:
+    """From `2.5` or `2.5%`."""
+    problem = InputError(f"{text!r} is not a percentage from 0 to 100")
+    number, unit = _split(text, problem)
+    if unit not in ("", "%") or number > 100:
+        raise problem
+    return float(number)
 
 
 def format_rate(bits_per_second: float) -> str:

@@ -83,3 +83,8 @@ def test_bad_input_is_a_message(arguments, message):
     result = sim(f"broadcast fattree:k=4 {arguments}")
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_headers_are_a_percentage():
+    result = sim("broadcast fattree:k=4,rate=8Mbit --size 1MB --latency 0 --overhead 5% --json")
+    assert json.loads(result.stdout)["seconds"] == pytest.approx(1.05)

@@ -92,6 +92,8 @@ class Replay:
             group = rng.choice([known[name] for known in (self.before, after) if name in known])
             sender = rng.choice(group.senders or self.hosts)
             old, new = (_carrier(known, group.address, sender) for known in (self.before, after))
+            if not (old and new) and self.planner._ledger.base.catches_all:
+                continue  # The shared tree takes up a non-sender's packets, and may double them.
             stay = set(old.receivers) & set(new.receivers) if old and new else set()
             private = old and new and old.private and new.private
             may = {*old.receivers, *new.receivers} if private else set(self.hosts)

@@ -9,6 +9,7 @@ from random_fabrics import parts
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.rules.audit import audit
+from closcast.rules.fallback import may_stray
 from closcast.rules.labels import PLAIN
 from closcast.rules.table import ARP, IGMP
 from closcast.rules.walk import Walker
@@ -18,11 +19,13 @@ def check_at_rest(planner, rng):
     fabric, options = planner.fabric, planner.options
     hosts, groups = [host.name for host in fabric.hosts], list(served(planner).values())
     link_local = [] if options.multicast_only else [Group("local", tuple(hosts), None, LINK_LOCAL)]
-    # A private group that a failure left without room still keeps its sender from other groups.
+    # A private group that a failure left without room still keeps its sender from other groups,
+    # if there is room for the one rule that takes.
     muted = [
         replace(group, receivers=())
         for name, group in planner.groups.items()
         if name in planner.refused and group.private and group.source_specific
+        if not _is_full(planner, group.senders[0])
     ]
     seed, walked = rng.randrange(1000), groups + muted + link_local
     result = audit(fabric, planner.tables, walked, options, sample=40, seed=seed, ratios=False)
@@ -41,6 +44,19 @@ def check_at_rest(planner, rng):
         for name in planner.refused:
             group = planner.groups.get(name)
             assert not group or group.private or group.source_specific, f"auto refused {name}"
+
+
+def _is_full(planner, host):
+    """Whether its leaf has no entry left, and none that a group which may stray could give up."""
+    ledger = planner._ledger
+    if host not in ledger.layout.homes:
+        return False
+    leaf, _ = ledger.layout.homes[host]
+    holders = (
+        planner.groups.get(key) for key, route in ledger.routes.items() if leaf in route.rules
+    )
+    firm = sum(bool(group and not may_stray(group)) for group in holders)
+    return firm >= ledger.room.limit[leaf]
 
 
 def _check_static_rules(planner, walker, sender, rng):

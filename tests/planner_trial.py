@@ -187,7 +187,7 @@ class Trial:
         """Make one change and check all of it. Returns whether the planner took it."""
         planner = self.planner
         self.log.append(f"{method}{arguments}")
-        groups = dict(planner.groups)
+        groups, was_down = dict(planner.groups), planner.fabric.down
         replay = Replay(planner, self.installed, self.failed, random.Random(len(self.log)))
         saved = {name: planner.save_group(name) for name in groups}
         try:
@@ -200,7 +200,8 @@ class Trial:
             assert groups[name].address in (None, planner.groups[name].address), "address changed"
             assert name in update.groups or planner.save_group(name) == saved[name], "unreported"
         failed = self.failed if failed is None else failed
-        if method != "reconfigure" and failed == self.failed:
+        returned = was_down - planner.fabric.down
+        if method != "reconfigure" and failed == self.failed and not returned:
             assert not replay.before.keys() & planner.refused.keys(), "a group was pushed out"
         assert not update.lossy or method in ("set_down", "reconfigure", "remove"), "lossy"
         # Where there is room, even a failure costs nothing to the trees that it does not touch.

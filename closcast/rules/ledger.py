@@ -166,7 +166,7 @@ class Ledger:
         if demand is not None and flowing:
             exact = replace(demand, climbs=False)
             forest = Request(self.layout, exact, self.room, default, self.addresses).forest()
-            yield moves.detour(self.layout, demand, forest, swap)
+            yield moves.detour(self.layout, demand, forest, old or NO_ROUTE, swap)
         if care is not Care.LOSSLESS or not flowing:
             swap.lossy = flowing
             yield swap

@@ -137,7 +137,7 @@ def swap(old: Route, new: Route, *, covered: bool) -> Move:
     return move
 
 
-def detour(layout: Layout, demand: Demand, forest: Forest, inner: Move) -> Move | None:
+def detour(layout: Layout, demand: Demand, forest: Forest, old: Route, inner: Move) -> Move | None:
     """`inner`, a swap, while a temporary tree carries the demand. None if a leaf cannot label."""
     if not all(layout.fabric.switches[leaf].set_field for leaf in demand.senders):
         return None
@@ -146,6 +146,8 @@ def detour(layout: Layout, demand: Demand, forest: Forest, inner: Move) -> Move 
     move = Move(list(inner.edits), inner.peak.copy(), {GROW, CLEAR, RETURN, FINISH})
     move.settle |= inner.settle
     rank = layout.priority + demand.band
+    # Senders that are leaving keep to the old route, which may pass through the others' leaves.
+    alone = len({*demand.senders, *old.senders}) == 1
     for s, (rule,) in plain.rules.items():
         outputs = tuple(action for action in rule.actions if isinstance(action, Output))
         match = rule.match._replace(eth_src=labels.IS_DETOUR)
@@ -153,7 +155,7 @@ def detour(layout: Layout, demand: Demand, forest: Forest, inner: Move) -> Move 
         labelling: tuple[Action, ...] = (labels.write(labels.DETOUR), *outputs)
         entering = [
             Rule(rule.table, rank + priority.ENTER_DETOUR, own, labelling)
-            for own in _from_senders(layout, demand, s)
+            for own in _from_senders(layout, demand, s, alone=alone)
         ]
         if len(demand.senders) == 1 and entering:
             onward = []
@@ -165,11 +167,11 @@ def detour(layout: Layout, demand: Demand, forest: Forest, inner: Move) -> Move 
     return move
 
 
-def _from_senders(layout: Layout, demand: Demand, leaf: int) -> Iterator[Match]:
+def _from_senders(layout: Layout, demand: Demand, leaf: int, *, alone: bool) -> Iterator[Match]:
     """Matches for what a leaf's own senders send, but not for what other leaves pass to it."""
     if leaf not in demand.senders:
         return
-    if len(demand.senders) == 1:
+    if alone:
         yield demand.match
         return
     links = layout.hosts_of(leaf, demand.senders[leaf])

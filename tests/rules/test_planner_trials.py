@@ -11,6 +11,7 @@ from random_fabrics import KINDS, graph, irregular_clos, leafspine, parts, trunk
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
+from closcast.rules import Options
 from closcast.rules.encodings import ENCODINGS
 from closcast.rules.planner import Planner
 from closcast.rules.planning import plan
@@ -21,6 +22,16 @@ from closcast.rules.walk import Walker
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_random_changes(encoding, kind):
     Trial(KINDS.index(kind), encoding, kind).run(15)
+
+
+@pytest.mark.parametrize("encoding", ["exact", "bitmap"])
+def test_a_sender_that_is_being_replaced_stays_off_the_detour(encoding):
+    trial = Trial(0, encoding, lambda rng: load_fabric("mesh:rows=3,cols=3"))
+    trial.planner = Planner(trial.whole, Options(encoding=encoding))
+    trial.installed = {name: table.copy() for name, table in trial.planner.tables.items()}
+    for _ in range(30):
+        sender, *receivers = trial.rng.sample([host.name for host in trial.whole.hosts], 6)
+        assert trial.change("put", Group("g", tuple(receivers), (sender,)))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -25,7 +25,7 @@ def check_at_rest(planner, rng):
         replace(group, receivers=())
         for name, group in planner.groups.items()
         if name in planner.refused and group.private and group.source_specific
-        if not _is_full(planner, group.senders[0])
+        if not _cannot_stop(planner, group)
     ]
     seed, walked = rng.randrange(1000), groups + muted + link_local
     result = audit(fabric, planner.tables, walked, options, sample=40, seed=seed, ratios=False)
@@ -46,10 +46,11 @@ def check_at_rest(planner, rng):
             assert not group or group.private or group.source_specific, f"auto refused {name}"
 
 
-def _is_full(planner, host):
-    """Whether its leaf has no entry left, and none that a group which may stray could give up."""
-    ledger = planner._ledger
-    if host not in ledger.layout.homes:
+def _cannot_stop(planner, muted):
+    """Its leaf has no entry for it, and none that a group which may stray could give up."""
+    ledger, (host,) = planner._ledger, muted.senders
+    stopper = ledger.routes.get(muted.name)
+    if not stopper or stopper.rules or host not in ledger.layout.homes:
         return False
     leaf, _ = ledger.layout.homes[host]
     holders = (

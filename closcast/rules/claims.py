@@ -40,6 +40,14 @@ def has_understudy(ledger: Ledger, group: Group) -> bool:
     return any(not ledger.groups[name].source_specific for name in users)
 
 
+def is_flowing(ledger: Ledger, name: str) -> bool:
+    """Whether a group's packets get anywhere, so that a change must not lose them."""
+    if name not in ledger.refused:
+        return True
+    stopped = name in ledger.routes and bool(ledger.routes[name].rules)
+    return not stopped and has_understudy(ledger, ledger.groups[name])
+
+
 def _check_claim(ledger: Ledger, group: Group, users: tuple[str, ...]) -> None:
     for other in (ledger.groups[name] for name in users if name != group.name):
         same = other.source_specific == group.source_specific

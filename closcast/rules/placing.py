@@ -5,7 +5,7 @@ from __future__ import annotations
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.fabric.identifiers import dotted
-from closcast.rules.claims import has_understudy, register, unregister
+from closcast.rules.claims import has_understudy, is_flowing, register, unregister
 from closcast.rules.fallback import (
     fall_back,
     leave_fallback,
@@ -57,9 +57,10 @@ def revise(ledger: Ledger, key: Key, care: Care, *, graft: bool, strict: bool = 
         revise_block(ledger, ledger.merged[key], care, graft=graft)
     if may_stray(group) and (key in ledger.merged or key in ledger.shared):
         return
-    old, demand = ledger.release(key), ledger.demand(group)
-    flowing = None if key in ledger.refused else demand
-    route, shortage = find(ledger, demand, old, graft=graft and bool(flowing), strict=strict)
+    demand, graft = ledger.demand(group), graft and key not in ledger.refused
+    flowing = demand if is_flowing(ledger, key) else None
+    old = ledger.release(key)
+    route, shortage = find(ledger, demand, old, graft=graft, strict=strict)
     if not shortage and ledger.move(old, route, flowing, care):
         ledger.keep(key, route)
         leave_fallback(ledger, key)

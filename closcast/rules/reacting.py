@@ -8,6 +8,7 @@ from closcast.errors import RefusedError
 from closcast.fabric.names import some
 from closcast.rules import placing
 from closcast.rules.base import Base
+from closcast.rules.claims import is_flowing
 from closcast.rules.fallback import leave_fallback, may_stray
 from closcast.rules.finding import encoded, find
 from closcast.rules.layout import Layout
@@ -46,8 +47,7 @@ def rebase(ledger: Ledger, new: Base, care: Care) -> None:
     used = _by_name(ledger.base, ledger.room.used)
     crowded = any(used.get(name, 0) > most for name, most in _by_name(new, capacity).items())
     if crowded and ledger.base.shares:
-        shrunk = had | _by_name(new, capacity)
-        ledger.rebase(ledger.base, [shrunk[name] for name in had])
+        ledger.rebase(ledger.base, _capacity_meanwhile(ledger.base, new, capacity))
         set_flooding(ledger, True)
     old = ledger.base
     ledger.sequence.lossy |= care is Care.URGENT
@@ -72,6 +72,17 @@ def rebase(ledger: Ledger, new: Base, care: Care) -> None:
             placing.revise(ledger, key, care, graft=True)
     ledger.sequence.append(after)
     ledger.rebase(ledger.base)
+
+
+def _capacity_meanwhile(old: Base, new: Base, capacity: list[int]) -> list[int]:
+    """Each old switch's room under its new budget, while it still has the old static rules."""
+    meanwhile, index = list(old.capacity), new.layout.fabric.index
+    for s, switch in enumerate(old.layout.fabric.switches):
+        if (now := index.get(switch.name, len(capacity))) < len(capacity):
+            budget, meanwhile[s] = new.layout.flow_budgets[now], capacity[now]
+            if budget is not None and budget != old.layout.flow_budgets[s]:
+                meanwhile[s] = min(meanwhile[s], budget - len(old.table(s).rules))
+    return meanwhile
 
 
 def check_drain(old: Layout, new: Layout) -> None:
@@ -102,11 +113,11 @@ def improve(ledger: Ledger, key: Key) -> bool:
         demand = ledger.block_demand(key)
     else:
         return False
+    flowing = demand if not isinstance(key, str) or is_flowing(ledger, key) else None
     before, old = cost(ledger, key), ledger.release(key)
     route, shortage = find(ledger, demand, old, graft=False)
     # Prefix labels depend on the fabric alone, so that a restart finds the same ones again.
     better = route.cost < before or (old is not None and "prefix" == old.encoding == route.encoding)
-    flowing = None if key in ledger.refused else demand
     if shortage or not better or not ledger.move(old, route, flowing, Care.LOSSLESS):
         ledger.keep(key, old)
         return False

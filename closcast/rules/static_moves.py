@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from closcast.errors import RefusedError
 from closcast.rules import priority
@@ -56,6 +57,7 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
     """
     new = ledger.base
     adding, turning, removing = Step(), Step(settle=care is not Care.URGENT), Step(settle=True)
+    climbing: dict[str, list[Change]] = defaultdict(list)
     for change in _differences(old, new):
         entry = change.entry
         rank = entry.priority - new.layout.priority if isinstance(entry, Rule) else 0
@@ -63,13 +65,16 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
             turning.changes.append(change)
         elif change.delete:
             (turning if care is Care.URGENT else removing).changes.append(change)
+        elif rank == priority.WAY_UP:
+            climbing[change.switch].append(change)
         else:
             adding.changes.append(change)
     adding.changes.sort(key=lambda c: -c.entry.table if isinstance(c.entry, Rule) else -256)
     turning.changes.sort(key=_harmless_first)
     unicast = _unicast(old, new)
     prompt = next((i for i, step in enumerate(unicast) if i and step.settle), len(unicast))
-    before, after = [adding, turning, *unicast[:prompt]], [*unicast[prompt:], removing]
+    before = [adding, turning, *_opening(new, climbing, turning), *unicast[:prompt]]
+    after = [*unicast[prompt:], removing]
 
     tight = _overflowing(ledger, old, before + after)
     if tight and care is Care.LOSSLESS:
@@ -86,6 +91,19 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
         emptying.changes += [change for change in _differences(old, new) if change.switch in tight]
         before, after = [emptying, *before], [*after, refilling]
     return before, after
+
+
+def _opening(base: Base, climbing: dict[str, list[Change]], turning: Step) -> list[Step]:
+    """New ways up, from the top tier down, so that each leads to a switch that is ready for it.
+
+    Until then a switch stays a dead end, so those deletions are taken out of `turning`.
+    """
+    fabric, steps = base.layout.fabric, defaultdict[int, Step](Step)
+    late = [change for change in turning.changes if change.delete and change.switch in climbing]
+    turning.changes = [c for c in turning.changes if not (c.delete and c.switch in climbing)]
+    for change in chain(*climbing.values(), late):
+        steps[fabric.tiers[fabric.index[change.switch]]].changes.append(change)
+    return [steps[tier] for tier in sorted(steps, reverse=True)]
 
 
 def lingering(ledger: Ledger, old: Base, before: list[Step], after: list[Step]) -> list[int]:

@@ -34,6 +34,18 @@ def test_a_sender_that_is_being_replaced_stays_off_the_detour(encoding):
         assert trial.change("put", Group("g", tuple(receivers), (sender,)))
 
 
+@pytest.mark.parametrize(
+    ("seed", "encoding"),
+    [
+        pytest.param(1087, "merge", id="a budget shrinks below the old unicast rules"),
+        pytest.param(1225, "auto", id="a spine returns under the shared tree"),
+        pytest.param(1231, "auto", id="a source-specific group returns over its understudy"),
+    ],
+)
+def test_rare_sequences(seed, encoding):
+    Trial(seed, encoding).run(25)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_random_changes_to_a_plan_made_offline(encoding, seed):

@@ -9,7 +9,6 @@ from random_fabrics import parts
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.rules.audit import audit
-from closcast.rules.fallback import may_stray
 from closcast.rules.labels import PLAIN
 from closcast.rules.table import ARP, IGMP
 from closcast.rules.walk import Walker
@@ -47,17 +46,12 @@ def check_at_rest(planner, rng):
 
 
 def _cannot_stop(planner, muted):
-    """Its leaf has no entry for it, and none that a group which may stray could give up."""
+    """It has no rule on its sender's leaf, and that leaf's table is full."""
     ledger, (host,) = planner._ledger, muted.senders
-    stopper = ledger.routes.get(muted.name)
-    if not stopper or stopper.rules or host not in ledger.layout.homes:
+    if host not in ledger.layout.homes or ledger.routes[muted.name].rules:
         return False
     leaf, _ = ledger.layout.homes[host]
-    holders = (
-        planner.groups.get(key) for key, route in ledger.routes.items() if leaf in route.rules
-    )
-    firm = sum(bool(group and not may_stray(group)) for group in holders)
-    return firm >= ledger.room.limit[leaf]
+    return ledger.room.used[leaf] >= ledger.room.capacity[leaf]
 
 
 def _check_static_rules(planner, walker, sender, rng):
@@ -73,7 +67,7 @@ def _check_static_rules(planner, walker, sender, rng):
         assert walk.received.keys() <= {target.name}, "unicast strays"
         assert not (walk.loops or walk.errors), "unicast loops"
         # After a failure, a full table may have no room for a detour.
-        full = has_full_table(planner)
+        full = has_full_table(planner) or 0 in planner._ledger.base.capacity
         if part[sender] == part.get(target.name) and not (full and planner.fabric.down):
             assert walk.received == {target.name: 1}, "unicast is lost"
 

@@ -139,11 +139,12 @@ def strand(ledger: Ledger, group: Group, old: Route | None, reason: str, care: C
     ledger.move(old, stop, None, care)
     ledger.keep(group.name, stop)
     ledger.set(ledger.refused, group.name, reason)
+    ledger.touched.add(group.name)
 
 
 def stopper(ledger: Ledger, group: Group, leaves: Iterable[int | None]) -> Route | None:
     """Rules that drop a group's packets on its senders' leaves, where they could stray."""
-    if not ledger.base.shares or not group.private:
+    if not group.private or not (ledger.base.shares or group.source_specific):
         return None
     demand, layout = ledger.demand(group), ledger.layout
     drop: tuple[Rule, ...] = (Rule(layout.table, layout.priority + demand.band, demand.match),)

@@ -9,7 +9,7 @@ from closcast.fabric.names import some
 from closcast.rules import placing
 from closcast.rules.base import Base
 from closcast.rules.claims import is_flowing
-from closcast.rules.fallback import leave_fallback, may_stray
+from closcast.rules.fallback import leave_fallback, may_stray, strand
 from closcast.rules.finding import encoded, find
 from closcast.rules.layout import Layout
 from closcast.rules.ledger import Key, Ledger
@@ -72,6 +72,10 @@ def rebase(ledger: Ledger, new: Base, care: Care) -> None:
             placing.revise(ledger, key, care, graft=True)
     ledger.sequence.append(after)
     ledger.rebase(ledger.base)
+    # A stranded group's senders may have moved, or their leaves have room to stop it only now.
+    for name, reason in list(ledger.refused.items()):
+        if (group := ledger.groups.get(name)) and group.private:
+            strand(ledger, group, ledger.release(name), reason, care)
 
 
 def _capacity_meanwhile(old: Base, new: Base, capacity: list[int]) -> list[int]:

@@ -58,9 +58,12 @@ class SharedTree:
         route.covered = demand.covered
         return route
 
+    def __contains__(self, switch: int) -> bool:
+        return switch in self._onward
+
     def flood_rules(self, switch: int) -> Iterator[Rule]:
         """Carry FLOOD to every host but its sender."""
-        if switch not in self._onward:
+        if switch not in self:
             return
         layout = self.layout
         onward, hosts = self._outputs(switch)
@@ -76,7 +79,7 @@ class SharedTree:
         """Put on the tree what can climb no further. While no group needs that, they drop."""
         layout, fabric = self.layout, self.layout.fabric
         uplinks = [link for _, link in layout.uplinks[switch]]
-        if switch not in self._onward or (uplinks and fabric.down.isdisjoint(uplinks)):
+        if switch not in self or (uplinks and fabric.down.isdisjoint(uplinks)):
             return
         onward, hosts = self._outputs(switch)
         actions: tuple[Action, ...] = (*hosts, labels.write(self._label), *onward)

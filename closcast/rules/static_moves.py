@@ -57,14 +57,19 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
     """
     new = ledger.base
     adding, turning, removing = Step(), Step(settle=care is not Care.URGENT), Step(settle=True)
+    closing, index = Step(settle=True), new.layout.fabric.index
     climbing: dict[str, list[Change]] = defaultdict(list)
     for change in _differences(old, new):
         entry = change.entry
         rank = entry.priority - new.layout.priority if isinstance(entry, Rule) else 0
-        if rank in (priority.SHARED, priority.SHARED + priority.BY_PORT):
+        if change.delete and care is Care.URGENT:
+            turning.changes.append(change)
+        elif change.delete and index[change.switch] not in new.shared:
+            removing.changes.append(change)  # It is cut off only once no way up leads to it.
+        elif rank in (priority.SHARED, priority.SHARED + priority.BY_PORT):
             turning.changes.append(change)
         elif change.delete:
-            (turning if care is Care.URGENT else removing).changes.append(change)
+            (closing if rank == priority.WAY_UP else removing).changes.append(change)
         elif rank == priority.WAY_UP:
             climbing[change.switch].append(change)
         else:
@@ -74,7 +79,7 @@ def static_steps(ledger: Ledger, old: Base, care: Care) -> tuple[list[Step], lis
     unicast = _unicast(old, new)
     prompt = next((i for i, step in enumerate(unicast) if i and step.settle), len(unicast))
     before = [adding, turning, *_opening(new, climbing, turning), *unicast[:prompt]]
-    after = [*unicast[prompt:], removing]
+    after = [*unicast[prompt:], closing, removing]
 
     tight = _overflowing(ledger, old, before + after)
     if tight and care is Care.LOSSLESS:

@@ -46,6 +46,19 @@ def test_rare_sequences(seed, encoding):
     Trial(seed, encoding).run(25)
 
 
+@pytest.mark.parametrize(
+    ("seed", "encoding"),
+    [
+        pytest.param(8005, "auto", id="a spine is drained under the shared tree"),
+        pytest.param(8013, "merge", id="a stranded private group gets its stopper late"),
+    ],
+)
+def test_rare_sequences_from_a_plan_made_offline(seed, encoding):
+    trial = Trial(seed, encoding)
+    trial.load(60)
+    trial.run(12)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_random_changes_to_a_plan_made_offline(encoding, seed):

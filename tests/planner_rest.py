@@ -3,7 +3,7 @@
 from dataclasses import replace
 from ipaddress import IPv4Address
 
-from planner_replay import LINK_LOCAL, has_full_table, served
+from planner_replay import LINK_LOCAL, served
 from random_fabrics import parts
 
 from closcast.errors import RefusedError
@@ -66,9 +66,9 @@ def _check_static_rules(planner, walker, sender, rng):
         walk = walker.walk(sender, target.ip)
         assert walk.received.keys() <= {target.name}, "unicast strays"
         assert not (walk.loops or walk.errors), "unicast loops"
-        # After a failure, a full table may have no room for a detour.
-        full = has_full_table(planner) or 0 in planner._ledger.base.capacity
-        if part[sender] == part.get(target.name) and not (full and planner.fabric.down):
+        # When links change, a table that static rules fill may have no room for the new routes.
+        short = 0 in planner._ledger.base.capacity and planner.fabric is not planner.fabric.intact
+        if part[sender] == part.get(target.name) and not short:
             assert walk.received == {target.name: 1}, "unicast is lost"
 
 

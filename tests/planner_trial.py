@@ -206,6 +206,7 @@ class Trial:
         assert not update.lossy or method in ("set_down", "reconfigure", "remove"), "lossy"
         # Where there is room, even a failure costs nothing to the trees that it does not touch.
         roomy = method == "set_down" and not any(map(planner.flow_budget, planner.tables))
+        roomy &= all(switch.set_field for switch in planner.fabric.switches)
         replay.run(update, failed, lossless=roomy or not update.lossy)
         check_at_rest(self.planner, random.Random(len(self.log)))
         return True

@@ -58,17 +58,18 @@ class _Fanout:
         self.waste = 0
 
     def route(self) -> Route | None:
+        tree, receivers, trunk = self.tree, self.demand.receivers, self.trunk
         climbed = self._trunk()
         if climbed is None:
             return None
-        tree, receivers, trunk = self.tree, self.demand.receivers, self.trunk
         links = (
             *map(tree.__getitem__, trunk[:0:-1]),
             *self.spines.values(),
             *[link for fan in self.fans.values() for link, _ in fan],
         )
         cost = 1 + sum(map(int.bit_count, receivers.values())) + len(links) + self.waste
-        route = Route("bitmap", self.rules, links, cost, self.waste, (trunk[-1],))
+        root = trunk[-1] if trunk[-1] in self.rules else trunk[0]
+        route = Route("bitmap", self.rules, links, cost, self.waste, (root,))
         if climbed:
             route.climbers = {trunk[height]: len(trunk) - 1 - height for height in range(climbed)}
             heard = trunk[0] in receivers
@@ -82,18 +83,18 @@ class _Fanout:
         fan = self.fans.get(home, [])
         returning = [(uplink, layout.space | labels.BITMAP | own)] if own else []
         leaf_price, leaf_waste = self.price(leaf), self._climb(leaf, home, len(returning))
-        if not core and self.price(home) > len(fan) - 1:
-            return None  # It may do better as a relay for labels that the leaf writes.
+        home_price = self.price(home)
+        at_home = min(leaf_price, leaf_waste) + home_price
         if core:
-            home_waste = leaf_waste + self._climb(home, core[0], len(fan) + len(returning))
-            if min(leaf_price, leaf_waste) + self.price(home) >= home_waste:
+            if at_home >= leaf_waste + self._climb(home, core[0], len(fan) + len(returning)):
                 self.waste += len(returning)
                 return 2 if self._core(core[0], False, fan + returning) else None
+        elif home_price > leaf_price and len(fan) - 1 + leaf_price < at_home:
+            return 0 if self._from_leaf(fan) else None
         outputs = layout.outputs[home]
         onward = [outputs[self.tree[core[0]]]] if core else []
         if at_leaf := leaf_price < leaf_waste:
-            hosts = map(layout.outputs[leaf].__getitem__, layout.hosts_of(leaf, own))
-            self._enter(leaf, [*hosts, MARK, layout.outputs[leaf][uplink]])
+            self._enter(leaf, [*self._local(), MARK, layout.outputs[leaf][uplink]])
             onward, returning = [outputs[uplink]] * len(returning) + onward, []
         self._fork(
             home, onward, labelled_copies(fan, outputs), uplink, [bits for _, bits in returning]
@@ -101,6 +102,21 @@ class _Fanout:
         if core and not self._core(core[0], bool(own or fan), []):
             return None
         return 0 if at_leaf else 1
+
+    def _from_leaf(self, fan: Fan) -> bool:
+        """The leaf writes the labels, and its spine relays them. False if they are too many."""
+        layout, (leaf, home) = self.layout, self.trunk
+        outputs, uplink = layout.outputs[leaf], self.tree[home]
+        relayed = [(uplink, layout.relays[home][down] | label) for down, label in fan]
+        self._enter(leaf, [*self._local(), *labelled_copies(relayed, outputs)])
+        self.waste += len(fan) - 1
+        return len(fan) + len(layout.host_links[leaf]) < 2 * len(outputs)
+
+    def _local(self) -> list[Output]:
+        """To the receivers on the sender's own leaf."""
+        leaf = self.trunk[0]
+        links = self.layout.hosts_of(leaf, self.demand.receivers.get(leaf, 0))
+        return [self.layout.outputs[leaf][link] for link in links]
 
     def _core(self, core: int, to_home: bool, returning: Fan) -> bool:
         """Write the rules of the core and the other spines. False if it has too many outputs."""

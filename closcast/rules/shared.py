@@ -35,7 +35,13 @@ class SharedTree:
             link for some in leaves.values() for link in default(fabric, some[0], some).values()
         )
         lowest_first = sorted(range(len(fabric.switches)), key=fabric.tiers.__getitem__)
-        rest = (link for s in lowest_first for _, link in fabric.adjacent[s])
+        tiers = fabric.tiers
+        rest = (
+            link
+            for s in lowest_first
+            for peer, link in fabric.adjacent[s]
+            if tiers[peer] >= tiers[s]
+        )
         self.tree = _spanning(layout, chain(known, best, rest), self.roots)
         self.carrying = pruned(fabric, self.tree, layout.everyone)
         """The part that leads to hosts."""
@@ -118,6 +124,8 @@ def _spanning(layout: Layout, candidates: Iterable[int], roots: list[int]) -> Tr
         if link not in fabric.down and fabric.is_switch(max(a, b)) and find(a) != find(b):
             leader[find(a)] = find(b)
             chosen.add(link)
+            if len(chosen) == len(leader) - 1:
+                break
     tree: Tree = {}
     queue = list(roots)
     for node in queue:

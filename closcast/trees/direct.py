@@ -88,7 +88,7 @@ def _pick_switch(
     if load is None:
         return choices[turn % len(choices)]
     links, tables, traffic = clos.graph.links, load.tables, load.links
-    for switch in clos.graph.across(parent, load.prefer):
+    for switch in clos.graph.across(parent, load.prefer) if load.prefer else ():
         if tables[switch] < 1 and switch in choices:
             return switch
 
@@ -122,7 +122,7 @@ def _pick_plane(
         own = traffic[links[root][above[pod[root]]]]
         return own + sum([traffic[links[leaf][above[pod[leaf]]]] for leaf in leaves])
 
-    for spine in clos.graph.across(root, load.prefer):
+    for spine in clos.graph.across(root, load.prefer) if load.prefer else ():
         for number in clos.planes_of[spine]:
             if lanes & clos.plane_lanes[number]:
                 spines = clos.planes[number].spines

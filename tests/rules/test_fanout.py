@@ -20,7 +20,7 @@ SPECS += ["leafspine:spines=2,leaves=3,hosts=30"]
 
 
 def compared(seed):
-    """For many groups on one fabric: the switches that climb without an entry, or None."""
+    """For each of many groups: the climbers of its route, "leaf" if it hangs there, or None."""
     rng = random.Random(seed)
     fabric = load_fabric(SPECS[seed % len(SPECS)])
     fabric = fabric.with_down(parse_down(fabric, rng.choice(["", "", "10%"]), seed))
@@ -37,10 +37,11 @@ def compared(seed):
         request = ledger.request(ledger.demand(group))
         if route := fan_out(request, prices.__getitem__):
             assert route == request.on_tree(prices.__getitem__), group
-        yield route and len(route.climbers)
+        at_leaf = route and route.roots[0] in request.demand.senders
+        yield "leaf" if at_leaf else route and len(route.climbers)
 
 
 @pytest.mark.parametrize("first", [0, 16])
 def test_it_agrees_with_the_general_way(first):
     kinds = Counter(kind for seed in range(first, first + 16) for kind in compared(seed))
-    assert all(kinds[climbers] > 10 for climbers in (None, 0, 1, 2)), kinds
+    assert all(kinds[climbers] > 10 for climbers in (None, "leaf", 0, 1, 2)), kinds

@@ -4,11 +4,15 @@ A group is `a` routers joined all to all, each with `p` hosts and `h` global cha
 channels go to the following groups in turn, for as many whole rounds as they last.
 """
 
+from functools import lru_cache
 from itertools import combinations
+from operator import itemgetter
 
 from closcast.errors import InputError
 from closcast.fabric.builder import Builder, check_size
 from closcast.fabric.model import Fabric, Shape
+
+_SIZES = itemgetter("a", "h", "g")
 
 
 def dragonfly(builder: Builder, p: int = 2, a: int = 4, h: int = 2, g: int | None = None) -> Fabric:
@@ -28,6 +32,7 @@ def dragonfly(builder: Builder, p: int = 2, a: int = 4, h: int = 2, g: int | Non
     return builder.fabric(Shape("dragonfly", {"p": p, "a": a, "h": h, "g": g}))
 
 
+@lru_cache(maxsize=1 << 16)
 def gateways(a: int, h: int, g: int, group: int, other: int) -> list[tuple[int, int]]:
     """The two routers of each global link from `group` to `other`."""
     out, back = (other - group - 1) % g, (group - other - 1) % g
@@ -38,11 +43,12 @@ def gateways(a: int, h: int, g: int, group: int, other: int) -> list[tuple[int, 
 def minimal(fabric: Fabric, here: int, there: int) -> int:
     """At most a local hop, a global one and a local one."""
     assert fabric.shape
-    a, h, g = (fabric.shape.parameters[name] for name in "ahg")
+    a, h, g = _SIZES(fabric.shape.parameters)
     if here // a == there // a:
         return there
     links = gateways(a, h, g, here // a, there // a)
-    links = [link for link in links if link[0] == here] or links
-    links = [link for link in links if link[1] == there] or links
+    if len(links) > 1:
+        links = [link for link in links if link[0] == here] or links
+        links = [link for link in links if link[1] == there] or links
     near, far = links[there % len(links)]
     return far if near == here else near

@@ -18,8 +18,8 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, load_fabric
 from closcast.fabric.workload import PLACEMENTS, tenant_groups
-from closcast.rules.audit import audit
-from closcast.rules.planning import Plan, plan
+from closcast.rules.check.audit import audit
+from closcast.rules.plan.offline import Plan, plan
 
 STYLES = {
     "exact": ("#0072b2", "s"),

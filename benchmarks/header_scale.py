@@ -20,9 +20,9 @@ from itertools import product
 from closcast.cli.options import progress
 from closcast.fabric import Fabric, load_fabric
 from closcast.fabric.workload import tenant_groups
-from closcast.rules import header
-from closcast.rules.planning import Plan, plan
-from closcast.rules.table import PushHeader
+from closcast.rules.model import header
+from closcast.rules.model.table import PushHeader
+from closcast.rules.plan.offline import Plan, plan
 
 ENCODINGS = ["header", "auto"]
 PLACEMENTS = ["packed", "pod", "scattered"]

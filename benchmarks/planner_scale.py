@@ -20,8 +20,8 @@ from closcast.cli.options import progress
 from closcast.fabric import load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import Options
-from closcast.rules.audit import audit
-from closcast.rules.planner import Planner
+from closcast.rules.check.audit import audit
+from closcast.rules.plan.planner import Planner
 
 
 class Row(NamedTuple):

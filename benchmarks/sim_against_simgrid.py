@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 from closcast.collectives import Call, Schedule, schedule
 from closcast.fabric import Fabric, load_fabric, parse_down
-from closcast.rules.table import RuleTable
-from closcast.rules.unicast import unicast_rules
+from closcast.rules.model.table import RuleTable
+from closcast.rules.static.unicast import unicast_rules
 from closcast.rules.walk import Walker
 from closcast.sim import Costs, Simulator
 from closcast.sim.placement import allocations

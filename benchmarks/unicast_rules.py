@@ -10,7 +10,7 @@ import sys
 import time
 
 from closcast.fabric import load_fabric, parse_down
-from closcast.rules.unicast import unicast_rules, unicast_steps
+from closcast.rules.static.unicast import unicast_rules, unicast_steps
 
 CASES = [
     *("fattree:k=4/10%", "fattree:k=8/10%", "fattree:k=48/2%"),

@@ -14,9 +14,9 @@ _HOMES = {
     "closcast.errors": ("ClosCastError", "InputError", "RefusedError"),
     "closcast.fabric": ("Fabric", "Group", "load_fabric", "load_groups"),
     "closcast.rules": ("GroupEntry", "Options", "Rule", "RuleTable"),
-    "closcast.rules.planning": ("Plan", "plan"),
-    "closcast.rules.request": ("Encoding", "Request"),
-    "closcast.rules.route": ("Route",),
+    "closcast.rules.plan.offline": ("Plan", "plan"),
+    "closcast.rules.route.request": ("Encoding", "Request"),
+    "closcast.rules.model.route": ("Route",),
     "closcast.rules.walk": ("Walk", "walk"),
     "closcast.trees": ("TreeAlgorithm",),
 }
@@ -55,9 +55,9 @@ if TYPE_CHECKING:
     from closcast.errors import ClosCastError, InputError, RefusedError
     from closcast.fabric import Fabric, Group, load_fabric, load_groups
     from closcast.rules import GroupEntry, Options, Rule, RuleTable
-    from closcast.rules.planning import Plan, plan
-    from closcast.rules.request import Encoding, Request
-    from closcast.rules.route import Route
+    from closcast.rules.model.route import Route
+    from closcast.rules.plan.offline import Plan, plan
+    from closcast.rules.route.request import Encoding, Request
     from closcast.rules.walk import Walk, walk
     from closcast.trees import TreeAlgorithm
 else:

@@ -20,7 +20,7 @@ from closcast import api
 from closcast.errors import ClosCastError, InputError, RefusedError
 
 if TYPE_CHECKING:
-    from closcast.rules.table import RuleTable
+    from closcast.rules.model.table import RuleTable
 
 __all__ = ["Client"]
 
@@ -172,7 +172,7 @@ class Client:
 
     def tables(self) -> dict[str, RuleTable]:
         """The desired rule table of each switch."""
-        from closcast.rules.document import table_from_document
+        from closcast.rules.model.document import table_from_document
 
         return {name: table_from_document(table) for name, table in self._get("tables").items()}
 

@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from closcast.rules.update import Step, Update
+from closcast.rules.model.update import Step, Update
 
 SETTLE = 0.05
 """Open vSwitch may act on an old rule for 17 ms after its barrier reply."""

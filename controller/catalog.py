@@ -13,8 +13,8 @@ from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
 from closcast.fabric.identifiers import dotted, number
 from closcast.fabric.names import suggest
-from closcast.rules.planner import Planner
-from closcast.rules.update import Update
+from closcast.rules.model.update import Update
+from closcast.rules.plan.planner import Planner
 
 from .declarations import Declaration, Declarations
 from .igmp import Filter, Querier

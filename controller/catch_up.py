@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from closcast.rules.table import RuleTable
-from closcast.rules.update import Step, difference
+from closcast.rules.model.table import RuleTable
+from closcast.rules.model.update import Step, difference
 
 from .channel import edits, held_as
 

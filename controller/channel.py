@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from closcast.rules.table import GroupEntry, Rule, RuleTable
-from closcast.rules.update import Change, difference
+from closcast.rules.model.table import GroupEntry, Rule, RuleTable
+from closcast.rules.model.update import Change, difference
 
 from .events import Edit
 

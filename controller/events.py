@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from closcast.fabric import Fabric
-from closcast.rules.table import Action, GroupEntry, Output, Rule, RuleKey, RuleTable
+from closcast.rules.model.table import Action, GroupEntry, Output, Rule, RuleKey, RuleTable
 
 Lack = Literal["flows", "groups", "tables", "set_field"]
 """What a switch turned out to be short of."""

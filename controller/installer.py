@@ -18,8 +18,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from closcast.fabric import Switch
-from closcast.rules.table import RuleTable
-from closcast.rules.update import Change, Step, Update, difference
+from closcast.rules.model.table import RuleTable
+from closcast.rules.model.update import Change, Step, Update, difference
 
 from .backlog import Backlog, Job
 from .catch_up import Fits, catch_up

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from closcast.rules.document import entry_document, entry_from_document
-from closcast.rules.update import Change, Step
+from closcast.rules.model.document import entry_document, entry_from_document
+from closcast.rules.model.update import Change, Step
 
 from .records import Records
 

@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from closcast.fabric import Fabric, Switch
-from closcast.rules.layout import tightest
-from closcast.rules.table import RuleTable
+from closcast.rules.model.table import RuleTable
+from closcast.rules.static.layout import tightest
 
 from .events import Features, Lack
 

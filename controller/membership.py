@@ -12,8 +12,8 @@ from dataclasses import replace
 from ipaddress import IPv4Network
 
 from closcast.fabric import Group
-from closcast.rules.encodings import find_encoding
 from closcast.rules.options import Options
+from closcast.rules.route.encodings import find_encoding
 
 from .igmp import Filter
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from closcast.rules.table import ARP, IGMP, IPV4, LLDP
+from closcast.rules.model.table import ARP, IGMP, IPV4, LLDP
 
 OUR_MAC = 0x02_63_6C_6F_73_00
 """The source of the daemon's own queries and probes."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Mapping
 
-from closcast.rules.table import Masked, RuleKey, RuleTable
+from closcast.rules.model.table import Masked, RuleKey, RuleTable
 
 HYSTERESIS = 2
 """A weight changes only when the smoothed rate is off by this factor."""

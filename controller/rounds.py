@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from closcast.fabric.identifiers import number
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
 
 from .catalog import Catalog
 from .edge import Edge

@@ -10,7 +10,7 @@ from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, Switch
 from closcast.fabric.names import some
 from closcast.rules.options import Options
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
 
 from .catalog import Catalog
 from .limits import Limits

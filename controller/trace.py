@@ -6,7 +6,7 @@ from closcast import api
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
 from closcast.fabric.identifiers import number
-from closcast.rules.table import CONTROLLER, RuleTable, ToGroup
+from closcast.rules.model.table import CONTROLLER, RuleTable, ToGroup
 from closcast.rules.walk import Hop, walk
 
 from .core import Core

@@ -11,9 +11,9 @@ from itertools import islice
 
 from closcast import api
 from closcast.fabric import Fabric
-from closcast.rules import header
 from closcast.rules.export import group_text, rule_text
-from closcast.rules.table import GroupEntry, Rule, RuleTable
+from closcast.rules.model import header
+from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 
 from .channel import Channel
 from .core import Core

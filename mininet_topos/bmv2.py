@@ -18,7 +18,7 @@ from typing import Any
 from closcast.errors import ClosCastError
 from closcast.fabric import Fabric
 from closcast.p4program import BMV2_JSON, CPU_PORT, P4INFO
-from closcast.rules import header
+from closcast.rules.model import header
 
 from .namespaces import search_path
 from .offloads import GRO, GSO, TSO, switch_off

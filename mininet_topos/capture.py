@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from closcast.errors import ClosCastError, InputError
-from closcast.rules import header
+from closcast.rules.model import header
 
 from .host import enlarge_buffer
 from .waiting import wait_until

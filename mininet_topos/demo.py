@@ -15,7 +15,7 @@ from typing import Any
 from closcast.agent import wire
 from closcast.errors import ClosCastError
 from closcast.fabric import Fabric, Group, load_fabric
-from closcast.rules.planning import plan
+from closcast.rules.plan.offline import plan
 from closcast.rules.walk import Walker
 
 from .lab import Lab

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from random_fabrics import parts
 
 from closcast.rules import Rule, ToGroup
-from closcast.rules.update import Step
+from closcast.rules.model.update import Step
 from closcast.rules.walk import Walker
 
 LINK_LOCAL = "224.0.0.251"

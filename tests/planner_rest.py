@@ -8,9 +8,9 @@ from random_fabrics import parts
 
 from closcast.errors import RefusedError
 from closcast.fabric import Group
-from closcast.rules.audit import audit
-from closcast.rules.labels import PLAIN
-from closcast.rules.table import ARP, IGMP
+from closcast.rules.check.audit import audit
+from closcast.rules.model.labels import PLAIN
+from closcast.rules.model.table import ARP, IGMP
 from closcast.rules.walk import Walker
 
 

@@ -13,7 +13,7 @@ from random_fabrics import KINDS, trunks
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group
 from closcast.rules import Options
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
 
 
 def with_features(fabric, rng, programmable=False):

@@ -15,8 +15,8 @@ from closcast.controller.core import Core
 from closcast.controller.declarations import Declaration
 from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
+from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.options import Options
-from closcast.rules.table import GroupEntry, Rule, RuleTable
 from closcast.rules.walk import Walker
 
 

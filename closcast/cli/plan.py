@@ -22,8 +22,8 @@ from closcast.errors import ClosCastError, InputError
 from closcast.rules import Options
 
 if TYPE_CHECKING:
-    from closcast.rules.audit import Audit
-    from closcast.rules.planning import Plan
+    from closcast.rules.check.audit import Audit
+    from closcast.rules.plan.offline import Plan
 
 _REFUSALS_SHOWN = 5
 
@@ -72,7 +72,7 @@ def plan(
       closcast plan fattree:k=8 groups.json --flow-budget 100 --export rules
     """
     from closcast.fabric import load_groups
-    from closcast.rules import planning
+    from closcast.rules.plan import offline as planning
 
     network = damaged_fabric(fabric, down, seed)
     _spare_inputs([fabric, groups], [report, export and export / "groups.json"])

@@ -20,7 +20,7 @@ from closcast.report.files import asset, write
 from closcast.report.views import GroupViewer, all_groups, listing_order, overview, row
 
 if TYPE_CHECKING:
-    from closcast.rules.planner import Planner
+    from closcast.rules.plan.planner import Planner
 
 GROUPS_IN_A_PART = 500
 MOST_DELIVERIES = 10_000_000

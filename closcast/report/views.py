@@ -20,7 +20,7 @@ from closcast.rules.walk import Walk, Walker
 from closcast.trees.graph import per_fabric
 
 if TYPE_CHECKING:
-    from closcast.rules.planner import Planner
+    from closcast.rules.plan.planner import Planner
 
 Document = dict[str, Any]
 LISTED = 100

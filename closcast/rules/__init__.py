@@ -3,8 +3,7 @@
 Only the plain data types are gathered here, so that importing them stays cheap.
 """
 
-from closcast.rules.options import Options
-from closcast.rules.table import (
+from closcast.rules.model.table import (
     CONTROLLER,
     IN_PORT,
     IPV4,
@@ -21,6 +20,7 @@ from closcast.rules.table import (
     SetSourceMac,
     ToGroup,
 )
+from closcast.rules.options import Options
 
 __all__ = [
     "CONTROLLER",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from closcast.errors import InputError
 from closcast.fabric import Group, write_groups
-from closcast.rules.table import (
+from closcast.rules.model.table import (
     ARP,
     CONTROLLER,
     IN_PORT,

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric
-from closcast.rules.classifier import Classifier, Packet
-from closcast.rules.header import forward
-from closcast.rules.table import (
+from closcast.rules.check.classifier import Classifier, Packet
+from closcast.rules.model.header import forward
+from closcast.rules.model.table import (
     CONTROLLER,
     IN_PORT,
     IPV4,

@@ -13,9 +13,9 @@ from closcast.collectives.model import Call
 from closcast.errors import InputError, RefusedError
 from closcast.fabric.group import Group
 from closcast.fabric.model import Fabric
-from closcast.rules.encodings import find_encoding
 from closcast.rules.options import Options
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
+from closcast.rules.route.encodings import find_encoding
 from closcast.rules.walk import Walk, Walker
 from closcast.sim.network import Network, Paths
 

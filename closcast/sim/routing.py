@@ -17,8 +17,8 @@ import numpy as np
 from closcast.collectives.layout import Ints
 from closcast.errors import InputError
 from closcast.fabric.routing import has_routing, next_switch
-from closcast.rules.table import Output, Rule
-from closcast.rules.unicast import unicast_rules
+from closcast.rules.model.table import Output, Rule
+from closcast.rules.static.unicast import unicast_rules
 from closcast.sim.fluid import Floats
 from closcast.sim.network import Network, Paths
 

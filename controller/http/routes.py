@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from closcast import api
 from closcast.fabric import fabric_document, parse_hosts
-from closcast.rules.document import table_document
+from closcast.rules.model.document import table_document
 
 from .. import views
 from ..runtime import Runtime

@@ -20,8 +20,8 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from closcast.fabric import Fabric
+from closcast.rules.model.table import RuleKey, RuleTable
 from closcast.rules.options import Options
-from closcast.rules.table import RuleKey, RuleTable
 
 from .. import events
 from ..listeners import describe

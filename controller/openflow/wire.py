@@ -13,7 +13,7 @@ from typing import Any
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
-from closcast.rules.table import (
+from closcast.rules.model.table import (
     Action,
     GroupEntry,
     Masked,

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 from closcast.errors import ClosCastError
 from closcast.p4program import CPU_PORT
-from closcast.rules import header
-from closcast.rules.table import (
+from closcast.rules.model import header
+from closcast.rules.model.table import (
     CONTROLLER,
     IN_PORT,
     DecodeBitmap,

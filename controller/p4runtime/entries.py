@@ -10,7 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from closcast.fabric import Fabric
 from closcast.fabric.identifiers import number
-from closcast.rules.table import Masked, Match, Rule, RuleKey
+from closcast.rules.model.table import Masked, Match, Rule, RuleKey
 
 from .copies import PLAIN, Effect, Rewrite, Treatment
 

@@ -16,8 +16,8 @@ from typing import Generic, Literal, NamedTuple, TypeVar, cast
 from finsy import P4CloneSessionEntry, P4MulticastGroupEntry, P4TableEntry
 from finsy.p4entity import P4Replica
 
-from closcast.rules.header import MAX_PORT
-from closcast.rules.table import IN_PORT, Output, Rule, RuleKey
+from closcast.rules.model.header import MAX_PORT
+from closcast.rules.model.table import IN_PORT, Output, Rule, RuleKey
 
 from ..events import UNREADABLE, Edit
 from . import entries

@@ -17,7 +17,7 @@ import finsy
 from finsy.gnmiclient import GNMIClientError
 
 from closcast.p4program import P4INFO
-from closcast.rules.table import RuleTable
+from closcast.rules.model.table import RuleTable
 
 from ..events import (
     Confirmed,

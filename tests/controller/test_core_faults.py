@@ -8,7 +8,7 @@ from simulated_switches import World
 from closcast.controller.events import Connected, Disconnect, Features, RuleRemoved
 from closcast.controller.packets import Kind
 from closcast.errors import InputError, RefusedError
-from closcast.rules.table import GroupEntry, Rule, RuleTable, SetSourceMac
+from closcast.rules.model.table import GroupEntry, Rule, RuleTable, SetSourceMac
 
 ADDRESS = "239.9.9.9"
 

@@ -6,8 +6,8 @@ from closcast.controller.backlog import SETTLE
 from closcast.controller.events import Edit, Write
 from closcast.controller.installer import Installer
 from closcast.fabric import Switch
-from closcast.rules.table import GroupEntry, Match, Output, Rule, RuleTable
-from closcast.rules.update import Change, Step, Update
+from closcast.rules.model.table import GroupEntry, Match, Output, Rule, RuleTable
+from closcast.rules.model.update import Change, Step, Update
 
 NAMES = "abc"
 

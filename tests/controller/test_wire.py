@@ -10,8 +10,7 @@ from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 from closcast.controller.events import Edit, Features
 from closcast.controller.openflow import wire
 from closcast.controller.openflow.features import Probe, explain
-from closcast.rules.options import Options
-from closcast.rules.table import (
+from closcast.rules.model.table import (
     IPV4,
     GroupEntry,
     Masked,
@@ -22,6 +21,7 @@ from closcast.rules.table import (
     SetSourceMac,
     ToGroup,
 )
+from closcast.rules.options import Options
 
 SWITCH = ProtocolDesc(ofp.OFP_VERSION)
 MATCH = Match(3, IPV4, Masked(0xCE << 40, 0xFF << 40), 2, Masked(0x0A000001, 2**32 - 1), None)

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from closcast.fabric import Group
-from closcast.rules.planning import plan
+from closcast.rules.plan.offline import plan
 
 pytestmark = pytest.mark.fabric("fattree:k=4", target="dummy", daemon=False)
 

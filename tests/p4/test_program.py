@@ -7,7 +7,7 @@ from hashlib import sha256
 import pytest
 
 from closcast.p4program import BMV2_JSON, CPU_PORT, P4INFO
-from closcast.rules import header
+from closcast.rules.model import header
 
 SOURCE = b"".join(P4INFO.with_name(name).read_bytes() for name in ("closcast.p4", "headers.p4"))
 

@@ -8,9 +8,8 @@ from itertools import count
 
 from closcast.controller.events import Confirmed, Edit, Read, Rejected, TableRead, Write
 from closcast.controller.p4runtime import make_shell
-from closcast.rules import header
-from closcast.rules.options import Options
-from closcast.rules.table import (
+from closcast.rules.model import header
+from closcast.rules.model.table import (
     CONTROLLER,
     IN_PORT,
     DecodeBitmap,
@@ -19,6 +18,7 @@ from closcast.rules.table import (
     SetDestination,
     SetSourceMac,
 )
+from closcast.rules.options import Options
 
 
 class Driver:

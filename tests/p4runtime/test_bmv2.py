@@ -26,8 +26,8 @@ from closcast.controller.events import (
     TableRead,
 )
 from closcast.fabric.model import Fabric, Host, Link, Switch
-from closcast.rules import header
-from closcast.rules.table import (
+from closcast.rules.model import header
+from closcast.rules.model.table import (
     IPV4,
     Masked,
     Match,

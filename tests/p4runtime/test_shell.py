@@ -23,8 +23,8 @@ from closcast.controller.events import (
 )
 from closcast.controller.p4runtime import session
 from closcast.fabric.model import Fabric, Host, Link, Switch
-from closcast.rules import header
-from closcast.rules.table import (
+from closcast.rules.model import header
+from closcast.rules.model.table import (
     IN_PORT,
     IPV4,
     DecodeBitmap,

@@ -15,7 +15,7 @@ from closcast.fabric.workload import tenant_groups
 from closcast.mininet_topos import Lab
 from closcast.report import group_view, live_page, overview, page, write_report
 from closcast.rules.options import Options
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
 from closcast.rules.walk import walk
 
 MARKUP = "</script><img src=x onerror=\"document.title='hit'\"><b>&amp; $parts é"

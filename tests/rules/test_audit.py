@@ -21,8 +21,8 @@ from closcast.rules import (
     SetSourceMac,
     ToGroup,
 )
-from closcast.rules.audit import audit
-from closcast.rules.limits import table_faults
+from closcast.rules.check.audit import audit
+from closcast.rules.check.limits import table_faults
 
 # On a leaf, ports 1 and 2 lead to hosts and 3 and 4 to spines. On a spine, port n leads to leaf n.
 FABRIC = load_fabric("leafspine:spines=2,leaves=3,hosts=2")

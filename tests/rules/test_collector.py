@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from closcast import Group, InputError, load_fabric, plan
-from closcast.rules import collector
+from closcast.rules.plan import collector
 
 FABRIC = load_fabric("fattree:k=4")
 GROUPS = [Group("g", ("h2", "h9"), ("h1",))]

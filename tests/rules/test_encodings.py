@@ -8,8 +8,8 @@ import pytest
 from closcast import Fabric, Group, InputError, Options, RefusedError, load_fabric, plan, walk
 from closcast.fabric import parse_down
 from closcast.fabric.workload import tenant_groups
-from closcast.rules import labels
-from closcast.rules.planner import Planner
+from closcast.rules.model import labels
+from closcast.rules.plan.planner import Planner
 
 SMALL = load_fabric("leafspine:spines=2,leaves=3,hosts=2")
 WEIGHTS = Group("weights", ("h2", "h3", "h6"), ("h1",), "239.1.0.2")

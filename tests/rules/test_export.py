@@ -23,8 +23,8 @@ from closcast.rules import (
     ToGroup,
 )
 from closcast.rules.export import export, group_text, rule_text
-from closcast.rules.planning import plan
-from closcast.rules.table import ARP, IGMP, LLDP
+from closcast.rules.model.table import ARP, IGMP, LLDP
+from closcast.rules.plan.offline import plan
 
 SPEC = "leafspine:spines=1,leaves=2,hosts=2"
 ENTRY = GroupEntry(7, ((SetSourceMac(0xCA5700000001), Output(1)), (Output(IN_PORT),)))

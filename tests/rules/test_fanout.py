@@ -8,11 +8,11 @@ from planner_trial import with_features
 
 from closcast import Group, Options, load_fabric
 from closcast.fabric import parse_down
-from closcast.rules.base import Base, Memory
-from closcast.rules.encodings import ENCODINGS
-from closcast.rules.fanout import fan_out
-from closcast.rules.ledger import Ledger
-from closcast.rules.room import FULL
+from closcast.rules.plan.ledger import Ledger
+from closcast.rules.route.encodings import ENCODINGS
+from closcast.rules.route.fanout import fan_out
+from closcast.rules.route.room import FULL
+from closcast.rules.static.base import Base, Memory
 from closcast.trees import ALGORITHMS
 
 SPECS = ["fattree:k=4", "fattree:k=8", "leafspine:spines=3,leaves=6,hosts=3"]

@@ -5,7 +5,7 @@ import pytest
 
 from closcast.fabric import load_fabric
 from closcast.fabric.model import Fabric, Host, Link, Switch
-from closcast.rules import header
+from closcast.rules.model import header
 
 
 def programmable(spec, but=()):

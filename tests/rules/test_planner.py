@@ -6,7 +6,7 @@ import pytest
 
 from closcast import Group, InputError, Options, RefusedError, load_fabric, walk
 from closcast.fabric.workload import tenant_groups
-from closcast.rules.planner import Planner
+from closcast.rules.plan.planner import Planner
 
 FABRIC = load_fabric("fattree:k=4")
 

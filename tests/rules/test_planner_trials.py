@@ -12,9 +12,9 @@ from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import Options
-from closcast.rules.encodings import ENCODINGS
-from closcast.rules.planner import Planner
-from closcast.rules.planning import plan
+from closcast.rules.plan.offline import plan
+from closcast.rules.plan.planner import Planner
+from closcast.rules.route.encodings import ENCODINGS
 from closcast.rules.walk import Walker
 
 

@@ -10,7 +10,7 @@ from closcast.cli.main import main
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric, load_groups, write_groups
 from closcast.fabric.workload import tenant_groups
-from closcast.rules.planning import plan
+from closcast.rules.plan.offline import plan
 
 SPEC = "leafspine:spines=2,leaves=4,hosts=4"
 FABRIC = load_fabric(SPEC)

@@ -10,10 +10,10 @@ from random_fabrics import KINDS, dragonfly, fattree, parts, trunks, wired
 from closcast.fabric import load_fabric, parse_down
 from closcast.fabric.model import Fabric
 from closcast.fabric.routing import switch_path
-from closcast.rules.table import Masked, RuleTable
-from closcast.rules.unicast import unicast_rules, unicast_steps
-from closcast.rules.unicast.addresses import both
-from closcast.rules.update import Step
+from closcast.rules.model.table import Masked, RuleTable
+from closcast.rules.model.update import Step
+from closcast.rules.static.unicast import unicast_rules, unicast_steps
+from closcast.rules.static.unicast.addresses import both
 from closcast.rules.walk import Walker
 
 CASES = [(kind, seed) for kind in KINDS for seed in range(4)]

@@ -7,9 +7,9 @@ import pytest
 
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric, Host, Link, Switch
-from closcast.rules.classifier import Classifier, Packet
-from closcast.rules.header import pack
-from closcast.rules.table import (
+from closcast.rules.check.classifier import Classifier, Packet
+from closcast.rules.model.header import pack
+from closcast.rules.model.table import (
     CONTROLLER,
     IGMP,
     IN_PORT,

@@ -1,0 +1,65 @@
+"""An update: the ordered steps that take switches from one set of rule tables to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from closcast.rules.model.table import GroupEntry, Rule, RuleTable
+
+
+class Change(NamedTuple):
+    """Put an entry in a switch (in place of the one with its key, if any), or delete it."""
+
+    switch: str
+    entry: Rule | GroupEntry
+    delete: bool = False
+
+
+@dataclass(slots=True)
+class Step:
+    """Changes that switches may apply in any order among themselves, each keeping its own order.
+
+    Every switch must have confirmed a step before the next one starts.
+    """
+
+    changes: list[Change] = field(default_factory=list)
+    settle: bool = False
+    """First let packets in flight, and the switches' caches, catch up with the earlier steps."""
+
+    def apply(self, tables: Mapping[str, RuleTable]) -> None:
+        for switch, entry, delete in self.changes:
+            (tables[switch].delete if delete else tables[switch].put)(entry)
+
+
+@dataclass(slots=True)
+class Update:
+    """No step loops, duplicates or overflows."""
+
+    steps: list[Step] = field(default_factory=list)
+    groups: set[str] = field(default_factory=set)
+    """The groups that were added, removed, changed or placed anew."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """The groups that found no room, each with the switch and the budget that would do."""
+    lossy: bool = False
+    """Some members who stay may miss packets: after a failure, or for want of spare entries."""
+
+    @property
+    def changes(self) -> list[Change]:
+        return [change for step in self.steps for change in step.changes]
+
+
+def difference(switch: str, installed: RuleTable, desired: RuleTable) -> list[Change]:
+    """The fewest changes that make one switch's table equal the desired one.
+
+    Rules are deleted before any is added, so the table never overflows, and a group entry exists
+    for as long as a rule points to it.
+    """
+    rules, groups = installed.rules, installed.groups
+    return [
+        *(Change(switch, r, delete=True) for key, r in rules.items() if key not in desired.rules),
+        *(Change(switch, g) for key, g in desired.groups.items() if groups.get(key) != g),
+        *(Change(switch, r) for key, r in desired.rules.items() if rules.get(key) != r),
+        *(Change(switch, g, delete=True) for key, g in groups.items() if key not in desired.groups),
+    ]

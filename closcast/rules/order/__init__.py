@@ -1,0 +1,1 @@
+"""From a difference between rule tables to steps that are safe to take."""

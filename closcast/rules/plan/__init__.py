@@ -1,0 +1,1 @@
+"""The state of all groups, and every change to it."""

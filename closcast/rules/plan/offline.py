@@ -1,0 +1,93 @@
+"""Planning offline: `plan` turns a fabric and its groups into a `Plan`, which can be examined."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from closcast.errors import InputError
+from closcast.fabric import Fabric, Group
+from closcast.fabric.names import suggest
+from closcast.rules.check.audit import Audit, audit
+from closcast.rules.export import export
+from closcast.rules.model.table import RuleTable
+from closcast.rules.options import Options
+from closcast.rules.plan.batch import Progress
+from closcast.rules.plan.planner import Placement, Planner
+from closcast.rules.walk import Walk, Walker
+
+
+class Plan:
+    """The rules of every switch, and what became of each group."""
+
+    def __init__(self, planner: Planner, seconds: float) -> None:
+        self.planner = planner
+        """What made it, for the report. Its methods are not part of the public interface."""
+        self.seconds = seconds
+        """How long planning took."""
+        self.fabric: Fabric = planner.fabric
+        self.options: Options = planner.options
+        self.tables: Mapping[str, RuleTable] = planner.tables
+        self.refused: Mapping[str, str] = planner.refused
+        """The groups that found no room, each with the switch and the budget that would do."""
+        self.groups: Mapping[str, Group] = {
+            name: group for name, group in planner.groups.items() if name not in self.refused
+        }
+        """The others, each with its address."""
+        self._walker = Walker(self.fabric, self.tables, first_table=self.options.first_table)
+
+    @property
+    def max_flows(self) -> int:
+        """The flow entries of the switch that has most."""
+        return max((len(table.rules) for table in self.tables.values()), default=0)
+
+    @property
+    def max_group_entries(self) -> int:
+        return max((len(table.groups) for table in self.tables.values()), default=0)
+
+    def placement(self, group: str) -> Placement:
+        """A group's encoding, cost and entries."""
+        return self.planner.placement(self._group(group).name)
+
+    def walk(self, sender: str, to: str, *, size: int = 1500) -> Walk:
+        """Follow one frame from a host to a group, given by name, or to any IPv4 address."""
+        is_address = to not in self.groups and to.replace(".", "").isdecimal()
+        address = to if is_address else self._group(to).address
+        assert address
+        return self._walker.walk(sender, address, size=size)
+
+    def audit(
+        self, *, sample: int | None = None, seed: int = 0, progress: Progress | None = None
+    ) -> Audit:
+        """Check the rules, and measure their traffic, by walking at most `sample` packets."""
+        return audit(
+            self.fabric,
+            self.tables,
+            self.groups.values(),
+            self.options,
+            sample=sample,
+            seed=seed,
+            progress=progress,
+        )
+
+    def export(self, directory: str | os.PathLike[str]) -> None:
+        """Write each switch's files for `ovs-ofctl`, and `groups.json` with every address."""
+        export(directory, self.tables, self.groups.values())
+
+    def _group(self, name: str) -> Group:
+        if name in self.refused:
+            raise InputError(f"group {name!r} was refused: {self.refused[name]}")
+        if name not in self.groups:
+            raise InputError(f"the plan has no group {name!r}{suggest(name, self.groups)}")
+        return self.groups[name]
+
+
+def plan(
+    fabric: Fabric, groups: Iterable[Group], *, progress: Progress | None = None, **options: Any
+) -> Plan:
+    """Fit the groups into the switches. The options are the fields of `Options`."""
+    start = time.perf_counter()
+    planner = Planner.load(fabric, list(groups), Options(**options), progress)
+    return Plan(planner, time.perf_counter() - start)

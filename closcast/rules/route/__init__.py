@@ -1,0 +1,1 @@
+"""From one group's members to its entries."""

@@ -1,0 +1,20 @@
+"""The encodings. Adding one is a new file here and a line in this table."""
+
+from closcast.fabric.plugins import resolve
+from closcast.rules.route.encodings import auto, bitmap, exact, header, prefix
+from closcast.rules.route.request import Encoding
+
+ENCODINGS = {
+    "auto": Encoding(auto.route, shares=True),
+    "bitmap": Encoding(bitmap.route),
+    "exact": Encoding(exact.route, bitmaps=False),
+    "header": Encoding(header.route),
+    "merge": Encoding(exact.route, bitmaps=False, shares=True, merges=True),
+    "prefix": Encoding(prefix.route, bitmaps=False, static=prefix.static_rules),
+}
+
+
+def find_encoding(name: str) -> Encoding:
+    """One of ours by name, or a user's `Encoding` or function as `file.py:name`."""
+    found = resolve(name, ENCODINGS, "encoding")
+    return found if isinstance(found, Encoding) else Encoding(found)

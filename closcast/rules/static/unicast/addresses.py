@@ -1,0 +1,113 @@
+"""The masks that unicast rules use: *blocks* tell leaves apart, and *lanes* share out uplinks.
+
+Both test only the bits in which hosts differ, and so leave no gaps: every switch takes an address
+that no host has for one of the same leaf, which drops it. With gaps it could loop for ever, since
+switches leave the TTL alone.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from closcast.rules.model.table import Masked
+
+ALL_BITS = 0xFFFFFFFF
+MAX_LANE_BITS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A node of a binary trie of addresses, which ends where a block has one leaf's hosts only."""
+
+    pattern: Masked
+    leaves: int
+    """A bit mask over switch nodes."""
+    halves: tuple[Block, ...]
+    full: bool
+    """Hosts have every address in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """Patterns that share out all addresses by `bits`."""
+
+    bits: int
+    patterns: tuple[Masked, ...]
+
+
+def blocks(leaf_of: Mapping[int, int]) -> list[Block]:
+    """The tries of the hosts' addresses. None of them covers a multicast address."""
+    # The ranges 0/1, 128/2, 192/3 and 240/4 lie around 224/4, and differ in their leading ones.
+    ranges = defaultdict(list)
+    for address in sorted(leaf_of):
+        ranges[(address >> 28 ^ 0xF).bit_length()].append(address)
+    return [_block(some, common_prefix(some), leaf_of) for some in ranges.values()]
+
+
+def common_prefix(addresses: Sequence[int]) -> Masked:
+    """The longest prefix of some sorted addresses."""
+    mask = ALL_BITS & -1 << (addresses[0] ^ addresses[-1]).bit_length()
+    return Masked(addresses[0] & mask, mask)
+
+
+def split(addresses: Sequence[int], pattern: Masked) -> Iterator[tuple[Sequence[int], Masked]]:
+    """Part some sorted addresses, and their pattern, at the highest bit in which they differ."""
+    bit = 1 << (addresses[0] ^ addresses[-1]).bit_length() - 1
+    middle = bisect_left(addresses, addresses[-1] & -bit)
+    yield addresses[:middle], Masked(pattern.value, pattern.mask | bit)
+    yield addresses[middle:], Masked(pattern.value | bit, pattern.mask | bit)
+
+
+def both(one: Masked, other: Masked) -> Masked | None:
+    """What the two patterns have in common, if anything."""
+    if (one.value ^ other.value) & one.mask & other.mask:
+        return None
+    return Masked(one.value | other.value, one.mask | other.mask)
+
+
+def lane_choices(addresses: Sequence[int], used: int, uplinks: int, downlinks: int) -> list[Lanes]:
+    """Ever fewer lanes for a switch, from the best for its links down to one.
+
+    They take the lowest bits that say more than those which lower tiers have `used`. On a regular
+    Clos that is routing by destination modulo the uplinks, where no two flows of a shift collide.
+    """
+    choices = [Lanes(0, (Masked(0, 0),))]
+    known = len({address & used for address in addresses})
+    for bit in (1 << place for place in range(32)):
+        if len(choices) > MAX_LANE_BITS or known == len(addresses):
+            break
+        bits = choices[-1].bits | bit
+        told_apart = len({address & (used | bits) for address in addresses})
+        if told_apart > known:
+            known = told_apart
+            values = sorted({address & bits for address in addresses})
+            if len(values) > 4 * uplinks:
+                break
+            choices.append(Lanes(bits, tuple(_tiles(values, Masked(0, 0)))))
+    return choices[_best([len(lanes.patterns) for lanes in choices], uplinks, downlinks) :: -1]
+
+
+def _best(counts: list[int], uplinks: int, downlinks: int) -> int:
+    """An uplink for each lane if that is enough, else equal shares, else the finest shares."""
+    widest = bisect_left(counts, uplinks + 1) - 1
+    if counts[widest] >= min(uplinks, downlinks):
+        return widest
+    return next((i for i, count in enumerate(counts) if count % uplinks == 0), len(counts) - 1)
+
+
+def _tiles(values: Sequence[int], pattern: Masked) -> list[Masked]:
+    if len(values) == 1:
+        return [pattern]
+    return [tile for half in split(values, pattern) for tile in _tiles(*half)]
+
+
+def _block(addresses: Sequence[int], pattern: Masked, leaf_of: Mapping[int, int]) -> Block:
+    full = len(addresses) == 1 << 32 - pattern.mask.bit_count()
+    leaf = leaf_of[addresses[0]]
+    if all(leaf_of[address] == leaf for address in addresses):
+        return Block(pattern, 1 << leaf, (), full)
+    low, high = (_block(*half, leaf_of) for half in split(addresses, pattern))
+    return Block(pattern, low.leaves | high.leaves, (low, high), full)

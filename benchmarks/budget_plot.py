@@ -28,12 +28,14 @@ STYLES = {
     "bitmap": ("#009e73", "D"),
     "auto": ("#000000", "o"),
 }
+SENDING = {"one": "one member sends", "members": "every member sends", "any": "any host may send"}
 
 
 class Workload(NamedTuple):
     fabric: str
     groups: int
     placement: str
+    senders: str
     seed: int
     sample: int
 
@@ -47,7 +49,8 @@ class Point(NamedTuple):
 def prepare(workload: Workload) -> tuple[Fabric, list[Group], Plan]:
     """The fabric, the groups, and their plan without a budget."""
     fabric = load_fabric(workload.fabric)
-    groups = list(tenant_groups(fabric, workload.groups, workload.placement, workload.seed))
+    drawn = workload.groups, workload.placement, workload.seed
+    groups = list(tenant_groups(fabric, *drawn, senders=workload.senders))
     return fabric, groups, plan(fabric, groups, encoding="exact")
 
 
@@ -89,7 +92,7 @@ def draw(
     axes.set_xlabel("flow budget of each switch, all rules counted")
     axes.set_ylabel("traffic ratio (1 is the best trees)")
     axes.set_title(
-        f"{workload.groups:,} groups on {workload.fabric}, {workload.placement} placement"
+        f"{workload.groups:,} groups in which {SENDING[workload.senders]}, on {workload.fabric}"
     )
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)
@@ -104,7 +107,8 @@ def main() -> None:
     parser.add_argument("--fabric", default="fattree:k=12")
     parser.add_argument("--groups", type=int, default=2000)
     parser.add_argument("--placement", choices=PLACEMENTS, default="pod")
-    parser.add_argument("--budgets", type=int, nargs="+", default=[50, 70, 100, 150, 250, 400])
+    parser.add_argument("--senders", choices=SENDING, default="members")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[70, 100, 150, 250, 400])
     parser.add_argument("--sample", type=int, default=300, help="groups to walk for each point")
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()

@@ -1,24 +1,27 @@
 """The planner at datacenter scale: traffic, time and memory, and the cost of a join or a leave.
 
-    python benchmarks/planner_scale.py                  # every row
-    python benchmarks/planner_scale.py pod scattered    # some rows
+    python benchmarks/planner_scale.py                              # every row, of every kind
+    python benchmarks/planner_scale.py pod k16 --senders any        # some of them
 
-Each row runs in a process of its own. Time is the CPU time of `Planner.load`, with static and
-unicast rules. Memory is the process's peak up to then, with the fabric and the groups. The ratios
-come from walking a seeded sample of the groups through the rules.
+Each runs in a process of its own. Time is the CPU time of `Planner.load`, with static and unicast
+rules, and without Python's cycle collector, as in `closcast plan`. Memory is the process's peak up
+to then, with the fabric and the groups. The ratios come from walking a seeded sample of the groups
+through the rules, which also finds any stray.
 """
 
 import argparse
+import gc
 import random
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from typing import NamedTuple
 
 from closcast.cli.options import progress
 from closcast.fabric import load_fabric, parse_down
-from closcast.fabric.workload import tenant_groups
+from closcast.fabric.workload import ADDRESSES, SENDERS, tenant_groups
 from closcast.rules import Options
 from closcast.rules.check.audit import audit
 from closcast.rules.plan.planner import Planner
@@ -28,29 +31,34 @@ class Row(NamedTuple):
     groups: int
     placement: str
     down: str = ""
+    fabric: str = "fattree:k=48"
+    flows: int = 1000
+    senders: tuple[str, ...] = SENDERS
 
 
 ROWS = {
-    "packed": Row(100_000, "packed"),
     "pod": Row(100_000, "pod"),
     "scattered": Row(100_000, "scattered"),
     "damaged": Row(100_000, "pod", "2%"),
-    "million": Row(1_000_000, "pod"),
+    "k16": Row(8000, "scattered", fabric="fattree:k=16", flows=300),
+    "leafspine": Row(10_000, "scattered", fabric="leafspine:spines=16,leaves=32,hosts=16"),
+    "million": Row(1_000_000, "pod", senders=("one",)),
 }
 COLUMNS = [
-    *("groups", "placement", "links down", "refused", "most flows", "traffic ratio"),
+    *("row", "senders", "addresses", "refused", "most flows", "traffic ratio"),
     *("unicast ratio", "planning", "memory", "join or leave", "rules changed"),
 ]
 
 
-def measure(row: Row, settings: argparse.Namespace) -> list[str]:
-    fabric = load_fabric(settings.fabric)
+def measure(row: Row, senders: str, addresses: str, settings: argparse.Namespace) -> list[str]:
+    gc.disable()
+    fabric = load_fabric(row.fabric)
     fabric = fabric.with_down(parse_down(fabric, row.down, settings.seed))
-    count = settings.groups or row.groups
-    groups = list(tenant_groups(fabric, count, row.placement, settings.seed))
+    count, kind = settings.groups or row.groups, {"senders": senders, "addresses": addresses}
+    groups = list(tenant_groups(fabric, count, row.placement, settings.seed, **kind))
     with progress("planning", count) as report:
         start = time.process_time()
-        planner = Planner.load(fabric, groups, Options(flow_budget=settings.flow_budget), report)
+        planner = Planner.load(fabric, groups, Options(flow_budget=row.flows), report)
         seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     served = [group for name, group in planner.groups.items() if name not in planner.refused]
@@ -69,9 +77,9 @@ def measure(row: Row, settings: argparse.Namespace) -> list[str]:
     most_flows = max(len(table.rules) for table in planner.tables.values())
     change_seconds, changed = churn(planner, settings.changes, random.Random(settings.seed))
     return [
-        *(f"{count:,}", row.placement, row.down or "none", f"{count - len(served):,}"),
+        *(senders, addresses, f"{count - len(served):,}"),
         *(f"{most_flows:,}", f"{result.traffic_ratio:.3f}", f"{result.unicast_ratio:.2f}"),
-        *(f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB"),
+        *(f"{seconds:.1f} s", f"{peak / 1e9:.2f} GB"),
         *(f"{change_seconds * 1000:.2f} ms", f"{changed:.2f}"),
     ]
 
@@ -94,10 +102,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--fabric", default="fattree:k=48")
-    parser.add_argument("--flow-budget", type=int, default=1000)
+    parser.add_argument("--senders", nargs="+", choices=SENDERS, default=SENDERS)
+    parser.add_argument("--addresses", nargs="+", choices=ADDRESSES, default=ADDRESSES)
     parser.add_argument("--groups", type=int, help="in place of each row's own number")
-    parser.add_argument("--sample", type=int, default=3000, help="groups to walk")
+    parser.add_argument("--sample", type=int, default=1000, help="groups to walk")
     parser.add_argument("--changes", type=int, default=2000, help="joins and leaves to time")
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
@@ -105,9 +113,11 @@ def main() -> None:
         parser.error(f"no row {min(unknown)!r}: choose from {', '.join(ROWS)}")
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
     for name in settings.rows or ROWS:
-        with ProcessPoolExecutor(1) as fresh:
-            cells = fresh.submit(measure, ROWS[name], settings).result()
-        print(f"| {' | '.join(cells)} |", flush=True)
+        senders = [each for each in ROWS[name].senders if each in settings.senders]
+        for kind in product(senders, settings.addresses):
+            with ProcessPoolExecutor(1) as fresh:
+                cells = fresh.submit(measure, ROWS[name], *kind, settings).result()
+            print(f"| {' | '.join([name, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ class GroupSpec(TypedDict):
     private: NotRequired[bool]
     source_specific: NotRequired[bool]
     exact: NotRequired[bool]
+    job: NotRequired[bool]
     lease: NotRequired[float | None]
 
 
@@ -55,6 +56,7 @@ class GroupInfo(TypedDict):
     private: bool
     source_specific: bool
     exact: bool
+    job: bool
     origin: Literal["api", "file", "igmp"]
     lease: float | None
     encoding: str | None

@@ -80,6 +80,7 @@ class Client:
         private: bool = False,
         source_specific: bool = False,
         exact: bool = False,
+        job: bool = False,
         lease: float | None = None,
     ) -> api.GroupInfo:
         """Add a group, or replace the one of this name."""
@@ -93,6 +94,7 @@ class Client:
             private=private,
             source_specific=source_specific,
             exact=exact,
+            job=job,
             lease=lease,
         )
         return cast(api.GroupInfo, group)

@@ -1,34 +1,41 @@
-"""Keeps the planner's groups equal to what is declared plus who has joined by IGMP."""
+"""Keeps the planner's groups equal to what is declared plus who has joined by IGMP.
+
+A group that finds no room waits in the planner. A change to a served group that finds none waits
+here, by its address, and is tried again whenever the tables have changed.
+"""
 
 from __future__ import annotations
 
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from heapq import nsmallest
+from ipaddress import IPv4Address
 from itertools import islice
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Group
 from closcast.fabric.identifiers import dotted, number
-from closcast.fabric.names import suggest
+from closcast.fabric.names import some, suggest
 from closcast.rules.model.update import Update
 from closcast.rules.plan.planner import Planner
 
 from .declarations import Declaration, Declarations
+from .fairness import Shares
 from .igmp import Filter, Querier
 from .installer import Installer
-from .membership import IGMP_PREFIX, label_range, serving, source_of, within
+from .membership import is_joined, label_range, outsiders, serving, within
 from .rates import new_weight
 from .records import Records
+from .unmet import Unmet
 
 log = logging.getLogger("closcast")
 
-_GRAFTS = 4
-"""Up to this many joins and leaves keep a group's tree. More, and it is planned afresh."""
 _RETRY_SECONDS = 5
-_RETRIES_AT_ONCE = 32
+_SOON, _IN_TURN = 32, 1024
+"""How many addresses are tried again after a change of the tables, and every few seconds."""
 
 
 class Catalog:
@@ -38,36 +45,33 @@ class Catalog:
         self._planner, self._installer = planner, installer
         self._querier, self._records = querier, records
         self.declared = Declarations(records, label_range(planner.options), now)
-        self.unserved: dict[str, str] = {}
-        """For each address whose members did not all fit, the reason."""
-        self._names: dict[str, set[str]] = {}
-        """The planner's groups at each address."""
-        self._addresses: dict[str, str] = {}
+        self.unmet = Unmet(planner)
         self._unsaved = set(planner.groups)
-        self._saved_mark: int | None = None
-        self._next_retry = now
+        self._next_retry, self._tables_changed = now, False
         self._hosts: dict[int, str] = {}
-        self._note(planner.groups)
         for address, members in records.saved("members").items():
             for host, (exclude, sources) in members.items():
                 querier.restore(number(address), host, Filter(exclude, frozenset(sources)), now)
         querier.changed.clear()
 
-    def commit(self, update: Update) -> None:
-        """Every update from the planner comes through here."""
-        if update.lossy and not self._installer.paused:
-            log.info("a change of %d groups may cost their members packets", len(update.groups))
-        self._installer.submit(update)
-        self._unsaved |= update.groups
-        self._note(update.groups)
+    def commit(self, update: Update) -> dict[str, str]:
+        """Every update from the planner comes through here. Returns what it refused."""
+        if update.steps or update.groups:
+            if update.lossy and not self._installer.paused:
+                log.info("a change of %d groups may cost their members packets", len(update.groups))
+            self._installer.submit(update)
+            self._unsaved |= update.groups
+            self._tables_changed |= bool(update.steps)
+            self.unmet.follow(update.groups)
+        return update.refused
 
     def save(self) -> None:
         """Record what has changed in the planner."""
-        if self._saved_mark == self._installer.mark:
-            return
-        self._saved_mark, fabric = self._installer.mark, self._planner.fabric
-        self._records.put_single("base", self._planner.save_base())
-        self._records.put_single("down", sorted(map(fabric.link_name, fabric.down)))
+        base = self._planner.save_base()
+        if self._records.single("base") is not base:
+            fabric = self._planner.fabric
+            self._records.put_single("base", base)
+            self._records.put_single("down", sorted(map(fabric.link_name, fabric.down)))
         for name in self._unsaved:
             exists = name in self._planner.groups
             self._records.put("placed", name, self._planner.save_group(name) if exists else None)
@@ -81,36 +85,58 @@ class Catalog:
             return min(groups, key=lambda group: (group.source_specific, group.name)).name
         raise InputError(f"there is no group {key!r}{suggest(key, islice(self.declared, 1000))}")
 
-    def at(self, address: str) -> list[Group]:
-        return [self._planner.groups[name] for name in self._names.get(address, ())]
+    def at(self, key: str) -> list[Group]:
+        """The planner's groups at an address; none, if this is no address."""
+        try:
+            return self._planner.at(str(IPv4Address(key)))
+        except ValueError:
+            return []
 
-    def declare(self, declarations: Sequence[Declaration], now: float) -> dict[str, str]:
-        """Add or replace groups. Returns the reason for each that was refused."""
+    def declare(
+        self, declarations: Sequence[Declaration], now: float, *, wait: bool = False
+    ) -> dict[str, str]:
+        """Add or replace groups. Returns the reason for each that is refused, and not kept."""
         self.declared.check(declaration.group for declaration in declarations)
         declarations = list(map(self.declared.completed, declarations))
         groups = [declaration.group for declaration in declarations]
-        joined = {g.address for g in groups if g.address and self._filters(g.address)}
+        stale = {g.address for g in groups if g.address and self._filters(g.address)}
         try:
-            refused = self._put([self._take_over(g) if g.address in joined else g for g in groups])
+            joined = [self._with_members(g) if g.address in stale else g for g in groups]
+            refused = self._put(joined, wait=wait)
             for declaration in declarations:
-                if (name := declaration.group.name) not in refused:
-                    group = replace(declaration.group, address=self._addresses[name])
+                group, placed = declaration.group, self._planner.groups.get(declaration.group.name)
+                if wait and group.address and refused.pop(group.name, None):
+                    stale.add(group.address)
+                if group.name not in refused:
+                    group = group.at(placed.address if placed else group.address)
                     self.declared.put(replace(declaration, group=group), now)
         finally:
-            self.refresh(joined)
+            self.refresh(stale)
         return refused
 
     def withdraw(self, names: Iterable[str], *, keep_members: bool = False) -> None:
         addresses = set()
         for name in names:
             group = self.declared[name].group if name in self.declared else None
-            if address := group.address if group else self._addresses.get(name):
-                addresses.add(address)
+            if group := group or self._planner.groups.get(name):
+                addresses.add(address := str(group.address))
                 self.declared.remove(name)
                 # The members at an address may be there for its other senders.
-                if not keep_members and not (group and group.source_specific):
+                if not keep_members and not (group.source_specific and not is_joined(group)):
                     self._querier.forget(number(address), self._filters(address))
         self.refresh(addresses)
+
+    def withdraw_or_refuse(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns the reason for each group that there is no room to take out of its block."""
+        planner = self._planner
+        placed = {name: planner.groups[name] for name in names if name in planner.groups}
+        sharing = [name for name in placed if planner.sharers(name) > 1]
+        refused = self.commit(planner.remove(*sharing)) if sharing else {}
+        for name in filter(lambda name: name not in refused, sharing):
+            address = str(placed[name].address)
+            self._querier.forget(number(address), self._filters(address))
+        self.withdraw(name for name in names if name not in refused)
+        return refused
 
     def join(self, name: str, hosts: Sequence[str], now: float) -> None:
         self._set_receivers(name, [*self._declared(name).receivers, *hosts], now)
@@ -134,8 +160,8 @@ class Catalog:
         hosts = {number(host.ip): host.name for host in self._planner.fabric.hosts}
         if hosts != self._hosts or not hosts:
             self._hosts = hosts
-            joined = map(dotted, self._querier.groups())
-            self.refresh({*self._names, *self.declared.addresses(), *joined})
+            placed = (str(group.address) for group in self._planner.groups.values())
+            self.refresh({*placed, *self.declared.addresses(), *self._joined()})
 
     def reweigh(self, rates: dict[str, float]) -> None:
         weights = {}
@@ -145,13 +171,21 @@ class Catalog:
                 weights[name] = weight
         if weights:
             self.commit(self._planner.reweigh(weights))
-            self._unsaved.update(weights)
 
     def retry(self, now: float) -> None:
-        """Now and then, see whether there is room for those who were refused."""
-        if self.unserved and now >= self._next_retry:
+        """See whether there is room for what was refused: soon after a change, and now and then."""
+        planner, is_due = self._planner, now >= self._next_retry
+        if not (is_due or self._tables_changed):
+            return
+        self._tables_changed = False
+        silenced = [planner.groups[name] for name in self.unmet.take_filters()]
+        changes = islice(self.unmet.changes, _IN_TURN if is_due else _SOON)
+        self.refresh({*changes, *(str(group.address) for group in silenced)})
+        if is_due:
             self._next_retry = now + _RETRY_SECONDS
-            self.refresh(list(islice(self.unserved, _RETRIES_AT_ONCE)))
+            if planner.refused or planner.partial:
+                self.commit(planner.retry(_SOON))
+                self._claim_shares([planner.groups[name] for name in planner.refused])
 
     def refresh(self, addresses: Iterable[str]) -> None:
         """Bring these addresses' groups up to date. What does not fit is noted, not raised."""
@@ -159,68 +193,92 @@ class Catalog:
         failed = self._serve(addresses, by_source=True)
         failed = self._serve(list(failed), by_source=False)
         for address in addresses:
-            was_served = self.unserved.pop(address, None) is None
-            if reason := failed.get(address):
-                self.unserved[address] = reason
-                if was_served:
-                    log.warning("%s cannot be served in full: %s", address, reason)
+            barred = outsiders(self.declared.at(address), self._filters(address), self._hosts)
+            self.unmet.note(address, failed.get(address), barred)
 
     def _serve(self, addresses: list[str], by_source: bool) -> dict[str, str]:
         """Add, change, then remove, so that members who stay are always in some group."""
-        wanted = {address: self._wanted(address, by_source) for address in addresses}
-        placed = self._planner.groups
-        new = {g.name: g for groups in wanted.values() for g in groups if g.name not in placed}
-        failed = {str(new[n].address): why for n, why in self._put_each([*new.values()]).items()}
-        unwanted = []
-        for address, groups in wanted.items():
-            if address in failed and by_source:
-                continue
-            for group in groups:
-                if group.name not in new and (reason := self._change(group)):
-                    failed[address] = reason
-            unwanted += sorted(self._names.get(address, set()) - {g.name for g in groups})
-        if unwanted:
-            self.commit(self._planner.remove(*unwanted))
+        planner, failed = self._planner, dict[str, str]()
+        wanted = {g.name: g for address in addresses for g in self._wanted(address, by_source)}
+
+        def put(groups: list[Group], wait: bool) -> None:
+            refused = self._put_each(groups, wait)
+            failed.update({str(wanted[name].address): why for name, why in refused.items()})
+
+        def is_pending(address: str | None) -> bool:
+            return by_source and address in failed
+
+        # A filter's own group never waits, since the open group can serve its members instead.
+        new = [g for g in wanted.values() if g.name not in planner.groups or self._is_silent(g)]
+        put([g for g in new if is_joined(g) and g.source_specific], wait=False)
+        put([g for g in new if g.name not in planner.groups and not is_pending(g.address)], True)
+        changed = [
+            group
+            for name, wish in wanted.items()
+            if (current := planner.groups.get(name)) and not is_pending(wish.address)
+            # The planner's weight may be a measured one.
+            if (group := replace(wish, weight=current.weight)) != current
+        ]
+        for name in self._put_each(changed, wait=True):
+            if reason := self._change_in_part(wanted[name]):
+                failed[str(wanted[name].address)] = reason
+        there = (g for address in addresses if not is_pending(address) for g in planner.at(address))
+        if unwanted := {group.name: group for group in there if group.name not in wanted}:
+            for name, reason in self.commit(planner.remove(*unwanted)).items():
+                failed |= {str(unwanted[name].address): reason} if name in unwanted else {}
         return failed
 
-    def _change(self, group: Group) -> str | None:
-        """Returns the reason, if some of the change was refused."""
+    def _is_silent(self, group: Group) -> bool:
+        return is_joined(group) and group.source_specific and group.name in self._planner.refused
+
+    def _change_in_part(self, group: Group) -> str | None:
+        """Make as much of a change as fits, leaves first. Returns the reason for the rest."""
         planner, current = self._planner, self._planner.groups[group.name]
-        # The planner's weight may be a measured one.
-        group = replace(group, weight=current.weight)
-        had, has = set(current.receivers), set(group.receivers)
-        if replace(group, receivers=current.receivers) != current or len(had ^ has) > _GRAFTS:
-            changes = [partial(planner.put, group)]
-        else:
-            changes = [partial(planner.leave, group.name, host) for host in sorted(had - has)]
-            changes += [partial(planner.join, group.name, host) for host in sorted(has - had)]
+        staying = tuple(host for host in current.receivers if host in group.receivers)
         reason = None
-        for change in changes:
+        for host in None, *(host for host in group.receivers if host not in staying):
+            receivers = staying if host is None else (*planner.groups[group.name].receivers, host)
             try:
-                self.commit(change())
+                self.commit(planner.put(replace(group, receivers=receivers, weight=current.weight)))
             except ClosCastError as error:
                 reason = str(error)
         return reason
 
-    def _put(self, groups: list[Group]) -> dict[str, str]:
+    def _put(self, groups: list[Group], wait: bool) -> dict[str, str]:
+        """Returns the reason for each group that is neither served as it asks nor waiting so."""
         if not groups:
             return {}
-        try:
-            one = len(groups) == 1
-            update = self._planner.put(groups[0]) if one else self._planner.put_many(groups)
-        except RefusedError as error:
-            return {groups[0].name: str(error)}
-        self.commit(update)
-        return {g.name: update.refused[g.name] for g in groups if g.name in update.refused}
+        planner = self._planner
+        refused = self.commit(planner.put_many(groups, wait=wait, take_over=True))
+        served = self._claim_shares([group for group in groups if group.name in refused])
+        return {
+            group.name: refused[group.name]
+            for group in groups
+            if group.name in refused and group.name not in served
+            if not (wait and group.name in planner.refused)
+        }
 
-    def _put_each(self, groups: list[Group]) -> dict[str, str]:
+    def _put_each(self, groups: list[Group], wait: bool) -> dict[str, str]:
         """As `_put`, but one group that the planner finds fault with does not stop the others."""
         try:
-            return self._put(groups)
+            return self._put(groups, wait)
         except InputError as error:
             if len(groups) == 1:
                 return {groups[0].name: str(error)}
-        return {name: why for group in groups for name, why in self._put_each([group]).items()}
+        return {n: why for group in groups for n, why in self._put_each([group], wait).items()}
+
+    def _claim_shares(self, groups: list[Group]) -> set[str]:
+        """Serve the most modest of these refused groups at the greediest ports' expense."""
+        served: set[str] = set()
+        shares = Shares(self._planner, self._joined()) if groups else None
+        for group in nsmallest(_SOON, groups, key=shares.claim) if shares else ():
+            if shares and (greed := shares.against(group)):
+                with suppress(RefusedError):
+                    gave_way = self.commit(self._planner.put(group, take_over=True, greed=greed))
+                    log.debug("%s gave way to %r", some(list(gave_way)), group.name)
+                    served.add(group.name)
+                    shares = Shares(self._planner, self._joined())
+        return served
 
     def _declared(self, name: str) -> Group:
         if name not in self.declared:
@@ -237,23 +295,18 @@ class Catalog:
         served = set(self._planner.groups.get(name, group).receivers)
         changed = set(group.receivers) ^ set(before.group.receivers)
         took_effect = served & changed == changed.intersection(group.receivers)
-        if not took_effect and (reason := self.unserved.get(address)):
+        if not took_effect and (reason := self.unmet.changes.get(address)):
             self.declared.put(before, now)
             self.refresh([address])
             raise RefusedError(reason)
 
-    def _take_over(self, group: Group) -> Group:
-        """Clear the way for a group at an address that has IGMP members, and take them in."""
+    def _with_members(self, group: Group) -> Group:
+        """A declared group, with those who have joined its address by IGMP."""
         address = str(group.address)
-        for other in self.at(address):
-            if other.name.startswith(IGMP_PREFIX) and source_of(other) == source_of(group):
-                # Paused, the switches get only the net change, so the members lose nothing.
-                self._installer.pause()
-                self.commit(self._planner.remove(other.name))
         groups = serving(address, [group], self._filters(address), self._hosts)
         return next(one for one in groups if one.name == group.name)
 
-    def _wanted(self, address: str, by_source: bool = True) -> list[Group]:
+    def _wanted(self, address: str, by_source: bool) -> list[Group]:
         hosts = self._planner.fabric.host_names
         declared = filter(None, (within(group, hosts) for group in self.declared.at(address)))
         filters = {host: wish for host, wish in self._filters(address).items() if host in hosts}
@@ -262,12 +315,5 @@ class Catalog:
     def _filters(self, address: str) -> dict[str, Filter]:
         return self._querier.filters(number(address))
 
-    def _note(self, names: Iterable[str]) -> None:
-        for name in names:
-            if address := self._addresses.pop(name, None):
-                self._names[address].remove(name)
-                if not self._names[address]:
-                    del self._names[address]
-            if group := self._planner.groups.get(name):
-                self._addresses[name] = address = str(group.address)
-                self._names.setdefault(address, set()).add(name)
+    def _joined(self) -> Iterable[str]:
+        return map(dotted, self._querier.groups())

@@ -255,7 +255,8 @@ class Core:
 
     def _tick(self, now: float) -> None:
         self.requests.tick(now)
-        self.catalog.retry(now)
+        if not self.gathering:
+            self.catalog.retry(now)
         self.installer.drop_the_stuck(now)
         if not self.gathering:
             self.network.tick(now)
@@ -293,11 +294,7 @@ class Core:
         if self.querier.changed and installer.backlog < _IGMP_BACKLOG:
             self.catalog.follow_igmp(self.querier.take_changed(_IGMP_AT_ONCE))
         if installer.paused and not self.settings.dry_run:
-            installer.resume(self.planner.tables, self._fits)
-
-    def _fits(self, switch: str, flows: int, groups: int) -> bool:
-        budgets = self.planner.flow_budget(switch), self.planner.group_budget(switch)
-        return all(b is None or n <= b for n, b in zip((flows, groups), budgets, strict=True))
+            installer.resume(self.planner.catch_up)
 
     def _follow_discovery(self, discovery: Discovery, now: float) -> None:
         discovery.changed = False

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from ipaddress import IPv4Address, IPv4Network
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Group
 
-from .membership import IGMP_PREFIX, source_of
+from .membership import IGMP_PREFIX
 from .records import Records
 
 
@@ -58,7 +58,7 @@ class Declarations(Mapping[str, Declaration]):
     def remove(self, name: str) -> None:
         if declaration := self._by_name.pop(name, None):
             address = str(declaration.group.address)
-            del self._by_address[address][source_of(declaration.group)]
+            del self._by_address[address][declaration.group.source]
             if not self._by_address[address]:
                 del self._by_address[address]
             self._expires.pop(name, None)
@@ -75,7 +75,7 @@ class Declarations(Mapping[str, Declaration]):
         """What replaces a group keeps its address, and its tie to the groups file."""
         group = declaration.group
         if earlier := self.get(group.name):
-            group = replace(group, address=group.address or earlier.group.address)
+            group = group.at(group.address or earlier.group.address)
             return Declaration(group, declaration.lease, declaration.as_filed or earlier.as_filed)
         return declaration
 
@@ -84,7 +84,7 @@ class Declarations(Mapping[str, Declaration]):
         names: set[str] = set()
         owners: dict[tuple[str, str | None], str] = {}
         for group in groups:
-            name, source = group.name, source_of(group)
+            name, source = group.name, group.source
             if name in names:
                 raise InputError(f"the name {name!r} is used twice")
             if self._labels and group.address and IPv4Address(group.address) in self._labels:
@@ -104,7 +104,7 @@ class Declarations(Mapping[str, Declaration]):
     def _index(self, declaration: Declaration, now: float) -> None:
         group = declaration.group
         self._by_name[group.name] = declaration
-        self._by_address.setdefault(str(group.address), {})[source_of(group)] = group.name
+        self._by_address.setdefault(str(group.address), {})[group.source] = group.name
         self.renew(group.name, now)
 
 

@@ -21,7 +21,7 @@ class Filing:
         self._to_remove: list[str] = []
         self._to_add: list[Group] = []
         self.refused: dict[str, str] = {}
-        """The file's groups that could not be added. The next reload tries them again."""
+        """The file's groups that could not even wait. The next reload tries them again."""
 
     @property
     def is_behind(self) -> bool:
@@ -44,17 +44,19 @@ class Filing:
         self.refused = {}
 
     def finish(self, now: float) -> None:
+        """All at once, which lets the planner weigh the groups against each other."""
         while self.is_behind:
-            self.advance(now)
+            self.advance(now, len(self._to_remove) + len(self._to_add))
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float, most: int = PART) -> None:
         if self._to_remove:
-            part, self._to_remove = self._to_remove[:PART], self._to_remove[PART:]
-            self._requests.remove(part, keep_members=True)
+            part, self._to_remove = self._to_remove[:most], self._to_remove[most:]
+            self._requests.withdraw(part, keep_members=True)
             return
-        groups, self._to_add = self._to_add[:PART], self._to_add[PART:]
+        groups, self._to_add = self._to_add[:most], self._to_add[most:]
         try:
-            self.refused |= self._catalog.declare([Declaration(g, as_filed=g) for g in groups], now)
+            declarations = [Declaration(group, as_filed=group) for group in groups]
+            self.refused |= self._catalog.declare(declarations, now, wait=True)
         except InputError as error:
             # Since the file was checked, a request has taken one of its addresses.
             self.refused |= {group.name: str(error) for group in groups}

@@ -22,7 +22,6 @@ from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Change, Step, Update, difference
 
 from .backlog import Backlog, Job
-from .catch_up import Fits, catch_up
 from .channel import Channel, Reading, Survey, edits
 from .events import Disconnect, Edit, Message, Read, Write
 
@@ -102,9 +101,13 @@ class Installer:
             self.paused, self._backlog = True, Backlog()
             self._jobs.clear()
 
-    def resume(self, tables: Mapping[str, RuleTable], fits: Fits) -> None:
-        held = {name: channel.intended for name, channel in self.channels.items()}
-        steps = catch_up(held, self._unfinished, tables, fits)
+    def resume(self, catch_up: Callable[[Mapping[str, RuleTable]], list[Step]]) -> None:
+        """`catch_up` gives the steps from some tables to the desired ones."""
+        held = {name: channel.intended.copy() for name, channel in self.channels.items()}
+        for change in (change for step in self._unfinished for change in step.changes):
+            if change.switch in held:
+                edits(held[change.switch], [change])
+        steps = [*self._unfinished, *catch_up(held)]
         self.paused, self._unfinished = False, []
         self.mark = max(self.mark, int(self._dropped))
         self._backlog.add(int(self._dropped), Update(steps))

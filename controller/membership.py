@@ -2,7 +2,7 @@
 
 One *open* group carries the senders that no filter singles out. Each sender that a filter names
 gets a source-specific group, if its receivers differ. Where that cannot be done, the open group
-serves everyone, and the hosts' kernels do the filtering.
+serves everyone, and the hosts' kernels do the filtering. Nobody joins a *closed* group.
 """
 
 from __future__ import annotations
@@ -26,9 +26,26 @@ def label_range(options: Options) -> IPv4Network | None:
     return IPv4Network(options.label_range) if find_encoding(options.encoding).static else None
 
 
-def source_of(group: Group) -> str | None:
-    """With the address, this is what no two groups may share."""
-    return group.senders[0] if group.source_specific and group.senders else None
+def is_joined(group: Group) -> bool:
+    """Whether IGMP alone made it."""
+    return group.name.startswith(IGMP_PREFIX)
+
+
+def is_closed(group: Group) -> bool:
+    return group.private or group.job
+
+
+def outsiders(
+    declared: Iterable[Group], filters: Mapping[str, Filter], hosts: Mapping[int, str]
+) -> dict[str, list[str]]:
+    """For each closed group at an address, the hosts that want it and are not its receivers."""
+    found = {}
+    for group in filter(is_closed, declared) if filters else ():
+        sources = [ip for ip, name in hosts.items() if name == group.source]
+        wanting = (host for host, wish in filters.items() if all(map(wish.admits, sources)))
+        if barred := [h for h in wanting if h not in group.receivers and (h,) != group.senders]:
+            found[group.name] = barred
+    return found
 
 
 def serving(
@@ -40,7 +57,7 @@ def serving(
     by_source: bool = True,
 ) -> list[Group]:
     """`hosts` names the fabric's hosts by their IPv4 addresses."""
-    templates = {source_of(group): group for group in declared}
+    templates = {group.source: group for group in declared}
     general = templates.get(None) or Group(f"{IGMP_PREFIX}{address}", (), address=address)
     # A source that is no host's known address could be any host's second one.
     unfiltered = [
@@ -80,6 +97,8 @@ def _among(names: Iterable[str], hosts: Collection[str]) -> tuple[str, ...]:
 
 
 def _with(group: Group, listeners: list[str]) -> Group:
+    if is_closed(group):
+        return group
     return replace(group, receivers=tuple(dict.fromkeys([*group.receivers, *listeners])))
 
 

@@ -36,7 +36,7 @@ class Meter:
                 passed[key[0], destination] += max(0, count - before.get(key, 0))
         rates = {match.ipv4_dst: 0.0 for _, _, match in table.rules if match.ipv4_dst}
         for (_, destination), count in passed.items():
-            rates[destination] = max(rates[destination], count * 8 / 1000 / (now - then))
+            rates[destination] = max(rates.get(destination, 0), count * 8 / 1000 / (now - then))
         self._rates[switch] = rates
 
     def forget(self, switch: str) -> None:

@@ -1,7 +1,7 @@
 """What the core remembers across a restart: JSON values, each under a kind and a key.
 
     declared    by group name: its `Declaration`
-    placed      by group name: the planner's choices for it
+    placed      by group name: its record in the planner, rules included
     members     by address: each host's IGMP filter
     steps       by serial number: an unconfirmed step of a move
     daemon      the singles: base, down, drained, limits, miswired and discovered
@@ -37,8 +37,8 @@ class Records:
 
     def put_single(self, key: str, value: Any) -> None:
         if self._singles.get(key) != value:
-            self._singles[key] = value
             self.put("daemon", key, value)
+        self._singles[key] = value
 
     def take_unsaved(self) -> Unsaved:
         unsaved, self._unsaved = self._unsaved, {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from closcast.errors import InputError
 from closcast.fabric import Group
@@ -60,10 +60,17 @@ class Requests:
         self._catalog.leave(name, hosts, now)
         return self._final([name])
 
-    def remove(self, names: Sequence[str], *, keep_members: bool = False) -> Request:
+    def remove(self, names: Sequence[str]) -> Request:
+        refused = self._catalog.withdraw_or_refuse(names)
+        if removed := [name for name in names if name not in refused]:
+            log.info("removed: %s", _some(removed))
+        return replace(self._final(removed), refused=refused)
+
+    def withdraw(self, names: Sequence[str], *, keep_members: bool = False) -> None:
+        """A removal that nobody can be told no to. If it needs room, it waits for it."""
         self._catalog.withdraw(names, keep_members=keep_members)
         log.info("removed: %s", _some(names))
-        return self._final(names)
+        self._final(names)
 
     def renew(self, names: Iterable[str], now: float) -> list[str]:
         gone = []
@@ -78,7 +85,7 @@ class Requests:
         self._open = [request for request in self._open if not self.is_done(request)]
         if expired := self._catalog.declared.expired(now):
             log.info("leases ran out: %s", _some(expired))
-            self.remove(expired)
+            self.withdraw(expired)
 
     @contextmanager
     def set_aside(self, now: float) -> Iterator[None]:
@@ -91,7 +98,7 @@ class Requests:
         for request in reversed(pending):
             new = [name for name, before in request.before.items() if before is None]
             self._catalog.withdraw(new, keep_members=True)
-            self._catalog.declare(list(filter(None, request.before.values())), now)
+            self._catalog.declare(list(filter(None, request.before.values())), now, wait=True)
         try:
             yield
         finally:

@@ -108,8 +108,6 @@ class Steering:
         self._catalog.commit(update)
         self._log("down", failed - was_failed)
         self._log("up again", was_failed - failed)
-        for name, reason in update.refused.items():
-            log.warning("group %r no longer fits: %s", name, reason)
 
     def _reconfigure(self, fabric: Fabric) -> None:
         current = self._planner.fabric

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from closcast.errors import ClosCastError, InputError
 
+from .migrations import SCHEMA_VERSION, migrated
 from .records import Saved, Unsaved
 
-SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"clos")
 _SCHEMA = f"""
     BEGIN;
@@ -43,6 +43,8 @@ class Store:
             self._db.execute("PRAGMA journal_mode = WAL")
             if _is_new(self._db):
                 self._db.executescript(_SCHEMA)
+            elif _version(self._db) < SCHEMA_VERSION:
+                self._rewrite()
         except sqlite3.Error as error:
             raise InputError(f"cannot open the state file {path}: {error}") from None
 
@@ -57,6 +59,15 @@ class Store:
                 self._db.executemany("DELETE FROM records WHERE kind = ? AND key = ?", deletes)
         except sqlite3.Error as error:
             raise ClosCastError(f"cannot write the state file {self._path}: {error}") from None
+
+    def _rewrite(self) -> None:
+        """Replace an older schema's records by the migrated ones, all or nothing."""
+        kinds = self.saved.items()
+        rows = [(kind, k, json.dumps(v)) for kind, records in kinds for k, v in records.items()]
+        with self._db:
+            self._db.execute("DELETE FROM records")
+            self._db.executemany(_UPSERT, rows)
+            self._db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     def close(self) -> None:
         self._db.close()
@@ -104,17 +115,23 @@ def _load(db: sqlite3.Connection, path: Path) -> Saved:
             raise sqlite3.DatabaseError(verdict)
         for kind, key, value in db.execute("SELECT kind, key, value FROM records ORDER BY rowid"):
             saved.setdefault(kind, {})[key] = json.loads(value)
+        return migrated(saved, _version(db))
     except sqlite3.OperationalError:
         raise  # A lock or a permission says nothing against the file.
-    except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+    except (sqlite3.DatabaseError, ValueError, LookupError, TypeError) as error:
+        if isinstance(error, InputError):
+            raise
         raise damaged(path, error) from None
-    return saved
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _check_schema(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{path} is another program's database: give --state a file of its own")
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA_VERSION:
+    if (version := _version(db)) > SCHEMA_VERSION:
         raise InputError(
             f"the state file {path} has schema version {version}, from a newer closcast; "
             f"this one reads up to {SCHEMA_VERSION}: upgrade it"

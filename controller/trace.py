@@ -10,7 +10,7 @@ from closcast.rules.model.table import CONTROLLER, RuleTable, ToGroup
 from closcast.rules.walk import Hop, walk
 
 from .core import Core
-from .membership import source_of
+from .membership import is_closed
 from .views import entry_text
 
 _NO_MEMBER = "not a member"
@@ -45,7 +45,7 @@ def _carrier(core: Core, key: str, sender: str) -> Group:
         raise InputError(f"group {name!r} is not served: its senders have left the fabric")
     group = core.planner.groups[name]
     others = core.catalog.at(str(group.address))
-    by_source = {source_of(other): other for other in others}
+    by_source = {other.source: other for other in others}
     return by_source.get(sender) or by_source.get(None) or group
 
 
@@ -69,27 +69,33 @@ def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.Hop:
 def _why(core: Core, group: Group, sender: str, host: str, copies: int) -> str:
     declaration = core.catalog.declared.get(group.name)
     wish = core.querier.filters(number(str(group.address))).get(host)
+    sends = group.senders is None or sender in group.senders
     if host == sender:
         return "the sender"
+    if host in group.receivers and copies and not sends:
+        return f"a receiver: {sender} is no sender, but only a private group keeps it out"
     if host in group.receivers and copies:
         declared = declaration and host in declaration.group.receivers
         return "joined by IGMP" if wish and not declared else "a receiver"
     if copies:
-        encoding = core.planner.placement(group.name).encoding
+        encoding = core.planner.encoding(group.name)
         return f"a stray: not a member, but under {encoding} it shares a rule with one"
-    if group.senders is not None and sender not in group.senders:
-        return f"{sender} is not a sender of this group" if host in group.receivers else _NO_MEMBER
     if host in group.receivers:
-        return _why_missed(core, group, sender, host)
+        refused = core.planner.refused.get(group.name) or core.planner.partial.get(group.name)
+        if not sends:
+            return f"{sender} is not a sender of this group"
+        return f"waiting for room: {refused}" if refused else _why_missed(core, sender, host)
     if wish is None:
         return _NO_MEMBER
-    return core.catalog.unserved.get(str(group.address), f"its IGMP filter leaves out {sender}")
+    if is_closed(group):
+        return "its IGMP join is refused: the group is closed"
+    if reason := core.catalog.unmet.changes.get(str(group.address)):
+        return f"its IGMP join waits for room: {reason}"
+    return f"its IGMP filter leaves out {sender}"
 
 
-def _why_missed(core: Core, group: Group, sender: str, host: str) -> str:
+def _why_missed(core: Core, sender: str, host: str) -> str:
     fabric = core.planner.fabric
-    if reason := core.planner.refused.get(group.name):
-        return f"the group does not fit: {reason}"
     for end in host, sender:
         node = fabric.index[end]
         if not fabric.adjacent[node]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice
 
 from closcast import api
 from closcast.fabric import Fabric
@@ -18,6 +18,7 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from .channel import Channel
 from .core import Core
 from .events import PortCounts
+from .membership import IGMP_PREFIX
 
 _MOST_LISTED = 1000
 """`status` names this many refused groups, and as many with receivers cut off."""
@@ -70,7 +71,11 @@ def status(census: Census, core: Core) -> api.Status:
 
 
 def refusals(core: Core) -> dict[str, str]:
-    return {**core.planner.refused, **core.filing.refused, **core.catalog.unserved}
+    """By name, or by address for what IGMP asks."""
+    planner = core.planner
+    waiting = chain(planner.refused.items(), planner.partial.items())
+    named = {name.removeprefix(IGMP_PREFIX): reason for name, reason in waiting}
+    return named | core.filing.refused | core.catalog.unmet.changes
 
 
 def switches(core: Core) -> list[api.SwitchStatus]:
@@ -91,6 +96,8 @@ def problems(core: Core) -> list[str]:
     return [
         *core.trouble.problems(core.network.nodes),
         *core.steering.faults.values(),
+        *core.catalog.unmet.problems(),
+        *islice(core.filing.refused.values(), 5),
         *core.network.miswired.values(),
         *core.network.missing_ports(),
         *(f"{h} has reached its limit of {limit} IGMP groups" for h in core.querier.full_hosts()),
@@ -116,6 +123,7 @@ def group(core: Core, name: str) -> api.GroupInfo:
         "private": shown.private,
         "source_specific": shown.source_specific,
         "exact": shown.exact,
+        "job": shown.job,
         "origin": "igmp" if not declaration else "file" if declaration.as_filed else "api",
         "lease": declaration.lease if declaration else None,
         "encoding": placement.encoding if placement else None,
@@ -129,7 +137,8 @@ def group(core: Core, name: str) -> api.GroupInfo:
 def is_member(core: Core, key: str, host: str) -> bool:
     """Whether a group, or any group at an address, is planned to reach the host."""
     named = core.planner.groups.get(key)
-    return any(host in one.receivers for one in ([named] if named else core.catalog.at(key)))
+    groups = [named] if named else core.catalog.at(key)
+    return any(host in g.receivers and g.name not in core.planner.refused for g in groups)
 
 
 def locate(fabric: Fabric, ips: list[str], encoding: str) -> api.Location:

@@ -23,10 +23,11 @@ from .probe import probe
 from .process import Process
 
 FABRIC = "leafspine:spines=8,leaves=8,hosts=2"
-FLOW_BUDGET = 48
+FLOW_BUDGET = 80
 TIMES_EXACT = 5
 _CANDIDATES = 1000
 _MEMBERS = (6, 12)
+_SENDERS_TRIED = 2
 
 
 def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
@@ -36,12 +37,13 @@ def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, An
     with Lab(fabric, target=target, flow_budget=FLOW_BUDGET, poll=0) as lab:
         job = lab.launch([sys.executable, "-P", "-m", f"{__package__}.demo_rank", file])
         groups, exact_fit = _too_many_groups(fabric, seed)
-        say(f"Installing {len(groups)} groups, where exact rules fit {exact_fit}")
+        say(f"Installing {len(groups)} groups whose members all send; exact rules fit {exact_fit}")
         state = _install(lab, groups) | {"exact_rules_fit": exact_fit}
         say(f"Running a broadcast and an allgather of {file.name} on {len(job)} hosts")
         collectives = _collectives(lab, job, file.read_bytes(), {group.name for group in groups})
         ok = (
             state["groups"] == state["groups_delivered"] == len(groups)
+            and not state["strays"]
             and state["max_flows"] <= FLOW_BUDGET
             and all(result["ranks_right"] == len(job) for result in collectives.values())
         )
@@ -59,12 +61,12 @@ def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, An
 
 
 def _too_many_groups(fabric: Fabric, seed: int) -> tuple[list[Group], int]:
-    """Groups of distinct random memberships, and how many of them exact rules can fit."""
+    """Distinct random groups in which every member sends, and how many of them exact rules fit."""
     chance, hosts = random.Random(seed), [host.name for host in fabric.hosts]
     groups: dict[frozenset[str], Group] = {}
     while len(groups) < _CANDIDATES:
-        sender, *receivers = members = chance.sample(hosts, chance.randint(*_MEMBERS))
-        group = Group(f"g{len(groups) + 1}", tuple(receivers), (sender,))
+        members = tuple(chance.sample(hosts, chance.randint(*_MEMBERS)))
+        group = Group(f"g{len(groups) + 1}", members, members)
         groups.setdefault(frozenset(members), group)
     candidates = list(groups.values())
 
@@ -81,18 +83,22 @@ def _too_many_groups(fabric: Fabric, seed: int) -> tuple[list[Group], int]:
 
 def _install(lab: Lab, groups: list[Group]) -> dict[str, Any]:
     """Install the groups, then ask the switches what they hold and send to each group."""
-    senders = {group.name: group.senders[0] for group in groups if group.senders}
     addresses = lab.client.add_groups(
-        {"name": g.name, "receivers": list(g.receivers), "senders": [senders[g.name]]}
+        {"name": g.name, "receivers": list(g.receivers), "senders": list(g.receivers)}
         for g in groups
     )["addresses"]
-    installed = [group for group in groups if group.name in addresses]
-    probes = probe(lab, [(senders[group.name], addresses[group.name]) for group in installed])
-    pairs = list(zip(installed, probes, strict=True))
+    members = {addresses[g.name]: g.receivers for g in groups if g.name in addresses}
+    sends = [(host, to) for to, hosts in members.items() for host in hosts[:_SENDERS_TRIED]]
+    failed, strays = set(), 0
+    for one in probe(lab, sends):
+        others = Counter(set(members[one.address]) - {one.sender})
+        strays += (one.received - others).total()
+        if any(one.received[host] != 1 for host in others):
+            failed.add(one.address)
     return {
-        "groups": len(installed),
-        "groups_delivered": sum(all(p.received[h] == 1 for h in g.receivers) for g, p in pairs),
-        "strays": sum((p.received - Counter(g.receivers)).total() for g, p in pairs),
+        "groups": len(members),
+        "groups_delivered": len(members) - len(failed),
+        "strays": strays,
         "max_flows": max(len(lab.flows(switch.name)) for switch in lab.fabric.switches),
         "max_flows_exact": plan(load_fabric(FABRIC), groups, encoding="exact").max_flows,
     }

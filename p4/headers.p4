@@ -30,8 +30,8 @@ header ethernet_t {
     bit<16> type;
 }
 
-// The `header` encoding, as closcast/rules/header.py defines it: a version, then this switch's
-// part, which is a head, up to two bitmaps, and the part of each branch.
+// The `header` encoding, as closcast/rules/model/header.py defines it: a version, then this
+// switch's part, which is a head, up to two bitmaps, and the part of each branch.
 header tree_t {
     bit<8> version;
 }

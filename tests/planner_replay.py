@@ -1,19 +1,20 @@
 """Plays the switches for one update, and holds each state on the way to the invariants.
 
-Changes are applied in any order that their step allows, and packets are walked in between.
+Changes are applied in any order that their step allows, and packets are walked in between. What a
+change may cost is judged by those walks, and never by what the planner says of it.
 """
 
 from collections import defaultdict
 from typing import NamedTuple
 
+from planner_oracle import LINK_LOCAL, UNKNOWN, Oracle
 from random_fabrics import parts
 
 from closcast.rules import Rule, ToGroup
 from closcast.rules.model.update import Step
 from closcast.rules.walk import Walker
 
-LINK_LOCAL = "224.0.0.251"
-GROUP_PACKETS, UNICAST_PACKETS = 12, 4
+GROUP_PACKETS, UNICAST_PACKETS = 14, 4
 
 
 class Probe(NamedTuple):
@@ -25,42 +26,40 @@ class Probe(NamedTuple):
 
 
 class Replay:
-    """Made before a change of the planner, and run with its update."""
+    """Made before a change of the planner, and run with its steps."""
 
     def __init__(self, planner, installed, failed, rng):
         self.planner, self.installed, self.rng = planner, installed, rng
-        self.before, self.was = served(planner), planner.fabric.with_down(failed)
-        self.hosts = [host.name for host in planner.fabric.hosts]
+        self.before, self.was = Oracle(planner), planner.fabric.with_down(failed)
+        self.planned = planner.fabric
+        self.hosts = sorted(self.before.hosts)
         self.sizes = {name: (len(t.rules), len(t.groups)) for name, t in installed.items()}
-        self.was_full = has_full_table(planner)
-        self.sharing = {LINK_LOCAL} | {
-            group.address
-            for name, group in self.before.items()
-            if planner.placement(name).encoding in ("merge", "shared")
-        }
 
-    def run(self, update, failed, lossless=True):
+    def run(self, steps, touched, failed, shrunk=False, interrupted=()):
+        """`shrunk` says that some switch has just come to hold less, or has other features."""
         # Drained links still carry packets, so only the failed ones are down here.
-        fabric, first_table = (
-            self.planner.fabric.with_down(failed),
-            self.planner.options.first_table,
-        )
-        self.walker = Walker(fabric, self.installed, first_table=first_table)
-        self.part = parts(self.planner.fabric)
-        nodes = map(fabric.index.get, self.hosts)
+        planner, self.after = self.planner, Oracle(self.planner)
+        fabric = planner.fabric.with_down(failed)
+        self.walker = Walker(fabric, self.installed, first_table=planner.options.first_table)
+        self.part = parts(planner.fabric)
+        # A host that changes its link is cut off for a moment: it sends before any rule can know.
+        views = fabric, self.was, planner.fabric, self.planned
         self.rehomed = {
-            fabric.names[n] for n in nodes if fabric.adjacent[n][:1] != self.was.adjacent[n][:1]
+            host for host in self.hosts if len({_first_link(view, host) for view in views}) > 1
         }
+        self.repairs = bool(fabric.down - self.was.down)
+        self.crowded = self._crowded(steps)
+        probes = [*self._group_probes(touched), *self._static_probes()]
         probes = [
-            probe._replace(must=self._owed(probe) if lossless else set())
-            for probe in (*self._group_probes(update), *self._static_probes())
+            probe._replace(must=set() if shrunk or probe[1] in interrupted else self._owed(probe))
+            for probe in probes
         ]
-        for number, step in enumerate(update.steps, 1):
+        for number, step in enumerate(steps, 1):
             for left in self._apply_in_any_order(step):
                 if not left or self.rng.random() < 3 / len(step.changes):
                     for probe in probes:
                         self._check(probe, f"in step {number}, with {left} changes to go")
-        assert self.installed == self.planner.tables, "the steps do not lead to the tables"
+        assert self.installed == planner.tables, "the steps do not lead to the tables"
 
     def _apply_in_any_order(self, step):
         queues = defaultdict(list)
@@ -83,42 +82,62 @@ class Replay:
         used = {act.id for rule in rules for act in rule.actions if isinstance(act, ToGroup)}
         assert used <= table.groups.keys(), f"a rule lacks its group entry after {change}"
 
-    def _group_probes(self, update):
-        rng, after = self.rng, served(self.planner)
-        names = sorted(self.before.keys() | after.keys())
-        touched = [name for name in names if name in update.groups] or names
-        for _ in range(min(GROUP_PACKETS, 3 * len(names))):
-            name = rng.choice(rng.choice([touched, names]))
-            group = rng.choice([known[name] for known in (self.before, after) if name in known])
-            sender = rng.choice(group.senders or self.hosts)
-            old, new = (_carrier(known, group.address, sender) for known in (self.before, after))
-            if not (old and new) and self.planner._ledger.base.catches_all:
-                continue  # The shared tree takes up a non-sender's packets, and may double them.
-            stay = set(old.receivers) & set(new.receivers) if old and new else set()
-            private = old and new and old.private and new.private
-            may = {*old.receivers, *new.receivers} if private else set(self.hosts)
-            yield Probe(sender, group.address, stay, may)
+    def _group_probes(self, touched):
+        rng, known = self.rng, (self.before.groups, self.after.groups)
+        names = sorted(known[0].keys() | known[1].keys())
+        touched = [name for name in names if name in touched] or names
+        packets = [(rng.choice(self.hosts), rng.choice(UNKNOWN))]
+        for _ in range(min(GROUP_PACKETS, 4 * len(names))):
+            name = rng.choice(rng.choice([touched, touched, names]))
+            group = rng.choice([groups[name] for groups in known if name in groups])
+            anyone = group.senders is None or rng.random() < 0.2
+            packets.append((rng.choice(self.hosts if anyone else group.senders), group.address))
+        for sender, address in packets:
+            old, new = (oracle.audience(sender, address) for oracle in (self.before, self.after))
+            stay = old.must & new.must if old.group in self.after.groups else set()
+            # While senders and receivers both change, a sender that goes may reach one that comes.
+            both = old.group == new.group and (old.admitted or new.admitted)
+            may = old.may | new.may | (old.receivers | new.receivers if both else set())
+            yield Probe(sender, address, stay, may)
 
     def _static_probes(self):
         planner, everyone = self.planner, set(self.hosts)
         if planner.options.multicast_only:
             return
-        # A table that is quite full swaps this one rule for the shared tree's catch-all.
-        owed = set() if has_full_table(planner) or self.was_full else everyone
-        yield Probe(self.rng.choice(self.hosts), LINK_LOCAL, owed, everyone)
+        yield Probe(self.rng.choice(self.hosts), LINK_LOCAL, everyone, everyone)
         for _ in range(UNICAST_PACKETS):
             source, target = self.rng.sample(planner.fabric.hosts, 2)
             yield Probe(source.name, target.ip, {target.name}, {target.name})
 
+    def _crowded(self, steps):
+        """The switches that cannot hold all that they have along with all that the steps put."""
+        keys = {name: set(table.rules) for name, table in self.installed.items()}
+        for change in (change for step in steps for change in step.changes):
+            if isinstance(change.entry, Rule):
+                keys[change.switch].add(change.entry.key)
+        budgets = {name: self.planner.flow_budget(name) for name in keys}
+        return {name for name, most in budgets.items() if most and len(keys[name]) + 3 > most}
+
     def _owed(self, probe):
-        """Those of its stayers whom no failure excuses."""
+        """Those of its stayers whom the packet still reaches, and who are not cut off."""
         sender, address, stay, _ = probe
-        if self.walker.fabric.down - self.was.down and address.startswith(("224.", "239.")):
-            walks = (self.walker.walk(host, address) for host in self.hosts)
-            if address in self.sharing or any(walk.lost for walk in walks):
-                return set()
-        reached = self.walker.walk(sender, address).received.keys() & stay - self.rehomed
+        walk = self.walker.walk(sender, address)
+        if self.planner.fabric.down != self.planned.down and not address.startswith(("22", "23")):
+            if self.crowded and (self.repairs or self.planned.down - self.planner.fabric.down):
+                return set()  # A full table breaks its unicast routes before it makes new ones.
+        elif self.repairs and self._is_hit(address, walk):
+            return set()
+        reached = walk.received.keys() & stay - self.rehomed
         return {host for host in reached if self.part.get(host) == self.part.get(sender, -1)}
+
+    def _is_hit(self, address, walk):
+        """Whether a failure may interrupt a group: it must move, and cannot do so smoothly."""
+        marks = all(switch.set_field for switch in self.planner.fabric.switches)
+        if marks and not any(map(self.planner.flow_budget, self.installed)):
+            return False
+        walks = [self.walker.walk(host, address) for host in self.hosts]
+        passed = {hop.switch for each in walks for hop in each.hops}
+        return any(each.lost for each in walks) or bool(self.rehomed or passed & self.crowded)
 
     def _check(self, probe, when):
         sender, address, must, may = probe
@@ -126,27 +145,16 @@ class Replay:
         received, what = walk.received, f"{sender} to {address} {when}"
         assert not walk.loops, f"loop: {what}"
         assert not walk.errors, f"ambiguous: {what}: {walk.errors}"
-        if sender in self.rehomed:
-            return  # It sends on its new link before any rule can know.
-        assert sender not in received, f"own copy: {what}"
-        assert max(received.values(), default=1) == 1, f"duplicate: {what}: {received}"
-        assert must <= received.keys(), f"loss: {what}: {must - received.keys()}"
-        assert may >= received.keys(), f"stray: {what}: {received.keys() - may}"
+        assert may | {sender} >= received.keys(), f"stray: {what}: {received.keys() - may}"
+        first = walk.hops[0] if walk.hops else None
+        for hop in walk.hops:
+            ports = [port for port, _ in hop.outputs]
+            assert hop.switch != first.switch or first.in_port not in ports, f"returned: {what}"
+        if sender not in self.rehomed:
+            assert sender not in received, f"own copy: {what}"
+            assert max(received.values(), default=1) == 1, f"duplicate: {what}: {received}"
+            assert must <= received.keys(), f"loss: {what}: {must - received.keys()}"
 
 
-def served(planner):
-    return {name: group for name, group in planner.groups.items() if name not in planner.refused}
-
-
-def has_full_table(planner):
-    return any(len(t.rules) == planner.flow_budget(name) for name, t in planner.tables.items())
-
-
-def _carrier(groups, address, sender):
-    """The group that a packet belongs to."""
-    fitting = [
-        group
-        for group in groups.values()
-        if group.address == address and sender in (group.senders or [sender])
-    ]
-    return max(fitting, key=lambda group: group.source_specific, default=None)
+def _first_link(fabric, host):
+    return tuple(fabric.adjacent[fabric.index[host]][:1])

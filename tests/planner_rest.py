@@ -1,9 +1,8 @@
 """What must hold of a planner's tables between changes."""
 
-from dataclasses import replace
 from ipaddress import IPv4Address
 
-from planner_replay import LINK_LOCAL, served
+from planner_oracle import LINK_LOCAL, UNKNOWN, Oracle
 from random_fabrics import parts
 
 from closcast.errors import RefusedError
@@ -15,22 +14,29 @@ from closcast.rules.walk import Walker
 
 
 def check_at_rest(planner, rng):
-    fabric, options = planner.fabric, planner.options
-    hosts, groups = [host.name for host in fabric.hosts], list(served(planner).values())
+    fabric, options, oracle = planner.fabric, planner.options, Oracle(planner)
+    hosts = sorted(oracle.hosts)
     link_local = [] if options.multicast_only else [Group("local", tuple(hosts), None, LINK_LOCAL)]
-    # A private group that a failure left without room still keeps its sender from other groups,
-    # if there is room for the one rule that takes.
-    muted = [
-        replace(group, receivers=())
-        for name, group in planner.groups.items()
-        if name in planner.refused and group.private and group.source_specific
-        if not _cannot_stop(planner, group)
-    ]
-    seed, walked = rng.randrange(1000), groups + muted + link_local
-    result = audit(fabric, planner.tables, walked, options, sample=40, seed=seed, ratios=False)
+    # A partial group's members are still cut off, as far as its rules go.
+    partial = {oracle.groups[name].address for name in oracle.partial}
+    groups = [group for group in oracle.served.values() if group.address not in partial]
+    refused = [g for g in oracle.groups.values() if g.name in oracle.refused]
+    result = audit(
+        fabric,
+        planner.tables,
+        groups + link_local,
+        options,
+        refused=[group for group in refused if group.address not in partial],
+        sample=40,
+        seed=rng.randrange(1000),
+        ratios=False,
+    )
     assert result.ok, result.faults
     walker = Walker(fabric, planner.tables, first_table=options.first_table, frozen=True)
     if live := sorted(parts(fabric)):
+        addresses = sorted({group.address for group in oracle.groups.values()})
+        for address in *rng.sample(addresses, min(8, len(addresses))), *partial, *UNKNOWN:
+            _check_any_sender(oracle, walker, rng.choice(live), address)
         for sender in rng.choices(live, k=2):
             _check_static_rules(planner, walker, sender, rng)
         if options.encoding == "prefix":
@@ -39,26 +45,25 @@ def check_at_rest(planner, rng):
             )
         for group in rng.sample(groups, min(2, len(groups))):
             _check_forgery(walker, group, rng.choice(group.senders or live), rng.choice(live))
-    if options.encoding == "auto" and not options.multicast_only:
-        for name in planner.refused:
-            group = planner.groups.get(name)
-            assert not group or group.private or group.source_specific, f"auto refused {name}"
 
 
-def _cannot_stop(planner, muted):
-    """It has no rule on its sender's leaf, and that leaf's table is full."""
-    ledger, (host,) = planner._ledger, muted.senders
-    if host not in ledger.layout.homes or ledger.routes[muted.name].rules:
-        return False
-    leaf, _ = ledger.layout.homes[host]
-    return ledger.room.used[leaf] >= ledger.room.capacity[leaf]
+def _check_any_sender(oracle, walker, sender, address):
+    """Even a host that is no sender reaches no outsider, and reaches all receivers or none."""
+    walk, audience = walker.walk(sender, address), oracle.audience(sender, address)
+    what, got = f"{sender} to {address}", walk.received
+    assert not (walk.loops or walk.errors), f"{what} loops"
+    assert got.keys() <= audience.may - {sender}, f"{what} strays to {got.keys() - audience.may}"
+    assert max(got.values(), default=1) == 1, f"{what} is doubled"
+    if got and audience.group and audience.group not in oracle.partial:
+        part = parts(walker.fabric)
+        receivers = set(oracle.groups[audience.group].receivers) - {sender}
+        owed = {host for host in receivers if part.get(host) == part[sender]}
+        assert owed <= got.keys(), f"{what} reaches only some receivers"
 
 
 def _check_static_rules(planner, walker, sender, rng):
     walk = walker.walk(sender, "239.9.0.1", ip_proto=IGMP)
     assert (len(walk.punts), walk.received) == (1, {}), "IGMP is not trapped"
-    walk = walker.walk(sender, "239.200.200.200")
-    assert not (walk.loops or walk.errors), "a group that does not exist loops"
     if not planner.options.multicast_only:
         part = parts(planner.fabric)
         target = rng.choice([host for host in planner.fabric.hosts if host.name != sender])
@@ -66,10 +71,16 @@ def _check_static_rules(planner, walker, sender, rng):
         walk = walker.walk(sender, target.ip)
         assert walk.received.keys() <= {target.name}, "unicast strays"
         assert not (walk.loops or walk.errors), "unicast loops"
-        # When links change, a table that static rules fill may have no room for the new routes.
-        short = 0 in planner._ledger.base.capacity and planner.fabric is not planner.fabric.intact
-        if part[sender] == part.get(target.name) and not short:
-            assert walk.received == {target.name: 1}, "unicast is lost"
+        if part[sender] == part.get(target.name) and walk.received != {target.name: 1}:
+            last = walk.hops[-1].switch
+            assert _is_too_small(planner, last), f"unicast is lost at {last}"
+
+
+def _is_too_small(planner, switch):
+    """With no group on it, its budget is still less than the routes around the failures."""
+    full = len(planner.tables[switch].rules) == planner.flow_budget(switch)
+    used = any(switch in planner.placement(name).switches for name in planner.groups)
+    return full and not used and planner.fabric.down and switch in planner.cramped
 
 
 def _check_agent_labels(planner, walker, sender, receivers):

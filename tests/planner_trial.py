@@ -2,18 +2,24 @@
 
 import itertools
 import json
+import math
 import random
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from planner_replay import Replay
 from planner_rest import check_at_rest
-from random_fabrics import KINDS, trunks
+from random_fabrics import KINDS, parts, trunks
 
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group
 from closcast.rules import Options
 from closcast.rules.plan.planner import Planner
+
+ROOMY = [None, 7, 9, 12, 25, 60]
+ANY = [*ROOMY, 0, 1, 3]
+"""Flow entries beyond the least that a fabric needs."""
 
 
 def with_features(fabric, rng, programmable=False):
@@ -44,29 +50,31 @@ class Trial:
         self.rng = rng = random.Random(f"{seed} {encoding}")
         self.log = []
         self.names = (f"g{number}" for number in itertools.count())
-        self.failed, self.drained = set(), set()
+        self.failed, self.drained, self.feeds = set(), set(), 0
         self.whole = (kind or rng.choice(KINDS))(rng)
         fabric = with_features(self.whole, rng, programmable=True)
         options = Options(
             encoding=encoding,
             group_budget=rng.choice([None, None, 0, 3]),
             multicast_only=rng.random() < 0.15,
-            over_cover=rng.random() < 0.3,
+            over_cover=encoding == "prefix" and rng.random() < 0.3,
+            overflow="merge" if rng.random() < 0.15 else "refuse",
             **rng.choice([{}, {}, {"first_table": 2, "first_priority": 7, "first_group_id": 50}]),
         )
         if any(switch.tables for switch in fabric.switches):
             options = replace(options, first_table=0)
-        self.planner = Planner(fabric, self._budgeted(fabric, options))
+        self.planner = Planner(fabric, self._budgeted(fabric, options, ROOMY))
         self.installed = {name: table.copy() for name, table in self.planner.tables.items()}
         self.log.append(f"{self.planner.options} {fabric.shape or fabric.links} {fabric.switches}")
 
     def run(self, changes):
         kinds = [self.put] * 4 + [self.join, self.leave] * 3 + [self.fail, self.restore] * 2
         kinds += [self.put_many, self.replace, self.remove, self.drain, self.reweigh]
-        kinds += [self.reconfigure, self.restart]
+        kinds += [self.reconfigure, self.restart, self.put_feeds, self.put_waiting, self.catch_up]
         try:
             check_at_rest(self.planner, random.Random(len(self.log)))
             self.put_many()
+            self._require_groups()
             for _ in range(changes):
                 self.rng.choice(kinds if self.planner.groups else [self.put])()
         except Exception as error:
@@ -81,12 +89,65 @@ class Trial:
     def put_many(self):
         self.change("put_many", self._groups(self.rng.choice([2, 8, 30])))
 
+    def put_waiting(self):
+        self.change("put_many", self._groups(self.rng.choice([2, 8])), wait=True)
+
+    def put_feeds(self):
+        """Twins, at consecutive addresses or with none."""
+        like, count = self._group(""), self.rng.choice([2, 5, 16, 40])
+        self.feeds += 1
+        first = self.rng.choice([None, self.rng.randint(1, 20)])
+        addresses = [first and f"239.8.{self.feeds}.{first + n}" for n in range(count)]
+        like = replace(like, private=False, source_specific=False, job=False)
+        groups = [replace(like, name=next(self.names), address=address) for address in addresses]
+        self.change("put_many", groups, wait=self.rng.random() < 0.5)
+
+    def catch_up(self):
+        """Changes whose updates never reach the switches, as while a daemon is paused."""
+        replay = Replay(self.planner, self.installed, self.failed, random.Random(len(self.log)))
+        touched = set()
+        for _ in range(self.rng.choice([1, 1, 4])):
+            group, host = self._some_group(), self.rng.choice(self._hosts())
+            call = self.rng.choice(
+                [
+                    ("join", group.name, host),
+                    ("leave", group.name, self.rng.choice(group.receivers or [host])),
+                    ("put", replace(group, receivers=self._group("").receivers)),
+                    ("put", self._group(next(self.names))),
+                    ("remove", group.name) if len(self.planner.groups) > 1 else ("retry", 1),
+                ]
+            )
+            self.log.append(f"unsent {call}")
+            with suppress(RefusedError):
+                touched |= getattr(self.planner, call[0])(*call[1:]).groups
+        # With no steps to follow, the groups that changed may be interrupted, and no others.
+        changed = {
+            group.address for group in replay.before.groups.values() if group.name in touched
+        }
+        changed |= {
+            group.address for group in self.planner.groups.values() if group.name in touched
+        }
+        replay.run(self.planner.catch_up(self.installed), touched, self.failed, interrupted=changed)
+
+    def _require_groups(self):
+        """A trial in which nothing is delivered would prove nothing."""
+        part = parts(self.planner.fabric)
+        pairs = [(a, b) for a in part for b in part if a != b and part[a] == part[b]]
+        for sender, receiver in self.rng.sample(pairs, min(20, len(pairs))):
+            served = self.planner.groups.keys() - self.planner.refused.keys()
+            if any(self.planner.placement(name).entries for name in served):
+                return
+            self.change("put", Group(next(self.names), (receiver,), (sender,)))
+        assert not pairs, "the trial places no group"
+
     def load(self, count):
         """Start again from a plan made offline, on a fabric that is damaged already."""
         self.failed = self._some_links(range(len(self.whole.links)))
         fabric, groups = self.planner.fabric.with_down(self.failed), self._groups(count)
         self.log.append(f"load{self.failed, groups}")
-        self.planner = Planner.load(fabric, groups, self._budgeted(fabric, self.planner.options))
+        self.planner = Planner.load(
+            fabric, groups, self._budgeted(fabric, self.planner.options, ROOMY)
+        )
         self.installed = {name: table.copy() for name, table in self.planner.tables.items()}
 
     def replace(self):
@@ -132,6 +193,7 @@ class Trial:
         saved = json.loads(json.dumps([old.save_base(), [*map(old.save_group, old.groups)]]))
         self.planner = Planner.restore(old.fabric, old.options, *saved)
         assert self.planner.groups == old.groups
+        assert (self.planner.refused, self.planner.partial) == (old.refused, old.partial)
         assert self.planner.tables == old.tables
 
     def _set_down(self, failed, drained):
@@ -174,39 +236,50 @@ class Trial:
         private, exact = rng.random() < 0.15, rng.random() < 0.1
         weight = rng.choice([1, 1, 0.1, 50])
         group = Group(name, receivers, senders, address, weight, private, specific)
-        return replace(group, exact=exact)
+        return replace(group, exact=exact, job=rng.random() < 0.05)
 
-    def _budgeted(self, fabric, options):
-        spare = self.rng.choice([None, 0, 1, 3, 6, 12, 25, 60])
+    def _budgeted(self, fabric, options, spares=ANY):
+        spare = self.rng.choice(spares)
         budget = None if spare is None else least_budget(fabric, options) + spare
         return replace(options, flow_budget=budget)
 
     # The checks
 
-    def change(self, method, *arguments, failed=None):
+    def change(self, method, *arguments, failed=None, **keywords):
         """Make one change and check all of it. Returns whether the planner took it."""
         planner = self.planner
-        self.log.append(f"{method}{arguments}")
-        groups, was_down = dict(planner.groups), planner.fabric.down
+        self.log.append(f"{method}{arguments} {keywords or ''}")
+        groups, limits = dict(planner.groups), _limits(planner)
         replay = Replay(planner, self.installed, self.failed, random.Random(len(self.log)))
         saved = {name: planner.save_group(name) for name in groups}
         try:
-            update = getattr(planner, method)(*arguments)
+            update = getattr(planner, method)(*arguments, **keywords)
         except RefusedError as error:
             self.log.append(f"  refused: {error}")
             assert (planner.tables, planner.groups) == (self.installed, groups), "refusal changed"
+            assert saved == {name: planner.save_group(name) for name in groups}, "refusal changed"
             return False
         for name in groups.keys() & planner.groups.keys():
-            assert groups[name].address in (None, planner.groups[name].address), "address changed"
+            assert groups[name].address == planner.groups[name].address, "address changed"
             assert name in update.groups or planner.save_group(name) == saved[name], "unreported"
         failed = self.failed if failed is None else failed
-        returned = was_down - planner.fabric.down
-        if method != "reconfigure" and failed == self.failed and not returned:
-            assert not replay.before.keys() & planner.refused.keys(), "a group was pushed out"
-        assert not update.lossy or method in ("set_down", "reconfigure", "remove"), "lossy"
-        # Where there is room, even a failure costs nothing to the trees that it does not touch.
-        roomy = method == "set_down" and not any(map(planner.flow_budget, planner.tables))
-        roomy &= all(switch.set_field for switch in planner.fabric.switches)
-        replay.run(update, failed, lossless=roomy or not update.lossy)
+        shrunk = any(_is_less(limits[name], now) for name, now in _limits(planner).items())
+        if failed <= self.failed and not shrunk:
+            pushed = replay.before.served.keys() & planner.refused.keys()
+            # To keep a closed group's address out of a merged block, that block must give way.
+            assert not pushed or (planner.options.merges and keywords), f"pushed out: {pushed}"
+        replay.run(update.steps, update.groups, failed, shrunk=shrunk)
         check_at_rest(self.planner, random.Random(len(self.log)))
         return True
+
+
+def _limits(planner):
+    return {
+        s.name: (planner.flow_budget(s.name) or math.inf, (s.tables, s.set_field, s.group_budget))
+        for s in planner.fabric.switches
+    } | {s.name + " P4": (0, s.programmable) for s in planner.fabric.switches}
+
+
+def _is_less(before, after):
+    """A smaller budget, or other features."""
+    return after[0] < before[0] or after[1] != before[1]

@@ -50,7 +50,13 @@ class Lease:
     def _add(self, address: str | None) -> str:
         hosts = self._hosts
         return self._daemon.add_group(
-            self._name, hosts, senders=hosts, address=address, exact=True, lease=self._seconds
+            self._name,
+            hosts,
+            senders=hosts,
+            address=address,
+            exact=True,
+            job=True,
+            lease=self._seconds,
         )["address"]
 
     def _renew(self) -> None:

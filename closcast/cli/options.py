@@ -14,7 +14,7 @@ import click
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, load_fabric, parse_down, units
-from closcast.rules.options import Options
+from closcast.rules.options import OVERFLOWS, Options
 
 if TYPE_CHECKING:
     Command = Callable[..., Any]
@@ -80,6 +80,10 @@ _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
     "algorithm": ("default, peel, optimal, networkx, or file.py:name.", {"metavar": "NAME"}),
     "flow_budget": ("The most flow entries on any switch.", _count(1)),
     "group_budget": ("The most group entries on any switch.", _count(0)),
+    "overflow": (
+        "What becomes of a group that does not fit; merge allows strays.",
+        {"type": click.Choice(OVERFLOWS)},
+    ),
     "multicast_only": ("Share the switches: no unicast, ARP or catch-all rule.", {"is_flag": True}),
     "first_table": ("The first OpenFlow table to use.", _count(0, 254)),
     "table_count": ("How many tables to use; all by default.", _count(1, 255)),
@@ -90,6 +94,7 @@ _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
     "over_cover": ("Under prefix, send fewer copies and allow strays.", {"is_flag": True}),
 }
 
+overflow_option = _planning_option("overflow", _PLANNING["overflow"][0], **_PLANNING["overflow"][1])
 algorithm_option = _planning_option("algorithm", _PLANNING["algorithm"][0], metavar="NAME")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from itertools import islice
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from closcast.rules.plan.offline import Plan
 
 _REFUSALS_SHOWN = 5
+_LARGE = 10_000
 
 
 @click.command()
@@ -74,6 +76,10 @@ def plan(
     from closcast.fabric import load_groups
     from closcast.rules.plan import offline as planning
 
+    # A plan is millions of objects and no garbage, which the collector would read again and again.
+    if gc.isenabled():
+        gc.disable()
+        click.get_current_context().call_on_close(gc.enable)
     network = damaged_fabric(fabric, down, seed)
     _spare_inputs([fabric, groups], [report, export and export / "groups.json"])
     wanted = load_groups(groups, network)
@@ -94,7 +100,16 @@ def plan(
         print_json(summary)
     else:
         click.echo(_text(summary, seed))
+    if len(wanted) > _LARGE:
+        _abandon(result, wanted)
     _fail_if_unfit(result, audit)
+
+
+def _abandon(*objects: object) -> None:
+    """Leave these for the process's end to free, which spares it seconds of taking them apart."""
+    cycle = list(objects)
+    cycle.append(cycle)
+    gc.freeze()
 
 
 def _spare_inputs(inputs: list[str], outputs: list[Path | None]) -> None:
@@ -104,7 +119,7 @@ def _spare_inputs(inputs: list[str], outputs: list[Path | None]) -> None:
 
 
 def _summary(result: Plan, audit: Audit) -> dict[str, Any]:
-    encodings = Counter(result.placement(name).encoding for name in result.groups)
+    encodings = Counter(map(result.planner.encoding, result.groups))
     return {
         "groups": len(result.groups) + len(result.refused),
         "refused": len(result.refused),

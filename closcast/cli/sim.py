@@ -17,6 +17,7 @@ from closcast.cli.options import (
     SIZE,
     TIME,
     json_option,
+    overflow_option,
     print_json,
     progress,
     seed_option,
@@ -92,6 +93,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @_choice("--routing", "minimal valiant adaptive", "The last two are for a dragonfly.")
 @_count("--flow-budget", "The most flow entries on any switch.")
 @click.option("--over-cover", is_flag=True, help="Under prefix, fewer copies and some strays.")
+@overflow_option
 @_choice("--nic", "ideal onload offload", "Sets the next four, which can also be given.")
 @click.option("--latency", type=TIME, help="Added to each message; 1us by default.")
 @click.option("--core-cost", type=TIME, help="Of a rank's core, for each message.")

@@ -25,15 +25,27 @@ class Group:
     weight: float = 1.0
     """Relative traffic. Heavier groups get the scarce entries first."""
     private: bool = False
-    """No copy may reach a host outside the group. This is no access control."""
+    """Closed: only its senders can send, nobody can join by IGMP, and it never has a stray."""
     source_specific: bool = False
     """Carries only its one sender's packets, so it can share its address with other groups."""
     exact: bool = False
     """Under `prefix`, give it exact rules if they fit."""
+    job: bool = False
+    """The group of a job's ranks: nobody can join by IGMP, and it never has a stray."""
+
+    @property
+    def may_share(self) -> bool:
+        """Whether it may share rules with other groups."""
+        return not (self.private or self.source_specific or self.job)
+
+    @property
+    def source(self) -> str | None:
+        """A source-specific group's sender. No two groups have the same address and source."""
+        return self.senders[0] if self.source_specific and self.senders else None
 
     def at(self, address: str | None) -> "Group":
         """This group with an address: what `dataclasses.replace` gives, at a third of its cost."""
-        settings = self.weight, self.private, self.source_specific, self.exact
+        settings = self.weight, self.private, self.source_specific, self.exact, self.job
         return Group(self.name, self.receivers, self.senders, address, *settings)
 
 

@@ -18,6 +18,7 @@ _SETTINGS: dict[str, Any] = {
     "private": truth,
     "source_specific": truth,
     "exact": truth,
+    "job": truth,
 }
 _KEYS = ["name", "receivers", "senders", *_SETTINGS]
 
@@ -32,8 +33,7 @@ def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
         if groups.setdefault(group.name, group) is not group:
             raise entry["name"].error(f"the name {group.name!r} is used twice")
         if group.address:
-            source = group.senders[0] if group.source_specific and group.senders else None
-            owner = owners.setdefault((group.address, source), group.name)
+            owner = owners.setdefault((group.address, group.source), group.name)
             if owner != group.name:
                 cause = f"duplicate address {group.address}: group {owner!r} has it too"
                 raise entry["address"].error(cause)
@@ -60,6 +60,7 @@ def group_document(group: Group) -> dict[str, Any]:
         "private": group.private or None,
         "source_specific": group.source_specific or None,
         "exact": group.exact or None,
+        "job": group.job or None,
     }
     return {key: value for key, value in document.items() if value is not None}
 

@@ -1,7 +1,7 @@
 """The tenant workload of Elmo (Shahbaz et al., SIGCOMM 2019), with its simulator's parameters.
 
 Tenants of very different sizes are placed on the hosts, at most one VM of a tenant on each. A
-group is drawn from one tenant, chosen in proportion to its size, and one member sends.
+group is drawn from one tenant, chosen in proportion to its size, and in Elmo one member sends.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from closcast.errors import InputError
 from closcast.fabric.group import Group
+from closcast.fabric.identifiers import dotted, number
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 TENANTS = 3000
 PLACEMENTS = ("packed", "pod", "scattered")
+SENDERS = ("one", "members", "any")
+ADDRESSES = ("chosen", "given")
+_FIRST_GIVEN = number("233.1.0.0")
+"""Given addresses count up from here, as a user would number them."""
 _SMALLEST_TENANT, _LARGEST_TENANT = 10, 5000
 _SMALLEST_GROUP = 5
 _OUTLIERS = 0.02
@@ -30,17 +35,44 @@ _Pods = list[list[list[int]]]
 
 
 def tenant_groups(
-    fabric: Fabric, count: int, placement: str = "pod", seed: int = 0
+    fabric: Fabric,
+    count: int,
+    placement: str = "pod",
+    seed: int = 0,
+    *,
+    senders: str = "one",
+    addresses: str = "chosen",
 ) -> Iterator[Group]:
-    """`count` groups, named g1, g2 and so on. A larger count starts with the same groups."""
-    if placement not in PLACEMENTS:
-        raise InputError(f"unknown placement {placement!r}{suggest(placement, PLACEMENTS)}")
+    """`count` groups, named g1, g2 and so on. A larger count starts with the same groups.
+
+    Their members are the same whoever the `senders` are, and whoever picks the `addresses`.
+    """
+    choices = ("placement", placement, PLACEMENTS), ("senders", senders, SENDERS)
+    for what, word, known in (*choices, ("addresses", addresses, ADDRESSES)):
+        if word not in known:
+            raise InputError(f"unknown {what} {word!r}{suggest(word, known)}")
     if len(fabric.hosts) < 2:
         raise InputError("a workload needs a fabric with at least two hosts")
-    return _groups(fabric, count, placement, seed)
+
+    def group(index: int, members: list[str], sender: int) -> Group:
+        name, address = (
+            f"g{index + 1}",
+            dotted(_FIRST_GIVEN + index) if addresses == "given" else None,
+        )
+        if senders == "one":
+            one = members.pop(sender)
+            return Group(name, tuple(members), (one,), address)
+        hosts = tuple(members)
+        return Group(name, hosts, hosts if senders == "members" else None, address)
+
+    drawn = enumerate(_memberships(fabric, count, placement, seed))
+    return (group(index, *each) for index, each in drawn)
 
 
-def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[Group]:
+def _memberships(
+    fabric: Fabric, count: int, placement: str, seed: int
+) -> Iterator[tuple[list[str], int]]:
+    """Each group's members, and which of them is the sender if only one is."""
     import numpy as np
 
     rng = np.random.default_rng(seed)
@@ -48,7 +80,7 @@ def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[G
     sizes = [min(size, len(fabric.hosts)) for size in _tenant_sizes(rng)]
     tenant_of_vm = np.repeat(np.arange(TENANTS), sizes)
     tenants = {}
-    for number in range(1, count + 1):
+    for _ in range(count):
         tenant = int(tenant_of_vm[int(rng.random() * len(tenant_of_vm))])
         size = sizes[tenant]
         if tenant not in tenants:
@@ -56,8 +88,7 @@ def _groups(fabric: Fabric, count: int, placement: str, seed: int) -> Iterator[G
         chosen = rng.choice(size, _group_size(rng, size), replace=False, shuffle=False)
         chosen.sort()
         members = tenants[tenant][chosen].tolist()
-        sender = members.pop(int(rng.random() * len(members)))
-        yield Group(f"g{number}", tuple(members), (sender,))
+        yield members, int(rng.random() * len(members))
 
 
 def _tenant_sizes(rng: Generator) -> list[int]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 PRIORITIES = 100
 """closcast uses this many priorities, from `Options.first_priority` up."""
+OVERFLOWS = ("refuse", "merge")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,6 +16,8 @@ class Options:
     flow_budget: int | None = None
     """Caps every switch; one with a smaller budget of its own keeps that."""
     group_budget: int | None = None
+    overflow: str = "refuse"
+    """What becomes of a group that does not fit: `refuse` it, or `merge` it and allow strays."""
     multicast_only: bool = False
     """Share the switches: no unicast, ARP, LLDP or catch-all rule."""
     first_table: int = 0
@@ -28,3 +31,8 @@ class Options:
     """Under `prefix`, the destination addresses that are labels written by agents."""
     over_cover: bool = False
     """Under `prefix`, take a whole block when most of it is wanted: fewer copies, some strays."""
+
+    @property
+    def merges(self) -> bool:
+        """Whether groups with different receivers may share rules."""
+        return "merge" in (self.overflow, self.encoding)

@@ -241,20 +241,21 @@ class _Pipeline:
 
     def run(self, classifier: Classifier, number: int, packet: Packet) -> int | None:
         """Go through the tables from `number` on. Returns the one where nothing matched, if any."""
-        key = packet.key(self.in_port)
-        while matches := classifier.lookup(number, key):
-            rule = matches[0]
+        key, candidates = packet.key(self.in_port), classifier.candidates(packet.ipv4_dst)
+        while matches := classifier.lookup(number, key, candidates):
+            _, _, _, actions, goto = rule = matches[0]
             if len(matches) > 1:
                 self._error(f"rules of priority {rule.priority} overlap in table {number}")
             self.rules.append(rule)
-            if rule.actions and (changed := self._apply(rule.actions, packet)) is not packet:
+            if actions and (changed := self._apply(actions, packet)) is not packet:
                 packet, key = changed, changed.key(self.in_port)
-            if rule.goto is None:
+                candidates = classifier.candidates(packet.ipv4_dst)
+            if goto is None:
                 return None
-            if rule.goto <= number:
-                self._error(f"a rule in table {number} goes back to table {rule.goto}")
+            if goto <= number:
+                self._error(f"a rule in table {number} goes back to table {goto}")
                 return None
-            number = rule.goto
+            number = goto
         return number
 
     def _apply(self, actions: Iterable[Action], packet: Packet, in_bucket: bool = False) -> Packet:
@@ -294,7 +295,7 @@ class _Pipeline:
         ports = self.fabric.ports[self.node]
         wiped = packet._replace(eth_src=action.mac)
         for bit, port in enumerate(action.ports):
-            if packet.eth_src >> bit & 1 and ports.get(port) not in own:
+            if port and packet.eth_src >> bit & 1 and ports.get(port) not in own:
                 self.outputs.append((port, wiped))
 
     def _error(self, cause: str) -> None:

@@ -23,7 +23,9 @@ MOST_SENDERS = 1024
 """Every sender's packet is walked to every rank, which takes the square of this."""
 
 
-def planning_options(encoding: str, flow_budget: int | None, over_cover: bool) -> Options:
+def planning_options(
+    encoding: str, flow_budget: int | None, over_cover: bool, overflow: str
+) -> Options:
     """`optimal` stands for exact rules on the best trees, whatever the budget."""
     if encoding == "optimal":
         return Options(encoding="exact", algorithm="optimal", multicast_only=True)
@@ -32,7 +34,11 @@ def planning_options(encoding: str, flow_budget: int | None, over_cover: bool) -
     # because agents may write labels only on switches that closcast has to itself.
     alone = flow_budget is None and encoding != "prefix"
     return Options(
-        encoding=encoding, flow_budget=flow_budget, multicast_only=alone, over_cover=over_cover
+        encoding=encoding,
+        flow_budget=flow_budget,
+        multicast_only=alone,
+        over_cover=over_cover,
+        overflow=overflow,
     )
 
 
@@ -84,7 +90,7 @@ class Multicaster:
         """Under `prefix` the sender writes a label on each copy, if labels can reach everyone."""
         if self._options.encoding == "prefix":
             with suppress(RefusedError):
-                return self._planner.labels(sender, receivers).addresses
+                return self._planner.labels(sender, receivers, may_stray=True).addresses
         if group in self._planner.refused:
             raise RefusedError(f"the group of {group} is refused: {self._planner.refused[group]}")
         return (str(self._planner.groups[group].address),)

@@ -72,15 +72,17 @@ class Simulator:
         encoding: str = "auto",
         flow_budget: int | None = None,
         over_cover: bool = False,
+        overflow: str = "refuse",
         progress: Callable[[], None] = lambda: None,
     ) -> list[Timing]:
         """Start these jobs together, and time each. Unless `pipelined`, steps end in barriers.
 
-        `encoding`, `flow_budget` and `over_cover` shape the multicast rules. `progress` is called
-        for each step, or when pipelined for each message.
+        `encoding`, `flow_budget`, `over_cover` and `overflow` shape the multicast rules.
+        `progress` is called for each step, or when pipelined for each message.
         """
         groups = tuple(group_of(self.fabric, each.call, job) for job, each in enumerate(schedules))
-        multicaster = self._multicaster(groups, planning_options(encoding, flow_budget, over_cover))
+        options = planning_options(encoding, flow_budget, over_cover, overflow)
+        multicaster = self._multicaster(groups, options)
         clock = Clock(0 if self._router.routing == "minimal" else _SPRAYED_SLACK)
         jobs: list[Job] = []
         for number, schedule in enumerate(schedules):

@@ -97,6 +97,7 @@ class Sweep:
     costs: Costs = field(default_factory=Costs)
     flow_budget: int | None = None
     over_cover: bool = False
+    overflow: str = "refuse"
     pipelined: bool = False
     checked: bool = False
     seed: int = 0
@@ -104,7 +105,7 @@ class Sweep:
     def __post_init__(self) -> None:
         """A slip in the last setting must not wait for the others' runs."""
         for encoding in self.encodings:
-            planning_options(encoding, self.flow_budget, self.over_cover)
+            planning_options(encoding, self.flow_budget, self.over_cover, self.overflow)
         for down in self.downs:
             parse_down(self.fabric, down, self.seed)
 
@@ -143,6 +144,7 @@ class Sweep:
                     encoding=encoding or "auto",
                     flow_budget=self.flow_budget,
                     over_cover=self.over_cover,
+                    overflow=self.overflow,
                     progress=partial(progress, "steps"),
                 )
                 yield (

@@ -64,7 +64,8 @@ def _descend(graph: Graph, layers: list[int], full: float, load: Load | None) ->
                 s: sum(load.links[n] for n in _links(graph, s, ends)) for s in [switch, *rivals]
             }
             switch = min(traffic, key=traffic.__getitem__)
-        branch[switch] = _links(graph, switch, path[-1])[0]
+        parents = list(bits(graph.near[switch] & path[-1]))
+        branch[switch] = graph.links[switch][(_emptiest(parents, load) if load else parents)[0]]
         path.append(1 << switch)
     return branch
 

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric
-from closcast.trees.clos import NONE, clos_of
-from closcast.trees.direct import direct_tree
+from closcast.trees.branch import graft
+from closcast.trees.clos import LEAF, NONE, clos_of
+from closcast.trees.direct import descent, direct_tree
 from closcast.trees.model import Load, Tree, unreachable
 from closcast.trees.problem import Problem
 from closcast.trees.repair import repaired_tree
@@ -20,6 +21,8 @@ def default(
         return {}
     if tree := _between_leaves(fabric, root, terminals, load):
         return tree
+    if tree := _from_above(fabric, root, terminals, load):
+        return tree
     if tree := _between_hosts(fabric, root, terminals, load):
         return tree
     problem = Problem(fabric, root, terminals, load)
@@ -28,6 +31,19 @@ def default(
     if tree := _between_leaves(fabric, problem.root, problem.terminals, load):
         return problem.tree(fabric.ends[link] for link in tree.values())
     return problem.tree(search(problem))
+
+
+def _from_above(
+    fabric: Fabric, root: int, terminals: Collection[int], load: Load | None
+) -> Tree | None:
+    """From a Clos's spine or core straight down, with a graft for each leaf that is cut off so."""
+    clos = clos_of(fabric)
+    if not clos or fabric.tiers[root] <= LEAF or NONE in map(clos.pod.__getitem__, terminals):
+        return None
+    tree = clos.graph.spread(descent(clos, root, terminals), load)
+    for leaf in [leaf for leaf in terminals if leaf not in tree]:
+        tree |= graft(fabric, tree, root, leaf, load)
+    return tree
 
 
 def _between_hosts(

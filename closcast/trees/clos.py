@@ -58,12 +58,12 @@ class Clos:
         """For each pod, picks from a list of all switches its spine in each plane."""
         self.core_lanes = [0] * len(self.tiers)
         self.planes_of: list[list[int]] = [[] for _ in self.tiers]
-        """For each spine, the planes that it is in: one, in a fat-tree."""
+        """For each spine and core, the planes that it is in: one, in a fat-tree."""
         for number, plane in enumerate(self.planes):
             for lane, core in enumerate(plane.cores, plane.first_lane):
                 self.core_lanes[core] |= 1 << lane
-            for spine in set(plane.spines) - {NONE}:
-                self.planes_of[spine].append(number)
+            for switch in {*plane.spines, *plane.cores} - {NONE}:
+                self.planes_of[switch].append(number)
         self.lanes = self._live_lanes(graph)
         """For each leaf and spine, the lanes that are live from their core down to it."""
 

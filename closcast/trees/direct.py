@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import compress, repeat
 from operator import and_, eq
 
-from closcast.trees.clos import Clos, Plane
+from closcast.trees.clos import SPINE, Clos, Plane
 from closcast.trees.model import Load, Tree
 
 LINK_LOOKS = 64
@@ -38,6 +38,21 @@ def direct_tree(
     for leaf in leaves:
         tree[leaf] = links[leaf][above[pod[leaf]]]
     tree.pop(root, None)
+    return tree
+
+
+def descent(clos: Clos, top: int, leaves: Collection[int]) -> Tree:
+    """The tree from a spine or a core to those of `leaves` that live links descend to."""
+    links, down = clos.graph.links, clos.graph.links[top]
+    if clos.tiers[top] == SPINE:
+        return {leaf: down[leaf] for leaf in leaves if leaf in down}
+    planes, pod, lanes = clos.planes_of[top], clos.pod, clos.lanes
+    plane = planes[sum(leaves) % len(planes)]
+    above, lane = clos.planes[plane].spines, clos.core_lanes[top] & clos.plane_lanes[plane]
+    spines = {leaf: above[pod[leaf]] for leaf in leaves if lanes[leaf] & lane}
+    tree = {spine: down[spine] for spine in spines.values()}
+    for leaf, spine in spines.items():
+        tree[leaf] = links[spine][leaf]
     return tree
 
 
@@ -151,7 +166,10 @@ def _least(
     turn: int,
 ) -> int:
     """The emptiest choice; of those, the one on the least loaded links; of those, the next up."""
-    tied = list(compress(choices, map(eq, fullness, repeat(min(fullness)))))
+    least = min(fullness)
+    if fullness.count(least) == 1:
+        return choices[fullness.index(least)]
+    tied = list(compress(choices, map(eq, fullness, repeat(least))))
     turn %= len(tied)
     most = min(LINK_LOOKS // links_each, 2 if len(choices) > MANY else MANY)
     weighed = (tied[turn:] + tied[:turn])[:most]

@@ -35,10 +35,14 @@ def exposition(census: views.Census, core: Core, packets: Mapping[str, int]) -> 
 
 def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
     status = views.status(census, core)
-    switches = status["switches"]
+    switches, unmet = status["switches"], core.catalog.unmet
     yield _gauge("ready", "1 if every switch holds the desired rules.", status["ready"])
     yield _gauge("problems", "The problems that `status` lists.", len(status["problems"]))
-    yield _gauge("groups_refused", "Groups that do not fit.", len(views.refusals(core)))
+    yield _gauge(
+        "groups_refused", "Groups and changes that wait for room.", len(views.refusals(core))
+    )
+    yield _gauge("groups_silenced", "Groups that failures cut off.", len(unmet.silenced))
+    yield _gauge("groups_barring", "Closed groups that outsiders have joined.", len(unmet.barred))
     yield _gauge("groups_cut_off", "Groups with receivers cut off.", len(census.cut_off))
     yield _gauge("updates_pending", "Updates not yet confirmed.", core.installer.backlog)
     yield _gauges("groups", "Groups that are served.", "encoding", status["encodings"])

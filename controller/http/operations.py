@@ -10,6 +10,7 @@ from typing import TypeVar
 from closcast import api
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, group_from_document
+from closcast.fabric.identifiers import number
 
 from .. import views
 from ..channel import Survey
@@ -78,8 +79,19 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
 
 
 async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
-    for part in parts(names):
-        await apply(runtime, partial(_remove, part))
+    """In the order of their addresses, so that blocks go whole, and need no room to be split."""
+
+    def in_order(core: Core) -> list[str]:
+        groups = core.planner.groups
+        return sorted(names, key=lambda n: number(str(groups[n].address)) if n in groups else 0)
+
+    left: dict[str, str] = {}
+    for part in parts(await runtime.read(in_order)):
+        request = await runtime.change(partial(_remove, [*left, *part]))
+        await confirmed(runtime, request)
+        left = request.refused
+    for reason in left.values():
+        raise RefusedError(f"{len(left):,} of these groups stay: {reason}")
 
 
 async def take_census(runtime: Runtime) -> views.Census:

@@ -99,6 +99,8 @@ def effect_of(rule: Rule, ports: Collection[int]) -> Effect:
 def _decoded(action: DecodeBitmap, rewrite: Rewrite) -> Iterator[Copy]:
     wiped = rewrite._replace(source=action.mac)
     for bit, port in enumerate(action.ports):
+        if not port:
+            continue
         if rewrite.source is None:
             yield Copy(port, Treatment("decode", wiped, mask=1 << bit))
         elif rewrite.source >> bit & 1:

@@ -83,7 +83,7 @@ def test_a_bad_command_gets_its_reason(run, arguments, status, message):
 
 def test_a_bulk_request_is_installed_whole_or_not_at_all(lab):
     groups = [
-        {"name": f"g{n}", "receivers": [f"h{2 + n % 5}"], "senders": ["h1"]} for n in range(600)
+        {"name": f"g{n}", "receivers": [f"h{4 + n % 3}"], "senders": ["h1"]} for n in range(600)
     ]
     for last in {"name": "g0", "receivers": []}, {"name": "z", "receivers": ["h0"]}:
         with pytest.raises(InputError):

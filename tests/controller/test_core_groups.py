@@ -255,18 +255,18 @@ def test_a_measured_rate_becomes_the_weight_with_hysteresis():
     assert groups["busy"].weight == 1
 
 
-def test_a_heavy_group_earns_exact_rules():
-    world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=24).connect()
-    members = {f"g{a}-{b}": f"h{a} h{b}" for a in range(2, 12) for b in range(a + 1, 13)}
+def test_a_heavy_group_earns_the_entries_that_shorten_its_way():
+    world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=44).connect()
+    members = {f"g{a}-{b}": f"h{a} h{b}" for a in range(2, 5) for b in range(5, 13)}
     addresses = {name: world.add(name, hosts, "h1") for name, hosts in members.items()}
 
-    def strays(name):
-        return world.walk("h1", addresses[name]).received.total() - 2
+    def crossings(name):
+        return world.walk("h1", addresses[name]).crossings
 
-    heavy = max(members, key=strays)
-    assert strays(heavy) > 0
+    heavy = max(members, key=crossings)
+    assert crossings(heavy) == 6
     carry(world, addresses[heavy], 5000, 40)
-    assert strays(heavy) == 0
+    assert crossings(heavy) == 5
 
 
 def test_trace_says_why_each_host_does_or_does_not_receive():

@@ -31,15 +31,14 @@ def update(*switches, settle=False, group=None, entry=None):
 
 
 class Bench:
-    def __init__(self, held=None, wanted=None, fits=True):
+    def __init__(self, held=None):
         self.sent = []
         self.installer = Installer(self.sent.append)
         self.installer.set_switches(Switch(name, dpid) for dpid, name in enumerate(NAMES))
         self.channels = self.installer.channels
         for name in NAMES:
             self.connect(name, (held or {}).get(name, table()))
-        tables = {name: (wanted or {}).get(name, table()) for name in NAMES}
-        self.installer.resume(tables, lambda *sizes: fits)
+        self.installer.resume(lambda tables: [])
 
     def connect(self, name, held):
         self.installer.connected(self.channels[name])
@@ -103,25 +102,10 @@ def test_a_switch_that_is_away_holds_up_only_the_answer():
     assert bench.installer.is_confirmed(1)
 
 
-def test_catching_up_makes_before_it_breaks():
-    held = {"a": table(rule(1)), "b": table(rule(1))}
-    bench = Bench(held, {"a": table(rule(1, port=2)), "c": table(rule(1))})
-    order = []
-    for now in range(6):
-        order += bench.writes(now)
-        bench.confirm(*NAMES)
-    assert order == ["c", "a", "b"]
-
-
-def test_catching_up_deletes_first_where_there_is_no_room():
-    bench = Bench({"a": table(rule(1))}, {"a": table(rule(2))}, fits=False)
-    assert bench.writes(0) | bench.writes(1) == {"a": [Edit(rule(1), None), Edit(None, rule(2))]}
-
-
 def test_damage_is_mended_without_undoing_a_write_made_during_the_reading():
     entry = GroupEntry(1, ((Output(1),),))
     held = table(rule(1), rule(2), entry)
-    bench = Bench({"a": held.copy()}, {"a": held})
+    bench = Bench({"a": held})
     bench.installer.read(bench.channels["a"])
     bench.installer.submit(update("a", entry=rule(1, port=2)))
     bench.writes()

@@ -8,7 +8,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller import views
-from closcast.controller.store import SCHEMA_VERSION, Store
+from closcast.controller.store import SCHEMA_VERSION, Store, peek
 
 
 @pytest.mark.parametrize("version", range(1, SCHEMA_VERSION + 1))
@@ -36,3 +36,17 @@ def test_every_group_member_and_drain_is_there(version, tmp_path):
     assert [world.receivers(h, "239.9.9.9") for h in ("h1", "h2", "h4")] == ["h3 h5", "", "h5"]
     assert world.status["drained"] == ["leaf1:4-spine2:1"]
     assert world.is_in_step()
+
+
+def test_a_version_1_job_becomes_closed_and_the_file_is_upgraded_once(tmp_path):
+    path, dump = tmp_path / "state.db", Path(__file__).with_name("states") / "1.sql"
+    text = dump.read_text(encoding="utf-8").replace("'job'", "'job-1'").replace('"job"', '"job-1"')
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(text)
+    peeked = peek(path)
+    for _ in range(2):
+        with closing(Store(path)) as store:
+            assert store.saved == peeked
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (SCHEMA_VERSION,)
+    assert [name for name, one in peeked["declared"].items() if one["group"]["job"]] == ["job-1"]

@@ -142,6 +142,17 @@ def test_the_workload_has_the_published_sizes_and_its_placements_differ():
 
 
 def test_giving_a_group_an_address_keeps_every_other_field():
-    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True)
+    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True, True)
     assert [f.name for f in fields(group) if getattr(group, f.name) == f.default] == ["address"]
     assert group.at("239.1.0.1") == replace(group, address="239.1.0.1")
+
+
+def test_a_workload_has_the_same_members_whoever_sends_and_picks_addresses():
+    fabric = load_fabric("fattree:k=8")
+    one = list(tenant_groups(fabric, 300))
+    members = list(tenant_groups(fabric, 300, senders="members", addresses="given"))
+    anyone = list(tenant_groups(fabric, 300, senders="any"))
+    assert [{*g.senders, *g.receivers} for g in one] == [set(g.receivers) for g in anyone]
+    assert [(g.receivers, g.senders) for g in members] == [(g.receivers,) * 2 for g in anyone]
+    assert {g.senders or g.address for g in anyone} == {None}
+    assert (members[0].address, members[-1].address) == ("233.1.0.0", "233.1.1.43")

@@ -19,16 +19,15 @@ def on(fabric, encoding, **settings):
 
 
 def random_groups(lab, count, seed=0):
-    """With one sender, several, or any; among the receivers or not."""
+    """With one sender, all members, several other hosts, or any host."""
     chance, hosts = random.Random(seed), [host.name for host in lab.hosts]
-    groups = [
-        {
-            "name": f"g{number}",
-            "receivers": chance.sample(hosts, chance.randint(1, len(hosts))),
-            "senders": chance.sample(hosts, (1, 1, 3, 0)[number % 4]) or None,
-        }
-        for number in range(count)
-    ]
+    groups = []
+    for number in range(count):
+        receivers = chance.sample(hosts, chance.randint(1, len(hosts)))
+        senders = [chance.sample(hosts[:4], 1), receivers, chance.sample(hosts, 3), None]
+        groups.append(
+            {"name": f"g{number}", "receivers": receivers, "senders": senders[number % 4]}
+        )
     added = lab.client.add_groups(groups)
     assert added["refused"] == {}
     return {added["addresses"][group["name"]]: group for group in groups}
@@ -37,7 +36,7 @@ def random_groups(lab, count, seed=0):
 def check(lab, groups, strays_allowed=False, **settings):
     """Send from each sender of each group. Gives the number of strays."""
     hosts = [host.name for host in lab.hosts]
-    sends = [(s, address) for address, g in groups.items() for s in g["senders"] or hosts[::3]]
+    sends = [(s, a) for a, g in groups.items() for s in (g["senders"] or hosts[::3])[:4]]
     strays = 0
     for one in probe(lab, sends, **settings):
         members = Counter(set(groups[one.address]["receivers"]) - {one.sender})
@@ -97,6 +96,7 @@ def check_labels(lab):
     [
         on(LEAF_SPINE, "merge", flow_budget=24),
         on(FAT_TREE, "merge", flow_budget=24),
+        on(LEAF_SPINE, "auto", flow_budget=38, overflow="merge"),
         on("leafspine:spines=2,leaves=4,hosts=4", "prefix", over_cover=True),
     ],
 )
@@ -111,9 +111,32 @@ def test_strays_are_those_that_the_walk_predicts(lab):
 )
 def test_auto_serves_more_groups_than_a_switch_has_flows(lab):
     groups = random_groups(lab, 60)
-    check(lab, groups, strays_allowed=True)
+    check(lab, groups)
     check_sockets(lab, groups)
     assert max(len(lab.flows(switch.name)) for switch in lab.fabric.switches) <= 40
+
+
+@pytest.mark.parametrize((), [on(fabric, "bitmap") for fabric in (LEAF_SPINE, FAT_TREE)])
+def test_many_senders_are_served_through_tunnels_and_transit_leaves(lab):
+    groups = random_groups(lab, 24)
+    leaf, *_ = lab.fabric.switches
+    above = lab.fabric.adjacent[0][-1][0]
+    lab.fail_link(leaf.name, lab.fabric.names[above])
+    lab.wait_until(lambda: lab.client.status()["links"], "the failure")
+    lab.client.wait_ready()
+    check(lab, groups)
+
+
+@pytest.mark.parametrize((), [on(LEAF_SPINE, encoding) for encoding in ("auto", "exact", "bitmap")])
+def test_outsiders_and_unknown_addresses_reach_nobody(lab):
+    sole = lab.add_group("prices", ["h2", "h5", "h8"], ["h1"])
+    closed = lab.client.add_group("pair", ["h4", "h7"], senders=["h4", "h7"], private=True)
+    sends = [(host, sole) for host in ("h2", "h3", "h5", "h12")]
+    sends += [(host, closed["address"]) for host in ("h1", "h5", "h8")]
+    for one in probe(lab, [*sends, ("h1", "239.200.0.1"), ("h5", "225.0.1.2")]):
+        assert (one.received, one.link_bytes) == ({}, one.predicted.link_bytes)
+    allowed = probe(lab, [("h1", sole), ("h4", closed["address"])])
+    assert [set(one.received) for one in allowed] == [{"h2", "h5", "h8"}, {"h7"}]
 
 
 @pytest.mark.fabric(LEAF_SPINE, encoding="bitmap", poll=0)

@@ -66,10 +66,16 @@ def test_a_wrong_rule_is_counted_and_named(changes, count, fault):
 
 
 @pytest.mark.parametrize("private", [False, True])
-def test_strays_cost_traffic_and_fail_only_a_private_group(private):
-    wide = tables(spine1=[2, 3], leaf3=[1, 2])
-    result = audit(FABRIC, wide, [replace(GROUP, private=private)], OPTIONS)
-    assert (result.strays, result.traffic_ratio, result.ok) == (2, 9 / 6, not private)
+@pytest.mark.parametrize("overflow", ["refuse", "merge"])
+def test_a_stray_is_a_fault_unless_the_group_may_be_merged(private, overflow):
+    wide, options = tables(spine1=[2, 3], leaf3=[1, 2]), replace(OPTIONS, overflow=overflow)
+    result = audit(FABRIC, wide, [replace(GROUP, private=private)], options)
+    allowed = overflow == "merge" and not private
+    assert (result.strays, result.traffic_ratio, result.ok) == (2, 9 / 6, allowed)
+
+
+def test_a_refused_group_must_reach_nobody():
+    assert "strays" in audit(FABRIC, tables(), [], OPTIONS, refused=[GROUP]).faults[0]
 
 
 def test_a_group_counts_by_its_weight_however_many_send():

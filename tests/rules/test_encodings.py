@@ -46,7 +46,7 @@ def test_a_placement_costs_what_the_walk_counts(encoding, budget):
     fabric = load_fabric("fattree:k=6")
     groups = tenant_groups(fabric, 120, "scattered", 1)
     result = plan(fabric, groups, encoding=encoding, flow_budget=budget)
-    own = [g for g in result.groups.values() if result.placement(g.name).encoding != "merge"]
+    own = list(result.groups.values())
     assert len(own) > 20
     for group in own:
         walked = result.walk(group.senders[0], group.name).crossings
@@ -119,58 +119,68 @@ def test_the_label_range_is_no_place_for_a_group():
         plan(SMALL, [replace(WEIGHTS, address="238.1.0.2")], encoding="prefix")
 
 
-def test_groups_with_equal_receivers_share_rules_without_strays():
-    memberships = [hosts(2, 3), hosts(4, 5, 6), hosts(2, 6)]
-    groups = [Group(f"g{i}", memberships[i % 3], hosts(1)) for i in range(300)]
-    result = plan(SMALL, groups, encoding="merge", flow_budget=20)
-    audit = result.audit()
-    assert (len(result.groups), audit.strays, audit.traffic_ratio) == (300, 0, 1)
-
-
 def test_the_heaviest_groups_get_the_scarce_entries():
     fabric = load_fabric("fattree:k=4")
     groups = list(tenant_groups(fabric, 400, "scattered", 0))
     groups[200:205] = [replace(group, weight=1000) for group in groups[200:205]]
     result = plan(fabric, groups, flow_budget=30)
-    assert result.audit().strays > 0
-    for group in groups[200:205]:
-        assert set(result.walk(group.senders[0], group.name).received) <= set(group.receivers)
+    assert result.refused
+    assert result.refused.keys().isdisjoint(group.name for group in groups[200:205])
 
 
-def test_auto_is_no_worse_than_merge_and_improves_with_the_budget():
+@pytest.mark.parametrize("senders", ["one", "members", "any"])
+@pytest.mark.parametrize("addresses", ["chosen", "given"])
+def test_every_kind_of_group_fits_where_exact_rules_do_not(senders, addresses):
+    fabric = load_fabric("fattree:k=8")
+    groups = list(tenant_groups(fabric, 600, "scattered", senders=senders, addresses=addresses))
+    assert len(plan(fabric, groups, encoding="exact", flow_budget=80).refused) > 250
+    tight, roomy = (plan(fabric, groups, flow_budget=budget) for budget in (80, None))
+    audits = [result.audit(sample=150) for result in (tight, roomy)]
+    assert (tight.refused, audits[0].faults, audits[1].faults) == ({}, [], [])
+    assert 1.3 > audits[0].traffic_ratio >= audits[1].traffic_ratio == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "entries", "extra"),
+    [("leafspine:spines=2,leaves=3,hosts=2", 1, 3), ("fattree:k=4", 2, 3)],
+)
+def test_many_senders_meet_at_one_summit(spec, entries, extra):
+    """On a leaf-spine by a bounce, and in a fat-tree's pod by a branch under the core."""
+    fabric, members = load_fabric(spec), hosts(1, 2, 3, 4)
+    result = plan(fabric, [Group("g", members, members)], encoding="bitmap")
+    assert result.placement("g").entries == entries
+    for sender in members:
+        walked = result.walk(sender, "g")
+        assert walked.received == dict.fromkeys(set(members) - {sender}, 1)
+        assert walked.crossings == 6 + extra == result.placement("g").cost
+
+
+def test_a_broken_way_up_is_mended_once_and_not_for_each_group():
     fabric = load_fabric("fattree:k=4")
-    groups = list(tenant_groups(fabric, 150, "pod", 0))
+    groups = [Group(f"g{n}", hosts(9, 13 + n % 4), address=f"239.1.0.{n}") for n in range(64)]
+    planner = Planner.load(fabric, groups, Options(encoding="bitmap"))
+    update = planner.set_down(parse_down(fabric, "leaf1-agg1,agg2-core3"))
+    assert not update.groups
+    for group in groups:
+        walked = walk(planner.fabric, planner.tables, "h1", group.address)
+        assert walked.received == dict.fromkeys(group.receivers, 1)
 
-    def ratio(encoding, budget):
-        return plan(fabric, groups, encoding=encoding, flow_budget=budget).audit().traffic_ratio
 
-    ratios = [ratio("auto", budget) for budget in (20, 45, 200)]
-    assert ratios[0] > ratios[1] > ratios[2] == 1
-    assert ratios[1] <= ratio("merge", 45)
+def test_a_lost_summits_groups_are_shared_out_and_come_home():
+    fabric = load_fabric("leafspine:spines=4,leaves=16,hosts=1")
+    groups = list(tenant_groups(fabric, 400, "scattered", senders="any", addresses="given"))
+    planner = Planner.load(fabric, groups, Options(encoding="bitmap", flow_budget=300))
+    before = {name: planner.placement(name).switches for name in planner.groups}
+    moved = planner.set_down(fabric.ports[fabric.node("spine1")].values()).groups
+    assert (len(moved), planner.refused) == (100, {})
+    assert len({planner.placement(name).switches for name in moved}) > 1
+    planner.set_down([])
+    assert {name: planner.placement(name).switches for name in planner.groups} == before
 
 
 def test_a_budget_too_small_for_unicast_names_the_one_that_would_do():
     with pytest.raises(RefusedError, match=r"switch \w+ has a flow budget of 3, but .* need \d+"):
         plan(SMALL, [], flow_budget=3)
-
-
-def test_groups_with_given_addresses_merge_by_prefix_rather_than_flood():
-    fabric, rng = load_fabric("fattree:k=6"), random.Random(0)
-    groups = []
-    for number in range(512):
-        first = number // 32 * 3 + 1
-        members = hosts(*rng.sample(range(first, first + 6), 3))
-        address = f"239.1.{number // 256}.{number % 256}"
-        groups.append(Group(f"g{number}", members[1:], members[:1], address, private=number == 7))
-    result = plan(fabric, [*groups, Group("free", hosts(9), hosts(1))], flow_budget=30)
-    assert result.audit().ok
-    assert [result.groups[group.name] for group in groups] == groups
-    assert {result.placement(name).encoding for name in result.groups} <= {
-        "merge",
-        "exact",
-        "bitmap",
-    }
-    assert result.audit().traffic_ratio < 2
 
 
 def test_a_longer_tree_is_taken_when_the_shortest_is_full():
@@ -182,12 +192,3 @@ def test_a_longer_tree_is_taken_when_the_shortest_is_full():
     result = plan(fabric, groups, encoding="exact")
     assert result.audit().ok
     assert {result.placement(group.name).cost for group in groups} == {4, 6}
-
-
-def test_a_small_overflow_costs_little():
-    fabric = load_fabric("fattree:k=8")
-    groups = list(tenant_groups(fabric, 900, "scattered", 0))
-    assert plan(fabric, groups, encoding="bitmap", flow_budget=70).refused == {}
-    result = plan(fabric, groups, flow_budget=70)
-    assert any(result.placement(name).encoding == "merge" for name in result.groups)
-    assert result.audit(sample=300).traffic_ratio < 1.3

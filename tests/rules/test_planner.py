@@ -73,12 +73,13 @@ def test_a_drain_that_would_cut_hosts_off_names_them_and_changes_nothing():
 
 
 def test_a_group_that_turns_heavy_takes_entries_from_light_ones():
-    planner = Planner(FABRIC, Options(flow_budget=20))
-    for number in range(40):
-        planner.put(Group(f"g{number}", ("h5", "h9"), ("h1",), f"239.1.0.{number}"))
-    assert planner.placement("g39").encoding == "shared"
-    assert not planner.reweigh({"g39": 100}).lossy
-    assert receivers(planner, "g39", "h1") == {"h5", "h9"}
+    planner = Planner(FABRIC, Options(flow_budget=40))
+    planner.put_many(tenant_groups(FABRIC, 90, "scattered"))
+    ideal = Planner.load(FABRIC, planner.groups.values())
+    name = max(planner.groups, key=lambda n: planner.placement(n).cost - ideal.placement(n).cost)
+    assert planner.placement(name).cost > ideal.placement(name).cost
+    assert not planner.reweigh({name: 100}).lossy
+    assert (planner.placement(name).cost, planner.refused) == (ideal.placement(name).cost, {})
 
 
 def test_a_source_specific_group_wins_for_its_sender_alone():
@@ -106,12 +107,12 @@ def test_addresses_stay_put_and_never_share_a_mac_with_link_local_groups():
 
 def test_a_used_up_pool_is_a_refusal():
     planner = Planner(FABRIC, Options(address_pool="239.1.1.0/28"))
-    update = planner.put_many(Group(f"g{number}", ("h2",), ("h1",)) for number in range(9))
-    assert len(planner.groups) == 8
-    assert "used up" in update.refused["g8"]
+    update = planner.put_many(Group(f"g{number}", ("h2",), ("h1",)) for number in range(17))
+    assert len(planner.groups) == 16
+    assert "used up" in update.refused["g16"]
 
 
 def test_a_plan_saved_by_a_newer_release_is_refused():
     planner = Planner(FABRIC)
-    with pytest.raises(InputError, match="version 2"):
-        Planner.restore(FABRIC, planner.options, planner.save_base() | {"version": 2}, [])
+    with pytest.raises(InputError, match="version 3"):
+        Planner.restore(FABRIC, planner.options, planner.save_base() | {"version": 3}, [])

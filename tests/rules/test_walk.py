@@ -205,4 +205,6 @@ def test_the_classifier_agrees_with_trying_every_rule():
         hits = [r for r in rules if matches(r.match, fields)]
         best = {r for r in hits if r.priority == max(hit.priority for hit in hits)}
         packet = Packet(mac, source, destination, eth_type, protocol)
-        assert set(classifier.lookup(0, packet.key(port))) == best
+        assert (
+            set(classifier.lookup(0, packet.key(port), classifier.candidates(destination))) == best
+        )

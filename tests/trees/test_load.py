@@ -125,3 +125,15 @@ def test_a_repair_avoids_a_full_table():
     )
     found = relays(default, fabric, "leaf1 leaf2 leaf3", {"spine1": 1, "spine4": 1})
     assert found == {"spine2", "spine3"}
+
+
+@pytest.mark.parametrize("idle", ["leaf1", "leaf2", "leaf3"])
+def test_a_tree_from_above_passes_through_the_emptiest_leaf(idle):
+    fabric = LEAF_SPINE.with_down(parse_down(LEAF_SPINE, "leaf4-spine1"))
+    load, leaves = Load.empty(fabric), [fabric.node(f"leaf{n}") for n in range(1, 5)]
+    for leaf in leaves:
+        load.tables[leaf] = 0.5 * (fabric.names[leaf] != idle)
+    tree = default(fabric, fabric.node("spine1"), leaves, load)
+    check_tree(fabric, fabric.node("spine1"), leaves, tree)
+    relay = fabric.peer(leaves[3], tree[leaves[3]])
+    assert (len(tree), fabric.names[fabric.peer(relay, tree[relay])]) == (5, idle)

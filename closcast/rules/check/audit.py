@@ -6,18 +6,22 @@ Every figure comes from walking packets through the rules. Nothing is taken from
 from __future__ import annotations
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from ipaddress import IPv4Address
 from itertools import islice
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
+from closcast.fabric.identifiers import number
 from closcast.rules.check.limits import table_faults
-from closcast.rules.model.table import RuleTable
+from closcast.rules.model import priority
+from closcast.rules.model.table import Rule, RuleTable
 from closcast.rules.options import Options
 from closcast.rules.static.unicast import unicast_rules
+from closcast.rules.static.unicast.hosts import pattern_of, port_of
 from closcast.rules.walk import Walk, Walker
 from closcast.trees import components, default, tree_cost
 
@@ -27,6 +31,7 @@ _DELIVERIES = 100_000
 """The default sample is about this many deliveries, which take seconds to walk."""
 _FEWEST_PACKETS = 100
 _MOST_FAULTS = 20
+_REFUSED_WALKED = 100
 
 
 @dataclass(slots=True)
@@ -53,7 +58,7 @@ class Audit:
     unicast_ratio: float = 1.0
     """The traffic ratio if senders sent one copy to each receiver along the unicast routes."""
     faults: list[str] = field(default_factory=list)
-    """The first few broken invariants. Strays break one only in a private group."""
+    """The first few broken invariants. A stray breaks one unless the options allow it."""
 
     @property
     def ok(self) -> bool:
@@ -66,6 +71,7 @@ def audit(
     groups: Iterable[Group],
     options: Options | None = None,
     *,
+    refused: Iterable[Group] = (),
     sample: int | None = None,
     seed: int = 0,
     ratios: bool = True,
@@ -73,23 +79,23 @@ def audit(
 ) -> Audit:
     """Check every table, and walk at most `sample` packets: by default, what takes seconds.
 
-    Without `ratios` it only checks, which is several times faster.
+    The `refused` groups must reach nobody. Without `ratios` it only checks, which is faster.
     """
     options = options or Options()
     result = Audit(faults=list(islice(table_faults(fabric, tables, options), _MOST_FAULTS)))
-    chosen, result.sampled = _choose(fabric, list(groups), sample, random.Random(seed))
+    silent = [replace(group, receivers=()) for group in refused]
+    chosen, result.sampled = _choose(fabric, list(groups), silent, sample, random.Random(seed))
     total = sum(len(senders) for _, senders in chosen)
     walker = Walker(fabric, tables, first_table=options.first_table, frozen=True)
-    stand_in = ratios and options.multicast_only
-    yardstick = _Yardstick(fabric, _unicast_walker(fabric) if stand_in else walker)
+    yardstick = _Yardstick(fabric, tables, options)
     real = headers = ideal = unicast = 0.0
     for group, senders in chosen:
         assert group.address
         for sender in senders:
             walk = walker.walk(sender, group.address, size=_FRAME_BYTES)
             receivers = yardstick.reachable(sender, group.receivers)
-            _judge(result, group, sender, receivers, walk)
-            weight = group.weight / len(senders)
+            _judge(result, group, sender, receivers, walk, options)
+            weight = group.weight / len(senders) if group.receivers else 0
             real += weight * walk.cost
             headers += weight * (walk.link_bytes.total() / _FRAME_BYTES - walk.crossings)
             if ratios:
@@ -104,7 +110,7 @@ def audit(
 
 
 def _choose(
-    fabric: Fabric, groups: list[Group], sample: int | None, rng: random.Random
+    fabric: Fabric, groups: list[Group], silent: list[Group], sample: int | None, rng: random.Random
 ) -> tuple[list[tuple[Group, Sequence[str]]], bool]:
     """The groups to walk, each with its senders, and whether any were left out."""
     if unaddressed := next((group for group in groups if group.address is None), None):
@@ -113,22 +119,25 @@ def _choose(
     if sample is None:
         receivers = sum(len(group.receivers) + 1 for group in groups)
         sample = max(_FEWEST_PACKETS, _DELIVERIES * len(groups) // max(receivers, 1))
-    specific = {(g.address, *(g.senders or ())) for g in groups if g.source_specific}
-    sampled = sum(len(everyone if g.senders is None else g.senders) for g in groups) > sample
+    specific = {(g.address, g.source) for g in (*groups, *silent) if g.source_specific}
+    sampled = sum(len(g.senders or everyone) for g in (*groups, *silent)) > sample
     if len(groups) > sample:
-        groups = rng.sample(groups, sample)
+        # Neighbours are walked together, while their switches are in the processor's cache.
+        groups = sorted(rng.sample(groups, sample), key=lambda group: group.receivers[:1])
     chosen: list[tuple[Group, Sequence[str]]] = []
-    for group in groups:
+    for group in *groups, *rng.sample(silent, min(len(silent), _REFUSED_WALKED)):
         senders = everyone if group.senders is None else group.senders
         if specific and not group.source_specific:
             senders = [sender for sender in senders if (group.address, sender) not in specific]
         if sampled:
-            senders = rng.sample(senders, min(len(senders), sample // len(groups)))
+            senders = rng.sample(senders, min(len(senders), sample // max(len(groups), 1)))
         chosen.append((group, senders))
     return chosen, sampled
 
 
-def _judge(result: Audit, group: Group, sender: str, receivers: list[str], walk: Walk) -> None:
+def _judge(
+    result: Audit, group: Group, sender: str, receivers: list[str], walk: Walk, options: Options
+) -> None:
     """Add one packet's fate to the counts."""
     address = int(IPv4Address(group.address))
     copies = walk.received
@@ -154,26 +163,18 @@ def _judge(result: Audit, group: Group, sender: str, receivers: list[str], walk:
         yield from (f"{host} receives it {copies[host]} times" for host in doubled[:1])
         if copies[sender]:
             yield "the sender gets it back"
-        if group.private and outsiders:
-            yield f"it strays to {outsiders[0]}, though the group is private"
+        if outsiders and not (group.may_share and (options.merges or options.over_cover)):
+            yield f"it strays to {outsiders[0]}"
 
     for fault in islice(faults(), _MOST_FAULTS - len(result.faults)):
         result.faults.append(f"group {group.name}, from {sender}: {fault}")
 
 
-def _unicast_walker(fabric: Fabric) -> Walker:
-    """Our own unicast routes stand in for those of the other control plane."""
-    routes = unicast_rules(fabric, [None] * len(fabric.switches))
-    tables = [RuleTable({rule.key: rule for rule in rules}) for rules in routes]
-    return Walker(fabric, dict(zip(fabric.names, tables, strict=False)), frozen=True)
-
-
 class _Yardstick:
     """Whom a packet can reach, and what that costs on the default tree and as unicast."""
 
-    def __init__(self, fabric: Fabric, unicast: Walker) -> None:
-        self.fabric = fabric
-        self.unicast = unicast
+    def __init__(self, fabric: Fabric, tables: Mapping[str, RuleTable], options: Options) -> None:
+        self.fabric, self._tables, self._options = fabric, tables, options
         self.leaf: dict[str, int] = {}
         self.link_cost: dict[str, float] = {}
         for host, links in zip(fabric.hosts, fabric.adjacent[len(fabric.switches) :], strict=True):
@@ -182,8 +183,7 @@ class _Yardstick:
                 self.link_cost[host.name] = fabric.links[link].cost
         parts = components(fabric)
         self.part = {name: parts[leaf] for name, leaf in self.leaf.items()}
-        self._any_host = {leaf: name for name, leaf in self.leaf.items()}
-        self._between = cache(self._cost_between)
+        self._routes = cache(self._unicast_routes)
 
     def reachable(self, sender: str, receivers: Sequence[str]) -> list[str]:
         part = self.part.get(sender, -1)
@@ -198,15 +198,38 @@ class _Yardstick:
         return tree_cost(self.fabric, tree) + sum(self.link_cost[h] for h in (sender, *receivers))
 
     def unicast_cost(self, sender: str, receivers: Sequence[str]) -> float:
-        return sum(
-            self.link_cost[sender] + self._between(self.leaf[sender], host) + self.link_cost[host]
-            for host in receivers
-        )
+        return sum(self.link_cost[sender] + self._cost_to(self.leaf[sender], r) for r in receivers)
 
-    def _cost_between(self, leaf: int, receiver: str) -> float:
-        """Routes depend on the destination alone, so one host speaks for its leaf."""
-        if leaf == self.leaf[receiver]:
-            return 0
-        sender, address = self._any_host[leaf], self.fabric.host(self.fabric.index[receiver]).ip
-        cost = self.unicast.walk(sender, address).cost
-        return cost - self.link_cost[sender] - self.link_cost[receiver]
+    def _cost_to(self, switch: int, receiver: str) -> float:
+        """Unicast rules look at the destination alone, and each has one output or none."""
+        fabric, cost = self.fabric, 0.0
+        address, switches = number(fabric.host(fabric.index[receiver]).ip), len(fabric.switches)
+        for _ in range(switches):
+            hop = None
+            for mask, hops in self._routes(switch):
+                if hop := hops.get(address & mask):
+                    cost, switch = cost + hop[0], hop[1]
+                    break
+            if not hop or switch >= switches:
+                break
+        return cost
+
+    def _unicast_routes(self, switch: int) -> list[tuple[int, dict[int, tuple[float, int]]]]:
+        """By falling priority, each mask with the cost and the node that its values lead to."""
+        fabric, last = self.fabric, self._options.first_priority + priority.WAY_UP
+        if self._options.multicast_only:
+            rules = self._stand_ins[switch]
+        else:
+            rules = [r for r in self._tables[fabric.names[switch]].rules.values() if r[1] < last]
+        spaces: dict[tuple[int, int], dict[int, tuple[float, int]]] = defaultdict(dict)
+        for rule in rules:
+            (value, mask), link = pattern_of(rule), fabric.ports[switch].get(port_of(rule))
+            nowhere = 0, len(fabric.names)
+            hop = nowhere if link is None else (fabric.links[link].cost, fabric.peer(switch, link))
+            spaces[rule.priority, mask][value] = hop
+        return [(mask, hops) for (_, mask), hops in sorted(spaces.items(), reverse=True)]
+
+    @cached_property
+    def _stand_ins(self) -> list[list[Rule]]:
+        """Our own unicast routes stand in for those of another control plane."""
+        return unicast_rules(self.fabric, [None] * len(self.fabric.switches))

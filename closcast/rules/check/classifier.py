@@ -6,10 +6,12 @@ the rules that share a priority and a mask go into one dictionary.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from closcast.rules.model.table import IPV4, Masked, Match, Rule
+from closcast.rules.model.table import EXACT, IPV4, Masked, Match, Rule
 
 _UDP = 17
 
@@ -35,25 +37,38 @@ class Classifier:
     """An index of one switch's rules, as they were when it was made."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        spaces: dict[tuple[int, int, int], dict[int, list[Rule]]] = {}
+        self._by_address: dict[int, tuple[Rule, ...]] = {}
+        """Most rules name one destination, and are not looked at until a packet has it."""
+        spaces: dict[tuple[int, int, int], dict[int, list[Rule]]] = defaultdict(dict)
         for rule in rules:
-            value, mask = _pack_match(rule.match)
-            space = spaces.setdefault((rule.table, rule.priority, mask), {})
-            space.setdefault(value, []).append(rule)
-        self._tables: dict[int, list[tuple[int, int, dict[int, list[Rule]]]]] = {}
+            table, priority, match, _, _ = rule
+            if (destination := match[5]) and destination[1] == EXACT:
+                self._by_address[destination[0]] = (*self._by_address.get(destination[0], ()), rule)
+            else:
+                value, mask = _pack_match(match)
+                spaces[table, priority, mask].setdefault(value, []).append(rule)
+        self._tables: dict[int, list[tuple[int, int, dict[int, list[Rule]]]]] = defaultdict(list)
         for table, priority, mask in sorted(spaces, reverse=True):
-            space = spaces[table, priority, mask]
-            self._tables.setdefault(table, []).append((priority, mask, space))
+            self._tables[table].append((priority, mask, spaces[table, priority, mask]))
 
-    def lookup(self, table: int, key: int) -> Sequence[Rule]:
+    def candidates(self, destination: int) -> Sequence[Rule]:
+        """The rules that name just this destination."""
+        return self._by_address.get(destination, ())
+
+    def lookup(self, table: int, key: int, candidates: Sequence[Rule]) -> Sequence[Rule]:
         """The matching rules of the highest priority. With several, OpenFlow may take any."""
-        found: list[Rule] = []
+        found: Sequence[Rule] = ()
         best = -1
-        for priority, mask, space in self._tables.get(table, ()):
+        for rule in candidates:
+            if rule[0] == table and rule[1] >= best:
+                value, mask = _pack_match(rule.match)
+                if key & mask == value:
+                    found, best = (*found, rule) if rule[1] == best else (rule,), rule[1]
+        for priority, mask, space in self._tables[table]:
             if priority < best:
                 break
-            if key & mask in space:
-                found, best = found + space[key & mask], priority
+            if rules := space.get(key & mask):
+                found, best = (*found, *rules) if priority == best else rules, priority
         return found
 
 
@@ -61,6 +76,7 @@ def _pack(port: int, eth_type: int, mac: int, protocol: int, source: int, destin
     return port << 136 | eth_type << 120 | mac << 72 | protocol << 64 | source << 32 | destination
 
 
+@lru_cache(maxsize=4096)
 def _pack_match(match: Match) -> tuple[int, int]:
     anything = Masked(0, 0)
     port, eth_type, mac, protocol, source, destination = match

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, starmap
 
 from closcast.fabric import Fabric
 from closcast.rules.model.table import (
@@ -14,7 +15,6 @@ from closcast.rules.model.table import (
     Match,
     Output,
     PushHeader,
-    Rule,
     RuleTable,
     SetDestination,
     SetSourceMac,
@@ -48,40 +48,41 @@ class _Limits:
         switch, options, table = self.switch, self.options, self.table
         yield from _overflow("flow", len(table.rules), switch.flow_budget, options.flow_budget)
         yield from _overflow("group", len(table.groups), switch.group_budget, options.group_budget)
-        # Rules share their action objects, and those are few, so each is looked at once.
-        actions: dict[int, Action] = {}
-        for rule in table.rules.values():
-            actions.update(zip(map(id, rule.actions), rule.actions, strict=True))
-            if fault := self._rule_fault(rule):
-                yield fault
+        rules, most_outputs = table.rules.values(), 2 * len(self.ports)
+        yield from filter(None, starmap(self._place_fault, {(r[0], r[1], r[4]) for r in rules}))
+        yield from filter(None, map(_match_fault, [rule[2] for rule in rules]))
+        lists = [rule[3] for rule in rules]
+        if any(_outputs(some) > most_outputs > 0 for some in lists if len(some) > most_outputs):
+            yield "a rule has more outputs than twice the ports"
+        actions = list(chain.from_iterable(lists))
         for entry in table.groups.values():
-            actions |= {id(action): action for bucket in entry.buckets for action in bucket}
+            actions += [action for bucket in entry.buckets for action in bucket]
             if entry.id < options.first_group_id:
                 yield f"group entry {entry.id} is below the first id, {options.first_group_id}"
             if any(_outputs(bucket) != 1 for bucket in entry.buckets):
                 yield f"a bucket of group entry {entry.id} has not exactly one output"
             if len(entry.buckets) > 2 * len(self.ports):
                 yield f"group entry {entry.id} has more outputs than twice the ports"
-        yield from filter(None, map(self._action_fault, actions.values()))
+        if not switch.set_field and {SetSourceMac, SetDestination} & {*map(type, actions)}:
+            yield "a rule sets a field, which this switch cannot"
+        # Rules share their action objects, and those are few, so each is looked at once.
+        distinct = {id(action): action for action in actions if type(action) is not SetSourceMac}
+        yield from filter(None, map(self._action_fault, distinct.values()))
 
-    def _rule_fault(self, rule: Rule) -> str | None:
-        first, most_outputs = self.options.first_table, 2 * len(self.ports)
-        if not first <= rule.table < self.end:
-            return f"a rule is in table {rule.table}, outside {first} to {self.end - 1}"
-        if rule.goto is not None and not rule.table < rule.goto < self.end:
-            return f"a rule in table {rule.table} cannot go to table {rule.goto}"
-        if not 0 <= rule.priority - self.options.first_priority < PRIORITIES:
-            return f"priority {rule.priority} is not ours"
-        if len(rule.actions) > most_outputs > 0 and _outputs(rule.actions) > most_outputs:
-            return "a rule has more outputs than twice the ports"
-        return _match_fault(rule.match)
+    def _place_fault(self, table: int, priority: int, goto: int | None) -> str | None:
+        first = self.options.first_table
+        if not first <= table < self.end:
+            return f"a rule is in table {table}, outside {first} to {self.end - 1}"
+        if goto is not None and not table < goto < self.end:
+            return f"a rule in table {table} cannot go to table {goto}"
+        if not 0 <= priority - self.options.first_priority < PRIORITIES:
+            return f"priority {priority} is not ours"
+        return None
 
     def _action_fault(self, action: Action) -> str | None:
         match action:
             case Output(port) if port not in self.ports and port not in (IN_PORT, CONTROLLER):
                 return f"an output to port {port}, which has no link"
-            case SetSourceMac() | SetDestination() if not self.switch.set_field:
-                return "a rule sets a field, which this switch cannot"
             case DecodeBitmap() | PushHeader() if not self.switch.programmable:
                 return "a rule needs a programmable switch"
             case ToGroup(number) if number not in self.table.groups:
@@ -103,6 +104,6 @@ def _match_fault(match: Match) -> str | None:
     if eth_type != IPV4 and (protocol is not None or source or destination):
         return "a rule matches an IPv4 field but not the IPv4 type"
     for field in eth_src, source, destination:
-        if field and field.value & ~field.mask:
+        if field and field[0] & ~field[1]:
             return "a rule matches bits outside its mask"
     return None

@@ -1,16 +1,20 @@
-"""Choosing addresses for groups, and for blocks of merged groups.
+"""Which groups have which addresses, and the choice of new ones.
 
-Single groups take theirs from the lower half of the pool, with low bits that steer the static
-way up onto their tree. Blocks are aligned ranges of the upper half. Allocation moves on through
-the pool before it reuses an address, so a late packet rarely meets a new group.
+A group that stands alone takes its address from the lower half of the pool, with low bits that
+steer the way up. One that may come to share rules starts a *run* in the upper half, where others
+can be put beside it. Allocation moves on through the pool before it reuses an address, so a late
+packet rarely meets a new group.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from ipaddress import IPv4Network
 
 from closcast.errors import InputError, RefusedError
-from closcast.rules.model.table import Masked
-from closcast.rules.static.layout import EXACT
+from closcast.rules.model.table import EXACT, Masked
+
+RUN = 256
+ANYWHERE = Masked(0, 0)
 
 
 def multicast_range(text: str, what: str) -> IPv4Network:
@@ -27,10 +31,14 @@ def size(block: Masked) -> int:
     return (block.mask ^ EXACT) + 1
 
 
+def around(address: int, count: int) -> Masked:
+    """The aligned block of `count` addresses, a power of two, that holds this one."""
+    return Masked(address & -count, EXACT & -count)
+
+
 def enclosing(addresses: Collection[int]) -> Masked:
     """The smallest aligned block that holds these addresses."""
-    mask = EXACT & -1 << (min(addresses) ^ max(addresses)).bit_length()
-    return Masked(min(addresses) & mask, mask)
+    return around(min(addresses), 1 << (min(addresses) ^ max(addresses)).bit_length())
 
 
 def usable(address: int) -> bool:
@@ -44,62 +52,53 @@ class Addresses:
         self._first, self._half = int(self._pool.network_address), self._pool.num_addresses // 2
         self.users: dict[int, tuple[str, ...]] = {}
         """Address -> the groups that have it."""
-        self.blocks: dict[Masked, dict[str, bool]] = {}
-        """Block -> the groups that it carries."""
-        self.reserved: set[int] = set()
-        """Addresses that groups still to be placed have asked for."""
-        self._masks: set[int] = set()
+        self.blocks: dict[Masked, str] = {}
+        """Each block of several addresses -> one of its groups."""
+        self.masks: Counter[int] = Counter()
+        """How many blocks have each mask."""
+        self.turn = 0
+        """Counts the addresses chosen, for whoever wants to take turns too."""
         self._turns: dict[int, int] = {}
-        self._turn = self._block_turn = 0
+        self._runs = 0
 
     def covering(self, address: int) -> Masked | None:
         """The block that an address lies in."""
-        for mask in self._masks:
+        for mask in self.masks:
             if (block := Masked(address & mask, mask)) in self.blocks:
                 return block
         return None
 
-    def expect(self, block: Masked) -> None:
-        """Make `covering` look for blocks of this size."""
-        self._masks.add(block.mask)
-
-    def single(self, steering: Masked, bits: int) -> int:
+    def single(self, steering: Masked = ANYWHERE, bits: int = 0) -> int:
         """A free address with the steering bits if possible. The rest of its low `bits` rotate."""
-        self._turn += 1
-        low = (self._turn * 0x9E3779B1 >> 8) & ~steering.mask & (1 << bits) - 1 | steering.value
+        self.turn += 1
+        low = (self.turn * 0x9E3779B1 >> 8) & ~steering.mask & (1 << bits) - 1 | steering.value
         rounds = self._half >> bits
         for _ in range(rounds):
             turn = self._turns[low] = (self._turns.get(low, -1) + 1) % rounds
             if self._is_free(address := self._first | turn << bits | low):
                 return address
-        for step in range(self._half):
-            if self._is_free(address := self._first | (self._turn + step) % self._half):
+        for step in range(2 * self._half):
+            if self._is_free(address := self._first | (self.turn + step) % (2 * self._half)):
                 return address
         raise RefusedError(f"the address pool {self._pool} is used up; give a larger one")
 
-    def block(self, count: int) -> Masked | None:
-        """A free block for at least this many groups, if the pool has one."""
-        length = 1 << (count - 1).bit_length()
-        places = self._half // length
-        start = -(-self._block_turn // length)
-        for place in range(start, start + places):
-            offset = place % places * length
-            block = Masked(self._first + self._half + offset, EXACT ^ length - 1)
-            within = range(block.value, block.value + length)
-            if all(map(self._is_free, within)):
-                self._block_turn = offset + length
-                return block
+    def new_run(self) -> int | None:
+        """An address in the next run, unless that is in use."""
+        if self._half < RUN:
+            return None
+        for _ in range(2):  # One run in 32,768 is not usable.
+            self._runs += 1
+            first = self._first + self._half + self._runs * RUN % self._half
+            if all(map(self._is_free, range(first, first + RUN))):
+                return first + self._runs % RUN
         return None
 
-    def inside(self, block: Masked) -> int | None:
-        """A free address of a block."""
-        taken = len(self.blocks.get(block, ()))
-        for step in range(size(block)):
-            address = block.value + (taken + step) % size(block)
-            if address not in self.users and address not in self.reserved and usable(address):
-                return address
-        return None
+    def beside(self, anchor: int) -> int | None:
+        """The unused address of a run that makes the smallest block with `anchor`."""
+        if not 0 <= anchor - self._first - self._half < self._half:
+            return None
+        nearby = (anchor ^ distance for distance in range(1, min(RUN, self._half)))
+        return next((a for a in nearby if a not in self.users and usable(a)), None)
 
     def _is_free(self, address: int) -> bool:
-        taken = address in self.users or address in self.reserved or self.covering(address)
-        return usable(address) and not taken
+        return usable(address) and address not in self.users and not self.covering(address)

@@ -7,7 +7,7 @@ that field under a mask. From the top bit down:
 
     BITMAP  body = child (8) | page (3) | hosts (24)
     PREFIX  body = one block and one uplink for each tier (see `encodings.prefix`)
-    FLOOD   body = the colour of the shared tree
+    MARK    body = sort (3) | number (32): a route's colour, a tunnel, or a step of the bounce
 
 The *space* is a range of locally administered addresses that no host of the fabric uses, so a
 leaf can tell, and drop, a label that a host has forged.
@@ -16,14 +16,15 @@ leaf can tell, and drop, a label that a host has forged.
 from collections.abc import Iterable
 
 from closcast.errors import InputError
-from closcast.rules.model.table import Masked, SetSourceMac
+from closcast.rules.model.table import SetSourceMac
 
 PLAIN = 0xCA57_0000_0001
-"""No label: a switch's entry has seen the frame, or a leaf has wiped its label."""
-DETOUR = 0xCA57_0000_0002
-"""Follow the temporary tree that carries a group while its own is being replaced."""
+"""No label: a switch has wiped it."""
+PASSING = 0xCA57_0000_0010
+"""With a colour added, the mark of an open route while it is being replaced."""
 
-BITMAP, PREFIX, FLOOD = 1 << 35, 2 << 35, 3 << 35
+BITMAP, PREFIX, MARK = 1 << 35, 2 << 35, 3 << 35
+COLOUR, TUNNEL, BOUNCE, BOUNCED = (MARK | sort << 32 for sort in range(4))
 BODY_BITS = 35
 BITMAP_BITS = 24
 PAGE_SHIFT, PAGES = 24, 8
@@ -34,15 +35,14 @@ SPACE_MASK = 0x7FF << 37
 KIND_MASK = 0x1FFF << BODY_BITS
 PAGE_MASK = (PAGES - 1) << PAGE_SHIFT
 CHILD_MASK = CHILDREN << CHILD_SHIFT
-
-IS_PLAIN, IS_DETOUR = Masked(PLAIN, WHOLE), Masked(DETOUR, WHOLE)
+SORT_MASK = 0xFFFF << 32
 
 
 class _Writers(dict[int, SetSourceMac]):
     """A bounded cache. Keeping it in order of use would cost more than the misses that saves."""
 
     def __missing__(self, mac: int) -> SetSourceMac:
-        if len(self) >= 1 << 16:
+        if len(self) >= 1 << 18:
             self.clear()
         action = self[mac] = SetSourceMac(mac)
         return action

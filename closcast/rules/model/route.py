@@ -1,43 +1,57 @@
-"""A demand is what must be delivered, in the fabric's numbers. A route is how."""
+"""A demand is what must be delivered, in the fabric's numbers. A route is how.
+
+A route's rules are of two kinds. A *gate* accepts packets as their senders sent them. Where the
+fabric has a way up, the gate marks each packet with the route's *colour*, and from there on only
+*branches* of that colour, and static rules, can forward it. Elsewhere a route is *open*: it marks
+nothing, and each of its entries takes whatever comes to its address.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from types import MappingProxyType
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from closcast.fabric import Fabric
-from closcast.rules.model import priority
 from closcast.rules.model.table import IPV4, Masked, Match, Rule
 from closcast.trees import Tree
 
-_NOBODY: frozenset[int] = frozenset()
-_NOWHERE: Mapping[int, int] = MappingProxyType({})
+Bitmaps = dict[int, int]
+"""Leaf -> some of its hosts, one bit for each."""
+Rules = dict[int, tuple[Rule, ...]]
+"""Switch -> some of its rules."""
+LinkName = tuple[str, int, str]
+"""A link by one end, its port and the other end, which outlast a renumbering."""
 
 
 @dataclass(slots=True)
 class Demand:
-    """The traffic of one group, or of one block of merged groups."""
+    """The traffic of one group, or of one block of groups."""
 
-    senders: dict[int, int]
-    """Leaf -> the bitmap of its senders."""
-    receivers: dict[int, int]
-    """Leaf -> the bitmap of its receivers."""
+    senders: Bitmaps
+    receivers: Bitmaps
     address: Masked | None = None
     """None until the planner has chosen one."""
-    source: Masked | None = None
-    band: int = priority.GROUP
     weight: float = 1.0
-    private: bool = False
+    sole: int | None = None
+    """The host that is its only sender, if it has only one."""
+    source: Masked | None = None
+    """The source address that its rules require."""
+    specific: bool = False
+    """It takes its sender's packets away from another group at the same address."""
+    by_port: bool = False
+    """Its gates admit only its senders' own ports."""
+    may_stray: bool = False
     exact: bool = False
-    covered: bool = False
-    """Broader entries may match these packets too."""
-    climbs: bool = False
-    """Its packets may take the static way up, with no entry on the sender's leaf."""
 
     @property
     def match(self) -> Match:
         return Match(None, IPV4, None, None, self.source, self.address)
+
+    @property
+    def climbs(self) -> bool:
+        """Whether its gate may lie above the leaves, on the way up."""
+        return not self.by_port and (self.address is None or self.address.mask & 1 == 1)
 
 
 @dataclass(slots=True)
@@ -45,8 +59,7 @@ class Route:
     """The rules that carry one demand, and what an update needs to know about them."""
 
     encoding: str
-    rules: dict[int, tuple[Rule, ...]]
-    """Switch -> its entries for this demand."""
+    rules: Rules
     links: tuple[int, ...]
     """The links between switches that it uses. In a tree, parents come first."""
     cost: float
@@ -54,36 +67,54 @@ class Route:
     waste: float = 0
     """The crossings that more entries would save."""
     roots: tuple[int, ...] = ()
-    """One for each part of the fabric that has senders; none if the links are no tree."""
-    at_ingress: bool = False
-    """One rule on each sender's leaf labels a packet for its whole way."""
-    climbers: Mapping[int, int] = field(default_factory=lambda: _NOWHERE)
-    """Switch -> depth, for the switches that pass senders' packets up without an entry."""
-    hairpins: frozenset[int] = _NOBODY
-    """The climbers that get those packets back, for receivers below them."""
-    senders: Mapping[int, int] = field(default_factory=lambda: _NOWHERE)
+    """One for each part of the fabric that it serves; none if the links are no tree."""
+    colour: int | None = None
+    entrances: tuple[int, ...] = ()
+    """In an open route, the leaves whose entries are its gates."""
+    high_gate: int | None = None
+    """The switch above the leaves that holds its gate, to which the way up must lead."""
     weight: float = 1.0
-    covered: bool = False
-    """These three are as in `Demand`."""
     damaged: bool = False
     """Planned while links were down, so their return may shorten it."""
 
+    @property
+    def at_ingress(self) -> bool:
+        """It has nothing but gates, which label a packet for its whole way."""
+        return self.colour is None and not self.entrances
+
     def tree(self, fabric: Fabric) -> Tree:
         """Node -> the link towards its root."""
-        return tree_of(fabric, self.roots, self.links)
+        tree: Tree = {}
+        for link in self.links:
+            a, b = fabric.ends[link]
+            tree[b if a in tree or a in self.roots else a] = link
+        return tree
 
 
-def tree_of(fabric: Fabric, roots: Sequence[int], links: Sequence[int]) -> Tree:
-    """The tree whose links, parents first, are these."""
-    tree: Tree = {}
-    for link in links:
-        a, b = fabric.ends[link]
-        tree[b if a in tree or a in roots else a] = link
-    return tree
+def nothing() -> Route:
+    return Route("exact", {}, (), 0)
+
+
+def together(routes: Sequence[Route]) -> Route:
+    """Several routes as one: those of a fabric's parts, or all that take part in a move."""
+    if len(routes) == 1:
+        return routes[0]
+    whole = nothing()
+    for route in routes:
+        for switch, rules in route.rules.items():
+            whole.rules[switch] = whole.rules.get(switch, ()) + rules
+        whole.links += route.links
+        whole.roots += route.roots
+        whole.entrances += route.entrances
+        whole.cost, whole.waste = max(whole.cost, route.cost), max(whole.waste, route.waste)
+        whole.encoding = route.encoding if whole.encoding == "exact" else whole.encoding
+        whole.colour = whole.colour if route.colour is None else route.colour
+        whole.high_gate = whole.high_gate if route.high_gate is None else route.high_gate
+    return whole
 
 
 def rerooted(fabric: Fabric, tree: Tree, root: int) -> Tree:
-    """The same links, with the part that holds `root` hanging from it."""
+    """The same links, hanging from another of the tree's nodes."""
     turned, rest, node = {}, dict(tree), root
     while node in rest:
         link = rest.pop(node)
@@ -94,55 +125,75 @@ def rerooted(fabric: Fabric, tree: Tree, root: int) -> Tree:
 
 def pruned(fabric: Fabric, tree: Tree, terminals: Iterable[int]) -> Tree:
     """The tree without its branches that hold no terminal."""
-    needed = set(terminals)
+    needed, ends = set(terminals), fabric.ends
     for node, link in reversed(tree.items()):
         if node in needed:
-            needed.add(fabric.peer(node, link))
+            needed.update(ends[link])
     return {node: link for node, link in tree.items() if node in needed}
 
 
-def renumbered(route: Route, old: Fabric, new: Fabric) -> Route:
-    """The same route in another fabric's numbers. If a piece is gone, only its rules remain."""
-    if old.intact is new.intact:
-        return route
-    nodes = {
-        node: new.index[old.names[node]]
-        for node in (*route.rules, *route.climbers, *route.roots)
-        if old.names[node] in new.index
+def acyclic(fabric: Fabric, links: Iterable[int]) -> Iterator[int]:
+    """Each of these links that closes no cycle with those before it, as in Kruskal's method."""
+    leader: dict[int, int] = {}
+
+    def find(node: int) -> int:
+        while (above := leader.get(node, node)) != node:
+            leader[node] = node = leader.get(above, above)
+        return node
+
+    for link in links:
+        a, b = map(find, fabric.ends[link])
+        if a != b:
+            leader[a] = b
+            yield link
+
+
+def by_name(route: Route, fabric: Fabric) -> dict[str, Any]:
+    """A route's fields, with names in place of this fabric's numbers."""
+    names = fabric.names
+    return {
+        **{key: getattr(route, key) for key in _NUMBERLESS},
+        "rules": {names[switch]: rules for switch, rules in route.rules.items()},
+        "links": [name_link(fabric, link) for link in route.links],
+        "roots": [names[root] for root in route.roots],
+        "entrances": [names[leaf] for leaf in route.entrances],
+        "high_gate": None if route.high_gate is None else names[route.high_gate],
     }
-    rules = {nodes[node]: some for node, some in route.rules.items() if node in nodes}
-    links = find_links(new, [name_link(old, link) for link in route.links])
-    if links is None or any(node not in nodes for node in (*route.rules, *route.roots)):
-        return Route(
-            route.encoding, rules, (), route.cost, weight=route.weight, covered=route.covered
-        )
-    return replace(
-        route,
-        rules=rules,
-        links=links,
-        senders={nodes[leaf]: bits for leaf, bits in route.senders.items() if leaf in nodes},
-        roots=tuple(nodes[root] for root in route.roots),
-        climbers={nodes[node]: depth for node, depth in route.climbers.items()},
-        hairpins=frozenset(nodes[node] for node in route.hairpins),
+
+
+def by_number(named: dict[str, Any], fabric: Fabric) -> Route:
+    """Undoes `by_name`. If the fabric lacks a piece of the route, it is no tree any more."""
+
+    def switches(names: Iterable[str]) -> dict[int, str]:
+        nodes = ((fabric.index.get(name, len(fabric.names)), name) for name in names)
+        return {node: name for node, name in nodes if fabric.is_switch(node)}
+
+    route = Route(
+        rules={node: named["rules"][name] for node, name in switches(named["rules"]).items()},
+        links=find_links(fabric, named["links"]),
+        roots=tuple(switches(named["roots"])),
+        entrances=tuple(switches(named["entrances"])),
+        high_gate=next(iter(switches([named["high_gate"]])), None),
+        **{key: named[key] for key in _NUMBERLESS},
     )
+    whole = (len(route.links), len(route.roots)) == (len(named["links"]), len(named["roots"]))
+    return route if whole else replace(route, roots=())
 
 
-LinkName = tuple[str, int, str]
+_NUMBERLESS = "encoding", "cost", "waste", "colour", "weight", "damaged"
 
 
 def name_link(fabric: Fabric, number: int) -> LinkName:
-    """A link by one end, its port and the other end, which outlast a renumbering."""
     link = fabric.links[number]
     return link.a, link.a_port, link.b
 
 
-def find_links(fabric: Fabric, names: Iterable[LinkName]) -> tuple[int, ...] | None:
-    """The links with these names, or None if the fabric lacks one."""
+def find_links(fabric: Fabric, names: Iterable[LinkName]) -> tuple[int, ...]:
+    """Those of these links that the fabric has."""
     links = []
     for a, port, b in names:
         node = fabric.index.get(a)
         link = None if node is None else fabric.ports[node].get(port)
-        if node is None or link is None or fabric.names[fabric.peer(node, link)] != b:
-            return None
-        links.append(link)
+        if node is not None and link is not None and fabric.names[fabric.peer(node, link)] == b:
+            links.append(link)
     return tuple(links)

@@ -25,6 +25,11 @@ class Masked(NamedTuple):
     mask: int
 
 
+EXACT = 0xFFFFFFFF
+MULTICAST = Masked(0xE0000000, 0xF0000000)
+LINK_LOCAL = Masked(0xE0000000, 0xFFFFFF00)
+
+
 class Match(NamedTuple):
     """None matches anything."""
 
@@ -34,6 +39,9 @@ class Match(NamedTuple):
     ip_proto: int | None = None
     ipv4_src: Masked | None = None
     ipv4_dst: Masked | None = None
+
+
+ANY_MULTICAST = Match(eth_type=IPV4, ipv4_dst=MULTICAST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +74,8 @@ class ToGroup:
 class DecodeBitmap:
     """Programmable switches only: a copy to `ports[i]` for each set bit i of the source MAC.
 
-    The port of the packet's own sender is left out, and copies leave with source MAC `mac`.
+    The port of the packet's own sender is left out, as is port 0, which stands for no host.
+    Copies leave with source MAC `mac`.
     """
 
     ports: tuple[int, ...]

@@ -1,194 +1,222 @@
-"""Ordering the changes that take a demand from one route to another.
+"""Ordering the changes that take some traffic from one route to another.
 
-There are three ways, tried in this order:
+Everything is made of one manoeuvre, the *hop*: add the rules that no packet reaches yet, open the
+new gates, change rules in place, close the old gates, and remove what no packet reaches any more.
+A packet passes one gate and then only branches of that gate's colour. So between routes of two
+colours, a hop lets every packet follow the old route or the new, and never a mix of them.
 
-*In place*, for a graft, a prune, or any change that comes down to one switch: add the entries that
-no packet reaches yet, change those that packets do reach, and remove what none reaches any more.
-
-*Detour*: put the traffic on a temporary exact tree under the label DETOUR, swap the route while
-nothing uses it, and bring the traffic back. It needs two spare entries on a switch.
-
-*Swap*: take the old route out, wait, and put the new one in. Packets are lost meanwhile, so this
-is for failures, and for groups that start or end.
+    in place   one hop with one colour, where every mix is sound: a graft, a prune, a new gate
+    by colour  one hop from one colour to another
+    by stages  open routes have no colour, so each borrows one while the hop between them is made
+    swap       a hop to nothing and a hop from nothing, which needs no room and loses packets
 
 Each change falls in a numbered phase, so that the moves of many groups can share their steps.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from itertools import pairwise
 
-from closcast.fabric import Fabric
 from closcast.rules.model import labels, priority
-from closcast.rules.model.addresses import enclosing
-from closcast.rules.model.route import Demand, Route
-from closcast.rules.model.table import Action, Match, Output, Rule
-from closcast.rules.route.entries import route_on
-from closcast.rules.route.request import Forest
+from closcast.rules.model.route import Route, acyclic, nothing
+from closcast.rules.model.table import GroupEntry, Masked, Rule, RuleKey
 from closcast.rules.static.layout import Layout
+from closcast.rules.static.way_up import BACK
 
-BLOCK, PREPARE, GROW, SWITCH = 0, 1, 10, 100
-CLEAR, UNBLOCK, INSTALL, RETURN, FINISH = 300, 301, 302, 303, 304
-NO_ROUTE = Route("none", {}, (), 0)
+PHASES = PREPARE, OPEN, CHANGE, TURN, CLOSE, FINISH = range(6)
+"""The phases of a hop. TURN is when the way up changes, with the old and the new gates open."""
 
-
-class Edit(NamedTuple):
-    phase: int
-    switch: int
-    rule: Rule
-    delete: bool = False
+Edit = tuple[int, Rule | GroupEntry, bool]
+"""A switch, an entry, and whether to delete it."""
 
 
 @dataclass(slots=True)
 class Move:
-    edits: list[Edit] = field(default_factory=list)
+    edits: dict[int, list[Edit]] = field(default_factory=lambda: defaultdict(list))
+    """By phase."""
     peak: Counter[int] = field(default_factory=Counter)
-    """Switch -> the most entries that the demand has there at any moment."""
+    """Switch -> the most entries that this traffic has there at any moment."""
     settle: set[int] = field(default_factory=set)
-    """The phases that must wait for packets in flight."""
+    """The phases that must wait for packets in flight, and for the switches' caches."""
     lossy: bool = False
 
-    def put(self, phase: int, switch: int, rules: Iterable[Rule]) -> None:
-        self.edits += [Edit(phase, switch, rule) for rule in rules]
 
-    def delete(self, phase: int, switch: int, rules: Iterable[Rule]) -> None:
-        self.edits += [Edit(phase, switch, rule, delete=True) for rule in rules]
+def ways(layout: Layout, old: Route, new: Route, *, covers: bool, hurry: bool) -> Iterator[Move]:
+    """The ways from one route to the other, best first. The last needs no spare entry.
 
-
-def in_place(fabric: Fabric, old: Route, new: Route, *, covered: bool) -> Move | None:
-    """None unless every mix of the two routes that this order passes through is sound."""
-    before, after = old.rules.keys() | old.climbers.keys(), new.rules.keys() | new.climbers.keys()
-    changed = [s for s in {**old.rules, **new.rules} if old.rules.get(s) != new.rules.get(s)]
-    pivots = [s for s in changed if s in before and s in after]
-    old_links, new_links = set(old.links), set(new.links)
-    nested = old_links <= new_links or new_links <= old_links
-    flips = any(s in old.hairpins or s in new.hairpins for s in pivots)
-    grafted = nested and not flips and old.at_ingress == new.at_ingress and _same_roots(old, new)
-    # These switches take over from labels, or hand over to them, while both are about.
-    handovers = {
-        s
-        for s in changed
-        if s not in pivots
-        and not (old_links if s in after else new_links).isdisjoint(fabric.ports[s].values())
-    }
-    independent = old.at_ingress and new.at_ingress
-    if not independent and (
-        (len(pivots) > 1 and not grafted) or (handovers and old.senders != new.senders)
-    ):
-        return None
-
-    move = Move()
-    for s in changed:
-        was, now = old.rules.get(s, ()), new.rules.get(s, ())
-        stale = _lacking(was, now)
-        move.peak[s] = len(now) + len(stale)
-        if s not in before:
-            move.put(BLOCK, s, _dropping(now) if covered else ())
-            move.put(PREPARE, s, now)
-            if not nested:
-                move.settle.add(GROW)
-        elif s not in after:
-            move.put(CLEAR, s, _dropping(was) if covered else ())
-            move.delete(UNBLOCK, s, was)
-            if covered or not grafted or s in handovers:
-                move.settle.add(CLEAR)
-        else:
-            # A switch that stops climbing marks packets, so the one above needs its entry first.
-            phase = SWITCH if was else GROW + old.climbers[s]
-            if not now:
-                phase = CLEAR - 1 - new.climbers[s]
-                if any(new.climbers.get(p, 0) > new.climbers[s] for p in pivots):
-                    move.settle.add(phase)
-            # Higher priorities go in first and come out last, so a packet sees old rules or new.
-            fresh = (rule for rule in now if rule not in was)
-            move.put(phase, s, sorted(fresh, key=lambda rule: -rule.priority))
-            move.delete(phase, s, sorted(stale, key=lambda rule: rule.priority))
-    return move
-
-
-def _same_roots(old: Route, new: Route) -> bool:
-    """Whether no switch that lacks an entry in one route is a root of the other."""
-    return not any(r in old.climbers for r in new.roots) and not any(
-        r in new.climbers for r in old.roots
-    )
-
-
-def swap(old: Route, new: Route, *, covered: bool) -> Move:
-    """At every moment the switches hold part of one route, or part of the other.
-
-    Where broader entries would catch packets that fall off a partial route, rules that drop hold
-    the gaps. So they do for a key of both routes, which keeps a private group off the shared tree.
+    A route that `covers` another takes packets which that one carries in its absence.
     """
-    move = Move()
-    if old.rules and new.rules:
-        move.settle.add(INSTALL)
-    for s in {**old.rules, **new.rules}:
-        was, now = old.rules.get(s, ()), new.rules.get(s, ())
-        move.peak[s] = max(len(was), len(now))
-        stale = _lacking(was, now)
-        going = [rule for rule in was if rule not in now and (covered or rule not in stale)]
-        move.put(CLEAR, s, _dropping(rule for rule in going if rule.actions))
-        move.delete(UNBLOCK if covered else CLEAR, s, stale)
-        move.put(UNBLOCK, s, _dropping(_lacking(now, was)) if covered else ())
-        move.put(INSTALL, s, (rule for rule in now if rule not in was))
-    return move
+    flowing = all(_carries(route) if route.rules else covers for route in (old, new))
+    if not flowing:
+        yield _hops(layout, [old, new], set())
+    elif old.rules and new.rules and can_mix(layout, old, new):
+        yield in_place(layout, old, new, hurry=hurry)
+    elif not (old.entrances or new.entrances):
+        yield _hops(layout, [old, new], {CLOSE, FINISH} if hurry else {OPEN, CLOSE, FINISH})
+    elif all(layout.fabric.switches[s].set_field for s in (*old.entrances, *new.entrances)):
+        yield _by_stages(layout, old, new, hurry)
+    # Under a source-specific group's gates lies another group, so they stay, and drop.
+    for between in _muted(layout, new if new.rules else old), nothing():
+        move = _hops(layout, [old, between, new], set())
+        move.settle, move.lossy = {len(PHASES)}, flowing
+        yield move
 
 
-def detour(layout: Layout, demand: Demand, forest: Forest, old: Route, inner: Move) -> Move | None:
-    """`inner`, a swap, while a temporary tree carries the demand. None if a leaf cannot label."""
-    if not all(layout.fabric.switches[leaf].set_field for leaf in demand.senders):
-        return None
-    tree, roots = forest
-    plain = route_on(layout, replace(demand, climbs=False), tree, roots, {*roots, *tree})
-    move = Move(list(inner.edits), inner.peak.copy(), {GROW, CLEAR, RETURN, FINISH})
-    move.settle |= inner.settle
-    rank = layout.priority + demand.band
-    # Senders that are leaving keep to the old route, which may pass through the others' leaves.
-    alone = len({*demand.senders, *old.senders}) == 1
-    for s, (rule,) in plain.rules.items():
-        outputs = tuple(action for action in rule.actions if isinstance(action, Output))
-        match = rule.match._replace(eth_src=labels.IS_DETOUR)
-        onward = [Rule(rule.table, rank + priority.ON_DETOUR, match, outputs)]
-        labelling: tuple[Action, ...] = (labels.write(labels.DETOUR), *outputs)
-        entering = [
-            Rule(rule.table, rank + priority.ENTER_DETOUR, own, labelling)
-            for own in _from_senders(layout, demand, s, alone=alone)
-        ]
-        if len(demand.senders) == 1 and entering:
-            onward = []
-        move.put(PREPARE, s, onward)
-        move.put(SWITCH, s, entering)
-        move.delete(RETURN, s, entering)
-        move.delete(FINISH, s, onward)
-        move.peak[s] += len(onward) + len(entering)
-    return move
+def can_mix(layout: Layout, old: Route, new: Route) -> bool:
+    """Whether a packet comes to no harm if some switches have the old rules and some the new."""
+    if old.at_ingress or new.at_ingress or old.colour != new.colour:
+        return False
+    links = {*old.links, *new.links}
+    one_tree = len(list(acyclic(layout.fabric, links))) == len(links)
+    if old.colour is None:
+        return one_tree
+    (old_gates, was), (new_gates, now) = _by_role(layout, old), _by_role(layout, new)
+    if one_tree and (old_gates.keys() <= new_gates.keys() or new_gates.keys() <= old_gates.keys()):
+        return True
+    gates = (*old_gates.values(), *new_gates.values())
+    if any(BACK in gate.actions and gate.match.in_port is None for gate in gates):
+        return was == now  # Its spare copy must find no branch of the other route.
+    return all(now.get(place, rule) == rule for place, rule in was.items())
 
 
-def _from_senders(layout: Layout, demand: Demand, leaf: int, *, alone: bool) -> Iterator[Match]:
-    """Matches for what a leaf's own senders send, but not for what other leaves pass to it."""
-    if leaf not in demand.senders:
-        return
-    if alone:
-        yield demand.match
-        return
-    links = layout.hosts_of(leaf, demand.senders[leaf])
-    own = {layout.fabric.peer(leaf, link) for link in layout.hosts_of(leaf, layout.everyone[leaf])}
-    block = enclosing([layout.sources[host].value for host in own])
-    inside = (source.value & block.mask == block.value for source in layout.sources.values())
-    if len(links) > 1 and block.mask and sum(inside) == len(own):
-        yield demand.match._replace(ipv4_src=block)
+def in_place(layout: Layout, old: Route, new: Route, *, hurry: bool) -> Move:
+    """Only a graft or a prune goes without a pause."""
+    move, kept = Move(), old.rules.keys() & new.rules.keys()
+    if old.entrances:
+        _hop(move, 0, old, new, lambda route, switch, rule: switch in kept)
     else:
-        yield from (demand.match._replace(in_port=layout.outputs[leaf][x].port) for x in links)
+        _hop(move, 0, old, new, _gates(layout))
+    was, now = set(old.links), set(new.links)
+    rekeyed = OPEN in move.edits and CLOSE in move.edits
+    if (rekeyed or not (was <= now or now <= was)) and not hurry:
+        move.settle.add(OPEN)
+    ports, specific = layout.fabric.ports, layout.priority + priority.SPECIFIC
+    removed = move.edits.get(CLOSE, []) + move.edits.get(FINISH, [])
+    if not now <= was or any(
+        not now.isdisjoint(ports[switch].values())
+        or (old.entrances and isinstance(rule, Rule) and rule.priority >= specific)
+        for switch, rule, _ in removed
+    ):
+        move.settle |= {CLOSE, FINISH}
+    return move
 
 
-def _lacking(rules: Sequence[Rule], others: Sequence[Rule]) -> list[Rule]:
-    """The rules whose key none of the others has."""
-    keys = {rule.key for rule in others}
-    return [rule for rule in rules if rule.key not in keys]
+def recoloured(layout: Layout, route: Route, colour: int) -> Route:
+    assert route.colour is not None
+    was, now = (layout.space | labels.COLOUR | number for number in (route.colour, colour))
+    old_mark, new_mark = labels.write(was), labels.write(now)
+
+    def anew(rule: Rule) -> Rule:
+        if rule.match.eth_src == (was, labels.WHOLE):
+            return rule._replace(match=rule.match._replace(eth_src=Masked(now, labels.WHOLE)))
+        return rule._replace(actions=tuple(new_mark if a == old_mark else a for a in rule.actions))
+
+    rules = {switch: tuple(map(anew, some)) for switch, some in route.rules.items()}
+    return replace(route, rules=rules, colour=colour)
 
 
-def _dropping(rules: Iterable[Rule]) -> list[Rule]:
-    return [rule._replace(actions=(), goto=None) for rule in rules]
+def dropping(rule: Rule) -> Rule:
+    return rule._replace(actions=(), goto=None)
+
+
+def _by_stages(layout: Layout, old: Route, new: Route, hurry: bool) -> Move:
+    """The old route need not be marked if the new gates cannot mistake its packets for new ones."""
+    gates = _by_role(layout, new)[0].values()
+    selective = gates and all(g.match.in_port is not None or g.match.ipv4_src for g in gates)
+    stages = [old]
+    if old.entrances and not selective:
+        stages.append(_staged(layout, old, 0))
+    first = len(stages) - 1
+    if new.entrances:
+        stages.append(_staged(layout, new, 2))
+    move = _hops(layout, [*stages, new], {OPEN, CLOSE, FINISH})
+    if hurry:
+        move.settle -= {stage * len(PHASES) + OPEN for stage in range(first + 1)}
+    return move
+
+
+def _staged(layout: Layout, route: Route, colour: int) -> Route:
+    """An open route as a marked one: its gates mark, and every entry has a twin for a branch."""
+    is_gate, rules = _gates(layout), {}
+    for switch, entries in route.rules.items():
+        gates, twins = [], []
+        for rule in entries:
+            rank = rule.priority - layout.priority
+            mark = labels.PASSING | colour | (priority.SPECIFIC <= rank < priority.NO_ENTRY)
+            if is_gate(route, switch, rule):
+                marking = (labels.write(mark), *rule.actions) if rule.actions else ()
+                gates.append(rule._replace(actions=marking))
+                if rule.match.in_port is not None:
+                    continue
+            rank = max(priority.BRANCH, rank + 1)
+            match = rule.match._replace(eth_src=Masked(mark, labels.WHOLE))
+            twins.append(Rule(rule.table, layout.priority + rank, match, rule.actions))
+        rules[switch] = (*gates, *twins)
+    return replace(route, rules=rules)
+
+
+def _muted(layout: Layout, route: Route) -> Route:
+    """Just the gates that must never be absent, all dropping."""
+    muted, specific = nothing(), layout.priority + priority.SPECIFIC
+    for (switch, _), gate in _by_role(layout, route)[0].items():
+        if gate.priority >= specific and gate.match.eth_src is None:
+            muted.rules[switch] = (*muted.rules.get(switch, ()), dropping(gate))
+    return muted
+
+
+def _carries(route: Route) -> bool:
+    return any(rule.actions for rules in route.rules.values() for rule in rules)
+
+
+_IsGate = Callable[[Route, int, Rule], bool]
+_Placed = dict[tuple[int, RuleKey], Rule]
+
+
+def _gates(layout: Layout) -> _IsGate:
+    def is_gate(route: Route, switch: int, rule: Rule) -> bool:
+        if rule.priority - layout.priority in (priority.BRANCH, priority.LINK_LOCAL + 1):
+            return False
+        if not route.entrances:
+            return True
+        if rule.match.in_port is None:
+            return switch in route.entrances
+        return rule.match.in_port in layout.host_ports(switch)
+
+    return is_gate
+
+
+def _by_role(layout: Layout, route: Route) -> tuple[_Placed, _Placed]:
+    """A route's gates, and its other rules."""
+    is_gate, roles = _gates(layout), (_Placed(), _Placed())
+    for switch, rules in route.rules.items():
+        for rule in rules:
+            roles[not is_gate(route, switch, rule)][switch, rule[:3]] = rule
+    return roles
+
+
+def _hops(layout: Layout, stages: list[Route], pauses: set[int]) -> Move:
+    move, is_gate = Move(), _gates(layout)
+    for number, (before, after) in enumerate(pairwise(stages)):
+        _hop(move, number * len(PHASES), before, after, is_gate)
+        move.settle |= {number * len(PHASES) + phase for phase in pauses}
+    return move
+
+
+def _hop(move: Move, start: int, old: Route, new: Route, is_gate: _IsGate) -> None:
+    for switch in {**old.rules, **new.rules}:
+        before, after = old.rules.get(switch, ()), new.rules.get(switch, ())
+        if before == after:
+            continue
+        was, now = ({rule[:3]: rule for rule in rules} for rules in (before, after))
+        move.peak[switch] = max(move.peak[switch], len(was | now))
+        for key, rule in now.items():
+            if was.get(key) != rule:
+                phase = CHANGE if key in was else OPEN if is_gate(new, switch, rule) else PREPARE
+                move.edits[start + phase].append((switch, rule, False))
+        for key, rule in was.items():
+            if key not in now:
+                phase = CLOSE if is_gate(old, switch, rule) else FINISH
+                move.edits[start + phase].append((switch, rule, True))

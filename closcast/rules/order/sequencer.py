@@ -1,103 +1,122 @@
-"""A sequence gathers moves into the steps of an update, without overflowing any table.
+"""The sequencer gathers moves into the steps of an update, without overflowing any table.
 
-Moves share a *round* of steps for as long as the entries that they hold in passing fit together.
+Moves share a *round* of steps, and its pauses, for as long as they concern different addresses and
+the entries that they hold in passing fit together.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from enum import Enum
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from closcast.rules.model.route import Route
 from closcast.rules.model.update import Change, Step
-from closcast.rules.order.moves import GROW, NO_ROUTE, SWITCH, Move
+from closcast.rules.order.moves import Move
 from closcast.rules.route.room import Room
 
 
-class Care(Enum):
-    """What a change may cost the members who stay."""
-
-    LOSSLESS = "nothing: it is better not to make it"
-    FORCED = "nothing if there is room to avoid it"
-    URGENT = "whatever restores service soonest, as after a failure"
+class _Booking(NamedTuple):
+    move: Move
+    names: Sequence[str]
+    """The switches, as the move numbers them."""
+    opens_round: bool
+    extra: dict[int, int]
+    """The entries that it needs in passing, beyond what the room counts."""
+    addresses: Collection[int]
 
 
 class Sequencer:
     def __init__(self) -> None:
-        self.lossy = False
-        self._steps: list[Step] = []
-        self._waits = False
-        self._phases: dict[int, Step] = {}
+        self._bookings: list[_Booking] = []
         self._held: Counter[int] = Counter()
-        """Entries that this round needs in passing, beyond what the room counts."""
+        self._addresses: set[int] = set()
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._bookings)
+
+    @property
+    def lossy(self) -> bool:
+        return any(booking.move.lossy for booking in self._bookings)
 
     def offer(
         self,
-        ways: Iterable[Move | None],
-        old: Route | None,
-        new: Route | None,
+        move: Move,
+        routes: tuple[Route, Route],
+        addresses: Collection[int],
         room: Room,
         names: Sequence[str],
-        care: Care,
-        reserved: int = 0,
+        *,
+        may_wait: bool,
     ) -> bool:
-        """Add the first of these ways that fits. The room counts neither route just now.
+        """Book a move between two routes if it fits: in this round, or if it `may_wait` the next.
 
-        `reserved` entries on each switch are kept for this demand outside of the room.
+        The room counts the new route already, and the old one no longer.
         """
-        was, now = (old or NO_ROUTE).rules, (new or NO_ROUTE).rules
+        old, new = routes
+        extra = {s: peak - len(new.rules.get(s, ())) for s, peak in move.peak.items()}
+        free = {
+            s: room.capacity[s] - room.used[s] - extra[s]
+            for s, peak in move.peak.items()
+            if peak > len(old.rules.get(s, ()))
+        }
+        if min(free.values(), default=0) < 0:
+            return False
+        clashes = not self._addresses.isdisjoint(addresses)
+        if clashes or any(self._held[s] > left for s, left in free.items()):
+            if not may_wait:
+                return False
+            self.cut()
+        self._book(_Booking(move, names, self._closed, extra, addresses))
+        return True
 
-        def fits(move: Move, held: Counter[int]) -> bool:
-            return all(
-                room.used[s] + held[s] + peak <= room.capacity[s] + reserved
-                for s, peak in move.peak.items()
-                if peak > len(was.get(s, ()))
-            )
+    def add(self, move: Move, names: Sequence[str]) -> None:
+        """Put a move whose room is provided for into this round."""
+        self._book(_Booking(move, names, self._closed, {}, ()))
 
-        for move in filter(None, ways):
-            if not fits(move, self._held):
-                if not fits(move, Counter()) or (
-                    care is Care.URGENT and move.edits[0].phase < SWITCH
-                ):
-                    continue
-                self.cut()
-            for s, peak in move.peak.items():
-                self._held[s] += peak - len(now.get(s, ()))
-            self.lossy |= move.lossy
-            self._add(move, names, urgent=care is Care.URGENT)
-            return True
-        return False
-
-    def append(self, steps: Iterable[Step]) -> None:
-        """Steps of their own, after all so far."""
-        self.cut()
-        self._extend(steps)
-
-    def cut(self) -> int:
-        """End the round, and say how many steps there are, for `rewind`."""
-        self._extend(step for _, step in sorted(self._phases.items()))
-        self._phases, self._held = {}, Counter()
-        return len(self._steps)
+    def cut(self) -> None:
+        """What is booked from now on starts when all that came before has ended."""
+        self._closed, self._held, self._addresses = True, Counter(), set()
 
     def rewind(self, length: int) -> None:
-        self.cut()
-        del self._steps[length:]
+        """Take back all but the first bookings."""
+        if length == len(self._bookings):
+            return
+        closed = self._bookings[length].opens_round
+        del self._bookings[length:]
+        start = next((n for n in range(length - 1, 0, -1) if self._bookings[n].opens_round), 0)
+        current = self._bookings[start:]
+        del self._bookings[start:]
+        self._held, self._addresses = Counter(), set()
+        for booking in current:
+            self._book(booking)
+        if closed:
+            self.cut()
 
     def steps(self) -> list[Step]:
-        self.cut()
-        return self._steps
+        rounds: list[dict[int, Step]] = []
+        for move, names, opens_round, _, _ in self._bookings:
+            if opens_round or not rounds:
+                rounds.append(defaultdict(Step))
+            for phase in move.settle:
+                rounds[-1][phase].settle = True
+            for phase, edits in move.edits.items():
+                rounds[-1][phase].changes += [Change(names[edit[0]], *edit[1:]) for edit in edits]
+        return list(_joined(step for phases in rounds for _, step in sorted(phases.items())))
 
-    def _extend(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            self._waits |= step.settle
-            if step.changes:
-                self._steps.append(Step(step.changes, self._waits and bool(self._steps)))
-                self._waits = False
+    def _book(self, booking: _Booking) -> None:
+        self._bookings.append(booking)
+        self._held.update(booking.extra)
+        self._addresses.update(booking.addresses)
+        self._closed = False
 
-    def _add(self, move: Move, names: Sequence[str], *, urgent: bool) -> None:
-        for phase in move.settle - ({GROW} if urgent else set()):
-            self._phases.setdefault(phase, Step()).settle = True
-        for phase, switch, rule, delete in move.edits:
-            step = self._phases.get(phase) or self._phases.setdefault(phase, Step())
-            step.changes.append(Change(names[switch], rule, delete))
+
+def _joined(steps: Iterable[Step]) -> Iterable[Step]:
+    """The steps that change something. An empty one passes its pause on to the next."""
+    waits, first = False, True
+    for step in steps:
+        waits |= step.settle
+        if step.changes:
+            yield Step(step.changes, waits and not first)
+            waits = first = False

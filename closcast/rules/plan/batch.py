@@ -1,194 +1,270 @@
-"""Planning many groups at once, offline, which can do better than taking them as they come.
+"""Adding, changing and removing groups, one or a million at a time.
 
-Knowing how many groups remain sets the entries' prices. Entries left over go to the groups that
-waste most. If groups still overflow onto the shared tree, the plan is made again with more and
-more of them merged, and the one with the least traffic wins.
+Knowing how many groups remain sets the entries' prices. Offline, nothing more will come, so the
+entries that are left over go to the groups that waste most.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from heapq import nlargest
 from itertools import accumulate
+from random import Random
 
-from closcast.errors import RefusedError
+from closcast.errors import InputError, RefusedError
 from closcast.fabric import Group
 from closcast.fabric.identifiers import dotted, number
-from closcast.rules.model.addresses import enclosing
-from closcast.rules.model.route import Demand
-from closcast.rules.order.sequencer import Care
-from closcast.rules.order.static_moves import set_flooding
-from closcast.rules.plan import placing
-from closcast.rules.plan.claims import register
-from closcast.rules.plan.clusters import clusterings
-from closcast.rules.plan.fallback import enter_block, may_stray
-from closcast.rules.plan.ledger import Key, Ledger
-from closcast.rules.plan.reacting import cost, improve
+from closcast.rules.model.addresses import around, multicast_range
+from closcast.rules.plan import admission, blocks
+from closcast.rules.plan.ledger import Cause, Ledger, NoRoomError, Record, Refusal, State
+from closcast.rules.plan.reroute import afresh, reroute, waiting
 from closcast.rules.route.room import OPEN_ENDED
-from closcast.rules.static.base import Base, Memory
-from closcast.trees import TreeAlgorithm
 
 Progress = Callable[[int, int], None]
 """Is told how much is done, and of how much."""
-Batch = Sequence[Sequence[Group]]
-"""Groups to place, each list as one."""
+Refusals = dict[str, RefusedError]
 
-_EXHAUSTIVE = 20_000
-"""Up to this many groups, try everything, even a plan without label rules to pay for."""
-_SETBACKS = 3
-"""Stop merging when this many plans in a row have been no better."""
-_HANDS = 64
-_AT_ONCE = 1000
+_LARGE, _HANDS = 1000, 32
+_OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
 _CUSHION = 0.04
 """Price as if this much more were to come, so the last groups find the entries they must have."""
-_PATIENCE = 2000
-"""Stop handing out spare entries after this many failures; each success forgives four."""
 
 
-def plan_batch(
-    base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
-) -> Ledger:
-    best = _merging_as_needed(base, algorithm, groups, progress)
-    imperfect = best.shared or best.merged or best.refused or _wasteful(best)
-    if (
-        base.encoding.shares
-        and base.layout.style.labelled
-        and imperfect
-        and len(groups) <= _EXHAUSTIVE
-    ):
-        fabric = base.layout.fabric
-        bare = Memory(way_up=False, unlabelled=[switch.name for switch in fabric.switches])
-        plain = Base(fabric, base.layout.options, base.encoding, bare)
-        best = min(best, _merging_as_needed(plain, algorithm, groups, progress), key=_score)
-    return best
+def add(
+    ledger: Ledger,
+    groups: Sequence[Group],
+    progress: Progress | None = None,
+    *,
+    wait: bool,
+    last: bool = False,
+) -> Refusals:
+    """Add new groups. Those that do not fit `wait`, if they may, and the others are returned.
 
-
-def in_order(batch: Batch) -> Batch:
-    """First those that have nothing to fall back on, and among equals the heaviest."""
-    if len(batch) > _EXHAUSTIVE:
-        # Dealt into hands, demand reaches each switch evenly, as prices assume, in any file.
-        batch = [groups for hand in range(_HANDS) for groups in batch[hand::_HANDS]]
-    return sorted(batch, key=lambda groups: (may_stray(groups[0]), -_weight(groups)))
-
-
-def paced(
-    ledger: Ledger, ordered: Batch, progress: Progress | None, *, last: bool
-) -> Iterator[Sequence[Group]]:
-    """Each item in turn, with prices that suit what remains.
-
-    Unless this is the `last` demand that there will be, prices also leave room for more.
+    With `last`, no room is kept for groups to come.
     """
-    room, already = ledger.room, len(ledger.routes)
-    beyond = _CUSHION if last else OPEN_ENDED
-    remaining = list(accumulate(map(_weight, reversed(ordered))))
-    try:
-        for done, groups in enumerate(ordered):
-            left = len(ordered) - done
-            room.horizon = left / (already + done + len(ordered) / 50) + beyond
-            room.typical_weight = remaining[left - 1] / left
-            if progress and not done % 500:
-                progress(done, len(ordered))
-            yield groups
-    finally:
-        room.horizon, room.typical_weight = OPEN_ENDED, None
-    if progress:
-        progress(len(ordered), len(ordered))
+    before, refused = len(ledger.groups), Refusals()
+    crowded = blocks.is_crowded(ledger, before + len(groups))
+    if not blocks.is_crowded(ledger, before):
+        fuse_all(ledger, len(groups))
+    # Given addresses are claimed first, so that none is given away, and no block grows over one.
+    drafts = [_enrol(ledger, g, refused, wait) for g in groups if g.address is not None]
+    chosen = [group for group in groups if group.address is None]
+    for group in blocks.side_by_side(ledger, chosen) if crowded else chosen:
+        drafts.append(
+            _enrol(ledger, group, refused, wait) if group.address else Record((group,), None)
+        )
+    for draft in _paced(ledger, list(filter(None, drafts)), progress, last):
+        if draft.block is None or ledger.records[draft.name] is draft:
+            _admit(ledger, draft, refused, wait)
+        if ledger.sequencer is None:
+            ledger.commit()
+    return refused
 
 
-def _merging_as_needed(
-    base: Base, algorithm: TreeAlgorithm, groups: Sequence[Group], progress: Progress | None
-) -> Ledger:
-    best, fitting, setbacks = None, len(groups), 0
-    if not (base.encoding.merges and base.shares):
-        best = _attempt(base, algorithm, [(group,) for group in groups], progress)
-        if not base.shares or not (best.shared or best.refused):
-            return best
-        fitting = len(best.routes)
-    apart = [(group,) for group in groups if not may_stray(group)]
-    series = clusterings(base.layout.fabric, list(filter(may_stray, groups)))
-    for level, clusters in enumerate(series):
-        batch = [*apart, *(cluster.groups for cluster in clusters)]
-        tried = best is not None and len(batch) == len(groups)
-        # A block takes more room than a group, so there is no hope for more than fitted.
-        if tried or (level and len(clusters) > max(fitting, 1)):
-            continue
-        ledger = _attempt(base, algorithm, batch, progress)
-        best, fitting = min(best or ledger, ledger, key=_score), len(ledger.routes)
-        setbacks = 0 if best is ledger else setbacks + 1
-        if not ledger.shared or setbacks == _SETBACKS:
+def change(ledger: Ledger, changes: Mapping[str, Group | None], *, wait: bool) -> Refusals:
+    """Replace groups by others at the same addresses, or with None remove them.
+
+    Returns the names of those that are left as they were.
+    """
+    refused, pending = Refusals(), dict(changes)
+    for record in ledger.current(changes):
+        own = {g.name: pending.pop(g.name) for g in record.groups if g.name in pending}
+        for name, group in own.items():
+            if group is not None:
+                check_claim(ledger, group, name)
+        try:
+            if own:
+                _change(ledger, record, own, wait)
+        except NoRoomError as error:
+            names = [group.name if group else name for name, group in own.items()]
+            refused |= {name: NoRoomError(error.refusal, name) for name in names}
+    if blocks.is_crowded(ledger, len(ledger.groups)):
+        for record in ledger.current(group.name for group in changes.values() if group):
+            blocks.fuse(ledger, record)
+    return refused
+
+
+def fuse_all(ledger: Ledger, to_come: int = 0) -> None:
+    crowded = blocks.is_crowded(ledger, len(ledger.groups) + to_come)
+    for record in ledger.current(list(ledger.records)) if crowded else ():
+        blocks.fuse(ledger, record)
+
+
+def plan_all(empty: Ledger, groups: Sequence[Group], progress: Progress | None) -> Ledger:
+    """Plan offline. If groups may merge, they do so ever sooner until none is refused."""
+    best = None
+    for share in _OWN_SHARES if empty.merges else _OWN_SHARES[:1]:
+        ledger = Ledger(empty.base, empty.encoding, empty.algorithm)
+        ledger.own_share = share
+        unaddressed = add(ledger, groups, progress, wait=True, last=True)
+        if ledger.refused and ledger.layout.style.bitmaps:
+            admission.reclaim(ledger)
+        ledger.refused |= {name: str(error) for name, error in unaddressed.items()}
+        best = ledger if best is None or len(ledger.refused) < len(best.refused) else best
+        if not ledger.refused:
             break
     assert best is not None
+    best.own_share = empty.own_share
+    _spend(best)
     return best
-
-
-def _attempt(
-    base: Base, algorithm: TreeAlgorithm, batch: Batch, progress: Progress | None
-) -> Ledger:
-    ledger = Ledger(base, algorithm)
-    for groups in (groups for groups in batch if groups[0].address):
-        for group in groups:
-            register(ledger, group)
-        if len(groups) > 1:
-            block = enclosing([number(group.address or "") for group in groups])
-            for group in groups:
-                enter_block(ledger, group.name, block)
-    batch = in_order(batch)
-    demands = _lone_demands(ledger, batch)
-    for groups, demand in zip(paced(ledger, batch, progress, last=True), demands, strict=True):
-        if len(groups) > 1 and (groups[0].address or _address_together(ledger, groups)):
-            placing.revise(ledger, ledger.merged[groups[0].name], Care.FORCED, graft=False)
-            continue
-        for group in groups:
-            try:
-                placing.add(ledger, group, demand)
-            except RefusedError as error:
-                ledger.refused[group.name] = str(error)
-    _spend(ledger)
-    return ledger
-
-
-def _lone_demands(ledger: Ledger, batch: Batch) -> Iterator[Demand | None]:
-    """Made many at a time, while the processor's cache holds the hosts, which halves the work."""
-    for first in range(0, len(batch), _AT_ONCE):
-        some = batch[first : first + _AT_ONCE]
-        yield from [None if more else ledger.demand(group) for group, *more in some]
-
-
-def _weight(groups: Sequence[Group]) -> float:
-    return sum([group.weight for group in groups])
-
-
-def _address_together(ledger: Ledger, groups: Sequence[Group]) -> bool:
-    block = ledger.addresses.block(len(groups))
-    if block is None:
-        return False
-    for address, group in enumerate(groups, start=block.value):
-        register(ledger, group.at(dotted(address)))
-        enter_block(ledger, group.name, block)
-    return True
-
-
-def _wasteful(ledger: Ledger) -> bool:
-    return any(route.waste for route in ledger.routes.values())
 
 
 def _spend(ledger: Ledger) -> None:
-    """Give the entries that are left to the groups that waste most, or stray most."""
-    routes, groups = ledger.routes, ledger.groups
-    gains: dict[Key, float] = {key: r.waste * r.weight for key, r in routes.items() if r.waste}
-    if len(groups) <= _EXHAUSTIVE:
-        for name in (name for name in groups if name not in routes):
-            needed = 2 * len(groups[name].receivers)  # Roughly, the links of its own tree.
-            gains[name] = groups[name].weight * (cost(ledger, name) - needed)
-    ledger.room.horizon, idle = 0, 0
-    for key in nlargest(_EXHAUSTIVE, gains, key=gains.__getitem__):
-        idle = max(0, idle - 4) if improve(ledger, key) else idle + 1
-        if idle > _PATIENCE:
-            break
+    """Give the entries that are left to the groups that waste most."""
+    gains = {r: r.route.waste * r.weight for r in ledger.all() if r.route and r.route.waste}
+    ledger.room.horizon = 0
+    admission.improve(ledger, nlargest(max(2000, len(gains) // 30), gains, key=gains.__getitem__))
     ledger.room.horizon = OPEN_ENDED
-    set_flooding(ledger, bool(ledger.shared))
 
 
-def _score(ledger: Ledger) -> tuple[int, float]:
-    traffic = sum(g.weight * cost(ledger, name) for name, g in ledger.groups.items())
-    return len(ledger.refused), traffic
+def _enrol(ledger: Ledger, group: Group, refused: Refusals, wait: bool) -> Record | None:
+    """Claim a group's address, with a record that waits its turn."""
+    check_claim(ledger, group, group.name)
+    address = number(str(group.address))
+    if not group.source_specific and (block := ledger.general(address)):
+        if blocks.merge(ledger, group, None):
+            return None
+        # A loose block reaches the address, and must let go of it. Safety comes before its groups.
+        pieces = blocks.drafts_of(ledger, block.groups, loose=True, but=address)
+        cause = Cause.SQUEEZE if wait and not group.may_share else Cause.REQUEST
+        try:
+            reroute(ledger, [block], [_in_state_of(block, piece) for piece in pieces], cause)
+        except NoRoomError as error:
+            refused[group.name] = NoRoomError(error.refusal, group.name)
+            return None
+    return ledger.add(Record((group,), around(address, 1), State.WAITING))
+
+
+def _admit(ledger: Ledger, draft: Record, refused: Refusals, wait: bool) -> None:
+    is_new = draft.block is None
+    try:
+        try:
+            admission.serve(ledger, draft, is_new=is_new)
+        except NoRoomError as error:
+            if not wait:
+                raise
+            olds = [] if is_new else [draft]
+            if is_new:
+                address = ledger.addresses.single()
+                draft = Record((draft.groups[0].at(dotted(address)),), around(address, 1))
+            reroute(ledger, olds, [waiting(draft, error.refusal)], Cause.REQUEST)
+    except RefusedError as error:
+        refused[draft.name] = error
+        if not is_new:
+            ledger.remove(draft)
+
+
+def _change(ledger: Ledger, record: Record, own: Mapping[str, Group | None], wait: bool) -> None:
+    groups = list(filter(None, (own.get(group.name, group) for group in record.groups)))
+    if len(groups) == len(record.groups) and all(map(_only_weighs, record.groups, groups)):
+        reweigh(ledger, record, groups)
+        return
+    if not groups:
+        reroute(ledger, [record], [], Cause.SQUEEZE)
+        return
+    drafts = blocks.drafts_of(ledger, groups, loose=record.loose)
+    if record.state is State.WAITING:
+        try:
+            reroute(ledger, [record], drafts, Cause.REQUEST)
+        except NoRoomError as error:
+            if not wait and any(own.values()):
+                raise
+            reroute(ledger, [record], [waiting(d, error.refusal) for d in drafts], Cause.REQUEST)
+        return
+    # Trees grow from the sender, so a new one is better off with a new tree.
+    graft = groups[0].senders == record.groups[0].senders or len(groups[0].senders or ()) != 1
+    try:
+        drafts = [_in_state_of(record, draft) for draft in drafts]
+        reroute(ledger, [record], drafts, Cause.REQUEST, graft=graft)
+    except NoRoomError as error:
+        if not (ledger.merges and _merge_instead(ledger, record, groups)):
+            raise NoRoomError(_of_split(error.refusal, record)) from None
+
+
+def reweigh(ledger: Ledger, record: Record, groups: Sequence[Group]) -> None:
+    heavier = replace(record, groups=tuple(groups))
+    heavier.route = record.route and replace(record.route, weight=heavier.weight)
+    ledger.remove(record)
+    ledger.add(heavier)
+
+
+def _merge_instead(ledger: Ledger, record: Record, groups: Sequence[Group]) -> bool:
+    if len(record.groups) == 1:
+        return groups[0].name == record.name and blocks.merge(ledger, groups[0], record)
+    try:
+        drafts = [_in_state_of(record, d) for d in blocks.drafts_of(ledger, groups, loose=True)]
+        return bool(reroute(ledger, [record], drafts, Cause.REQUEST, graft=True))
+    except NoRoomError:
+        return False
+
+
+def _of_split(refusal: Refusal, record: Record) -> Refusal:
+    if len(record.groups) == 1 or record.loose:
+        return refusal
+    shared = f"shares its rules with {len(record.groups) - 1} other groups, and apart from them"
+    return refusal._replace(text=f"{shared} {refusal.text}")
+
+
+def _in_state_of(record: Record, draft: Record) -> Record:
+    return replace(afresh(draft), state=record.state, refusal=record.refusal, avoid=record.avoid)
+
+
+def _only_weighs(old: Group, new: Group) -> bool:
+    return old is new or (old.weight != new.weight and replace(new, weight=old.weight) == old)
+
+
+def _paced(
+    ledger: Ledger, drafts: list[Record], progress: Progress | None, last: bool
+) -> Iterator[Record]:
+    """First those that can never share rules, then the heaviest, with prices to suit the rest."""
+    if len(drafts) > _LARGE:
+        drafts = _dealt(ledger, drafts)
+    drafts.sort(key=lambda d: (not d.groups[0].source_specific, d.groups[0].may_share, -d.weight))
+    room, already, total = ledger.room, len(ledger.records), len(drafts)
+    already -= sum(draft.block is not None for draft in drafts)
+    remaining = list(accumulate(draft.weight for draft in reversed(drafts)))
+    try:
+        for done, draft in enumerate(drafts):
+            left = total - done
+            if total > 1 or last:
+                pace = left / (already + done + total / 50)
+                room.horizon = pace + (_CUSHION if last else OPEN_ENDED)
+                room.typical_weight = remaining[left - 1] / left
+            if progress and not done % 500:
+                progress(done, total)
+            yield draft
+    finally:
+        room.horizon, room.typical_weight = OPEN_ENDED, None
+    if progress:
+        progress(total, total)
+
+
+def _dealt(ledger: Ledger, drafts: list[Record]) -> list[Record]:
+    """Shuffled into hands, so that demand reaches each switch evenly, as prices assume.
+
+    Within a hand, neighbours come together. That keeps their part of a large fabric in the
+    processor's cache, which saves a third of the time.
+    """
+    index, size = ledger.layout.fabric.index, len(drafts) // _HANDS
+    places = list(range(len(drafts)))
+    Random(0).shuffle(places)
+    homes = [index.get((*d.groups[0].receivers[:1], "")[0], 0) for d in drafts]
+    order = sorted(range(len(drafts)), key=lambda n: (places[n] // size, homes[n]))
+    return [drafts[n] for n in order]
+
+
+def check_claim(ledger: Ledger, group: Group, replacing: str) -> None:
+    """Only source-specific groups may share an address, each for its own sender."""
+    address = number(str(group.address))
+    for name in ledger.addresses.users.get(address, ()):
+        if name != replacing and ledger.groups[name].source == group.source:
+            raise InputError(f"group {group.name!r}: {name!r} already has {group.address}")
+    if ledger.encoding.static:
+        reserved = multicast_range(ledger.layout.options.label_range, "the label range")
+        if address & int(reserved.netmask) == int(reserved.network_address):
+            raise InputError(
+                f"group {group.name!r}: {group.address} is in {reserved}, which is reserved for "
+                "labels; choose another address or another label range"
+            )

@@ -1,203 +1,269 @@
-"""The ledger: which groups there are and how each is carried, with a journal to undo changes.
+"""The ledger: one record for each group, and the room that their routes take.
 
-It also turns each change of route into steps, unless it is planning offline.
+A record never changes. Every change is the removal of some records and the addition of others,
+which makes it simple to undo. `reroute` makes nearly all of them, and the cause of a change says
+what may become of a served group that no longer fits:
+
+    cause       a group that does not fit             may members who stay lose packets?
+    REQUEST     stays as it is; the change is refused   no
+    RETURN      PARTIAL: keeps its route                no
+    SQUEEZE     WAITING                                 if there is no room to move without loss
+    FAILURE     WAITING                                 the same, or if that repairs it sooner
+
+A WAITING or PARTIAL group is SERVED again as soon as there is room.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
 
+from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.fabric.identifiers import number
-from closcast.rules.model import priority
 from closcast.rules.model.addresses import Addresses
-from closcast.rules.model.route import Demand, Route
-from closcast.rules.model.table import Masked, RuleTable
-from closcast.rules.order import moves
-from closcast.rules.order.moves import NO_ROUTE, Move
-from closcast.rules.order.sequencer import Care, Sequencer
-from closcast.rules.route.request import Request
-from closcast.rules.route.room import Room
+from closcast.rules.model.route import Route
+from closcast.rules.model.table import EXACT, Masked, RuleTable
+from closcast.rules.order.sequencer import Sequencer
+from closcast.rules.route.request import Encoding
+from closcast.rules.route.room import Room, Shortage
 from closcast.rules.static.base import Base
-from closcast.rules.static.layout import EXACT, Layout
-from closcast.trees import TreeAlgorithm, default
+from closcast.rules.static.layout import Layout
+from closcast.trees import TreeAlgorithm
 
-Key = str | Masked
-"""What gets a route: a group, by name, or a block of merged groups."""
-K = TypeVar("K")
-V = TypeVar("V")
+
+class State(Enum):
+    SERVED = "it reaches every member that live links lead to"
+    PARTIAL = "it has no room yet for the members that returning links have brought back"
+    WAITING = "it reaches nobody"
+
+
+class Cause(Enum):
+    """Each value is the state of a group that no longer fits, and whether to hurry."""
+
+    REQUEST = State.SERVED, False
+    RETURN = State.PARTIAL, False
+    SQUEEZE = State.WAITING, False
+    FAILURE = State.WAITING, True
+
+    def __init__(self, misfit: State, hurry: bool) -> None:
+        self.misfit, self.hurry = misfit, hurry
+        self.is_forced = misfit is State.WAITING
+
+
+class Refusal(NamedTuple):
+    text: str = ""
+    """What follows the group's name."""
+    switch: int | None = None
+    """Where room would help."""
+
+    def of(self, name: str) -> str:
+        return f"group {name!r} {self.text}"
+
+
+class NoRoomError(RefusedError):
+    def __init__(self, refusal: Refusal, name: str | None = None) -> None:
+        super().__init__(refusal.of(name) if name else f"the change {refusal.text}")
+        self.refusal = refusal
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One group, or the groups of one block, in the order of their addresses."""
+
+    groups: tuple[Group, ...]
+    block: Masked | None
+    """The addresses that its rules match. None only in a draft whose address is to be chosen."""
+    state: State = State.SERVED
+    route: Route | None = None
+    """While WAITING, only a source-specific group has one: gates that drop."""
+    refusal: Refusal | None = None
+    avoid: frozenset[int] = frozenset()
+    """While PARTIAL, the links that it goes on treating as down."""
+    loose: bool = False
+    """A block whose groups differ, so that they have strays."""
+
+    @property
+    def name(self) -> str:
+        return self.groups[0].name
+
+    @property
+    def weight(self) -> float:
+        groups = self.groups
+        return groups[0].weight if len(groups) == 1 else sum([group.weight for group in groups])
+
+    def addresses(self) -> list[int]:
+        if self.block is not None and len(self.groups) == 1:
+            return [self.block.value]
+        return [number(str(group.address)) for group in self.groups]
 
 
 class Ledger:
-    def __init__(self, base: Base, algorithm: TreeAlgorithm) -> None:
-        self.base, self.algorithm = base, algorithm
-        self.room = Room(base.layout.fabric, base.capacity, base.spare)
-        self.addresses = Addresses(base.layout.options.address_pool)
+    def __init__(self, base: Base, encoding: Encoding, algorithm: TreeAlgorithm) -> None:
+        self.encoding, self.algorithm = encoding, algorithm
+        self._rest_on(base)
+        layout = base.layout
+        self.merges = layout.options.merges
+        """The user has agreed to strays."""
+        self.own_share = 0.7 if layout.style.bitmaps else 0.4
+        """If it `merges`, how full a table may be for a group to get rules of its own there. The
+        rest is for blocks to grow into, which takes far more without labels than with them."""
+        # Open routes take more entries to move than marked ones.
+        kept = (2 if layout.style.way_up else 4) if encoding.shares or self.merges else 0
+        spare = [kept and kept + (budget or 0) // 250 for budget in layout.flow_budgets]
+        self.room = Room(layout.fabric, base.capacity, spare)
+        self.addresses = Addresses(layout.options.address_pool)
+        self.records: dict[str, Record] = {}
         self.groups: dict[str, Group] = {}
-        self.routes: dict[Key, Route] = {}
-        self.merged: dict[str, Masked] = {}
-        """Group -> the block that carries it."""
-        self.shared: dict[Key, bool] = {}
-        """What the shared tree carries."""
         self.refused: dict[str, str] = {}
-        """Group -> why nothing carries it."""
+        """The reason for each WAITING group."""
+        self.queues: dict[int | None, dict[Record, None]] = defaultdict(dict)
+        """The records that want more room, by the switch that they last found short."""
+        self.unguarded: Counter[int] = Counter()
+        """The addresses of waiting source-specific groups that have no gate to drop for them."""
+        self.kin: dict[str | None, dict[Record, None]] = defaultdict(dict)
+        """If it `merges`, the served records that may, by their sole sender."""
+        self.kinds: dict[int, int | None] = {}
+        """For a hash of some members, the address of a recent group with them, if in a run."""
+        self.sequencer: Sequencer | None = None
+        """None while planning offline."""
         self.touched: set[str] = set()
-        self.sequence: Sequencer | None = None
-        self._journal: list[Callable[[], object]] = []
+        self.freed = False
+        """Room has appeared since the queues were last tried."""
+        self._journal: list[tuple[Record, bool] | tuple[Base, list[int]]] = []
 
-    @property
-    def layout(self) -> Layout:
-        return self.base.layout
+    def layout_avoiding(self, links: frozenset[int]) -> Layout:
+        if links not in self._layouts:
+            fabric = self.layout.fabric
+            self._layouts[links] = self.layout.on(fabric.with_down(fabric.down | links))
+        return self._layouts[links]
+
+    def all(self) -> list[Record]:
+        return list(dict.fromkeys(self.records.values()))
+
+    def current(self, names: Iterable[str]) -> Iterator[Record]:
+        """The records of these groups, each as it is when its turn comes."""
+        return filter(None, map(self.records.get, names))
+
+    def general(self, address: int) -> Record | None:
+        """The record whose rules take an address's packets, but for source-specific groups."""
+        for name in self.addresses.users.get(address, ()):
+            if not self.groups[name].source_specific:
+                return self.records[name]
+        block = self.addresses.covering(address)
+        return block and self.records[self.addresses.blocks[block]]
 
     def tables(self) -> dict[str, RuleTable]:
         tables = [self.base.table(s) for s in range(len(self.layout.fabric.switches))]
-        for route in self.routes.values():
-            for switch, rules in route.rules.items():
+        for record in self.all():
+            for switch, rules in record.route.rules.items() if record.route else ():
                 for rule in rules:
                     tables[switch].rules[rule[:3]] = rule
         return dict(zip(self.layout.fabric.names, tables, strict=False))
 
-    # Demands
-
-    def demand(self, group: Group) -> Demand:
-        layout = self.layout
-        senders = layout.everyone if group.senders is None else layout.bitmaps(group.senders)
-        demand = Demand(senders, self._heard(senders, layout.bitmaps(group.receivers)))
-        demand.weight, demand.private, demand.exact = group.weight, group.private, group.exact
-        if group.address is not None:
-            demand.address = Masked(number(group.address), EXACT)
-            demand.covered = self.addresses.covering(demand.address.value) is not None
-        if group.source_specific and group.senders and senders:
-            demand.source = layout.sources[layout.fabric.index[group.senders[0]]]
-            demand.band, demand.covered = priority.SPECIFIC, True
-        # With an entry on its sender's leaf, a private group never strays onto the shared tree.
-        exposed = group.private and self.base.shares
-        demand.climbs = layout.style.way_up and not demand.covered and not exposed
-        return demand
-
-    def block_demand(self, block: Masked) -> Demand:
-        layout, groups = self.layout, [self.groups[name] for name in self.addresses.blocks[block]]
-        senders = layout.everyone
-        if all(group.senders is not None for group in groups):
-            senders = layout.bitmaps(host for group in groups for host in group.senders or ())
-        receivers = layout.bitmaps({host for group in groups for host in group.receivers})
-        weight = sum(group.weight for group in groups)
-        return Demand(senders, self._heard(senders, receivers), block, None, priority.BLOCK, weight)
-
-    def _heard(self, senders: dict[int, int], receivers: dict[int, int]) -> dict[int, int]:
-        """The receivers that some other host's packets can reach."""
-        part = self.layout.component
-        parts = [senders]
-        if self.layout.partitioned or not senders:
-            numbers = {part[leaf] for leaf in senders}
-            parts = [{s: bits for s, bits in senders.items() if part[s] == n} for n in numbers]
-            receivers = {leaf: bits for leaf, bits in receivers.items() if part[leaf] in numbers}
-        for some in parts:
-            if len(some) == 1:
-                ((leaf, bits),) = some.items()
-                if bits.bit_count() == 1 and receivers.get(leaf, 0) & bits:
-                    receivers[leaf] ^= bits
-                    if not receivers[leaf]:
-                        del receivers[leaf]
-        return receivers
-
-    def request(self, demand: Demand, previous: Route | None = None) -> Request:
-        return Request(self.layout, demand, self.room, self.algorithm, self.addresses, previous)
+    def refusal(self, shortage: Shortage, what: str = "does not fit") -> Refusal:
+        entries, switch = shortage
+        name, budget = self.layout.fabric.names[switch], self.layout.flow_budgets[switch] or 0
+        text = f"{what}: switch {name} has a flow budget of {budget}, and would need"
+        return Refusal(f"{text} {budget + entries}", switch)
 
     # Changes, all of which `undo` can take back
 
-    def set(self, mapping: dict[K, V], key: K, value: V | None) -> None:
-        """Set a key, or with None delete it."""
-        self.on_undo(_assign, mapping, key, mapping.get(key))
-        _assign(mapping, key, value)
+    def add(self, record: Record) -> Record:
+        self._journal.append((record, True))
+        self._enter(record)
+        return record
 
-    def on_undo(self, action: Callable[..., object], *arguments: object) -> None:
-        if self.sequence is not None:
-            self._journal.append(partial(action, *arguments))
+    def remove(self, record: Record) -> None:
+        self._journal.append((record, False))
+        self._strike(record)
 
-    def release(self, key: Key) -> Route | None:
-        """Stop counting a route, and return it. Its rules stay until it is moved."""
-        route = self.routes.get(key)
-        if route is not None:
-            self.set(self.routes, key, None)
-            self.room.give(route)
-            self.on_undo(self.room.take, route)
-        return route
+    def rebase(self, base: Base, capacity: list[int]) -> None:
+        self._journal.append((self.base, list(self.room.capacity)))
+        self._rest_on(base)
+        self.room.resize(capacity)
 
-    def keep(self, key: Key, route: Route | None) -> None:
-        if route is not None:
-            self.set(self.routes, key, route)
-            self.room.take(route)
-            self.on_undo(self.room.give, route)
+    def mark(self) -> tuple[int, int]:
+        return len(self._journal), 0 if self.sequencer is None else len(self.sequencer)
 
-    def rebase(self, base: Base, capacity: list[int] | None = None) -> None:
-        old, room = self.base, self.room
-        self.on_undo(room.resize, room.capacity, room.spare)
-        self.on_undo(setattr, self, "base", old)
-        self.base = base
-        room.resize(capacity or base.capacity, base.spare)
+    def undo(self, mark: tuple[int, int] = (0, 0)) -> None:
+        while len(self._journal) > mark[0]:
+            match self._journal.pop():
+                case Record() as record, added:
+                    (self._strike if added else self._enter)(record)
+                case Base() as base, list() as capacity:
+                    self._rest_on(base)
+                    self.room.resize(capacity)
+        if self.sequencer is not None:
+            self.sequencer.rewind(mark[1])
 
-    def move(
-        self,
-        old: Route | None,
-        new: Route | None,
-        demand: Demand | None,
-        care: Care,
-        reserved: int = 0,
-    ) -> bool:
-        """Schedule a change of route. `demand` is the traffic to keep flowing, if there is any."""
-        if self.sequence is None or (old or NO_ROUTE).rules == (new or NO_ROUTE).rules:
-            return True
-        ways = self._ways(old, new, demand, care)
-        return self.sequence.offer(
-            ways, old, new, self.room, self.layout.fabric.names, care, reserved
-        )
+    def commit(self) -> None:
+        """What has been done can no longer be undone."""
+        if self.sequencer is not None:
+            self.touched |= {
+                group.name
+                for record, _ in self._journal
+                if isinstance(record, Record)
+                for group in record.groups
+            }
+        self._journal.clear()
 
-    def _ways(
-        self, old: Route | None, new: Route | None, demand: Demand | None, care: Care
-    ) -> Iterator[Move | None]:
-        covered = self.base.catches_all or any(r.covered for r in (old, new) if r)
-        flowing = demand is not None and bool(demand.receivers)
-        if flowing and old and new and old.rules and new.rules and (old.roots or old.at_ingress):
-            yield moves.in_place(self.layout.fabric, old, new, covered=covered)
-        swap = moves.swap(old or NO_ROUTE, new or NO_ROUTE, covered=covered)
-        if demand is not None and flowing:
-            exact = replace(demand, climbs=False)
-            forest = Request(self.layout, exact, self.room, default, self.addresses).forest()
-            yield moves.detour(self.layout, demand, forest, old or NO_ROUTE, swap)
-        if care is not Care.LOSSLESS or not flowing:
-            swap.lossy = flowing
-            yield swap
+    def _rest_on(self, base: Base) -> None:
+        self.base, self.layout = base, base.layout
+        self._layouts = {frozenset[int](): base.layout}
 
-    def cut(self) -> None:
-        """What is scheduled from now on starts when all that came before has ended."""
-        if self.sequence is not None:
-            self.sequence.cut()
+    def _enter(self, record: Record) -> None:
+        users = self.addresses.users
+        for group, address in zip(record.groups, record.addresses(), strict=True):
+            self.records[group.name], self.groups[group.name] = record, group
+            users[address] = (*users[address], group.name) if address in users else (group.name,)
+            if record.state is State.WAITING and record.refusal:
+                self.refused[group.name] = record.refusal.of(group.name)
+        if record.route:
+            self.room.take(record.route)
+        if record.state is not State.SERVED or len(record.groups) > 1 or self.merges:
+            self._index(record, 1)
 
-    def begin(self) -> Sequencer:
-        self.sequence, self.touched, self._journal = Sequencer(), set(), []
-        return self.sequence
+    def _strike(self, record: Record) -> None:
+        users = self.addresses.users
+        for group, address in zip(record.groups, record.addresses(), strict=True):
+            del self.records[group.name], self.groups[group.name]
+            if len(names := users.pop(address)) > 1:
+                users[address] = tuple(name for name in names if name != group.name)
+            self.refused.pop(group.name, None)
+        if record.route:
+            self.room.take(record.route, times=-1)
+        self._index(record, -1)
 
-    def mark(self, *, cut: bool = True) -> int:
-        """A point to `undo` to. Without a `cut`, nothing may be scheduled before undoing."""
-        mark = len(self._journal)
-        if cut and self.sequence is not None:
-            self.on_undo(self.sequence.rewind, self.sequence.cut())
-        return mark
+    def _index(self, record: Record, count: int) -> None:
+        assert record.block is not None
+        first = record.groups[0]
+        lists = [self.queues[record.refusal.switch]] if record.refusal else []
+        if self.merges and record.state is State.SERVED and first.may_share:
+            lists.append(self.kin[sole_sender(first)])
+        for records in lists:
+            records.update({record: None}) if count > 0 else records.pop(record)
+        if first.source_specific and record.route is None:
+            _tally(self.unguarded, record.block.value, count)
+        if len(record.groups) > 1:
+            blocks = self.addresses.blocks
+            blocks.update({record.block: record.name}) if count > 0 else blocks.pop(record.block)
+            _tally(self.addresses.masks, record.block.mask, count)
+            if not self.merges:
+                # To take one group out of a block, the rest must be split into this many pieces.
+                pieces = 32 - min(self.addresses.masks, default=EXACT).bit_count()
+                self.room.reserve = min(pieces, self.room.smallest // 4)
 
-    def undo(self, mark: int = 0) -> None:
-        while len(self._journal) > mark:
-            self._journal.pop()()
 
-    def end(self) -> None:
-        self.sequence, self._journal = None, []
+def sole_sender(group: Group) -> str | None:
+    senders = group.senders
+    return senders[0] if senders and senders.count(senders[0]) == len(senders) else None
 
 
-def _assign(mapping: dict[K, V], key: K, value: V | None) -> None:
-    if value is None:
-        mapping.pop(key, None)
-    else:
-        mapping[key] = value
+def _tally(counter: Counter[int], key: int, count: int) -> None:
+    counter[key] += count
+    if not counter[key]:
+        del counter[key]

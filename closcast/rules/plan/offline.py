@@ -67,6 +67,7 @@ class Plan:
             self.tables,
             self.groups.values(),
             self.options,
+            refused=[group for name, group in self.planner.groups.items() if name in self.refused],
             sample=sample,
             seed=seed,
             progress=progress,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from closcast.errors import InputError, RefusedError
@@ -17,21 +17,20 @@ from closcast.fabric import Fabric, Group, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
 from closcast.rules.model.table import RuleTable
-from closcast.rules.model.update import Update
+from closcast.rules.model.update import Step, Update
 from closcast.rules.options import Options
-from closcast.rules.order.sequencer import Care
-from closcast.rules.order.static_moves import cold_steps, set_flooding
-from closcast.rules.plan import placing, reacting, saved
-from closcast.rules.plan.batch import Progress, in_order, paced, plan_batch
-from closcast.rules.plan.claims import register
-from closcast.rules.plan.collector import growing
-from closcast.rules.plan.ledger import Ledger
-from closcast.rules.route.encodings import find_encoding
+from closcast.rules.order.catch_up import catch_up
+from closcast.rules.order.sequencer import Sequencer
+from closcast.rules.plan import admission, batch, documents, reconfiguration, topology
+from closcast.rules.plan.batch import Progress
+from closcast.rules.plan.ledger import Ledger, Record, State
+from closcast.rules.plan.reconfiguration import new_ledger
 from closcast.rules.route.encodings.prefix import Labels, agent_labels
-from closcast.rules.static.base import Base
-from closcast.trees import find_algorithm
+from closcast.rules.static.base import Base, Memory
 
 _DEFAULTS = Options()
+_LONG_SHOTS = 4
+"""When room appears, this many waiting groups are tried that had found other switches short."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +38,9 @@ class Placement:
     """How one group is carried."""
 
     encoding: str
-    """`exact`, `bitmap`, `prefix`, `header`, `merge`, `shared` (the shared tree) or `none`."""
+    """`exact`, `bitmap`, `prefix`, `header`, `block` (with its twins), `merge` or `none`."""
     cost: float
-    """Link crossings for one packet from its first sender."""
+    """Link crossings for one packet from one of its senders."""
     entries: int
     """Flow entries: its own, or those that it shares in a block."""
     switches: tuple[str, ...]
@@ -51,10 +50,10 @@ class Placement:
 
 
 class Planner:
-    """Raises RefusedError if a flow budget cannot hold even unicast and the shared tree."""
+    """Raises RefusedError if a flow budget cannot hold even unicast and link-local multicast."""
 
     def __init__(self, fabric: Fabric, options: Options = _DEFAULTS) -> None:
-        self._adopt(Ledger(_base(fabric, options, None), find_algorithm(options.algorithm)))
+        self._adopt(new_ledger(fabric, options, Memory()))
 
     @classmethod
     def load(
@@ -64,11 +63,10 @@ class Planner:
         options: Options = _DEFAULTS,
         progress: Progress | None = None,
     ) -> Planner:
-        """Plan many groups at once. Those that do not fit are in `refused`, and not in `groups`."""
-        with growing(planner := cls.__new__(cls)):
-            base, algorithm = _base(fabric, options, None), find_algorithm(options.algorithm)
-            planner._adopt(plan_batch(base, algorithm, _checked(fabric, groups), progress))
-        return planner
+        """Plan all the groups that there will be."""
+        empty, wanted = new_ledger(fabric, options, Memory()), _checked(fabric, groups)
+        ledger = batch.plan_all(empty, wanted, progress)
+        return cls.__new__(cls)._adopt(ledger)
 
     @classmethod
     def restore(
@@ -79,24 +77,26 @@ class Planner:
         groups: Iterable[Mapping[str, Any]],
     ) -> Planner:
         """The planner that `save_base` and `save_group` describe, or the nearest that fits now."""
-        with growing(planner := cls.__new__(cls)):
-            ledger = Ledger(_base(fabric, options, base), find_algorithm(options.algorithm))
-            saved.refill(ledger, base, groups)
-            planner._adopt(ledger)
-        return planner
+        fabric = reconfiguration.as_planned(fabric, options)
+        ledger = new_ledger(fabric, options, documents.memory_of(base, fabric, options))
+        documents.refill(ledger, base, groups)
+        return cls.__new__(cls)._adopt(ledger)
 
-    def _adopt(self, ledger: Ledger) -> None:
+    def _adopt(self, ledger: Ledger) -> Planner:
+        ledger.commit()
         self._ledger = ledger
-        self._saved: tuple[Base, saved.Document] | None = None
-        ledger.touched.clear()
+        self._saved: tuple[Base, documents.Document] | None = None
+        self.held: frozenset[int] = frozenset()
+        """The links that are back, but stay down until there is room for their static rules."""
         self.tables: dict[str, RuleTable] = ledger.tables()
         """Switch name -> everything that it should hold."""
+        return self
 
     # What there is
 
     @property
     def fabric(self) -> Fabric:
-        """The fabric, with its failed and drained links down."""
+        """The fabric, with its failed, drained and held links down."""
         return self._ledger.layout.fabric
 
     @property
@@ -105,13 +105,33 @@ class Planner:
 
     @property
     def groups(self) -> Mapping[str, Group]:
-        """The groups by name, each with its address."""
+        """The groups by name, each with its address, whether served or waiting."""
         return self._ledger.groups
 
     @property
     def refused(self) -> Mapping[str, str]:
-        """The groups that nothing carries, each with the switch and the budget that would do."""
+        """The groups that reach nobody, each with the switch and the budget that would do."""
         return self._ledger.refused
+
+    @property
+    def partial(self) -> dict[str, str]:
+        """The groups that have no room yet for members who were cut off, each with the reason."""
+        return {
+            group.name: record.refusal.of(group.name)
+            for queue in self._ledger.queues.values()
+            for record in queue
+            if record.refusal and record.state is State.PARTIAL
+            for group in record.groups
+        }
+
+    @property
+    def cramped(self) -> list[str]:
+        """The switches that lack the room for some unicast routes around the present failures."""
+        return [self.fabric.names[switch] for switch in self._ledger.base.cramped]
+
+    def at(self, address: str) -> list[Group]:
+        """The groups that have an address."""
+        return [self.groups[name] for name in self._ledger.addresses.users.get(number(address), ())]
 
     def flow_budget(self, switch: str) -> int | None:
         return self._ledger.layout.flow_budgets[self.fabric.index[switch]]
@@ -119,86 +139,109 @@ class Planner:
     def group_budget(self, switch: str) -> int | None:
         return self._ledger.layout.group_budgets[self.fabric.index[switch]]
 
-    def placement(self, name: str) -> Placement:
-        ledger, group = self._ledger, self._group(name)
-        others = (host for host in group.receivers if (host,) != group.senders)
-        unreachable = tuple(ledger.layout.unreachable(group.senders, others))
-        route = ledger.routes.get(ledger.merged.get(name, name))
-        if name in ledger.refused:
-            return Placement("none", 0, 0, (), unreachable)
-        if route is None:
-            return Placement("shared", reacting.cost(ledger, name), 0, (), unreachable)
-        block = (
-            ledger.addresses.blocks.get(ledger.merged[name], ()) if name in ledger.merged else ()
-        )
-        return Placement(
-            "merge" if len(block) > 1 else route.encoding,
-            route.cost,
-            sum(map(len, route.rules.values())),
-            tuple(self.fabric.names[switch] for switch in route.rules),
-            unreachable,
-        )
+    def encoding(self, name: str) -> str:
+        record = self._record(name)
+        if record.state is State.WAITING or record.route is None:
+            return "none"
+        shared = "merge" if record.loose else "block"
+        return shared if len(record.groups) > 1 else record.route.encoding
 
-    def labels(self, sender: str, receivers: Iterable[str]) -> Labels:
+    def sharers(self, name: str) -> int:
+        """How many groups share this one's rules, itself included."""
+        return len(self._record(name).groups)
+
+    def is_silenced(self, name: str) -> bool:
+        """Whether failures have left a group that has room with nobody to reach."""
+        record = self._record(name)
+        idle = record.state is State.SERVED and record.route is not None and not record.route.cost
+        return bool(idle and self.fabric.down and self.placement(name).unreachable)
+
+    def placement(self, name: str) -> Placement:
+        record, group = self._record(name), self.groups[name]
+        others = (host for host in group.receivers if (host,) != group.senders)
+        layout = self._ledger.layout_avoiding(record.avoid)
+        unreachable = tuple(layout.unreachable(group.senders, others))
+        if record.state is State.WAITING or record.route is None:
+            return Placement("none", 0, 0, (), unreachable)
+        rules = record.route.rules
+        switches = tuple(self.fabric.names[switch] for switch in rules)
+        entries = sum(map(len, rules.values()))
+        return Placement(self.encoding(name), record.route.cost, entries, switches, unreachable)
+
+    def labels(self, sender: str, receivers: Iterable[str], *, may_stray: bool = False) -> Labels:
         """Under `prefix`, how an agent reaches these hosts with no group in any switch."""
         hosts = list(receivers)
         check_group(self.fabric, Group("labels", tuple(dict.fromkeys(hosts)), (sender,)))
         if self.options.encoding != "prefix":
             raise RefusedError(f"agents can write labels under prefix, not {self.options.encoding}")
-        return agent_labels(self._ledger.layout, sender, hosts)
+        generous = may_stray and self.options.over_cover
+        return agent_labels(self._ledger.layout, sender, hosts, generous)
+
+    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]:
+        """The steps to `tables`, from whatever the switches hold."""
+        return catch_up(self._ledger.layout, held, self.tables)
 
     def save_base(self) -> dict[str, Any]:
         base = self._ledger.base
         if self._saved is None or self._saved[0] is not base:
-            self._saved = base, saved.base_document(base)
-        return self._saved[1] | {"blocks": saved.blocks_document(self._ledger)}
+            self._saved = base, documents.base_document(base)
+        return self._saved[1]
 
     def save_group(self, name: str) -> dict[str, Any]:
-        return saved.group_document(self._ledger, name)
+        return documents.group_document(self._ledger, name)
 
     # Groups
 
-    def put(self, group: Group) -> Update:
-        """Add a group, or replace the one of that name. Its address never changes."""
+    def put(
+        self, group: Group, *, take_over: bool = False, greed: admission.Greed | None = None
+    ) -> Update:
+        """Serve a group, in place of the one of its name. Its address never changes.
+
+        With `take_over`, it may replace a group of another name that has its address. If it finds
+        no room, the groups with the most `greed` give way to it.
+        """
         check_group(self.fabric, group)
+
+        def put() -> None:
+            for error in self._put([group], None, take_over, wait=False).values():
+                raise error
+
         with self._change() as update:
-            self._put(group)
+            admission.make_way(self._ledger, put, greed)
         return update
 
-    def put_many(self, groups: Iterable[Group], progress: Progress | None = None) -> Update:
-        """Put each group that fits. The others are in the update's `refused`."""
-        ledger, batch = self._ledger, [(group,) for group in _checked(self.fabric, groups)]
-        refused = {}
+    def put_many(
+        self,
+        groups: Iterable[Group],
+        progress: Progress | None = None,
+        *,
+        take_over: bool = False,
+        wait: bool = False,
+    ) -> Update:
+        """Put each group that fits. The others are in the update's `refused`.
+
+        With `wait`, those of them that are not being served are kept until there is room.
+        """
+        wanted = _checked(self.fabric, groups)
         with self._change() as update:
-            ledger.addresses.reserved = {number(g.address) for (g,) in batch if g.address}
-            for (group,) in paced(ledger, in_order(batch), progress, last=False):
-                mark = ledger.mark() if group.name in ledger.groups else None
-                try:
-                    self._put(group)
-                except RefusedError as error:
-                    refused[group.name] = str(error)
-                    if mark is not None:
-                        ledger.undo(mark)
-        update.refused |= refused
-        update.groups -= refused.keys()
+            refused = self._put(wanted, progress, take_over, wait=wait)
+        update.refused |= {name: str(error) for name, error in refused.items()}
         return update
 
     def remove(self, *names: str) -> Update:
-        """Remove groups, and give their entries to a few of those that have none."""
-        ledger = self._ledger
+        """Remove groups. One that there is no room to take out of its block is in `refused`."""
         with self._change() as update:
-            for name in dict.fromkeys(names):
-                placing.remove(ledger, self._group(name).name)
-            ledger.cut()
-            for key in list(islice(chain(ledger.refused, ledger.shared), 4 * len(names))):
-                reacting.improve(ledger, key)
+            going = dict.fromkeys(self._group(name).name for name in names)
+            refused = batch.change(self._ledger, going, wait=True)
+        update.refused |= {name: str(error) for name, error in refused.items()}
         return update
 
     def join(self, name: str, host: str) -> Update:
         group = self._group(name)
         if host in group.receivers:
             return Update()
-        check_group(self.fabric, replace(group, receivers=(host,), senders=self._known(group)))
+        senders = group.senders if self.fabric.host_names.issuperset(group.senders or ()) else None
+        check_group(self.fabric, replace(group, receivers=(host,), senders=senders))
         return self._regroup(replace(group, receivers=(*group.receivers, host)))
 
     def leave(self, name: str, host: str) -> Update:
@@ -206,24 +249,27 @@ class Planner:
         if host not in group.receivers:
             check_group(self.fabric, Group(name, (host,)))
             return Update()
-        return self._regroup(
-            replace(group, receivers=tuple(h for h in group.receivers if h != host))
-        )
+        staying = tuple(other for other in group.receivers if other != host)
+        return self._regroup(replace(group, receivers=staying))
 
     def reweigh(self, weights: Mapping[str, float]) -> Update:
         """Set weights, and let the groups that are now heavy take entries from light ones."""
         ledger = self._ledger
-        groups = [replace(self._group(name), weight=weight) for name, weight in weights.items()]
+        for name, weight in weights.items():
+            check_group(self.fabric, Group(self._group(name).name, (), weight=weight))
         with self._change() as update:
-            for group in groups:
-                check_group(self.fabric, Group(group.name, (), weight=group.weight))
-                register(ledger, group)
-                route = ledger.release(group.name)
-                ledger.keep(group.name, route and replace(route, weight=group.weight))
-            for group in sorted(groups, key=lambda group: -group.weight):
-                route = ledger.routes.get(group.name)
-                if route is None or route.waste or group.name in ledger.refused:
-                    reacting.promote(ledger, group.name)
+            for record in ledger.current(weights):
+                groups = [replace(g, weight=weights.get(g.name, g.weight)) for g in record.groups]
+                batch.reweigh(ledger, record, groups)
+            for record in ledger.current(sorted(weights, key=lambda name: -weights[name])):
+                if record.route and record.route.waste:
+                    admission.promote(ledger, record)
+        return update
+
+    def retry(self, count: int) -> Update:
+        """Try this many waiting groups again, in turn, whichever switches they found short."""
+        with self._change() as update:
+            admission.serve_the_waiting(self._ledger, count)
         return update
 
     # The fabric
@@ -233,16 +279,12 @@ class Planner:
 
         Leaving newly drained links loses no packet, or else raises RefusedError.
         """
-        ledger, was, drained = self._ledger, self.fabric.down, frozenset(drained)
-        broken = frozenset(failed) | drained & was
+        ledger, broken, spared = self._ledger, frozenset(failed), frozenset(drained)
         with self._change() as update:
-            reacting.follow_links(ledger, broken)
-            if not drained <= broken:
-                base = ledger.base.on(self.fabric.with_down(broken | drained), recolour=True)
-                reacting.check_drain(ledger.layout, base.layout)
-                reacting.rebase(ledger, base, Care.LOSSLESS)
-            if was - self.fabric.down:
-                reacting.recover(ledger)
+            topology.fail(ledger, broken)
+            topology.restore(ledger, self.fabric.down - broken - spared)
+            topology.drain(ledger, spared)
+        self.held = self.fabric.down - broken - spared
         return update
 
     def reconfigure(self, fabric: Fabric, options: Options) -> Update:
@@ -251,86 +293,91 @@ class Planner:
         A change of encoding, or of what the static rules can do, replaces every multicast rule,
         and interrupts traffic meanwhile.
         """
-        ledger, document = self._ledger, self.save_base()
-        base = _base(fabric, options, document)
-        if not ledger.base.is_like(base):
-            groups = [self.save_group(name) for name in self.groups]
-            tables, successor = self.tables, Planner.restore(fabric, options, document, groups)
-            self._adopt(successor._ledger)
-            steps = cold_steps(tables, self.tables)
+        ledger, before = self._ledger, self.tables
+        successor, cause = reconfiguration.successor(ledger, fabric, options)
+        if cause is None:
+            batch.add(successor, list(self.groups.values()), wait=True)
+            steps = self._adopt(successor).catch_up(before)
             return Update(steps, set(self.groups), dict(self.refused), lossy=True)
-        algorithm, before = find_algorithm(options.algorithm), ledger.base
         with self._change() as update:
-            lost = len(fabric.down) > len(self.fabric.down)
-            reacting.rebase(ledger, base, Care.URGENT if lost else Care.FORCED)
-            ledger.algorithm = algorithm
-            if (
-                base.capacity != before.capacity
-                or base.layout.fabric.ends != before.layout.fabric.ends
-            ):
-                reacting.recover(ledger)
-            self.tables = {s.name: self.tables.get(s.name) or RuleTable() for s in fabric.switches}
+            self._ledger = topology.rewire(ledger, successor, cause)
+            batch.fuse_all(self._ledger)
+            self.tables = {s.name: before.get(s.name) or RuleTable() for s in fabric.switches}
+        self.held = frozenset()
         return update
 
     @contextmanager
     def _change(self) -> Iterator[Update]:
-        ledger, update = self._ledger, Update()
-        sequence, refused = ledger.begin(), dict(ledger.refused)
+        first, update = self._ledger, Update()
+        first.sequencer = sequencer = Sequencer()
+        was_refused = first.refused.copy()
         try:
             yield update
-            set_flooding(ledger, bool(ledger.shared))
+            ledger = self._ledger
+            if ledger.freed and self.held & self.fabric.down and ledger.base is first.base:
+                self._release_held()
+            if ledger.freed:
+                admission.serve_the_waiting(ledger, _LONG_SHOTS)
         except BaseException:
-            ledger.undo()
+            self._ledger = first
+            first.undo()
             raise
+        else:
+            for each in {first, ledger}:
+                each.commit()
+                update.groups |= each.touched
         finally:
-            ledger.end()
-        update.steps, update.groups, update.lossy = sequence.steps(), ledger.touched, sequence.lossy
-        update.refused = {name: why for name, why in ledger.refused.items() if name not in refused}
+            for each in {first, self._ledger}:
+                each.sequencer, each.touched, each.freed = None, set(), False
+        update.steps, update.lossy = sequencer.steps(), sequencer.lossy
+        refused = ledger.refused
+        update.refused = {
+            n: refused[n] for n in update.groups & refused.keys() - was_refused.keys()
+        }
         for step in update.steps:
             step.apply(self.tables)
 
-    def _put(self, group: Group) -> None:
-        ledger, known = self._ledger, self.groups.get(group.name)
-        if known is None:
-            placing.add(ledger, group)
-            return
-        if (
-            group.address not in (None, known.address)
-            or group.source_specific != known.source_specific
-        ):
-            raise InputError(
-                f"group {group.name!r} has the address {known.address}, and a group's address "
-                "never changes, nor whether it is source-specific; remove the group first"
-            )
-        if (group := group.at(known.address)) != known:
-            register(ledger, group)
-            placing.revise(ledger, group.name, Care.LOSSLESS, graft=group.senders == known.senders)
+    def _release_held(self) -> None:
+        topology.restore(self._ledger, self.held & self.fabric.down)
+        self.held &= self.fabric.down
+
+    def _put(
+        self, groups: list[Group], progress: Progress | None, take_over: bool, *, wait: bool
+    ) -> batch.Refusals:
+        changes: dict[str, Group | None] = {}
+        new = []
+        for group in groups:
+            known = self.groups.get(group.name)
+            if known is None and take_over and group.address:
+                known = next((g for g in self.at(group.address) if g.source == group.source), None)
+            if known is None:
+                new.append(group)
+                continue
+            same_kind = group.source_specific == known.source_specific
+            if group.address not in (None, known.address) or not same_kind:
+                raise InputError(
+                    f"group {group.name!r} has the address {known.address}, and a group's address "
+                    "never changes, nor whether it is source-specific; remove the group first"
+                )
+            if (group := group.at(known.address)) != known or known.name in self.refused:
+                changes[known.name] = group
+        refused = batch.change(self._ledger, changes, wait=wait)
+        return refused | batch.add(self._ledger, new, progress, wait=wait)
 
     def _regroup(self, group: Group) -> Update:
         with self._change() as update:
-            register(self._ledger, group)
-            care = Care.FORCED if group.name in self.refused else Care.LOSSLESS
-            placing.revise(self._ledger, group.name, care, graft=True)
+            for error in batch.change(self._ledger, {group.name: group}, wait=True).values():
+                raise error
         return update
 
-    def _known(self, group: Group) -> tuple[str, ...] | None:
-        """A group's senders, unless the fabric has lost one since."""
-        return group.senders if self.fabric.host_names.issuperset(group.senders or ()) else None
+    def _record(self, name: str) -> Record:
+        return self._ledger.records[self._group(name).name]
 
     def _group(self, name: str) -> Group:
         if name not in self.groups:
-            raise InputError(
-                f"there is no group {name!r}{suggest(name, islice(self.groups, 1000))}"
-            )
+            hint = suggest(name, islice(self.groups, 1000))
+            raise InputError(f"there is no group {name!r}{hint}")
         return self.groups[name]
-
-
-def _base(fabric: Fabric, options: Options, document: Mapping[str, Any] | None) -> Base:
-    encoding = find_encoding(options.encoding)
-    if options.encoding == "header" and not all(s.programmable for s in fabric.switches):
-        switches = (replace(switch, programmable=True) for switch in fabric.switches)
-        fabric = Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(fabric.down)
-    return Base(fabric, options, encoding, saved.memory_of(document, fabric, options))
 
 
 def _checked(fabric: Fabric, groups: Iterable[Group]) -> list[Group]:

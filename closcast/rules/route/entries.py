@@ -1,168 +1,179 @@
-"""The rules for a tree, once it is known which of its switches get an entry.
+"""Writes the rules of a route, once its shape is known.
 
 An entry sends a packet to every neighbour that has receivers behind it. A switch never sends a
-packet back where it came from, so the one entry serves all senders. The exception is a neighbour
-on the fringe with both senders and receivers behind it: packets from it get an entry of their
-own, which returns them by IN_PORT.
+packet back where it came from, so the one entry serves all senders.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Demand, Route
-from closcast.rules.model.table import IN_PORT, Action, Output, Rule
-from closcast.rules.route.fringe import Fan, Fans
+from closcast.rules.model.route import Demand, Route, Rules
+from closcast.rules.model.table import IPV4, Action, Masked, Match, Output, Rule
+from closcast.rules.route.shapes import Part, Shape
+from closcast.rules.static.fixed import decoding
 from closcast.rules.static.layout import Layout
-from closcast.trees import Tree
+from closcast.rules.static.way_up import BACK
 
-BACK = Output(IN_PORT)
-MARK = labels.write(labels.PLAIN)
-"""Says that an entry has seen the packet, which then never takes the way up."""
+_WIPE = labels.write(labels.PLAIN)
 
 
-class _Builder:
-    def __init__(
-        self,
-        layout: Layout,
-        demand: Demand,
-        tree: Tree,
-        roots: Sequence[int],
-        entered: Collection[int],
-        fans: Fans,
-    ) -> None:
-        self.layout, self.demand, self.tree, self.entered = layout, demand, tree, entered
-        self.roots = tuple(roots)
-        self.heard: dict[int, int] = {}
-        """Switch -> how many leaves with receivers are at or below it."""
-        self.sending = set(demand.senders)
-        """The switches with senders at or below them."""
-        self.onward: dict[int, list[int]] = {}
-        """Switch -> the links to its children that have an entry and receivers."""
-        self.copies = {node: list(fan) for node, fan in fans.items()}
-        self.links = (*tree.values(), *(link for fan in fans.values() for link, _ in fan))
-        self.waste = 0
+def route_of(layout: Layout, demand: Demand, part: Part, shape: Shape, colour: int) -> Route:
+    writer = _Writer(layout, demand, part, shape, colour)
+    rules = writer.marked() if layout.style.way_up else writer.open()
+    first, bits = next(iter(part.senders.items()))
+    own = bool(part.receivers.get(first, 0) & bits & -bits)
+    cost = 1 + shape.crossings + sum(map(int.bit_count, part.receivers.values())) - own
+    name = "bitmap" if writer.has_labels else "exact"
+    route = Route(name, rules, tuple(shape.tree.values()), cost, shape.waste, (shape.root,))
+    if not layout.style.way_up:
+        route.entrances = tuple(shape.gates)
+    else:
+        route.colour = colour
+        if shape.meets or shape.arrival is not None:
+            (route.high_gate,) = shape.gates
+    return route
 
-    def gather(self) -> None:
-        """Pass labels and counts up from the leaves to the roots."""
-        layout, heard, copies, sending = self.layout, self.heard, self.copies, self.sending
-        receivers, kind = self.demand.receivers, layout.space | labels.BITMAP
-        heard.update(dict.fromkeys(receivers, 1))
-        for node, fan in copies.items():
-            heard[node] = heard.get(node, 0) + len(fan)
-        for node, link in reversed(self.tree.items()):
-            parent = layout.fabric.peer(node, link)
-            if node in sending:
-                sending.add(parent)
-            if node not in heard:
-                continue
-            heard[parent] = heard.get(parent, 0) + heard[node]
-            if node in self.entered:
-                self.onward.setdefault(parent, []).append(link)
-                continue
-            if bits := receivers.get(node):
-                needed = [(link, kind | page) for page in labels.pages(bits, layout.widths[node])]
+
+def leaf_gates(
+    layout: Layout, demand: Demand, leaf: int, actions: Sequence[Action]
+) -> tuple[Rule, ...]:
+    """The gates by which a leaf does this with its senders' packets."""
+    if not demand.by_port:
+        return (gate(layout, demand, demand.match, actions),)
+    links = layout.hosts_of(leaf, demand.senders[leaf])
+    return tuple(gate_by_port(layout, demand, leaf, link, actions) for link in links)
+
+
+def gate_by_port(
+    layout: Layout, demand: Demand, switch: int, link: int, actions: Sequence[Action]
+) -> Rule:
+    port = layout.outputs[switch][link].port
+    match = Match(port, IPV4, None, None, demand.source, demand.address)
+    return gate(layout, demand, match, actions)
+
+
+def gate(layout: Layout, demand: Demand, match: Match, actions: Sequence[Action]) -> Rule:
+    rank = layout.priority + priority.gate(match, specific=demand.specific)
+    return Rule(layout.table, rank, match, tuple(actions))
+
+
+class _Writer:
+    def __init__(self, layout: Layout, demand: Demand, part: Part, shape: Shape, colour: int):
+        self.layout, self.demand, self.receivers, self.shape = layout, demand, part.receivers, shape
+        self.colour = layout.space | labels.COLOUR | colour
+        self.mark = labels.write(self.colour)
+        self.has_labels = False
+
+    def marked(self) -> Rules:
+        layout, shape, demand = self.layout, self.shape, self.demand
+        rules: Rules
+        if shape.meets or shape.arrival is not None:
+            rules = {switch: (self._high_gate(switch),) for switch in shape.gates}
+        else:
+            rules = self._leaf_gates()
+        marked = Masked(self.colour, labels.WHOLE)
+        match = Match(None, IPV4, marked, None, demand.source, demand.address)
+        rank = layout.priority + priority.BRANCH
+        for switch in shape.forks:
+            if len(shape.gates) > 1 or switch not in shape.gates:
+                onward, copies = self._outputs(switch)
+                goto, actions = None, (*onward, *copies)
+                if switch in self.receivers:
+                    last, goto = self._last_hop(switch)
+                    actions += last
+                branch = Rule(layout.table, rank, match, actions, goto)
+                rules[switch] = (*rules[switch], branch) if switch in rules else (branch,)
+        return rules
+
+    def open(self) -> Rules:
+        rules = {}
+        for switch in {**self.shape.forks, **dict.fromkeys(self.shape.gates)}:
+            onward, copies = self._outputs(switch)
+            rules[switch] = tuple(self._open(switch, (*self._hosts(switch), *onward, *copies)))
+        return rules
+
+    def _open(self, switch: int, actions: Sequence[Action]) -> Iterator[Rule]:
+        """Where hosts could send to an entry that they must not, it names the ports it serves."""
+        layout, demand, shape = self.layout, self.demand, self.shape
+        if not demand.by_port or not layout.host_links[switch]:
+            yield gate(layout, demand, demand.match, actions)
+            return
+        if switch in shape.gates:
+            yield from leaf_gates(layout, demand, switch, actions)
+        for link in self._arrivals(switch):
+            yield gate_by_port(layout, demand, switch, link, actions)
+
+    def _arrivals(self, switch: int) -> list[int]:
+        """The links by which other switches send packets to this one's entry."""
+        shape, own = self.shape, self.layout.outputs[switch]
+        links = [link for node, link in shape.rising.items() if link in own and node != switch]
+        above = shape.tree.get(switch)
+        if above is not None and any(leaf != switch for leaf in shape.gates):
+            links.append(above)
+        return sorted(links)
+
+    def _leaf_gates(self) -> Rules:
+        layout, demand, rules = self.layout, self.demand, Rules()
+        table, rank, match, _, _ = gate(layout, demand, demand.match, ())
+        for leaf in self.shape.gates:
+            actions = self._accepting(leaf, ())
+            if demand.by_port:
+                rules[leaf] = leaf_gates(layout, demand, leaf, actions)
             else:
-                child = layout.relays[node]
-                needed = [(link, child[down] | label) for down, label in copies[node]]
-            copies.setdefault(parent, []).extend(needed)
-            self.waste += len(needed) - 1
+                rules[leaf] = (Rule(table, rank, match, actions),)
+        return rules
 
-    def route(self) -> Route:
-        fabric, entered = self.layout.fabric, self.entered
-        depth = dict.fromkeys(self.roots, 0)
-        top = {root: root for root in self.roots}
-        for node in filter(self.sending.union(entered).__contains__, self.tree):
-            parent = fabric.peer(node, self.tree[node])
-            depth[node], top[node] = depth[parent] + 1, top[parent]
-        climbers = {node: hops for node, hops in depth.items() if node not in entered}
-        hairpins = frozenset(node for node in climbers if node in self.heard)
-        rules = {node: self._rules(node, top[node], hairpins) for node in depth if node in entered}
-        climbed, returned = self._first_senders_way()
-        hosts = sum(map(int.bit_count, self.demand.receivers.values()))
-        branches = len(self.heard.keys() - self.roots)
-        route = Route(
-            "bitmap" if self.copies else "exact",
-            rules,
-            self.links,
-            1 + hosts + branches + self.waste + climbed + returned,
-            self.waste + returned,
-            self.roots,
-        )
-        if climbers:
-            route.climbers, route.hairpins = climbers, hairpins
-        return route
+    def _high_gate(self, switch: int) -> Rule:
+        layout, demand, arrival = self.layout, self.demand, self.shape.arrival
+        if arrival is None:
+            return gate(layout, demand, demand.match, self._accepting(switch, (BACK,)))
+        came_by = layout.outputs[switch][arrival]
+        actions = [BACK if each is came_by else each for each in self._accepting(switch, ())]
+        rule = gate_by_port(layout, demand, switch, arrival, actions)
+        if not self.shape.meets:
+            return rule
+        match = rule.match._replace(eth_src=Masked(layout.space | labels.BOUNCED, labels.WHOLE))
+        return Rule(layout.table, layout.priority + priority.BOUNCED, match, rule.actions)
 
-    def _first_senders_way(self) -> tuple[int, int]:
-        """Links up from the first sender that carry nothing down, and those crossed both ways."""
-        climbed = returned = 0
-        node = next(iter(self.demand.senders))
-        while node in self.tree:
-            if node not in self.heard:
-                climbed += 1
-            elif node not in self.entered:
-                returned += 1
-            node = self.layout.fabric.peer(node, self.tree[node])
-        return climbed, returned
+    def _accepting(self, switch: int, also: tuple[Output, ...]) -> tuple[Action, ...]:
+        """A gate's actions. Its own hosts get the frame as it is."""
+        onward, copies = self._outputs(switch)
+        if onward:
+            return (*self._hosts(switch), self.mark, *onward, *also, *copies)
+        return (*self._hosts(switch), *copies)
 
-    def _rules(self, switch: int, root: int, hairpins: Collection[int]) -> tuple[Rule, ...]:
-        layout, demand = self.layout, self.demand
-        outputs = layout.outputs[switch]
-        hosts = layout.hosts_of(switch, demand.receivers.get(switch, 0))
-        actions: list[Action] = [outputs[link] for link in hosts]
-        onward = self.onward.get(switch, [])
-        if self.heard.get(root, 0) > self.heard.get(switch, 0) and switch in self.sending:
-            onward = [*onward, self.tree[switch]]
-        if onward and layout.style.way_up and demand.band < priority.LINK_LOCAL:
-            actions.append(MARK)
-        actions += [outputs[link] for link in onward]
+    def _last_hop(self, leaf: int) -> tuple[tuple[Action, ...], int | None]:
+        """Only the leaf's decoder can tell a packet's sender from the other receivers."""
+        layout = self.layout
+        if not self.shape.meets:
+            return (_WIPE, *self._hosts(leaf)), None
+        (piece,) = labels.pages(self.receivers[leaf], layout.widths[leaf])
+        actions, goto = decoding(layout, leaf, piece >> labels.PAGE_SHIFT)
+        self.has_labels = True
+        return (labels.write(layout.space | labels.BITMAP | piece), *actions), goto
 
-        copies = self.copies.get(switch, [])
-        table, rank, match = layout.table, layout.priority + demand.band, demand.match
-        uplinks = (self.tree[node] for node in sorted(hairpins))
-        returning = [link for link in uplinks if link in outputs and link != self.tree.get(switch)]
-        rules = [
-            Rule(
-                table,
-                rank + priority.BY_PORT,
-                match._replace(in_port=outputs[back].port),
-                (*actions, *labelled_copies(copies, outputs | {back: BACK})),
-            )
-            for back in returning
-        ]
-        if not returning or self._hears_others(switch, returning):
-            rules.append(Rule(table, rank, match, (*actions, *labelled_copies(copies, outputs))))
-        return tuple(rules)
+    def _hosts(self, switch: int) -> list[Action]:
+        if switch not in self.receivers:
+            return []
+        links = self.layout.hosts_of(switch, self.receivers[switch])
+        return list(map(self.layout.outputs[switch].__getitem__, links))
 
-    def _hears_others(self, switch: int, returning: Collection[int]) -> bool:
-        """Whether any sender's packets reach a switch on another link than these."""
-        for node in self.demand.senders:
-            link = None
-            while node != switch and node in self.tree:
-                link = self.tree[node]
-                node = self.layout.fabric.peer(node, link)
-            if node != switch or link not in returning:
-                return True
-        return False
-
-
-def labelled_copies(fan: Fan, outputs: dict[int, Output]) -> list[Action]:
-    actions: list[Action] = []
-    for link, label in fan:
-        actions += labels.write(label), outputs[link]
-    return actions
-
-
-def route_on(
-    layout: Layout,
-    demand: Demand,
-    tree: Tree,
-    roots: Sequence[int],
-    entered: Collection[int],
-    fans: Fans | None = None,
-) -> Route:
-    """The route with entries on exactly these switches, which include the roots."""
-    if not roots:
-        return Route("exact", {}, (), 0)
-    builder = _Builder(layout, demand, tree, roots, entered, fans or {})
-    builder.gather()
-    return builder.route()
+    def _outputs(self, switch: int) -> tuple[list[Output], list[Action]]:
+        """The outputs to other entries, and the labelled copies."""
+        outputs, write = self.layout.outputs[switch], labels.write
+        fork, rising = self.shape.forks.get(switch), self.shape.rising
+        onward = [outputs[rising[switch]]] if switch in rising else []
+        if fork is None:
+            return onward, []
+        if fork.onward:
+            onward[:0] = map(outputs.__getitem__, fork.onward)
+        copies: list[Action] = []
+        for link, label in fork.labelled:
+            copies += write(label), outputs[link]
+        for link, relay, below in fork.relays:
+            children, output = self.layout.relays[relay], outputs[link]
+            for down, label in below.labelled:
+                copies += write(children[down] | label), output
+        if copies:
+            self.has_labels = True
+        return onward, copies

@@ -5,80 +5,90 @@ climbs steeply, so a crowded table keeps its last entries for the groups that sa
 and for those that cannot do without.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import exp
+from typing import NamedTuple
 
 from closcast.fabric import Fabric
-from closcast.rules.model.route import Route
-from closcast.rules.route.fringe import Price
+from closcast.rules.model.route import Route, Rules
 from closcast.trees import Load
 
-UNLIMITED = 1 << 30
+Price = Callable[[int], float]
+"""A switch's price for one entry, in link crossings."""
 FULL = 1e12
 """The price of an entry that a switch does not have."""
 OPEN_ENDED = 0.25
 """The horizon when the future is unknown: optional entries get dear once a table is 80% full."""
 
 
+class Shortage(NamedTuple):
+    entries: int
+    switch: int
+
+
 class Room:
     def __init__(self, fabric: Fabric, capacity: Sequence[int], spare: Sequence[int]) -> None:
         self.used = [0] * len(fabric.switches)
+        self.spare = spare
+        """The entries that each switch keeps free for moves."""
+        self.reserve = 0
+        """The further entries that only a route which is there already may keep or split into."""
         self.load = Load.empty(fabric)
         self.horizon = OPEN_ENDED
         """The demand still to come, as a multiple of the demand so far."""
         self.typical_weight: float | None = None
         """The weight of the groups still to come; by default, the mean of those placed."""
         self._weight, self._routes = 0.0, 0
-        self.resize(capacity, spare)
+        self.resize(capacity)
 
-    def resize(self, capacity: Sequence[int], spare: Sequence[int]) -> None:
-        self.capacity, self.spare = capacity, spare
-        """Each switch's budget less its static rules, and the part of that kept for moves."""
-        self.limit = [max(0, most - kept) for most, kept in zip(capacity, spare, strict=True)]
-        self.load.tables[:] = map(self._fill, range(len(self.used)))
+    def resize(self, capacity: Sequence[int]) -> None:
+        self.capacity = capacity
+        """Each switch's budget less its static rules."""
+        self.limit = [max(0, most - kept) for most, kept in zip(capacity, self.spare, strict=True)]
+        self.smallest = min(self.limit, default=0)
+        pairs = zip(self.used, self.limit, strict=True)
+        self.load.tables[:] = [used / limit if limit else 1 for used, limit in pairs]
 
     def take(self, route: Route, times: int = 1) -> None:
-        """Count a route's entries and traffic."""
-        used, tables, links = self.used, self.load.tables, self.load.links
+        """Count a route's entries and traffic, or with -1 stop counting them."""
+        used, limit, tables, links = self.used, self.limit, self.load.tables, self.load.links
         for switch, rules in route.rules.items():
-            used[switch] += times * len(rules)
-            tables[switch] = self._fill(switch)
+            used[switch] = count = used[switch] + times * len(rules)
+            tables[switch] = count / limit[switch] if limit[switch] else 1
         weight = route.weight * times
         for link in route.links:
             links[link] += weight
         self._weight += weight
         self._routes += times
 
-    def give(self, route: Route) -> None:
-        self.take(route, times=-1)
+    def shortage(self, route: Route, had: Rules | None) -> Shortage | None:
+        """The switch that lacks most entries for a route, if any does.
 
-    def shortage(self, route: Route, had: Route | None = None) -> tuple[int, int] | None:
-        """A switch that cannot hold a route, and by how many entries.
-
-        Where a group `had` as many entries, it may keep them even out of the spare ones.
+        Where it `had` as many, a route may have them even out of the spare ones. With None, it may
+        have those anywhere.
         """
+        used, limit, reserve, worst = self.used, self.limit, self.reserve, None
         for switch, rules in route.rules.items():
-            wanted = self.used[switch] + len(rules)
-            if wanted > self.limit[switch]:
-                keeps = had is not None and len(rules) <= len(had.rules.get(switch, ()))
-                if not keeps or wanted > self.capacity[switch]:
-                    return switch, wanted + self.spare[switch] - self.capacity[switch]
-        return None
+            wanted = used[switch] + len(rules)
+            if wanted + reserve > limit[switch]:
+                entitled = had is None or len(rules) <= len(had.get(switch, ()))
+                if not entitled or wanted > self.capacity[switch]:
+                    kept = 0 if entitled else self.spare[switch] + reserve
+                    lack = Shortage(wanted + kept - self.capacity[switch], switch)
+                    worst = lack if worst is None or lack.entries > worst.entries else worst
+        return worst
 
     def price(self, weight: float) -> Price:
         """What an entry costs a group of this weight, in crossings of one of its packets."""
-        used, limit, horizon = self.used, self.limit, self.horizon
+        used, limit, reserve, horizon = self.used, self.limit, self.reserve, self.horizon
         typical = self.typical_weight or (self._weight / self._routes if self._routes else weight)
-        scale = typical / weight if weight else 1e3
+        scale = max(typical, 0) / weight
 
         def price(switch: int) -> float:
-            free = limit[switch] - used[switch]
+            free = limit[switch] - used[switch] - reserve
             if free <= 0:
                 return FULL
             pace = used[switch] * horizon / free  # 1 fills the table just as the demand ends.
-            return 0 if pace < 0.8 else scale * exp(16 * min(pace, 1.6) - 14.3)
+            return 0 if pace < 0.8 else scale * exp(16 * (pace if pace < 1.6 else 1.6) - 14.3)
 
         return price
-
-    def _fill(self, switch: int) -> float:
-        return self.used[switch] / self.limit[switch] if self.limit[switch] else 1

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric
-from closcast.rules.model.route import LinkName, find_links, name_link
+from closcast.rules.model.route import LinkName, find_links, name_link, nothing
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
-from closcast.rules.options import PRIORITIES, Options
-from closcast.rules.route.request import Encoding
-from closcast.rules.route.room import UNLIMITED
-from closcast.rules.static import fixed as static
-from closcast.rules.static.broadcast import SharedTree
+from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
+from closcast.rules.static.fixed import fixed_entries
 from closcast.rules.static.layout import Layout, Style
+from closcast.rules.static.link_local import link_local_route
+from closcast.rules.static.planes import Planes
 from closcast.rules.static.unicast import unicast_rules
+from closcast.rules.static.way_up import WayUp
 
+UNLIMITED = 1 << 30
 _WORTHWHILE = 5
 """Static machinery must leave a switch at least this many entries for groups."""
+
+OwnRules = Callable[[Layout, int], Iterable[Rule | GroupEntry]]
+"""A switch's static rules for the labels of one encoding."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +32,12 @@ class Memory:
     """The choices of an earlier base that a new one should keep, by name."""
 
     host_order: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    shared_links: Sequence[LinkName] = ()
-    colour: int = 0
+    link_local: Sequence[LinkName] = ()
+    shunned: Sequence[LinkName] = ()
+    unicast_shares: Mapping[str, int] = field(default_factory=dict)
+    """The switches whose unicast routes take less of the budget than they would by default."""
     way_up: bool | None = None
-    """None lets the new base choose its style afresh."""
+    """With `unlabelled`, the style to keep if it fits. None lets the new base choose afresh."""
     unlabelled: Sequence[str] = ()
 
 
@@ -38,183 +45,179 @@ class Base:
     """Immutable. Raises RefusedError if a budget cannot hold even the least that a fabric needs."""
 
     def __init__(
-        self, fabric: Fabric, options: Options, encoding: Encoding, memory: Memory
+        self,
+        fabric: Fabric,
+        options: Options,
+        memory: Memory,
+        *,
+        bitmaps: bool,
+        own_rules: OwnRules | None,
     ) -> None:
-        self.encoding, self.flooding = encoding, False
-        self.shares = encoding.shares and not options.multicast_only
-        """Groups may fall back on the shared tree."""
-        self._switches = range(len(fabric.switches))
-        layout = Layout(fabric, options, memory.host_order)
-        _check_room_to_work(layout)
-        known = [link for name in memory.shared_links for link in find_links(fabric, [name]) or ()]
-        self._follow(layout, known, memory.colour)
-        for style in self._styles(layout, memory):
-            self._furnish(layout.styled(style))
-            if fabric.down and memory.way_up is not None:
-                self._squeeze()
-            margin = 0 if style == Style() or memory.way_up is not None else _WORTHWHILE
-            short = [s for s in self._switches if self.capacity[s] < margin]
-            if not short:
-                return
-            if not style.way_up and style.labelled:
-                self._furnish(layout.styled(replace(style, labelled=style.labelled - set(short))))
-                if self.layout.style.labelled and min(self.capacity) >= 0:
-                    return
-        worst = min(self._switches, key=self.capacity.__getitem__)
-        budget = layout.flow_budgets[worst] or 0
-        raise RefusedError(
-            f"switch {fabric.names[worst]} has a flow budget of {budget}, but unicast routes, "
-            f"traps and the shared tree alone need {budget - self.capacity[worst]}"
-        )
+        self._own_rules, self._switches = own_rules, range(len(fabric.switches))
+        self.layout = layout = Layout(fabric.intact, options, memory.host_order if bitmaps else {})
+        _check_options(layout)
+        self._frugal = dict(memory.unicast_shares)
+        self.unicast_shares = [
+            None if budget is None else min(_share(budget), self._frugal.get(name, budget))
+            for name, budget in zip(fabric.names, layout.flow_budgets, strict=False)
+        ]
+        self.unicast = self._unicast(fabric.intact)
+        self._whole_unicast = list(map(len, self.unicast))
+        self.planes = Planes.of(fabric) if bitmaps and not options.multicast_only else None
+        self.shunned: frozenset[int] = frozenset()
+        self.capacity: list[int] = []
+        """Each budget less the static rules, and less those that returning links will need."""
+        self.cramped: list[int] = []
+        """The switches that lack some unicast routes for want of room."""
+        self._choose_style(layout, memory, bitmaps)
+        known, shunned = (find_links(fabric, some) for some in (memory.link_local, memory.shunned))
+        if fabric.down or shunned:
+            self._follow(fabric, known, frozenset(shunned))
+        else:
+            self._span(known)
 
-    def on(self, fabric: Fabric, *, recolour: bool) -> Base:
-        """This base with other links down."""
+    def on(self, fabric: Fabric, shunned: frozenset[int] = frozenset()) -> Base:
+        """This base with other links down. The way up goes on treating `shunned` ones as down."""
         other = copy.copy(self)
-        known = list(self.shared.tree.values())
-        moved = recolour and not fabric.down.isdisjoint(known)
-        other._follow(self.layout.on(fabric), known, self.shared.colour ^ moved)
-        other._furnish_live()
-        other._squeeze()
+        other._follow(fabric, self.link_local.links, shunned)
         return other
 
-    def _squeeze(self) -> None:
-        """A failure cannot be refused, so a table too small for it loses its broadest routes."""
-        for s in self._switches:
-            if 0 < (lacking := -self.capacity[s]) <= len(self.unicast[s]):
-                self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)[lacking:]
-                self.capacity[s] = 0
-
-    def flooded(self, flooding: bool) -> Base:
-        """This base with the shared tree open to groups, or closed. It has as many entries."""
+    def without_way_up(self) -> Base:
+        """This base with routes still marked, but none of them able to climb."""
         other = copy.copy(self)
-        other.flooding = flooding
-        other._furnish_live()
+        other.planes = other.way_up = None
         return other
-
-    @property
-    def catches_all(self) -> bool:
-        """The shared tree's ordinary entries match every group."""
-        return self.flooding and not self.layout.style.way_up
-
-    def is_like(self, other: Base) -> bool:
-        """Whether labels mean the same under both, so that their rules may mix for a while."""
-        mine, theirs = self.layout, other.layout
-        free = {"flow_budget": None, "group_budget": None, "algorithm": ""}
-        if replace(mine.options, **free) != replace(theirs.options, **free):  # type: ignore[arg-type]
-            return False
-        if (mine.style.way_up, mine.space) != (theirs.style.way_up, theirs.space):
-            return False
-        ours = self._abilities()
-        return all(ours.get(name, able) == able for name, able in other._abilities().items())
-
-    def _abilities(self) -> dict[str, object]:
-        layout = self.layout
-        return {
-            switch.name: (
-                s in layout.style.labelled,
-                layout.tables(s),
-                switch.programmable,
-                switch.set_field,
-            )
-            for s, switch in enumerate(layout.fabric.switches)
-        }
 
     def memory(self) -> Memory:
-        layout, names = self.layout, self.layout.fabric.names
+        layout, fabric = self.layout, self.layout.fabric
         return Memory(
-            {
-                names[s]: [layout.outputs[s][link].port for link in links]
-                for s, links in enumerate(layout.host_links)
-                if links
-            },
-            [name_link(layout.fabric, link) for link in sorted(self.shared.tree.values())],
-            self.shared.colour,
+            {fabric.names[s]: ports for s in self._switches if (ports := layout.host_ports(s))},
+            [name_link(fabric, link) for link in self.link_local.links],
+            [name_link(fabric, link) for link in sorted(self.shunned)],
+            self._frugal,
             layout.style.way_up,
-            [names[s] for s in self._switches if s not in layout.style.labelled],
+            [fabric.names[s] for s in self._switches if s not in layout.style.labelled],
         )
 
-    def table(self, switch: int) -> RuleTable:
-        """A switch's static entries, in an order in which no prefix of them loops."""
-        table = RuleTable()
-        spanning = self.spanning.rules.get(switch, ()) if self.spanning else ()
-        for entry in (*self.fixed[switch], *spanning, *self.live[switch]):
-            table.put(entry)
-        for rule in self.unicast[switch]:
-            table.put(self.relocated(rule))
+    def multicast(self, switch: int) -> RuleTable:
+        """A switch's static entries, but for unicast and the link-local tree."""
+        table = self.fixed[switch].copy()
+        table.rules.update({rule[:3]: rule for rule in self.climbing(switch)})
         return table
+
+    def climbing(self, switch: int) -> Sequence[Rule]:
+        return self.way_up.rules[switch] if self.way_up else ()
+
+    def table(self, switch: int) -> RuleTable:
+        table = self.multicast(switch)
+        others = *self.link_local.rules.get(switch, ()), *map(self.relocated, self.unicast[switch])
+        table.rules.update({rule[:3]: rule for rule in others})
+        return table
+
+    def size(self, switch: int) -> int:
+        """How many static rules a switch holds."""
+        others = len(self.unicast[switch]) + (not self.layout.options.multicast_only)
+        return len(self.fixed[switch].rules) + len(self.climbing(switch)) + others
 
     def relocated(self, rule: Rule) -> Rule:
         """A unicast rule, in our table and among our priorities."""
-        return Rule(self.layout.table, self.layout.priority + rule.priority, *rule[2:])
+        return _relocated(rule, self.layout.table, self.layout.priority)
 
-    def _styles(self, layout: Layout, memory: Memory) -> Iterator[Style]:
-        """What to try, richest first."""
-        fabric, bitmaps = layout.fabric, self.encoding.bitmaps
-        able = frozenset(self._switches if bitmaps or self.encoding.static else ())
-        if memory.way_up is not None:
-            able -= {fabric.index.get(name) for name in memory.unlabelled}
-        can_climb = any(layout.uplinks) and all(switch.set_field for switch in fabric.switches)
-        if (
-            bitmaps
-            and can_climb
-            and not layout.options.multicast_only
-            and memory.way_up is not False
-        ):
-            yield Style(True, able, bitmaps)
+    def _choose_style(self, layout: Layout, memory: Memory, bitmaps: bool) -> None:
+        for style, margin in self._styles(layout, memory, bitmaps):
+            self._furnish(layout.styled(style))
+            short = {s for s in self._switches if self.capacity[s] < margin}
+            if short and style.labelled - short and not style.way_up:
+                self._furnish(layout.styled(replace(style, labelled=style.labelled - short)))
+                short = {s for s in self._switches if self.capacity[s] < 0}
+            if not short:
+                return
+        worst = min(self._switches, key=self.capacity.__getitem__)
+        raise RefusedError(
+            f"switch {layout.fabric.names[worst]} has a flow budget of "
+            f"{layout.flow_budgets[worst]}, but unicast routes, traps and link-local multicast "
+            f"alone need {self.size(worst)}"
+        )
+
+    def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
+        """What to try, with the entries that each must leave: the known one, then the richest."""
+        fabric = layout.fabric
+        able = frozenset(self._switches if bitmaps or self._own_rules else ())
+        can_climb = (
+            self.planes is not None
+            and all(switch.set_field for switch in fabric.switches)
+            and any(map(layout.bitmap_width, self._switches))
+        )
+        if memory.way_up is not None and (can_climb or not memory.way_up):
+            known = able - {fabric.index.get(name) for name in memory.unlabelled}
+            yield Style(memory.way_up, known, bitmaps and bool(known)), 0
+        if can_climb:
+            yield Style(True, able, bitmaps), _WORTHWHILE
         if able:
-            yield Style(False, able, bitmaps)
-        yield Style()
-
-    def _follow(self, layout: Layout, known: Sequence[int], colour: int) -> None:
-        """Find the unicast routes and the shared tree for the links that are up."""
-        self.layout, self.shared = layout, SharedTree(layout, known, colour)
-        self.unicast: list[list[Rule]] = [[] for _ in self._switches]
-        if not layout.options.multicast_only:
-            shares = [None if b is None else max(1, b // 2 - 2) for b in layout.flow_budgets]
-            self.unicast = list(unicast_rules(layout.fabric, shares))
+            yield Style(False, able, bitmaps), _WORTHWHILE
+        yield Style(), 0
 
     def _furnish(self, layout: Layout) -> None:
-        self.layout, self.shared = layout, copy.copy(self.shared)
-        self.shared.layout = layout
-        self.fixed = [list(self._fixed(s)) for s in self._switches]
+        self.layout = layout
+        self.fixed = [RuleTable() for _ in self._switches]
         """For each switch, the entries that no failure changes."""
-        self._furnish_live()
+        for s, table in enumerate(self.fixed):
+            own = (
+                self._own_rules(layout, s) if self._own_rules and s in layout.style.labelled else ()
+            )
+            for entry in (*fixed_entries(layout, s), *own):
+                table.put(entry)
+        self._climb(mended=True)
 
-    def _fixed(self, switch: int) -> Iterator[Rule | GroupEntry]:
-        layout, style = self.layout, self.layout.style
-        yield from static.traps(layout)
-        if style.labelled or style.way_up:
-            expects = switch in style.labelled or style.way_up
-            yield from static.guards(layout, switch, expects_labels=expects)
-        yield from static.bitmap_rules(layout, switch)
-        if self.encoding.static and switch in style.labelled:
-            yield from self.encoding.static(layout, switch)
+    def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
+        """A failure cannot be refused. A table that is too small for it, even with no group, costs
+        the fabric first its tunnels, and then that switch its broadest unicast routes.
+        """
+        self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
+        self.unicast = self._unicast(fabric)
+        self._span(known)
+        self._climb(mended=True)
+        if min(self.capacity) < 0:
+            self._climb(mended=False)
+        self.cramped = [s for s in self._switches if self.capacity[s] < 0]
+        for s in self.cramped:
+            self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)
+            del self.unicast[s][: -self.capacity[s]]
+            self.capacity[s] = 0
 
-    def _furnish_live(self) -> None:
+    def _span(self, known: Iterable[int]) -> None:
+        shared = self.layout.options.multicast_only
+        self.link_local = nothing() if shared else link_local_route(self.layout, known)
+
+    def _unicast(self, fabric: Fabric) -> list[list[Rule]]:
+        if self.layout.options.multicast_only:
+            return [[] for _ in self._switches]
+        return unicast_rules(fabric, self.unicast_shares)
+
+    def _climb(self, *, mended: bool) -> None:
         layout = self.layout
-        self.live = [list(self._live(s)) for s in self._switches]
-        """For each switch, the way up and the rules that flood by label."""
-        self.spanning = None
-        """The shared tree's ordinary entries. Every switch keeps room for one."""
-        if not layout.options.multicast_only:
-            self.spanning = self.shared.route(everything=self.catches_all)
-        self.capacity, self.spare = [], []
+        self.way_up = None
+        if self.planes and layout.style.way_up:
+            self.way_up = WayUp(layout, self.planes, self.shunned, mended=mended)
+        self.capacity = []
         for s, budget in enumerate(layout.flow_budgets):
-            fixed = sum(isinstance(entry, Rule) for entry in self.fixed[s])
-            taken = fixed + len(self.live[s]) + len(self.unicast[s]) + (self.spanning is not None)
-            self.capacity.append(UNLIMITED if budget is None else budget - taken)
-            self.spare.append(2 + (budget or 0) // 250 if self.encoding.shares else 0)
-
-    def _live(self, switch: int) -> Iterator[Rule]:
-        if self.layout.style.way_up:
-            yield from static.way_up(self.layout, switch)
-            if self.shares:
-                yield from self.shared.flood_rules(switch)
-                yield from self.shared.dead_ends(switch, flooding=self.flooding)
+            idle = max(0, self._whole_unicast[s] - len(self.unicast[s]))
+            self.capacity.append(UNLIMITED if budget is None else budget - self.size(s) - idle)
 
 
-def _check_room_to_work(layout: Layout) -> None:
+def _share(budget: int) -> int:
+    return max(1, budget // 2 - 2)
+
+
+@lru_cache(maxsize=1 << 16)
+def _relocated(rule: Rule, table: int, first_priority: int) -> Rule:
+    return Rule(table, first_priority + rule.priority, *rule[2:])
+
+
+def _check_options(layout: Layout) -> None:
     options = layout.options
+    if options.overflow not in OVERFLOWS:
+        raise InputError(f"overflow is {' or '.join(OVERFLOWS)}, not {options.overflow!r}")
     if not 0 <= options.first_priority <= 0x10000 - PRIORITIES:
         raise InputError(f"the first priority must be from 0 to {0x10000 - PRIORITIES}")
     for s, switch in enumerate(layout.fabric.switches):

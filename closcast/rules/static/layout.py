@@ -9,18 +9,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from closcast.fabric import Fabric
 from closcast.fabric.identifiers import number
 from closcast.rules.model import labels
-from closcast.rules.model.table import IPV4, Masked, Match, Output
+from closcast.rules.model.route import Bitmaps
+from closcast.rules.model.table import EXACT, Masked, Output
 from closcast.rules.options import Options
 from closcast.trees import components
 
-EXACT = 0xFFFFFFFF
-MULTICAST = Masked(0xE0000000, 0xF0000000)
-ANY_MULTICAST = Match(eth_type=IPV4, ipv4_dst=MULTICAST)
-NO_SPINE = -1
+NO_HOST = NO_SPINE = -1
 MOST_TABLES = 1 + labels.BITMAP_BITS
 
 
@@ -33,7 +32,7 @@ class Style:
     """Which static machinery the switches have room for."""
 
     way_up: bool = False
-    """Switches send a group that they have no entry for upward, by the low bits of its address."""
+    """Packets climb until they meet a gate, so routes are marked and not open."""
     labelled: frozenset[int] = frozenset()
     """The switches that decode labels."""
     bitmaps: bool = False
@@ -41,7 +40,7 @@ class Style:
 
 
 class Layout:
-    """`host_order` lists, by leaf name, host ports whose bits must stay where they were."""
+    """`host_order` gives, by leaf name, the port of each bit that must keep its meaning, or 0."""
 
     def __init__(
         self, fabric: Fabric, options: Options, host_order: Mapping[str, Sequence[int]]
@@ -55,7 +54,7 @@ class Layout:
         self.group_budgets = [
             tightest(s.group_budget, options.group_budget) for s in fabric.switches
         ]
-        outputs = {port: Output(port) for s in switches for port in fabric.ports[s]}
+        outputs = {port: Output(port) for port in {p for s in switches for p in fabric.ports[s]}}
         self.outputs = [
             {link: outputs[port] for port, link in fabric.ports[s].items()} for s in switches
         ]
@@ -63,12 +62,7 @@ class Layout:
         self.host_links = [
             _host_links(fabric.intact, s, host_order.get(fabric.names[s], ())) for s in switches
         ]
-        """For each switch, its links to hosts. A host's place here is its bit in a bitmap."""
-        self.uplinks = _uplinks(fabric.intact)
-        """For each switch, its (parent, link) pairs, in the same order of planes everywhere."""
-        self.parents = [[parent for parent, _ in uplinks] for uplinks in self.uplinks]
-        self._shifts = _way_up_shifts(fabric, self.uplinks)
-        self.way_up_bits = self._shifts[-1]
+        """For each switch, the link of each bit of its bitmaps. A host that left leaves NO_HOST."""
         self.sources = {
             fabric.index[host.name]: Masked(number(host.ip), EXACT) for host in fabric.hosts
         }
@@ -86,6 +80,20 @@ class Layout:
         other = copy.copy(self)
         other._adopt(style)
         return other
+
+    @cached_property
+    def uplinks(self) -> list[list[tuple[int, int]]]:
+        """Each switch's (parent, link) pairs, sorted by the first top switch above each."""
+        fabric = self.fabric.intact
+        switches, tiers = range(len(fabric.switches)), fabric.tiers
+        uplinks: list[list[tuple[int, int]]] = [[] for _ in switches]
+        summit = list(switches)
+        for s in sorted(switches, key=lambda s: -tiers[s]):
+            above = [(peer, link) for peer, link in fabric.adjacent[s] if tiers[peer] > tiers[s]]
+            uplinks[s] = sorted(above, key=lambda uplink: (summit[uplink[0]], uplink))
+            if above:
+                summit[s] = summit[uplinks[s][0][0]]
+        return uplinks
 
     def tables(self, switch: int) -> int:
         """How many tables we may use in a switch."""
@@ -108,6 +116,11 @@ class Layout:
             width = min(width, self.chunk(leaf) * (self.tables(leaf) - 1))
         return width if hosts <= width * labels.PAGES else 0
 
+    def host_ports(self, leaf: int) -> list[int]:
+        """The port of each bit of a leaf's bitmaps, or 0."""
+        outputs = self.outputs[leaf]
+        return [0 if link == NO_HOST else outputs[link].port for link in self.host_links[leaf]]
+
     def hosts_of(self, leaf: int, bits: int) -> list[int]:
         """The links to the hosts that a bitmap names."""
         links, found = self.host_links[leaf], []
@@ -117,9 +130,9 @@ class Layout:
             bits ^= lowest
         return found
 
-    def bitmaps(self, hosts: Iterable[str]) -> dict[int, int]:
+    def bitmaps(self, hosts: Iterable[str]) -> Bitmaps:
         """Leaf -> the bitmap of these hosts on it. Hosts with no live link are left out."""
-        found: dict[int, int] = {}
+        found: Bitmaps = {}
         for leaf, bit in filter(None, map(self.homes.get, hosts)):
             if leaf in found:
                 found[leaf] |= bit
@@ -127,29 +140,18 @@ class Layout:
                 found[leaf] = bit
         return found
 
+    def by_part(self, hosts: Bitmaps) -> dict[int, Bitmaps]:
+        """Some hosts, split by the part of the fabric that they are in."""
+        parts: dict[int, Bitmaps] = {}
+        for leaf, bits in hosts.items():
+            parts.setdefault(self.component[leaf], {})[leaf] = bits
+        return parts
+
     def unreachable(self, senders: Iterable[str] | None, receivers: Iterable[str]) -> list[str]:
         """The receivers that some sender with a live link cannot reach, or that none can."""
         homes, part = self.homes, self.component
-        leaves = self.everyone if senders is None else self.bitmaps(senders)
-        parts = {part[leaf] for leaf in leaves}
+        parts = set(self.parts if senders is None else self.by_part(self.bitmaps(senders)))
         return [r for r in receivers if r not in homes or parts != {part[homes[r][0]]}]
-
-    def way_up(self, switch: int, address: int) -> int | None:
-        """The link on which a switch sends a group that it has no entry for."""
-        uplinks = self.uplinks[switch]
-        if not uplinks:
-            return None
-        values = 1 << (len(uplinks) - 1).bit_length()
-        value = address >> self._shifts[self.fabric.tiers[switch]] & values - 1
-        return uplinks[value if value < len(uplinks) else value - values // 2][1]
-
-    def way_up_match(self, switch: int, choice: int) -> Masked:
-        """The address bits that choose an uplink. Spare values fold onto the last uplinks."""
-        count = len(self.uplinks[switch])
-        values = 1 << (count - 1).bit_length()
-        folded = count - values // 2 <= choice < values // 2
-        shift = self._shifts[self.fabric.tiers[switch]]
-        return Masked(choice << shift, (values // 2 if folded else values) - 1 << shift)
 
     def _adopt(self, style: Style) -> None:
         self.style = style
@@ -161,14 +163,18 @@ class Layout:
         self.relays: list[dict[int, int]] = [{} for _ in switches]
         """For each switch, link -> the label bits that make it pass a bitmap to that leaf."""
         self.spine_of = [NO_SPINE] * len(intact.links)
-        """For each link, the relay at its upper end, if one label names any hosts at its lower."""
-        children = [child << labels.CHILD_SHIFT for child in range(1, labels.CHILDREN + 1)]
+        """For each link, the switch at its upper end, if one label of its serves the lower end."""
         for s in (s for s in decoding if not self.host_links[s]):
-            for child, (leaf, link) in zip(children, intact.adjacent[s], strict=False):
-                if self.widths[leaf]:
-                    self.relays[s][link] = child
-                    if self.widths[leaf] >= len(self.host_links[leaf]):
-                        self.spine_of[link] = s
+            # A child is named by its port, so that new cables leave the other names as they are.
+            children = {
+                (self.outputs[s][link].port - 1) % labels.CHILDREN + 1: (leaf, link)
+                for leaf, link in reversed(intact.adjacent[s])
+                if self.widths[leaf]
+            }
+            for child, (leaf, link) in children.items():
+                self.relays[s][link] = child << labels.CHILD_SHIFT
+                if self.widths[leaf] >= len(self.host_links[leaf]) and intact.switches[s].set_field:
+                    self.spine_of[link] = s
 
     def _see(self, fabric: Fabric) -> None:
         self.fabric = fabric
@@ -177,44 +183,24 @@ class Layout:
         bits = [1 << place for place in range(max(map(len, self.host_links), default=0))]
         for leaf, links in enumerate(self.host_links):
             for link, bit in zip(links, bits, strict=False):
-                host = fabric.peer(leaf, link)
-                if fabric.adjacent[host][:1] == [(leaf, link)]:
-                    self.homes[fabric.names[host]] = leaf, bit
+                if link != NO_HOST:
+                    host = fabric.peer(leaf, link)
+                    if fabric.adjacent[host][:1] == [(leaf, link)]:
+                        self.homes[fabric.names[host]] = leaf, bit
         self.everyone = self.bitmaps(self.homes)
         self.component = components(fabric)
-        self.partitioned = len({self.component[leaf] for leaf in self.everyone}) > 1
+        self.parts = self.by_part(self.everyone)
+        """`everyone`, by the part of the fabric that they are in."""
 
 
 def _host_links(fabric: Fabric, switch: int, known: Sequence[int]) -> list[int]:
-    ports = [
-        fabric.port(switch, link)
+    """New hosts take the bits that were already free, since no label in flight names those."""
+    links = {
+        fabric.port(switch, link): link
         for peer, link in fabric.adjacent[switch]
         if not fabric.is_switch(peer)
-    ]
-    ordered = dict.fromkeys([*(port for port in known if port in ports), *ports])
-    return [fabric.ports[switch][port] for port in ordered]
-
-
-def _uplinks(fabric: Fabric) -> list[list[tuple[int, int]]]:
-    """Each switch's uplinks, sorted by the first top switch above each, whatever the cabling."""
-    switches, tiers = range(len(fabric.switches)), fabric.tiers
-    uplinks: list[list[tuple[int, int]]] = [[] for _ in switches]
-    summit = list(switches)
-    for s in sorted(switches, key=lambda s: -tiers[s]):
-        above = [(peer, link) for peer, link in fabric.adjacent[s] if tiers[peer] > tiers[s]]
-        uplinks[s] = sorted(above, key=lambda uplink: (summit[uplink[0]], uplink))
-        if above:
-            summit[s] = summit[uplinks[s][0][0]]
-    return uplinks
-
-
-def _way_up_shifts(fabric: Fabric, uplinks: Sequence[Sequence[object]]) -> list[int]:
-    """Where each tier's field starts in an address, and, last, where they all end."""
-    widest = [1] * (max(fabric.tiers, default=0) + 1)
-    for switch, links in enumerate(uplinks):
-        tier = fabric.tiers[switch]
-        widest[tier] = max(widest[tier], len(links))
-    shifts = [0]
-    for count in widest:
-        shifts.append(shifts[-1] + (count - 1).bit_length())
-    return shifts
+    }
+    placed = set(known)
+    new = iter([link for port, link in links.items() if port not in placed])
+    kept = [links.get(port, NO_HOST) if port else next(new, NO_HOST) for port in known]
+    return [*kept, *new] if links else []

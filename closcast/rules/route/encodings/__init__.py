@@ -9,7 +9,7 @@ ENCODINGS = {
     "bitmap": Encoding(bitmap.route),
     "exact": Encoding(exact.route, bitmaps=False),
     "header": Encoding(header.route),
-    "merge": Encoding(exact.route, bitmaps=False, shares=True, merges=True),
+    "merge": Encoding(exact.route, bitmaps=False, shares=True),
     "prefix": Encoding(prefix.route, bitmaps=False, static=prefix.static_rules),
 }
 

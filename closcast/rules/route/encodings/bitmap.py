@@ -1,11 +1,10 @@
 """`bitmap`: leaves hold no entry for any group, since that is where tables run out.
 
 The switch above a leaf writes the leaf's receivers into the packet. A leaf gets an entry only
-where nothing else works: for transit, or when its static way up does not lead to the tree.
+where nothing else works: for transit, for a gate by port, or when the way up misses the tree.
 """
 
 from closcast.rules.model.route import Route
-from closcast.rules.route.fanout import fan_out
 from closcast.rules.route.request import Request
 
 _LAST_RESORT = 1e6
@@ -17,4 +16,5 @@ def route(request: Request) -> Route:
     def price(switch: int) -> float:
         return usual(switch) + (_LAST_RESORT if hosts[switch] else 0)
 
-    return fan_out(request, price) or request.on_tree(price)
+    request.price = price
+    return request.on_tree(price)

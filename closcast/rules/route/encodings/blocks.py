@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 from closcast.rules.model import labels
 from closcast.rules.model.addresses import multicast_range
-from closcast.rules.model.table import Masked, Match
-from closcast.rules.static.layout import ANY_MULTICAST, Layout
+from closcast.rules.model.table import ANY_MULTICAST, Masked, Match
+from closcast.rules.static.layout import Layout
 
 MOST_TIERS = 3
 

@@ -4,9 +4,11 @@ No other switch holds state for the group. A tree too large for a header gets ta
 """
 
 from closcast.rules.model import header
-from closcast.rules.model.route import Route, pruned, rerooted
-from closcast.rules.model.table import Action, PushHeader, Rule
+from closcast.rules.model.route import Route, pruned, rerooted, together
+from closcast.rules.model.table import Action, PushHeader
+from closcast.rules.route.entries import leaf_gates
 from closcast.rules.route.request import Request
+from closcast.rules.route.shapes import Part
 
 PACKET_BYTES = 1500
 """Header bytes count as this fraction of a crossing."""
@@ -18,19 +20,22 @@ def route(request: Request) -> Route:
 
 def carried(request: Request) -> Route | None:
     """The route by header, if every switch of the tree can run one and it is not too large."""
-    layout, demand, fabric = request.layout, request.demand, request.layout.fabric
-    if not demand.senders or not all(fabric.switches[s].programmable for s in demand.senders):
+    routes = [_carried(request, part) for part in request.parts()]
+    return together(list(filter(None, routes))) if routes and all(routes) else None
+
+
+def _carried(request: Request, part: Part) -> Route | None:
+    layout, fabric = request.layout, request.layout.fabric
+    if not all(fabric.switches[leaf].programmable for leaf in part.senders):
         return None
-    forest, roots = request.forest()
+    whole, root = request.tree(part)
     request.choose_address()
-    rules: dict[int, tuple[Rule, ...]] = {}
-    costs = []
-    for leaf in demand.senders:
-        tree = rerooted(fabric, forest, leaf)
-        if len(demand.senders) > 1:
-            part = layout.component
-            tree = pruned(fabric, tree, (r for r in demand.receivers if part[r] == part[leaf]))
-        outputs = {s: layout.hosts_of(s, demand.receivers.get(s, 0)) for s in (leaf, *tree)}
+    route = Route("header", {}, tuple(whole.values()), 0, roots=(root,))
+    for leaf in part.senders:
+        tree = rerooted(fabric, whole, leaf)
+        if len(part.senders) > 1:
+            tree = pruned(fabric, tree, part.receivers)
+        outputs = {s: layout.hosts_of(s, part.receivers.get(s, 0)) for s in (leaf, *tree)}
         actions: list[Action] = [layout.outputs[leaf][link] for link in outputs[leaf]]
         local, extra = len(actions), 0.0
         for node, link in tree.items():
@@ -42,10 +47,7 @@ def carried(request: Request) -> Route | None:
             actions.append(PushHeader(packed))
             actions += [layout.outputs[leaf][link] for link in outputs[leaf][local:]]
             extra = header.total_bytes(packed) / PACKET_BYTES
-        rank = layout.priority + demand.band
-        rules[leaf] = (Rule(layout.table, rank, demand.match, tuple(actions)),)
-        costs.append((1 + sum(map(len, outputs.values())) + extra, extra))
-    cost, waste = costs[0]
-    return Route(
-        "header", rules, tuple(forest.values()), cost, waste, tuple(roots), at_ingress=True
-    )
+        route.rules[leaf] = leaf_gates(layout, request.demand, leaf, actions)
+        if leaf == root:
+            route.cost, route.waste = 1 + sum(map(len, outputs.values())) + extra, extra
+    return route

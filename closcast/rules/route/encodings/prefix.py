@@ -13,11 +13,12 @@ from typing import NamedTuple
 from closcast.errors import RefusedError
 from closcast.fabric.identifiers import dotted
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Route
+from closcast.rules.model.route import Route, Rules
 from closcast.rules.model.table import Action, Rule, SetDestination
 from closcast.rules.route.encodings import exact
 from closcast.rules.route.encodings.blocks import Carrier, carriers, downlinks, named_blocks
 from closcast.rules.route.encodings.cover import Cover
+from closcast.rules.route.entries import leaf_gates
 from closcast.rules.route.request import Request
 from closcast.rules.static.layout import Layout
 
@@ -39,14 +40,12 @@ def route(request: Request) -> Route:
 
 def _labelled(request: Request, carrier: Carrier) -> Route | None:
     layout, demand = request.layout, request.demand
-    request.choose_address()
-    assert demand.address is not None
-    generous = layout.options.over_cover and not demand.private
-    rules: dict[int, tuple[Rule, ...]] = {}
+    address, generous = request.choose_address(), layout.options.over_cover and demand.may_stray
+    rules: Rules = {}
     links: set[int] = set()
     costs = []
-    for leaf in demand.senders:
-        cover = Cover.find(layout, carrier, leaf, demand.receivers, demand.address.value, generous)
+    for leaf in (leaf for part in request.parts() for leaf in part.senders):
+        cover = Cover.find(layout, carrier, leaf, demand.receivers, address, generous)
         if cover is None or not layout.fabric.switches[leaf].set_field:
             return None
         outputs, local = layout.outputs[leaf], layout.hosts_of(leaf, demand.receivers.get(leaf, 0))
@@ -55,16 +54,13 @@ def _labelled(request: Request, carrier: Carrier) -> Route | None:
         actions: list[Action] = [outputs[link] for link in local]
         for uplink, body in cover.copies:
             actions += [labels.write(carrier.base | body), outputs[uplink]]
-        rank = layout.priority + demand.band
-        rules[leaf] = (Rule(layout.table, rank, demand.match, tuple(actions)),)
+        rules[leaf] = leaf_gates(layout, demand, leaf, actions)
         links |= cover.links
         costs.append(1 + len(local) + cover.crossings)
-    return (
-        Route("prefix", rules, tuple(sorted(links)), costs[0], at_ingress=True) if rules else None
-    )
+    return Route("prefix", rules, tuple(sorted(links)), costs[0]) if rules else None
 
 
-def agent_labels(layout: Layout, sender: str, receivers: list[str]) -> Labels:
+def agent_labels(layout: Layout, sender: str, receivers: list[str], generous: bool) -> Labels:
     """The destination addresses that take a sender's packets to these hosts, once each."""
     _, carrier = carriers(layout)
     home = layout.homes.get(sender)
@@ -73,7 +69,7 @@ def agent_labels(layout: Layout, sender: str, receivers: list[str]) -> Labels:
     if carrier and home and home[0] in layout.style.labelled:
         wanted = layout.bitmaps(others)
         turn = layout.fabric.index[sender]
-        cover = Cover.find(layout, carrier, home[0], wanted, turn, layout.options.over_cover)
+        cover = Cover.find(layout, carrier, home[0], wanted, turn, generous)
     if not (carrier and home and cover) or layout.unreachable([sender], others):
         raise RefusedError(
             f"the static prefix rules cannot take {sender}'s packets to all of these receivers; "

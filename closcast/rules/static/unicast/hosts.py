@@ -24,7 +24,8 @@ def pattern_of(rule: Rule) -> Masked:
 
 
 def port_of(rule: Rule) -> int:
-    return next((a.port for a in rule.actions if isinstance(a, Output)), DROPPED)
+    action = rule.actions[0] if rule.actions else None
+    return action.port if isinstance(action, Output) else DROPPED
 
 
 def differing(one: Ports, other: Ports) -> int:

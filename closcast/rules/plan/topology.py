@@ -1,0 +1,267 @@
+"""Following the fabric: links fail, return or are drained, and wiring or budgets change."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from closcast.errors import RefusedError
+from closcast.fabric.names import some
+from closcast.rules.model.route import Route, by_name, by_number, find_links, name_link
+from closcast.rules.order.transition import Transition, worst_shortage
+from closcast.rules.plan import admission
+from closcast.rules.plan.ledger import Cause, Ledger, NoRoomError, Record, Refusal, State
+from closcast.rules.plan.reroute import book, reroute
+from closcast.rules.static.base import Base
+from closcast.rules.static.layout import Layout
+
+_ONE_BY_ONE = 16
+"""If no more links than this cannot return together, each is tried alone."""
+
+
+def fail(ledger: Ledger, links: frozenset[int]) -> None:
+    base, fabric = ledger.base, ledger.layout.fabric
+    if not links <= fabric.down:
+        _rebase(ledger, base.on(fabric.with_down(fabric.down | links), base.shunned), Cause.FAILURE)
+
+
+def drain(ledger: Ledger, links: frozenset[int]) -> None:
+    """Stop using live links without loss, or raise RefusedError."""
+    base, fabric = ledger.base, ledger.layout.fabric
+    if not links <= fabric.down:
+        drained = base.on(fabric.with_down(fabric.down | links), base.shunned)
+        _check_drain(ledger.layout, drained.layout)
+        _rebase(ledger, drained, Cause.REQUEST)
+
+
+def restore(ledger: Ledger, links: frozenset[int]) -> None:
+    """Use links again. One stays down if its static rules find no room beside the groups."""
+    before = ledger.layout.fabric.down
+    if links and not _restore(ledger, links) and 1 < len(links) <= _ONE_BY_ONE:
+        for link in sorted(links):
+            _restore(ledger, frozenset([link]))
+    if ledger.base.shunned:
+        # Until now, summits and bounces have stayed where the failures put them.
+        at_home = ledger.base.on(ledger.layout.fabric)
+        _attempt(ledger, lambda: _rebase(ledger, at_home, Cause.RETURN))
+    if ledger.layout.fabric.down != before:
+        damaged = (record for record in ledger.all() if record.route and record.route.damaged)
+        admission.improve(ledger, sorted(damaged, key=lambda record: -record.weight))
+
+
+def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
+    """Move every group to an empty ledger for another fabric or budget, but the same labels."""
+    old, base, fabric = ledger.base, successor.base, ledger.layout.fabric
+    if old.way_up and base.way_up and old.way_up.planes.format != base.way_up.planes.format:
+        _rebase(ledger, old := old.without_way_up(), Cause.SQUEEZE)
+    transition, new = Transition(old, base), base.layout.fabric
+    _prepare(ledger, transition, cause)
+    successor.addresses.turn = ledger.addresses.turn
+    same = (fabric.names, fabric.hosts, fabric.links) == (new.names, new.hosts, new.links)
+
+    def renumbered(route: Route) -> Route:
+        return route if same else by_number(by_name(route, fabric), new)
+
+    for record in ledger.all():
+        avoid = frozenset(find_links(new, [name_link(fabric, link) for link in record.avoid]))
+        refusal = record.refusal and (record.refusal if same else Refusal(record.refusal.text))
+        route = record.route and renumbered(record.route)
+        successor.add(replace(record, route=route, refusal=refusal, avoid=avoid))
+    successor.commit()
+    successor.sequencer = ledger.sequencer
+    live = set(range(len(fabric.links))) - fabric.down
+    known = find_links(new, [name_link(fabric, link) for link in live])
+    added = frozenset(range(len(new.links))).difference(known, new.down)
+    concerns = _concerns(old.layout, base.layout) if same else lambda record: True
+    _follow(successor, transition, renumbered(old.link_local), cause, concerns, added)
+    return successor
+
+
+def _restore(ledger: Ledger, links: frozenset[int]) -> bool:
+    fabric = ledger.layout.fabric
+    after = fabric.with_down(fabric.down - links)
+    # A host that moves between two live links leaves one first, or it would get packets twice.
+    moving = {
+        link
+        for host in {node for link in links for node in fabric.ends[link]}
+        if not fabric.is_switch(host) and fabric.adjacent[host]
+        if fabric.adjacent[host][0] in after.adjacent[host][1:]
+        for link in fabric.ports[host].values()
+    }
+
+    def bring_back() -> None:
+        if moving:
+            base = ledger.base.on(fabric.with_down(fabric.down | moving), ledger.base.shunned)
+            _rebase(ledger, base, Cause.SQUEEZE)
+        shunned = ledger.base.shunned | links if ledger.base.way_up else frozenset()
+        _rebase(ledger, ledger.base.on(after, shunned), Cause.RETURN)
+
+    return _attempt(ledger, bring_back)
+
+
+def _attempt(ledger: Ledger, change: Callable[[], None]) -> bool:
+    mark = ledger.mark()
+    try:
+        change()
+    except NoRoomError:
+        ledger.undo(mark)
+        return False
+    return True
+
+
+def _rebase(ledger: Ledger, base: Base, cause: Cause) -> None:
+    """Move to the same base with other links down."""
+    old, transition = ledger.base, Transition(ledger.base, base)
+    _prepare(ledger, transition, cause)
+    ledger.rebase(base, base.capacity)
+    returned = old.layout.fabric.down - base.layout.fabric.down
+    _follow(ledger, transition, old.link_local, cause, _concerns(old.layout, base.layout), returned)
+
+
+def _prepare(ledger: Ledger, transition: Transition, cause: Cause) -> None:
+    """Unless the change is forced, make room for the new static rules without loss, or raise."""
+    assert ledger.sequencer is not None
+    ledger.sequencer.cut()
+    if cause.is_forced:
+        return
+    base, most = ledger.base, list(ledger.base.capacity)
+    # A returning link is worth a moment without unicast on a switch whose table is full.
+    meanwhile = transition.capacity(with_unicast=cause is Cause.REQUEST)
+    for old, left in zip(transition.former, meanwhile, strict=True):
+        if old is not None:
+            most[old] = min(most[old], left)
+    if worst_shortage(ledger.room.used, most):
+        ledger.rebase(base, most)
+        _evict(ledger, most, Cause.REQUEST, lambda record: False)
+        if shortage := worst_shortage(ledger.room.used, most):
+            raise NoRoomError(ledger.refusal(shortage, "has no room for its static rules"))
+        ledger.rebase(base, base.capacity)
+
+
+def _follow(
+    ledger: Ledger,
+    transition: Transition,
+    link_local: Route,
+    cause: Cause,
+    concerns: Callable[[Record], bool],
+    returned: frozenset[int],
+) -> None:
+    """Bring the static rules, and the groups that it concerns, to the ledger's new base."""
+    base, sequencer, names = ledger.base, ledger.sequencer, ledger.layout.fabric.names
+    assert sequencer is not None
+    if worst_shortage(ledger.room.used, base.capacity):
+        ledger.rebase(base, transition.capacity_at_first())
+        _evict(ledger, base.capacity, cause, concerns)
+    ledger.rebase(base, transition.plan(ledger.room.used, hurry=cause.hurry))
+    for move in transition.before:
+        sequencer.cut()
+        sequencer.add(move, names)
+    sequencer.cut()
+    transition.during.lossy = cause.hurry
+    sequencer.add(transition.during, names)
+    routed = sorted((record for record in ledger.all() if record.route), key=_heaviest_first)
+    tied = {record.name: None for record in routed if not _is_led(ledger, record)}
+    for record in ledger.current(tied):
+        reroute(ledger, [record], [replace(record, route=None)], cause, graft=True, tied=True)
+    for record in ledger.current([r.name for r in routed if r.name not in tied and concerns(r)]):
+        _revise(ledger, record, cause, returned)
+    if refusal := book(ledger, (link_local, base.link_local), (), cause):
+        raise NoRoomError(refusal._replace(text=f"of link-local multicast {refusal.text}"))
+    for move in transition.after:
+        sequencer.cut()
+        sequencer.add(move, names)
+    sequencer.cut()
+    ledger.rebase(base, base.capacity)
+    ledger.freed = True
+
+
+def _revise(ledger: Ledger, record: Record, cause: Cause, returned: frozenset[int]) -> None:
+    try:
+        reroute(ledger, [record], [replace(record, route=None)], cause, graft=True)
+    except NoRoomError as error:
+        if cause.misfit is not State.PARTIAL or not returned or record.state is State.WAITING:
+            raise
+        ledger.remove(record)
+        avoid = record.avoid | returned
+        ledger.add(replace(record, state=cause.misfit, refusal=error.refusal, avoid=avoid))
+
+
+def _evict(
+    ledger: Ledger, most: list[int], cause: Cause, concerns: Callable[[Record], bool]
+) -> None:
+    """Those that must move anyway go first, and then the lightest."""
+    crowded = {s for s, used in enumerate(ledger.room.used) if used > most[s]}
+    there = [r for r in ledger.all() if r.route and not crowded.isdisjoint(r.route.rules)]
+    there.sort(key=_heaviest_first, reverse=True)
+    there.sort(key=lambda record: not concerns(record))
+    # A group that gives up its route may keep gates that drop, which a second pass takes.
+    for _ in range(1 + cause.is_forced):
+        admission.evict(ledger, there, most, cause, crowded)
+
+
+def _heaviest_first(record: Record) -> tuple[bool, float]:
+    return record.groups[0].may_share, -record.weight
+
+
+def _is_led(ledger: Ledger, record: Record) -> bool:
+    """Whether the way up leads to a route's gate, if that lies above the leaves."""
+    route, way_up, layout = record.route, ledger.base.way_up, ledger.layout
+    if route is None or route.high_gate is None:
+        return True
+    assert record.block is not None
+    gate, address = route.high_gate, record.block.value
+    match = route.rules[gate][0].match
+    arrival = layout.fabric.ports[gate].get(match.in_port or 0)
+    if way_up is None:
+        return False
+    if match.ipv4_src is None:
+        meets = way_up.summit(address) == gate
+        return meets and (match.in_port is None or arrival == way_up.bounce(gate, address))
+    home = layout.homes.get((record.groups[0].senders or ("",))[0])
+    return home is not None and arrival in way_up.path(home[0], address)
+
+
+def _concerns(old: Layout, new: Layout) -> Callable[[Record], bool]:
+    """Which records a change of links touches: by a link, or a member that moved or was cut off."""
+    lost = new.fabric.down - old.fabric.down
+    parted = _parted(old, new)
+    moved = {host for host, _ in old.homes.items() ^ new.homes.items()}
+    moved |= {host for host, (leaf, _) in new.homes.items() if leaf in parted} if parted else set()
+    anyone = bool(parted) or old.everyone.keys() != new.everyone.keys()
+
+    def concerns(record: Record) -> bool:
+        route = record.route
+        if route is None or record.state is State.WAITING:
+            return False
+        if not lost.isdisjoint(route.links):
+            return True
+        meets = route.high_gate is not None and len(route.roots) == 1
+        return bool(moved) and any(
+            not (moved.isdisjoint(group.receivers) and moved.isdisjoint(group.senders or ()))
+            or (group.senders is None and anyone and not meets)
+            for group in (record.groups if record.loose else record.groups[:1])
+        )
+
+    return concerns
+
+
+def _parted(old: Layout, new: Layout) -> set[int]:
+    """The leaves that have split off from a larger part of the fabric, or have joined one."""
+    pair = {
+        leaf: (old.component[leaf], new.component[leaf]) for leaf in {*old.everyone, *new.everyone}
+    }
+    olds, news, largest = set(), set(), set()
+    for (before, after), _ in Counter(pair.values()).most_common():
+        if before not in olds and after not in news:
+            largest.add((before, after))
+        olds.add(before)
+        news.add(after)
+    return {leaf for leaf, parts in pair.items() if parts not in largest}
+
+
+def _check_drain(old: Layout, new: Layout) -> None:
+    parted = _parted(old, new)
+    homes = old.homes.items()
+    if cut := [host for host, home in homes if new.homes.get(host) != home or home[0] in parted]:
+        raise RefusedError(f"that would cut off {some(cut, 16)}")

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 from planner_rest import check_at_rest
@@ -104,3 +105,15 @@ def test_the_budget_that_a_refusal_names_would_do():
         budget, tried = int(refusal.split()[-1]), budget
         assert tried < budget < tried + 10
     assert plan(fabric, [group], flow_budget=budget - 1).refused
+
+
+def test_a_decoder_of_another_kind_never_ties_with_the_one_that_it_replaces():
+    plain = load_fabric("leafspine:spines=2,leaves=2,hosts=3")
+    switches = [replace(switch, programmable=True) for switch in plain.switches]
+    programmable = Fabric(switches, plain.hosts, plain.links, plain.shape)
+    options = Options(encoding="bitmap", group_budget=0)
+    tables = Planner(programmable, options).tables
+    for step in Planner(plain, options).catch_up(tables):
+        step.apply(tables)
+        for a, b in combinations(tables["leaf1"].rules, 2):
+            assert a[:2] != b[:2] or a[2].eth_src is None or not a[2].overlaps(b[2])

@@ -40,6 +40,15 @@ class Match(NamedTuple):
     ipv4_src: Masked | None = None
     ipv4_dst: Masked | None = None
 
+    def overlaps(self, other: Match) -> bool:
+        """Whether some packet matches both."""
+        return all(
+            not (a.value ^ b.value) & a.mask & b.mask
+            if isinstance(a, Masked) and isinstance(b, Masked)
+            else None in (a, b) or a == b
+            for a, b in zip(self, other, strict=True)
+        )
+
 
 ANY_MULTICAST = Match(eth_type=IPV4, ipv4_dst=MULTICAST)
 

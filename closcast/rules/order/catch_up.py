@@ -86,7 +86,9 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
         elif rule.table > layout.table:  # A host may leave a decoder, but its bits may not regroup.
             differs = rule.table in growing and not rule.match.ipv4_src
         else:
-            differs = rule.priority == way_up or key[:2] not in places
+            rivals = (new[2] for new in now.keys() - was.keys() if new[:2] == key[:2])
+            ties = any(map(rule.match.overlaps, rivals))
+            differs = ties or rule.priority == way_up or key[:2] not in places
         if differs:
             return True
     turns_marked = any(key[1] == no_entry and key not in was for key in now)

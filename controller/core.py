@@ -25,22 +25,22 @@ from closcast.fabric import Fabric, Group
 from closcast.rules.options import Options
 
 from . import events
-from .catalog import Catalog
-from .channel import Channel
-from .discovery import Discovery
-from .edge import Edge
-from .filing import Filing
-from .igmp import Querier
-from .installer import Installer
-from .journal import Journal
-from .limits import Limits
-from .network import Network
-from .records import Records, Saved, Unsaved
-from .requests import Request, Requests
-from .rounds import Rounds
+from .groups.catalog import Catalog
+from .groups.filing import Filing
+from .groups.requests import Request, Requests
+from .hosts.edge import Edge
+from .hosts.igmp import Querier
+from .install.channel import Channel
+from .install.installer import Installer
+from .install.journal import Journal
 from .settings import Settings
-from .steering import Steering, restore_planner
-from .trouble import Trouble
+from .state.records import Records, Saved, Unsaved
+from .topology.discovery import Discovery
+from .topology.limits import Limits
+from .topology.network import Network
+from .topology.rounds import Rounds
+from .topology.steering import Steering, restore_planner
+from .topology.trouble import Trouble
 
 log = logging.getLogger("closcast")
 

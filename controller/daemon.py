@@ -20,14 +20,16 @@ import uvicorn
 from closcast import api
 from closcast.errors import ClosCastError, InputError
 
-from . import listeners, store, views
+from . import listeners
 from .config import Config
 from .core import Core
 from .events import Shell
+from .http import views
 from .http.app import make_app
 from .http.guard import Guard
-from .records import Saved
 from .runtime import Runtime
+from .state import store
+from .state.records import Saved
 
 log = logging.getLogger("closcast")
 

@@ -23,9 +23,9 @@ from closcast.fabric import Fabric
 
 from .core import Core, Effects
 from .events import Event, Message, PacketIn, Shell
-from .records import Unsaved
-from .store import Store
-from .throttle import Throttle
+from .hosts.throttle import Throttle
+from .state.records import Unsaved
+from .state.store import Store
 
 log = logging.getLogger("closcast")
 T = TypeVar("T")

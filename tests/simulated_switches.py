@@ -10,9 +10,10 @@ from scapy.layers.igmp import IGMPv3_MR, IGMPv3_MR_Group
 from scapy.layers.inet import IP
 from scapy.layers.l2 import ARP, Ether
 
-from closcast.controller import events, views
+from closcast.controller import events
 from closcast.controller.core import Core
-from closcast.controller.declarations import Declaration
+from closcast.controller.groups.declarations import Declaration
+from closcast.controller.http import views
 from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable

@@ -10,10 +10,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 
-from .. import views
 from ..core import Core
 from ..runtime import Runtime
-from . import operations
+from . import operations, views
 from .metrics import exposition
 from .rendezvous import Rendezvous
 from .routes import Daemon, router

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from .. import views
 from ..core import Core
+from . import views
 
 _PER_SWITCH = {
     "flows": "Our flow entries in the switch.",

@@ -12,12 +12,12 @@ from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, group_from_document
 from closcast.fabric.identifiers import number
 
-from .. import views
-from ..channel import Survey
 from ..core import Core
-from ..declarations import Declaration
-from ..requests import PART, Request, turn
+from ..groups.declarations import Declaration
+from ..groups.requests import PART, Request, turn
+from ..install.channel import Survey
 from ..runtime import Runtime
+from . import views
 
 T = TypeVar("T")
 

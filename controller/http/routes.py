@@ -13,11 +13,10 @@ from closcast import api
 from closcast.fabric import fabric_document, parse_hosts
 from closcast.rules.model.document import table_document
 
-from .. import views
 from ..runtime import Runtime
-from ..trace import trace
-from . import operations
+from . import operations, views
 from .rendezvous import Rendezvous
+from .trace import trace
 
 T = TypeVar("T")
 MAX_WAIT = 86_400

@@ -26,7 +26,7 @@ from closcast.rules.model.table import (
 )
 
 from ..events import UNREADABLE, Edit
-from ..packets import multicast_mac
+from ..hosts.packets import multicast_mac
 
 COOKIE = int.from_bytes(b"closcast")
 """Marks our flows. Flows with any other cookie are never read, changed or deleted."""

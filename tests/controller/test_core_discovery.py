@@ -4,8 +4,8 @@ import pytest
 from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World, recabled
 
-from closcast.controller import packets
-from closcast.controller.packets import Kind
+from closcast.controller.hosts import packets
+from closcast.controller.hosts.packets import Kind
 from closcast.fabric import fabric_document, fabric_from_document, load_fabric
 
 ADDRESS = "239.9.9.9"

@@ -4,10 +4,10 @@ import pytest
 from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World
 
-from closcast.controller import views
+from closcast.controller.hosts.packets import Kind
+from closcast.controller.http import views
 from closcast.controller.http.metrics import exposition
-from closcast.controller.packets import Kind
-from closcast.controller.trace import trace
+from closcast.controller.http.trace import trace
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric
 from closcast.rules import Masked, Match, Rule, RuleTable
@@ -300,7 +300,7 @@ def test_removing_a_source_specific_group_keeps_the_members_of_its_address(world
 
 
 def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):
-    monkeypatch.setattr("closcast.controller.requests.MAX_GROUPS", 1)
+    monkeypatch.setattr("closcast.controller.groups.requests.MAX_GROUPS", 1)
     address = world.add("only", "h3")
     world.add("only", "h4")
     assert world.receivers("h1", address) == "h4"

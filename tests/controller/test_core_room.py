@@ -6,10 +6,10 @@ import random
 import pytest
 from simulated_switches import World
 
-from closcast.controller import views
+from closcast.controller.hosts.packets import Kind
+from closcast.controller.http import views
 from closcast.controller.http.metrics import exposition
-from closcast.controller.packets import Kind
-from closcast.controller.trace import trace
+from closcast.controller.http.trace import trace
 from closcast.fabric import Group
 
 ADDRESS = "239.9.9.9"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from closcast.controller.backlog import SETTLE
 from closcast.controller.events import Edit, Write
-from closcast.controller.installer import Installer
+from closcast.controller.install.backlog import SETTLE
+from closcast.controller.install.installer import Installer
 from closcast.fabric import Switch
 from closcast.rules.model.table import GroupEntry, Match, Output, Rule, RuleTable
 from closcast.rules.model.update import Change, Step, Update

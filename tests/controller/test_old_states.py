@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from simulated_switches import World
 
-from closcast.controller import views
-from closcast.controller.store import SCHEMA_VERSION, Store, peek
+from closcast.controller.http import views
+from closcast.controller.state.store import SCHEMA_VERSION, Store, peek
 
 
 @pytest.mark.parametrize("version", range(1, SCHEMA_VERSION + 1))

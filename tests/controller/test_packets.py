@@ -10,8 +10,8 @@ from scapy.layers.inet import IP, IPOption_Router_Alert
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.utils import checksum
 
-from closcast.controller import packets
-from closcast.controller.packets import Arp, Beacon, Kind, Record, Report
+from closcast.controller.hosts import packets
+from closcast.controller.hosts.packets import Arp, Beacon, Kind, Record, Report
 
 SECRET = b"secret"
 MAC, IP1, GROUP = 0x020000000001, int(IPv4Address("10.0.0.1")), int(IPv4Address("239.1.2.3"))

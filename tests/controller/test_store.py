@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from closcast.controller.store import SCHEMA_VERSION, Store, peek
+from closcast.controller.state.store import SCHEMA_VERSION, Store, peek
 from closcast.errors import ClosCastError, InputError
 
 

@@ -9,7 +9,7 @@ from closcast.fabric import Fabric, Switch
 from closcast.rules.model.table import RuleTable
 from closcast.rules.static.layout import tightest
 
-from .events import Features, Lack
+from ..events import Features, Lack
 
 _Limited = TypeVar("_Limited", Switch, Features)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..settings import Settings
 from .packets import Kind, Record
-from .settings import Settings
 
 ROBUSTNESS = 2
 MAX_SOURCES = 64

@@ -12,10 +12,10 @@ from closcast.fabric.names import some
 from closcast.rules.options import Options
 from closcast.rules.plan.planner import Planner
 
-from .catalog import Catalog
+from ..groups.catalog import Catalog
+from ..state.records import Records
 from .limits import Limits
 from .network import Network
-from .records import Records
 
 log = logging.getLogger("closcast")
 

@@ -12,11 +12,11 @@ from collections.abc import Iterable
 from closcast.fabric.identifiers import number
 from closcast.rules.plan.planner import Planner
 
-from .catalog import Catalog
-from .edge import Edge
-from .installer import Installer
+from ..groups.catalog import Catalog
+from ..groups.rates import Meter
+from ..hosts.edge import Edge
+from ..install.installer import Installer
 from .network import Network
-from .rates import Meter
 
 _GREETINGS_AT_ONCE = 16
 _VISITS_A_POLL = 50

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Container
 
-from .events import Lack, Rejected
+from ..events import Lack, Rejected
 
 log = logging.getLogger("closcast")
 

@@ -9,8 +9,8 @@ from closcast.fabric.identifiers import number
 from closcast.rules.model.table import CONTROLLER, RuleTable, ToGroup
 from closcast.rules.walk import Hop, walk
 
-from .core import Core
-from .membership import is_closed
+from ..core import Core
+from ..groups.membership import is_closed
 from .views import entry_text
 
 _NO_MEMBER = "not a member"

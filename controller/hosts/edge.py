@@ -12,13 +12,13 @@ from ipaddress import IPv4Address, IPv4Network
 from closcast.fabric.identifiers import number
 from closcast.rules.options import Options
 
+from ..events import Message, PacketOut
+from ..groups.membership import label_range
+from ..settings import Settings
+from ..topology.discovery import Discovery
+from ..topology.network import Network, Port
 from . import packets
-from .discovery import Discovery
-from .events import Message, PacketOut
 from .igmp import Querier, Query
-from .membership import label_range
-from .network import Network, Port
-from .settings import Settings
 
 _BEACON_LIFETIME = 30
 _SEARCH_SECONDS = 0.9

@@ -11,9 +11,9 @@ from closcast.errors import InputError
 from closcast.fabric import Group
 from closcast.fabric.names import some
 
+from ..install.installer import Installer
 from .catalog import Catalog
 from .declarations import Declaration
-from .installer import Installer
 
 log = logging.getLogger("closcast")
 

@@ -15,10 +15,10 @@ from closcast.rules.export import group_text, rule_text
 from closcast.rules.model import header
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 
-from .channel import Channel
-from .core import Core
-from .events import PortCounts
-from .membership import IGMP_PREFIX
+from ..core import Core
+from ..events import PortCounts
+from ..groups.membership import IGMP_PREFIX
+from ..install.channel import Channel
 
 _MOST_LISTED = 1000
 """`status` names this many refused groups, and as many with receivers cut off."""

@@ -10,8 +10,8 @@ from typing import Any
 from closcast.errors import InputError
 from closcast.fabric import Group
 
+from ..state.records import Records
 from .membership import IGMP_PREFIX
-from .records import Records
 
 
 @dataclass(frozen=True, slots=True)

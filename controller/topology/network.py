@@ -21,7 +21,7 @@ from typing import Literal
 from closcast.errors import InputError
 from closcast.fabric import Fabric, parse_down
 
-from .settings import Settings
+from ..settings import Settings
 
 log = logging.getLogger("closcast")
 

@@ -22,13 +22,13 @@ from closcast.fabric.names import some, suggest
 from closcast.rules.model.update import Update
 from closcast.rules.plan.planner import Planner
 
+from ..hosts.igmp import Filter, Querier
+from ..install.installer import Installer
+from ..state.records import Records
 from .declarations import Declaration, Declarations
 from .fairness import Shares
-from .igmp import Filter, Querier
-from .installer import Installer
 from .membership import is_joined, label_range, outsiders, serving, within
 from .rates import new_weight
-from .records import Records
 from .unmet import Unmet
 
 log = logging.getLogger("closcast")

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from closcast.rules.model.document import entry_document, entry_from_document
 from closcast.rules.model.update import Change, Step
 
-from .records import Records
+from ..state.records import Records
 
 
 class Journal:

@@ -15,7 +15,7 @@ from closcast.fabric import Group
 from closcast.rules.options import Options
 from closcast.rules.route.encodings import find_encoding
 
-from .igmp import Filter
+from ..hosts.igmp import Filter
 
 IGMP_PREFIX = "igmp:"
 """Starts the name of every group that nobody declared."""

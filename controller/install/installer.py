@@ -21,9 +21,9 @@ from closcast.fabric import Switch
 from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Change, Step, Update, difference
 
+from ..events import Disconnect, Edit, Message, Read, Write
 from .backlog import Backlog, Job
 from .channel import Channel, Reading, Survey, edits
-from .events import Disconnect, Edit, Message, Read, Write
 
 log = logging.getLogger("closcast")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.model.update import Change, difference
 
-from .events import Edit
+from ..events import Edit
 
 Survey = dict[str, RuleTable]
 """Gathers the tables that switches are found to hold."""

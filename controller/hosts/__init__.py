@@ -1,0 +1,1 @@
+"""The daemon's own frames: ARP, IGMP and LLDP."""

@@ -1,0 +1,1 @@
+"""From the planner's updates to confirmed entries in the switches."""

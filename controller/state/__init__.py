@@ -1,0 +1,1 @@
+"""What the daemon remembers, and where it keeps it."""

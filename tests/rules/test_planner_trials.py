@@ -117,3 +117,28 @@ def test_a_decoder_of_another_kind_never_ties_with_the_one_that_it_replaces():
         step.apply(tables)
         for a, b in combinations(tables["leaf1"].rules, 2):
             assert a[:2] != b[:2] or a[2].eth_src is None or not a[2].overlaps(b[2])
+
+
+def test_a_host_with_two_links_to_one_leaf_never_gets_its_own_packets():
+    plain = load_fabric("leafspine:spines=2,leaves=2,hosts=2")
+    first = plain.links[0]
+    fabric = Fabric(plain.switches, plain.hosts, [*plain.links, replace(first, a_port=1, b_port=9)])
+    everyone = tuple(host.name for host in fabric.hosts)
+    for down in (), (0,):
+        groups = [Group("g", everyone, everyone)]
+        planner = Planner.load(fabric.with_down(down), groups, Options(encoding="bitmap"))
+        walk = Walker(planner.fabric, planner.tables).walk(first.a, planner.groups["g"].address)
+        assert not walk.errors
+        assert sorted(walk.received.elements()) == sorted(set(everyone) - {first.a})
+
+
+def test_catching_up_with_a_source_specific_group_spares_the_group_beneath():
+    planner = Planner(load_fabric("fattree:k=4"), Options(encoding="bitmap"))
+    planner.put(Group("beneath", ("h5", "h9"), address="239.1.1.1"))
+    held = {name: table.copy() for name, table in planner.tables.items()}
+    planner.put(Group("above", ("h7",), ("h1",), "239.1.1.1", source_specific=True))
+    steps = planner.catch_up(held)
+    assert steps
+    for step in steps:
+        step.apply(held)
+        assert Walker(planner.fabric, held).walk("h2", "239.1.1.1").received.keys() == {"h5", "h9"}

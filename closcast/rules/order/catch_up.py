@@ -140,14 +140,37 @@ def _hop(layout: Layout, was: Rules, now: Rules) -> Move | None:
     if None in old_colours:
         return None
     if len({(rule.match.ipv4_dst, rule.match.ipv4_src) for rule in every}) > 1:
-        specific = range(layout.priority + priority.SPECIFIC, layout.priority + priority.NO_ENTRY)
-        if any(rule.priority in specific for rule in every) and _gates(was) != _gates(now):
-            return None  # For a moment, one group could take the packets of another.
+        if any(_is_specific(layout, rule) for rule in every) and _gates(was) != _gates(now):
+            return _covering(layout, was, now)
     elif was and now and len(old_colours | new_colours) <= 1 and moves.can_mix(layout, old, new):
         return moves.in_place(layout, old, new, hurry=False)
     if not (was and now) or not (old.entrances or new.entrances or old_colours & new_colours):
         return next(moves.ways(layout, old, new, covers=False, hurry=False))
     return None
+
+
+def _covering(layout: Layout, was: Rules, now: Rules) -> Move | None:
+    """The hop by which source-specific groups come or go above a group that stays as it is.
+
+    In any other case one group could, for a moment, take the packets of another.
+    """
+    beneath = _as_sets(min(was, now, key=lambda rules: sum(map(len, rules.values()))))
+    rests = [
+        {s: rest for s in rules if (rest := tuple(set(rules[s]) - beneath.get(s, set())))}
+        for rules in (was, now)
+    ]
+    old, new = (_read(layout, rest)[0] for rest in rests)
+    stays = all(some <= {*was.get(s, ())} & {*now.get(s, ())} for s, some in beneath.items())
+    general = not any(_is_specific(layout, rule) for some in beneath.values() for rule in some)
+    gates = (r for rest in rests for some in rest.values() for r in some if not r.match.eth_src)
+    covers = all(_is_specific(layout, gate) for gate in gates)
+    if stays and general and covers and not (old.entrances or new.entrances):
+        return next(moves.ways(layout, old, new, covers=True, hurry=False))
+    return None
+
+
+def _is_specific(layout: Layout, rule: Rule) -> bool:
+    return priority.SPECIFIC <= rule.priority - layout.priority < priority.NO_ENTRY
 
 
 def _gates(rules: Rules) -> set[tuple[int, RuleKey]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from closcast.fabric import Fabric
 from closcast.rules.options import Options
 from closcast.rules.order.catch_up import labels_differ
+from closcast.rules.order.transition import Transition
 from closcast.rules.plan.ledger import Cause, Ledger
 from closcast.rules.route.encodings import find_encoding
 from closcast.rules.static.base import UNLIMITED, Base, Memory
@@ -64,13 +65,14 @@ def _abilities(fabric: Fabric) -> dict[str, object]:
 
 
 def _crowded_out(ledger: Ledger, new: Base) -> dict[str, int]:
-    """The old share of unicast on each switch where a larger one would take the groups' entries."""
+    """The old share of unicast on each switch that has no room to move to a larger one."""
     index, frugal = new.layout.fabric.index, {}
+    room = Transition(ledger.base, new).capacity(with_unicast=True)
     for name, used, share in zip(
         ledger.layout.fabric.names, ledger.room.used, ledger.base.unicast_shares, strict=False
     ):
-        switch = index.get(name, len(new.capacity))
-        if share is not None and switch < len(new.capacity) and used > new.capacity[switch]:
+        switch = index.get(name, len(room))
+        if share is not None and switch < len(room) and used > room[switch]:
             frugal[name] = share
     return frugal
 

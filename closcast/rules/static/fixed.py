@@ -1,5 +1,6 @@
 """The static rules that no failure changes: traps, guards against forged labels, and decoders."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -112,30 +113,22 @@ def _decode_by_chain(layout: Layout, leaf: int, deliveries: dict[int, Action]) -
             yield Rule(table, rank, ANY_MULTICAST, (), goto)
         for page, first in enumerate(range(0, len(links), width)):
             places = range(first + shift, min(first + min(shift + chunk, width), len(links)))
-            for value, mask, sender in _cases(len(places)):
-                match = labelled(
-                    page << labels.PAGE_SHIFT | value << shift, labels.PAGE_MASK | mask << shift
-                )
-                named = [p for i, p in enumerate(places) if value >> i & 1]
-                actions = tuple([deliveries[p] for p in named if p in deliveries])
-                if sender is None and len(actions) == len(named):
-                    yield Rule(table, rank + 1, match, actions, goto)
-                elif sender is not None and places[sender] in deliveries:
-                    source = layout.sources[layout.fabric.peer(leaf, links[places[sender]])]
-                    yield Rule(table, rank + 2, Match(*match[:4], source, MULTICAST), actions, goto)
-
-
-@lru_cache
-def _cases(bits: int) -> list[tuple[int, int, int | None]]:
-    """(value, mask, sender) for each rule of one table.
-
-    With several senders a bitmap names the sender too, so each host has cases of its own that
-    ignore its bit.
-    """
-    whole = (1 << bits) - 1
-    return [(value, whole, None) for value in range(1, whole + 1)] + [
-        (value, whole ^ 1 << sender, sender)
-        for sender in range(bits)
-        for value in range(whole + 1)
-        if not value >> sender & 1
-    ]
+            whole, owners = (1 << len(places)) - 1, defaultdict[int, int](int)
+            for bit, place in enumerate(places):
+                if place in deliveries:
+                    owners[layout.fabric.peer(leaf, links[place])] |= 1 << bit
+            # With several senders a bitmap names the sender too, so each host has cases of its
+            # own, which ignore its bits.
+            for sender, own in (None, 0), *owners.items():
+                for value in (v for v in range(sender is None, whole + 1) if not v & own):
+                    match = labelled(
+                        page << labels.PAGE_SHIFT | value << shift,
+                        labels.PAGE_MASK | (whole ^ own) << shift,
+                    )
+                    named = [p for i, p in enumerate(places) if value >> i & 1]
+                    actions = tuple([deliveries[p] for p in named if p in deliveries])
+                    if sender is not None:
+                        match = match._replace(ipv4_src=layout.sources[sender])
+                        yield Rule(table, rank + 2, match, actions, goto)
+                    elif len(actions) == len(named):
+                        yield Rule(table, rank + 1, match, actions, goto)

@@ -5,7 +5,8 @@
     advance(now)            plan for all of it, and release the steps that are due
 
 Planning waits for `advance`, so that a burst of events, such as every port of a dead switch,
-costs one plan. There is no socket, clock or thread here; `runtime` supplies those.
+costs one plan. Each call plans for only a few groups, the most urgent, so that nothing waits long.
+There is no socket, clock or thread here; `runtime` supplies those.
 
 The core starts by *gathering*: it writes nothing until every switch has connected and been read,
 or none has arrived for `switch_timeout`. Otherwise a restart would look like the failure of every
@@ -16,7 +17,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -27,11 +28,11 @@ from closcast.rules.options import Options
 from . import events
 from .groups.catalog import Catalog
 from .groups.filing import Filing
-from .groups.requests import Request, Requests
+from .groups.requests import PART, Request, Requests
 from .hosts.edge import Edge
 from .hosts.igmp import Querier
 from .install.channel import Channel
-from .install.installer import Installer
+from .install.installer import Installer, Phase
 from .install.journal import Journal
 from .settings import Settings
 from .state.records import Records, Saved, Unsaved
@@ -45,9 +46,8 @@ from .topology.trouble import Trouble
 log = logging.getLogger("closcast")
 
 TICK = 0.05
-_IGMP_AT_ONCE = 32
-_IGMP_BACKLOG = 32
-"""Reports wait, and add up, while this many updates are unfinished."""
+_IN_FLIGHT = 8 * PART
+"""Work that can wait does so while this many moves are unfinished."""
 
 
 class Effects(NamedTuple):
@@ -81,7 +81,8 @@ class Core:
         self.planner = restore_planner(self._limits.apply(wiring), options, records)
         self.network = Network(wiring, settings)
         self._journal = Journal(records)
-        self.installer = Installer(self._send, self._journal.steps())
+        self.installer = Installer(self._send, self._journal.unfinished)
+        self.installer.budget = self.planner.flow_budget
         self.querier = Querier(settings)
         self.edge = Edge(
             self.network, self.querier, self._discovery, options, settings, secret, self._send
@@ -94,7 +95,6 @@ class Core:
             self.planner, self.catalog, self.installer, self.network, self.edge, settings.poll
         )
         self.trouble = Trouble()
-        self.gathering = True
         self._gather_until = now + settings.switch_timeout
         self._limits_changed = False
         self._next_tick = now
@@ -102,8 +102,14 @@ class Core:
         self.catalog.rewired()
 
     @property
+    def gathering(self) -> bool:
+        return self.installer.phase is Phase.GATHERING
+
+    @property
     def deadline(self) -> float:
         """When `advance` must next be called, if nothing happens before."""
+        if not self.installer.paused and self._next_work():
+            return -math.inf
         return min(self._next_tick, self.installer.deadline)
 
     @property
@@ -116,7 +122,7 @@ class Core:
     def is_settled(self) -> bool:
         """Whether all that has happened so far is planned for, and confirmed."""
         unplanned = self.network.changed or self.querier.changed or self.filing.is_behind
-        if unplanned or self.rounds.greetings:
+        if unplanned or any(self.planner.work_left) or self.rounds.greetings:
             return False
         return self.installer.is_confirmed(self.installer.mark) and self.installer.is_quiet()
 
@@ -220,8 +226,8 @@ class Core:
         self.installer.disconnected(channel)
         self.network.lost(channel.dpid, since)
         if not self.connected:
-            self.installer.pause()
-            self.gathering, self._gather_until = True, now + self.settings.switch_timeout
+            self.installer.pause(Phase.GATHERING)
+            self._gather_until = now + self.settings.switch_timeout
 
     def _table_read(self, channel: Channel, event: events.TableRead, now: float) -> None:
         if lack := self.trouble.lacks.pop(channel.name, None):
@@ -267,7 +273,7 @@ class Core:
     def _gather(self, now: float) -> None:
         everyone = all(c.connected or self.network.is_dark(d) for d, c in self._channels.items())
         if self.connected and (everyone or now >= self._gather_until) and self.installer.is_quiet():
-            self.gathering = False
+            self.installer.pause(Phase.SURVEYING)
             log.info("%d of %d switches are connected", self.connected, len(self._channels))
             for channel in self._channels.values():
                 if not channel.connected:
@@ -287,14 +293,27 @@ class Core:
             self.steering.follow_links()
         installer.excused = frozenset(self._channels[dpid].name for dpid in self.network.absent)
         if installer.paused:
-            # The whole file must be in the plan before the switches are compared with it.
+            # Everything must be in the plan before the switches are compared with it.
             self.filing.finish(now)
-        elif self.filing.is_behind and not installer.backlog:
-            self.filing.advance(now)
-        if self.querier.changed and installer.backlog < _IGMP_BACKLOG:
-            self.catalog.follow_igmp(self.querier.take_changed(_IGMP_AT_ONCE))
-        if installer.paused and not self.settings.dry_run:
-            installer.resume(self.planner.catch_up)
+            while work := self._next_work():
+                work(now)
+            if not self.settings.dry_run:
+                installer.resume(self.planner.catch_up)
+            return
+        if work := self._next_work():
+            work(now)
+
+    def _next_work(self) -> Callable[[float], object] | None:
+        """Repairs, then what hosts and the groups file ask for, then shorter routes."""
+        broken, detoured = self.planner.work_left
+        has_time = self.installer.backlog < _IN_FLIGHT
+        if self.querier.changed and not broken:
+            return lambda now: self.catalog.follow_igmp(self.querier.take_changed(PART))
+        if self.filing.is_behind and has_time and not broken:
+            return self.filing.advance
+        if broken or (detoured and has_time):
+            return lambda now: self.catalog.commit(self.planner.work(PART))
+        return None
 
     def _follow_discovery(self, discovery: Discovery, now: float) -> None:
         discovery.changed = False

@@ -129,9 +129,8 @@ class World:
         end = self.now + seconds
         for _ in range(10**6):
             if not self.step():
-                if self.now >= end and not (
-                    self.core.installer.backlog or self.core.filing.is_behind
-                ):
+                busy = self.core.installer.backlog or self.core.deadline < self.now
+                if self.now >= end and not (busy or self.core.filing.is_behind):
                     return
                 self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))
         raise AssertionError("the daemon never comes to rest")

@@ -22,6 +22,7 @@ from . import views
 T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
+_PARTS_IN_FLIGHT = 8
 
 
 class TimedOutError(ClosCastError):
@@ -68,9 +69,8 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     for part in parts(wanted):
         requests.append(await runtime.change(partial(_add, part)))
         addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
-        # One part is planned while the last is installed.
-        if len(requests) > 1:
-            await confirmed(runtime, requests[-2])
+        if len(requests) > _PARTS_IN_FLIGHT:
+            await confirmed(runtime, requests[-1 - _PARTS_IN_FLIGHT])
     if requests:
         await confirmed(runtime, requests[-1])
     refused = {name: why for request in requests for name, why in request.refused.items()}
@@ -86,17 +86,18 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
         return sorted(names, key=lambda n: number(str(groups[n].address)) if n in groups else 0)
 
     left: dict[str, str] = {}
-    for part in parts(await runtime.read(in_order)):
+    request = Request(0)
+    for part in parts(await runtime.read(in_order), 4 * PART):
         request = await runtime.change(partial(_remove, [*left, *part]))
-        await confirmed(runtime, request)
         left = request.refused
+    await confirmed(runtime, request)
     for reason in left.values():
         raise RefusedError(f"{len(left):,} of these groups stay: {reason}")
 
 
 async def take_census(runtime: Runtime) -> views.Census:
     census = views.Census()
-    for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 4 * PART):
+    for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 16 * PART):
         await runtime.read(partial(census.count, part))
     return census
 

@@ -1,18 +1,23 @@
 """The unfinished updates, and the order in which their steps go to the switches.
 
-An update's steps go one after another, each once the last is confirmed. Updates that share no
-switch and no group cannot affect each other, so they run side by side. To that end each switch and
-each group has a lane, and an update runs when it is first in all of its lanes.
+An update comes as *strands*, each of which moves one piece of traffic. A strand's steps go one
+after another, each once the last is confirmed. Strands run side by side, whichever updates they
+are from, so a repair or a join passes the moves that were planned before it. A strand waits only
+
+- for an earlier one in one of its lanes, which is to say for the same addresses;
+- for earlier changes of the static rules, if it is a move that counts on them;
+- for earlier rounds on a switch that cannot hold all unfinished strands at once.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from closcast.rules.model.update import Step, Update
+from closcast.rules.model.update import STATIC, Step, Strand, Update
 
 SETTLE = 0.05
 """Open vSwitch may act on an old rule for 17 ms after its barrier reply."""
@@ -21,13 +26,12 @@ SETTLE = 0.05
 @dataclass(slots=True, eq=False)
 class Job:
     mark: int
+    strand: Strand
+    round: int
     steps: deque[Step]
     """Those not yet confirmed. The first is on its way if `sent`."""
-    lanes: set[tuple[str, str]]
-    is_move: bool
-    """It takes traffic from one way to another, and the order of its steps prevents loss."""
-    behind: int = 0
-    """In how many lanes it is not first."""
+    switches: set[str]
+    started: bool = False
     sent: bool = False
     unconfirmed: set[str] = field(default_factory=set)
     """The switches that have yet to confirm the step that was sent."""
@@ -35,10 +39,15 @@ class Job:
 
 
 class Backlog:
-    def __init__(self) -> None:
-        self._jobs: dict[int, Job] = {}
-        self._lanes: defaultdict[tuple[str, str], deque[Job]] = defaultdict(deque)
+    """`spare` gives the entries that a switch has free at this moment."""
+
+    def __init__(self, spare: Callable[[str], float]) -> None:
+        self._spare = spare
+        self._jobs: dict[Job, None] = {}
         self._running: list[Job] = []
+        self._growth: Counter[str] = Counter()
+        self._rounds = itertools.count()
+        self._may_start = False
         self.deadline = math.inf
         """When a step that is settling falls due."""
 
@@ -48,62 +57,65 @@ class Backlog:
     @property
     def oldest(self) -> float:
         """The mark of the oldest unfinished update."""
-        return next(iter(self._jobs), math.inf)
+        return next((job.mark for job in self._jobs), math.inf)
 
-    def moves(self) -> Iterator[Step]:
-        """The unconfirmed steps of the moves, in an order in which they could be sent."""
-        return (step for job in self._jobs.values() if job.is_move for step in job.steps)
+    def moves(self) -> Iterator[Strand]:
+        """What is unconfirmed of the strands that need their order to prevent loss."""
+        for job in self._jobs:
+            if job.strand.is_move:
+                yield job.strand._replace(steps=list(job.steps), round=job.round)
 
     def add(self, mark: int, update: Update) -> None:
-        steps = deque(step for step in update.steps if step.changes)
-        if not steps:
-            return
-        lanes = {("switch", change.switch) for step in steps for change in step.changes}
-        lanes.update(("group", name) for name in update.groups)
-        is_move = not update.lossy and any(step.settle for step in steps)
-        job = self._jobs[mark] = Job(mark, steps, lanes, is_move)
-        for lane in lanes:
-            job.behind += bool(self._lanes[lane])
-            self._lanes[lane].append(job)
-        if not job.behind:
-            self._running.append(job)
+        rounds: dict[int, int] = defaultdict(self._rounds.__next__)
+        for strand in update.strands or [Strand.alone(update.steps, lossy=update.lossy)]:
+            if steps := deque(step for step in strand.steps if step.changes):
+                switches = {change.switch for step in steps for change in step.changes}
+                self._jobs[Job(mark, strand, rounds[strand.round], steps, switches)] = None
+                self._growth.update(strand.growth)
+                self._may_start = True
 
-    def due(self, now: float) -> Iterator[tuple[Job, Step]]:
-        """The steps to send now. The caller fills in `unconfirmed` before it takes the next."""
+    def due(self, now: float) -> list[Job]:
+        """The jobs whose first step is to be sent now. The caller fills in `unconfirmed`."""
         self.deadline = math.inf
-        waiting = []
-        while self._running:
-            job = self._running.pop()
-            while self._is_due(job, now):
-                job.sent, job.idle_since = True, None
-                yield job, job.steps[0]
-            if job.steps:
-                waiting.append(job)
-            else:
-                self._finish(job)
-        self._running = waiting
+        for job in self._running:
+            if job.sent and not job.unconfirmed:
+                job.sent = False
+                job.steps.popleft()
+            if not job.steps:
+                del self._jobs[job]
+                self._growth.subtract(job.strand.growth)
+                self._may_start = True
+        self._running = [job for job in self._running if job.steps]
+        if self._may_start and len(self._running) < len(self._jobs):
+            self._start()
+        self._may_start = False
+        return [job for job in self._running if not job.sent and self._is_due(job, now)]
+
+    def _start(self) -> None:
+        lanes: set[int] = set()
+        first_round: dict[str, int] = {}
+        tight = {switch for switch, growth in self._growth.items() if growth > self._spare(switch)}
+        for place, job in enumerate(self._jobs):
+            strand = job.strand
+            if not job.started and not (
+                (place and strand.is_joint)
+                or (strand.is_move and STATIC in lanes)
+                or not lanes.isdisjoint(strand.lanes or ())
+                or any(first_round.get(s, job.round) != job.round for s in tight & {*strand.growth})
+            ):
+                job.started = True
+                self._running.append(job)
+            if strand.lanes is None:
+                break
+            lanes.update(strand.lanes)
+            for switch in tight & job.switches:
+                first_round.setdefault(switch, job.round)
 
     def _is_due(self, job: Job, now: float) -> bool:
-        if job.sent and not job.unconfirmed:
-            job.sent = False
-            job.steps.popleft()
-        if job.sent or not job.steps:
-            return False
         if job.idle_since is None:
             job.idle_since = now
         if job.steps[0].settle and now < job.idle_since + SETTLE:
             self.deadline = min(self.deadline, job.idle_since + SETTLE)
             return False
+        job.sent, job.idle_since = True, None
         return True
-
-    def _finish(self, job: Job) -> None:
-        del self._jobs[job.mark]
-        for lane in job.lanes:
-            queue = self._lanes[lane]
-            queue.popleft()
-            if not queue:
-                del self._lanes[lane]
-                continue
-            queue[0].behind -= 1
-            if not queue[0].behind:
-                self._running.append(queue[0])

@@ -14,12 +14,14 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
 
 from closcast.fabric import Switch
 from closcast.rules.model.table import RuleTable
-from closcast.rules.model.update import Change, Step, Update, difference
+from closcast.rules.model.update import Change, Step, Strand, Update, difference
 
 from ..events import Disconnect, Edit, Message, Read, Write
 from .backlog import Backlog, Job
@@ -30,25 +32,36 @@ log = logging.getLogger("closcast")
 ANSWER_TIMEOUT = 30
 
 
+class Phase(Enum):
+    GATHERING = "waiting for the switches to connect"
+    SURVEYING = "waiting to hear what they hold"
+    RUNNING = "planning and installing"
+
+
 class Installer:
-    def __init__(self, send: Callable[[Message], None], unfinished: Iterable[Step] = ()) -> None:
+    def __init__(self, send: Callable[[Message], None], unfinished: Iterable[Strand] = ()) -> None:
         self._send = send
         self._unfinished = list(unfinished)
-        """While paused, the steps of the moves that were under way."""
+        """While paused, the moves that were under way."""
         self.channels: dict[str, Channel] = {}
-        self.paused = True
+        self.phase = Phase.GATHERING
+        self.budget: Callable[[str], int | None] = lambda switch: None
         self.mark = 0
         self.changes_sent = 0
-        self._backlog = Backlog()
+        self._backlog = Backlog(self._spare)
         self._dropped: float = 0
         """While paused, the oldest mark that is not confirmed."""
         self._batches = itertools.count(1)
-        self._jobs: dict[int, Job] = {}
-        """The update that each unanswered batch is part of."""
+        self._jobs: dict[int, list[Job]] = {}
+        """The strands that each unanswered batch is part of."""
         self._owed: dict[str, int] = {}
         """For each switch that has missed changes, the mark of the first."""
         self.excused: frozenset[str] = frozenset()
         """Switches that count as failed. No request waits for them."""
+
+    @property
+    def paused(self) -> bool:
+        return self.phase is not Phase.RUNNING
 
     @property
     def deadline(self) -> float:
@@ -56,7 +69,7 @@ class Installer:
 
     @property
     def backlog(self) -> int:
-        """How many updates are unfinished."""
+        """How many strands are unfinished."""
         return len(self._backlog)
 
     def is_confirmed(self, mark: int) -> bool:
@@ -66,7 +79,7 @@ class Installer:
             mark < first for name, first in self._owed.items() if name not in self.excused
         )
 
-    def moves(self) -> Iterable[Step]:
+    def moves(self) -> Iterable[Strand]:
         return self._unfinished if self.paused else self._backlog.moves()
 
     def laggards(self) -> list[str]:
@@ -94,31 +107,35 @@ class Installer:
         if not self.paused:
             self._backlog.add(self.mark, update)
 
-    def pause(self) -> None:
+    def pause(self, phase: Phase) -> None:
         if not self.paused:
             self._dropped = min(self._backlog.oldest, self.mark + 1)
             self._unfinished = list(self._backlog.moves())
-            self.paused, self._backlog = True, Backlog()
+            self._backlog = Backlog(self._spare)
             self._jobs.clear()
+        self.phase = phase
 
     def resume(self, catch_up: Callable[[Mapping[str, RuleTable]], list[Step]]) -> None:
         """`catch_up` gives the steps from some tables to the desired ones."""
         held = {name: channel.intended.copy() for name, channel in self.channels.items()}
-        for change in (change for step in self._unfinished for change in step.changes):
-            if change.switch in held:
+        for step in (step for strand in self._unfinished for step in strand.steps):
+            for change in filter(lambda change: change.switch in held, step.changes):
                 edits(held[change.switch], [change])
-        steps = [*self._unfinished, *catch_up(held)]
-        self.paused, self._unfinished = False, []
+        strands = [*self._unfinished, Strand.alone(catch_up(held))]
+        self.phase, self._unfinished = Phase.RUNNING, []
         self.mark = max(self.mark, int(self._dropped))
-        self._backlog.add(int(self._dropped), Update(steps))
+        self._backlog.add(int(self._dropped), Update(strands=strands))
 
     def advance(self, now: float) -> None:
-        for job, step in self._backlog.due(now):
-            by_switch: defaultdict[str, list[Change]] = defaultdict(list)
-            for change in step.changes:
-                by_switch[change.switch].append(change)
-            for name in by_switch.keys() & self.channels.keys():
-                self._release(job, self.channels[name], by_switch[name])
+        """Send the steps that are due, in one batch for each switch."""
+        while due := self._backlog.due(now):
+            shares: defaultdict[str, defaultdict[Job, list[Change]]]
+            shares = defaultdict(lambda: defaultdict(list))
+            for job in due:
+                for change in job.steps[0].changes:
+                    shares[change.switch][job].append(change)
+            for name in shares.keys() & self.channels.keys():
+                self._release(self.channels[name], shares[name])
 
     def drop_the_stuck(self, now: float) -> None:
         for channel in self.channels.values():
@@ -135,7 +152,7 @@ class Installer:
 
     def disconnected(self, channel: Channel) -> None:
         for batch in channel.writes:
-            if job := self._jobs.pop(batch, None):
+            for job in self._jobs.pop(batch, ()):
                 job.unconfirmed.discard(channel.name)
                 self._owe(channel.name, job.mark)
         channel.close()
@@ -143,14 +160,14 @@ class Installer:
     def confirmed(self, channel: Channel, batch: int) -> None:
         channel.writes.discard(batch)
         channel.silent_since = None
-        if job := self._jobs.pop(batch, None):
+        for job in self._jobs.pop(batch, ()):
             job.unconfirmed.discard(channel.name)
         if batch == channel.sync:
             self._in_step(channel)
 
     def rejected(self, channel: Channel, batch: int) -> None:
         """Nobody knows now what the switch holds, so stop and look."""
-        self.pause()
+        self.pause(self.phase if self.paused else Phase.SURVEYING)
         self._unfinished = []
         self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
         channel.writes.discard(batch)
@@ -193,13 +210,21 @@ class Installer:
         channel.sync = None
         self._owed.pop(channel.name, None)
 
-    def _release(self, job: Job, channel: Channel, changes: list[Change]) -> None:
-        made = edits(channel.intended, changes)
+    def _spare(self, name: str) -> float:
+        channel = self.channels.get(name)
+        budget = self.budget(name) if channel else None
+        return budget - len(channel.intended.rules) if channel and budget else math.inf
+
+    def _release(self, channel: Channel, shares: Mapping[Job, list[Change]]) -> None:
+        made = {job: some for job in shares if (some := edits(channel.intended, shares[job]))}
         if made and channel.known:
-            self._jobs[self._write(channel, made)] = job
-            job.unconfirmed.add(channel.name)
-        elif made:
-            self._owe(channel.name, job.mark)
+            batch = self._write(channel, [edit for some in made.values() for edit in some])
+            self._jobs[batch] = list(made)
+        for job in made:
+            if channel.known:
+                job.unconfirmed.add(channel.name)
+            else:
+                self._owe(channel.name, job.mark)
 
     def _owe(self, name: str, mark: int) -> None:
         self._owed[name] = min(mark, self._owed.get(name, mark))

@@ -1,4 +1,4 @@
-"""Keeps the unconfirmed steps of moves in the state file, so that a restart can finish them.
+"""Keeps the unconfirmed steps of moves in the state, so that a restart can finish them.
 
 The planner's tables say where a move ends, but only its steps say how to get there without loss.
 Doing a step twice is harmless, so each is kept until the switches have confirmed it. A repair is
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from closcast.rules.model.document import entry_document, entry_from_document
-from closcast.rules.model.update import Change, Step
+from closcast.rules.model.update import Change, Step, Strand, most_growth
 
 from ..state.records import Records
 
@@ -21,26 +21,40 @@ class Journal:
         self._kept: dict[int, tuple[Step, int]] = {}
         """By the identity of each step: the step, and the number of its record."""
         self._last = 0
+        strands: dict[int, Strand] = {}
         for key, saved in sorted(records.saved("steps").items(), key=lambda item: int(item[0])):
             step, self._last = Step(settle=saved["settle"]), int(key)
             for switch, entry, delete in saved["changes"]:
                 step.changes.append(Change(switch, entry_from_document(entry), delete))
             self._kept[id(step)] = step, self._last
+            strand = Strand([], saved["lanes"], {}, saved["round"], True, saved["joint"])
+            strands.setdefault(saved["strand"], strand).steps.append(step)
+        self.unfinished = [s._replace(growth=most_growth(s.steps)) for s in strands.values()]
+        """What the last run left."""
 
-    def steps(self) -> list[Step]:
-        return [step for step, _ in self._kept.values()]
-
-    def keep(self, steps: Iterable[Step]) -> None:
+    def keep(self, strands: Iterable[Strand]) -> None:
         """Keep these, in this order, and no others."""
         earlier, self._kept = self._kept, {}
-        for step in steps:
-            known = earlier.pop(id(step), None)
-            self._kept[id(step)] = known or (step, self._record(step))
+        rounds: dict[int, int] = {}
+        for strand in strands:
+            first = self._last + 1
+            for step in strand.steps:
+                if (known := earlier.pop(id(step), None)) is None:
+                    known = step, self._record(step, strand, first, rounds)
+                self._kept[id(step)] = known
         for _, number in earlier.values():
             self._records.put("steps", str(number), None)
 
-    def _record(self, step: Step) -> int:
+    def _record(self, step: Step, strand: Strand, first: int, rounds: dict[int, int]) -> int:
+        """A strand and a round are each known by the number of their first step."""
         self._last += 1
-        changes = [[s, entry_document(entry), delete] for s, entry, delete in step.changes]
-        self._records.put("steps", str(self._last), {"settle": step.settle, "changes": changes})
+        record = {
+            "strand": first,
+            "round": rounds.setdefault(strand.round, first),
+            "lanes": None if strand.lanes is None else list(strand.lanes),
+            "joint": strand.is_joint,
+            "settle": step.settle,
+            "changes": [[s, entry_document(entry), delete] for s, entry, delete in step.changes],
+        }
+        self._records.put("steps", str(self._last), record)
         return self._last

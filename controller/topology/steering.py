@@ -102,7 +102,7 @@ class Steering:
     def _set_down(self, failed: set[int], spared: set[int]) -> None:
         if self._applied == (failed, spared):
             return
-        update = self._planner.set_down(failed, spared - failed)
+        update = self._planner.set_down(failed, spared - failed, at_once=False)
         was_failed = self._applied[0] if self._applied else set()
         self._applied = failed, spared
         self._catalog.commit(update)

@@ -7,7 +7,7 @@ from closcast.controller.install.backlog import SETTLE
 from closcast.controller.install.installer import Installer
 from closcast.fabric import Switch
 from closcast.rules.model.table import GroupEntry, Match, Output, Rule, RuleTable
-from closcast.rules.model.update import Change, Step, Update
+from closcast.rules.model.update import STATIC, Change, Step, Strand, Update
 
 NAMES = "abc"
 
@@ -23,11 +23,12 @@ def table(*entries):
     return result
 
 
-def update(*switches, settle=False, group=None, entry=None):
+def update(*switches, settle=False, lanes=(), entry=None, grows=False, **more):
     steps = [
         Step([Change(name, entry or rule(1))], settle and n > 0) for n, name in enumerate(switches)
     ]
-    return Update(steps, {group} - {None})
+    growth = dict.fromkeys(switches if grows else (), 1)
+    return Update(steps, strands=[Strand(steps, lanes, growth, 0, settle, **more)])
 
 
 class Bench:
@@ -72,18 +73,33 @@ def test_a_step_waits_for_the_last_to_be_confirmed_and_to_settle():
 
 
 @pytest.mark.parametrize(
-    ("second", "first_writes"),
+    ("first", "second", "passes"),
     [
-        (update("c", group="h"), {"a", "c"}),
-        (update("c", group="g"), {"a"}),
-        (update("c", "b"), {"a"}),
+        ({"lanes": [1]}, {"lanes": [2]}, True),
+        ({"lanes": [1]}, {"lanes": [1, 2]}, False),
+        ({"lanes": [1]}, {"lanes": [STATIC]}, True),
+        ({"lanes": [1]}, {"lanes": [STATIC], "is_joint": True}, False),
+        ({"lanes": [STATIC]}, {"lanes": [2]}, True),
+        ({"lanes": [STATIC]}, {"lanes": [2], "settle": True}, False),
+        ({"lanes": None}, {"lanes": [2]}, False),
+        ({"grows": True}, {}, True),
+        ({}, {"grows": True}, True),
+        ({"grows": True}, {"grows": True}, False),
     ],
 )
-def test_only_updates_with_nothing_in_common_run_side_by_side(second, first_writes):
+def test_a_strand_passes_earlier_ones_unless_it_depends_on_them(first, second, passes):
     bench = Bench()
-    bench.installer.submit(update("a", "b", group="g"))
-    bench.installer.submit(second)
-    assert bench.writes().keys() == first_writes
+    bench.installer.budget = lambda switch: 1
+    bench.installer.submit(update("a", "b", **first))
+    bench.installer.submit(update("b", entry=rule(2), **second))
+    assert bench.writes().keys() == ({"a", "b"} if passes else {"a"})
+
+
+def test_strands_that_are_due_together_share_a_batch():
+    bench = Bench()
+    for number in range(3):
+        bench.installer.submit(update("a", entry=rule(number), lanes=[number]))
+    assert bench.writes() == {"a": [Edit(None, rule(number)) for number in range(3)]}
 
 
 def test_a_switch_that_is_away_holds_up_only_the_answer():

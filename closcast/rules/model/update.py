@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +34,36 @@ class Step:
             (tables[switch].delete if delete else tables[switch].put)(entry)
 
 
+STATIC = -1
+"""The lane of the rules that belong to no group."""
+
+
+class Strand(NamedTuple):
+    """The steps for one piece of traffic, which need not keep pace with those of another."""
+
+    steps: list[Step]
+    lanes: Collection[int] | None
+    """The addresses whose rules it changes, and STATIC. None is everything."""
+    growth: Mapping[str, int]
+    """The most entries that it adds to each switch at any moment."""
+    round: int
+    """The strands of one round fit the tables together, once the earlier rounds have ended."""
+    is_move: bool
+    """Traffic flows all the while, so the order of its steps and the static rules matter to it."""
+    is_joint: bool = False
+    """It changes static rules under flowing traffic, so all earlier moves must have ended."""
+
+    @classmethod
+    def alone(cls, steps: list[Step], *, lossy: bool = False) -> Strand:
+        """Steps that nothing may run beside."""
+        return cls(steps, None, {}, -1, not lossy and any(s.settle for s in steps), is_joint=True)
+
+
+def most_growth(steps: Iterable[Step]) -> Counter[str]:
+    """A bound on the entries that some steps add to each switch."""
+    return Counter(c.switch for step in steps for c in step.changes if not c.delete)
+
+
 @dataclass(slots=True)
 class Update:
     """No step loops, duplicates or overflows."""
@@ -44,6 +75,8 @@ class Update:
     """The groups that found no room, each with the switch and the budget that would do."""
     lossy: bool = False
     """Some members who stay may miss packets: after a failure, or for want of spare entries."""
+    strands: list[Strand] = field(default_factory=list)
+    """The same changes, for a caller that runs several updates at once. If empty, it runs alone."""
 
     @property
     def changes(self) -> list[Change]:

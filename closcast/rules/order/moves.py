@@ -42,6 +42,8 @@ class Move:
     settle: set[int] = field(default_factory=set)
     """The phases that must wait for packets in flight, and for the switches' caches."""
     lossy: bool = False
+    urgent: bool = False
+    """It repairs what a failure has broken."""
 
 
 def ways(layout: Layout, old: Route, new: Route, *, covers: bool, hurry: bool) -> Iterator[Move]:

@@ -15,7 +15,8 @@ from closcast.rules.export import export
 from closcast.rules.model.table import RuleTable
 from closcast.rules.options import Options
 from closcast.rules.plan.batch import Progress
-from closcast.rules.plan.planner import Placement, Planner
+from closcast.rules.plan.placement import Placement
+from closcast.rules.plan.planner import Planner
 from closcast.rules.walk import Walk, Walker
 
 

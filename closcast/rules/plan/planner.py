@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -24,6 +24,7 @@ from closcast.rules.order.sequencer import Sequencer
 from closcast.rules.plan import admission, batch, documents, reconfiguration, topology
 from closcast.rules.plan.batch import Progress
 from closcast.rules.plan.ledger import Ledger, Record, State
+from closcast.rules.plan.placement import Placement, encoding_of, placement_of
 from closcast.rules.plan.reconfiguration import new_ledger
 from closcast.rules.route.encodings.prefix import Labels, agent_labels
 from closcast.rules.static.base import Base, Memory
@@ -31,22 +32,6 @@ from closcast.rules.static.base import Base, Memory
 _DEFAULTS = Options()
 _LONG_SHOTS = 4
 """When room appears, this many waiting groups are tried that had found other switches short."""
-
-
-@dataclass(frozen=True, slots=True)
-class Placement:
-    """How one group is carried."""
-
-    encoding: str
-    """`exact`, `bitmap`, `prefix`, `header`, `block` (with its twins), `merge` or `none`."""
-    cost: float
-    """Link crossings for one packet from one of its senders."""
-    entries: int
-    """Flow entries: its own, or those that it shares in a block."""
-    switches: tuple[str, ...]
-    """Where those entries are."""
-    unreachable: tuple[str, ...]
-    """The receivers that failures have cut off from a sender."""
 
 
 class Planner:
@@ -80,12 +65,15 @@ class Planner:
         fabric = reconfiguration.as_planned(fabric, options)
         ledger = new_ledger(fabric, options, documents.memory_of(base, fabric, options))
         documents.refill(ledger, base, groups)
+        topology.repair(ledger, list(ledger.groups) if fabric.down else ())
         return cls.__new__(cls)._adopt(ledger)
 
     def _adopt(self, ledger: Ledger) -> Planner:
         ledger.commit()
         self._ledger = ledger
         self._saved: tuple[Base, documents.Document] | None = None
+        self._broken: list[str] = []
+        self._detoured: list[str] = []
         self.held: frozenset[int] = frozenset()
         """The links that are back, but stay down until there is room for their static rules."""
         self.tables: dict[str, RuleTable] = ledger.tables()
@@ -140,11 +128,7 @@ class Planner:
         return self._ledger.layout.group_budgets[self.fabric.index[switch]]
 
     def encoding(self, name: str) -> str:
-        record = self._record(name)
-        if record.state is State.WAITING or record.route is None:
-            return "none"
-        shared = "merge" if record.loose else "block"
-        return shared if len(record.groups) > 1 else record.route.encoding
+        return encoding_of(self._record(name))
 
     def sharers(self, name: str) -> int:
         """How many groups share this one's rules, itself included."""
@@ -157,16 +141,7 @@ class Planner:
         return bool(idle and self.fabric.down and self.placement(name).unreachable)
 
     def placement(self, name: str) -> Placement:
-        record, group = self._record(name), self.groups[name]
-        others = (host for host in group.receivers if (host,) != group.senders)
-        layout = self._ledger.layout_avoiding(record.avoid)
-        unreachable = tuple(layout.unreachable(group.senders, others))
-        if record.state is State.WAITING or record.route is None:
-            return Placement("none", 0, 0, (), unreachable)
-        rules = record.route.rules
-        switches = tuple(self.fabric.names[switch] for switch in rules)
-        entries = sum(map(len, rules.values()))
-        return Placement(self.encoding(name), record.route.cost, entries, switches, unreachable)
+        return placement_of(self._ledger, self._record(name), self.groups[name])
 
     def labels(self, sender: str, receivers: Iterable[str], *, may_stray: bool = False) -> Labels:
         """Under `prefix`, how an agent reaches these hosts with no group in any switch."""
@@ -274,17 +249,43 @@ class Planner:
 
     # The fabric
 
-    def set_down(self, failed: Iterable[int], drained: Iterable[int] = ()) -> Update:
+    def set_down(
+        self, failed: Iterable[int], drained: Iterable[int] = (), *, at_once: bool = True
+    ) -> Update:
         """Say which links have failed, and which are alive but must carry nothing.
 
-        Leaving newly drained links loses no packet, or else raises RefusedError.
+        Leaving newly drained links loses no packet, or else raises RefusedError. Unless `at_once`,
+        the groups that need a new route, or could have a better one, are left for `work`.
         """
-        ledger, broken, spared = self._ledger, frozenset(failed), frozenset(drained)
+        ledger, lost, spared = self._ledger, frozenset(failed), frozenset(drained)
         with self._change() as update:
-            topology.fail(ledger, broken)
-            topology.restore(ledger, self.fabric.down - broken - spared)
-            topology.drain(ledger, spared)
-        self.held = self.fabric.down - broken - spared
+            broken, detoured = topology.fail(ledger, lost) or self._broken, self._detoured
+            if at_once or not broken or self.fabric.down != lost | spared:
+                topology.repair(ledger, broken)
+                broken = []
+                detoured = topology.restore(ledger, self.fabric.down - lost - spared) or detoured
+                topology.drain(ledger, spared)
+            if at_once:
+                admission.improve(ledger, ledger.current(detoured))
+                detoured = []
+            self._broken, self._detoured = broken, detoured
+        self.held = self.fabric.down - lost - spared
+        return update
+
+    @property
+    def work_left(self) -> tuple[int, int]:
+        """How many groups `set_down` has left to be repaired, and how many to be improved."""
+        return len(self._broken), len(self._detoured)
+
+    def work(self, count: int) -> Update:
+        """Repair this many groups, the heaviest first. If none is broken, improve as many."""
+        names = self._broken or self._detoured
+        with self._change() as update:
+            if self._broken:
+                topology.repair(self._ledger, names[:count])
+            else:
+                admission.improve(self._ledger, self._ledger.current(names[:count]))
+            del names[:count]
         return update
 
     def reconfigure(self, fabric: Fabric, options: Options) -> Update:
@@ -300,10 +301,11 @@ class Planner:
             steps = self._adopt(successor).catch_up(before)
             return Update(steps, set(self.groups), dict(self.refused), lossy=True)
         with self._change() as update:
+            topology.repair(ledger, self._broken)
             self._ledger = topology.rewire(ledger, successor, cause)
             batch.fuse_all(self._ledger)
             self.tables = {s.name: before.get(s.name) or RuleTable() for s in fabric.switches}
-        self.held = frozenset()
+        self.held, update.strands = frozenset(), []
         return update
 
     @contextmanager
@@ -314,7 +316,7 @@ class Planner:
         try:
             yield update
             ledger = self._ledger
-            if ledger.freed and self.held & self.fabric.down and ledger.base is first.base:
+            if ledger.freed and ledger.base is first.base and not self._broken:
                 self._release_held()
             if ledger.freed:
                 admission.serve_the_waiting(ledger, _LONG_SHOTS)
@@ -329,7 +331,8 @@ class Planner:
         finally:
             for each in {first, self._ledger}:
                 each.sequencer, each.touched, each.freed = None, set(), False
-        update.steps, update.lossy = sequencer.steps(), sequencer.lossy
+        update.steps, update.strands = sequencer.steps(), sequencer.strands()
+        update.lossy = sequencer.lossy
         refused = ledger.refused
         update.refused = {
             n: refused[n] for n in update.groups & refused.keys() - was_refused.keys()
@@ -338,8 +341,11 @@ class Planner:
             step.apply(self.tables)
 
     def _release_held(self) -> None:
-        topology.restore(self._ledger, self.held & self.fabric.down)
-        self.held &= self.fabric.down
+        if held := self.held & self.fabric.down:
+            admission.improve(
+                self._ledger, self._ledger.current(topology.restore(self._ledger, held))
+            )
+            self.held &= self.fabric.down
 
     def _put(
         self, groups: list[Group], progress: Progress | None, take_over: bool, *, wait: bool

@@ -83,6 +83,7 @@ def book(
         if move.lossy and not cause.is_forced:
             break
         ways.append(move)
+        move.urgent = cause.hurry
         may_wait = not (tied or cause.hurry)
         if ledger.sequencer.offer(move, routes, addresses, room, names, may_wait=may_wait):
             return None
@@ -185,10 +186,9 @@ def _book(
     if was.rules == now.rules:
         return
     first = (*news, *olds)[0]
-    addresses = {address for record in (*olds, *news) for address in record.addresses()}
+    blocks = {record.block for record in (*olds, *news) if record.block}
+    addresses = {at for block in blocks for at in range(block.value, block.value + size(block))}
     beneath = ledger.general(min(addresses)) if first.groups[0].source_specific else None
-    if beneath is not None:
-        addresses.add(beneath.addresses()[0])
     covers = bool(beneath and beneath.route and beneath.route.rules)
     if refusal := book(ledger, (was, now), addresses, cause, covers=covers, tied=tied):
         raise NoRoomError(refusal, first.name)

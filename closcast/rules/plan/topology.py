@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from closcast.errors import RefusedError
 from closcast.fabric.names import some
 from closcast.rules.model.route import Route, by_name, by_number, find_links, name_link
+from closcast.rules.model.table import LINK_LOCAL
 from closcast.rules.order.transition import Transition, worst_shortage
 from closcast.rules.plan import admission
 from closcast.rules.plan.ledger import Cause, Ledger, NoRoomError, Record, Refusal, State
@@ -20,10 +22,22 @@ _ONE_BY_ONE = 16
 """If no more links than this cannot return together, each is tried alone."""
 
 
-def fail(ledger: Ledger, links: frozenset[int]) -> None:
+def fail(ledger: Ledger, links: frozenset[int]) -> list[str]:
+    """Returns the groups whose routes are broken, heaviest first. They are left for `repair`."""
     base, fabric = ledger.base, ledger.layout.fabric
-    if not links <= fabric.down:
-        _rebase(ledger, base.on(fabric.with_down(fabric.down | links), base.shunned), Cause.FAILURE)
+    if links <= fabric.down:
+        return []
+    damaged = base.on(fabric.with_down(fabric.down | links), base.shunned)
+    return _rebase(ledger, damaged, Cause.FAILURE)
+
+
+def repair(ledger: Ledger, names: Iterable[str]) -> None:
+    """Reroute those of these groups whose routes are still broken."""
+    for record in ledger.current(names):
+        if _is_broken(ledger, record):
+            draft, tied = replace(record, route=None), not _is_led(ledger, record)
+            reroute(ledger, [record], [draft], Cause.FAILURE, graft=True, tied=tied)
+            ledger.freed = True
 
 
 def drain(ledger: Ledger, links: frozenset[int]) -> None:
@@ -35,8 +49,11 @@ def drain(ledger: Ledger, links: frozenset[int]) -> None:
         _rebase(ledger, drained, Cause.REQUEST)
 
 
-def restore(ledger: Ledger, links: frozenset[int]) -> None:
-    """Use links again. One stays down if its static rules find no room beside the groups."""
+def restore(ledger: Ledger, links: frozenset[int]) -> list[str]:
+    """Use links again. One stays down if its static rules find no room beside the groups.
+
+    Returns the groups that may now have a shorter route, heaviest first.
+    """
     before = ledger.layout.fabric.down
     if links and not _restore(ledger, links) and 1 < len(links) <= _ONE_BY_ONE:
         for link in sorted(links):
@@ -45,9 +62,10 @@ def restore(ledger: Ledger, links: frozenset[int]) -> None:
         # Until now, summits and bounces have stayed where the failures put them.
         at_home = ledger.base.on(ledger.layout.fabric)
         _attempt(ledger, lambda: _rebase(ledger, at_home, Cause.RETURN))
-    if ledger.layout.fabric.down != before:
-        damaged = (record for record in ledger.all() if record.route and record.route.damaged)
-        admission.improve(ledger, sorted(damaged, key=lambda record: -record.weight))
+    if ledger.layout.fabric.down == before:
+        return []
+    damaged = (record for record in ledger.all() if record.route and record.route.damaged)
+    return [record.name for record in sorted(damaged, key=lambda record: -record.weight)]
 
 
 def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
@@ -74,7 +92,8 @@ def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
     known = find_links(new, [name_link(fabric, link) for link in live])
     added = frozenset(range(len(new.links))).difference(known, new.down)
     concerns = _concerns(old.layout, base.layout) if same else lambda record: True
-    _follow(successor, transition, renumbered(old.link_local), cause, concerns, added)
+    link_local = renumbered(old.link_local)
+    repair(successor, _follow(successor, transition, link_local, cause, concerns, added))
     return successor
 
 
@@ -100,7 +119,7 @@ def _restore(ledger: Ledger, links: frozenset[int]) -> bool:
     return _attempt(ledger, bring_back)
 
 
-def _attempt(ledger: Ledger, change: Callable[[], None]) -> bool:
+def _attempt(ledger: Ledger, change: Callable[[], object]) -> bool:
     mark = ledger.mark()
     try:
         change()
@@ -110,13 +129,16 @@ def _attempt(ledger: Ledger, change: Callable[[], None]) -> bool:
     return True
 
 
-def _rebase(ledger: Ledger, base: Base, cause: Cause) -> None:
+def _rebase(ledger: Ledger, base: Base, cause: Cause) -> list[str]:
     """Move to the same base with other links down."""
+    assert ledger.sequencer is not None
     old, transition = ledger.base, Transition(ledger.base, base)
     _prepare(ledger, transition, cause)
     ledger.rebase(base, base.capacity)
     returned = old.layout.fabric.down - base.layout.fabric.down
-    _follow(ledger, transition, old.link_local, cause, _concerns(old.layout, base.layout), returned)
+    concerns = _concerns(old.layout, base.layout)
+    with nullcontext() if cause.hurry else ledger.sequencer.in_step():
+        return _follow(ledger, transition, old.link_local, cause, concerns, returned)
 
 
 def _prepare(ledger: Ledger, transition: Transition, cause: Cause) -> None:
@@ -146,14 +168,19 @@ def _follow(
     cause: Cause,
     concerns: Callable[[Record], bool],
     returned: frozenset[int],
-) -> None:
-    """Bring the static rules, and the groups that it concerns, to the ledger's new base."""
+) -> list[str]:
+    """Bring the static rules, and the groups that it concerns, to the ledger's new base.
+
+    Returns the groups that a failure has broken, which need not move in step with it.
+    """
     base, sequencer, names = ledger.base, ledger.sequencer, ledger.layout.fabric.names
     assert sequencer is not None
     if worst_shortage(ledger.room.used, base.capacity):
         ledger.rebase(base, transition.capacity_at_first())
         _evict(ledger, base.capacity, cause, concerns)
     ledger.rebase(base, transition.plan(ledger.room.used, hurry=cause.hurry))
+    for move in *transition.before, transition.during, *transition.after:
+        move.urgent = cause.hurry
     for move in transition.before:
         sequencer.cut()
         sequencer.add(move, names)
@@ -161,12 +188,14 @@ def _follow(
     transition.during.lossy = cause.hurry
     sequencer.add(transition.during, names)
     routed = sorted((record for record in ledger.all() if record.route), key=_heaviest_first)
-    tied = {record.name: None for record in routed if not _is_led(ledger, record)}
+    broken = {r.name: None for r in routed if cause.hurry and _is_broken(ledger, r)}
+    routed = [record for record in routed if record.name not in broken]
+    tied = {record.name: None for record in routed if not (cause.hurry or _is_led(ledger, record))}
     for record in ledger.current(tied):
         reroute(ledger, [record], [replace(record, route=None)], cause, graft=True, tied=True)
     for record in ledger.current([r.name for r in routed if r.name not in tied and concerns(r)]):
         _revise(ledger, record, cause, returned)
-    if refusal := book(ledger, (link_local, base.link_local), (), cause):
+    if refusal := book(ledger, (link_local, base.link_local), [LINK_LOCAL.value], cause):
         raise NoRoomError(refusal._replace(text=f"of link-local multicast {refusal.text}"))
     for move in transition.after:
         sequencer.cut()
@@ -174,6 +203,7 @@ def _follow(
     sequencer.cut()
     ledger.rebase(base, base.capacity)
     ledger.freed = True
+    return list(broken)
 
 
 def _revise(ledger: Ledger, record: Record, cause: Cause, returned: frozenset[int]) -> None:
@@ -202,6 +232,13 @@ def _evict(
 
 def _heaviest_first(record: Record) -> tuple[bool, float]:
     return record.groups[0].may_share, -record.weight
+
+
+def _is_broken(ledger: Ledger, record: Record) -> bool:
+    route = record.route
+    return route is not None and not (
+        ledger.layout.fabric.down.isdisjoint(route.links) and _is_led(ledger, record)
+    )
 
 
 def _is_led(ledger: Ledger, record: Record) -> bool:

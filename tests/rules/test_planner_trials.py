@@ -13,6 +13,7 @@ from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import Options
+from closcast.rules.model.update import Step
 from closcast.rules.plan.offline import plan
 from closcast.rules.plan.planner import Planner
 from closcast.rules.route.encodings import ENCODINGS
@@ -120,13 +121,15 @@ def test_a_decoder_of_another_kind_never_ties_with_the_one_that_it_replaces():
 
 
 def test_a_host_with_two_links_to_one_leaf_never_gets_its_own_packets():
-    plain = load_fabric("leafspine:spines=2,leaves=2,hosts=2")
-    first = plain.links[0]
+    plain = load_fabric("leafspine:spines=2,leaves=2,hosts=3")
+    first = plain.links[2]
     fabric = Fabric(plain.switches, plain.hosts, [*plain.links, replace(first, a_port=1, b_port=9)])
     everyone = tuple(host.name for host in fabric.hosts)
-    for down in (), (0,):
+    for down in (), (2,):
         groups = [Group("g", everyone, everyone)]
-        planner = Planner.load(fabric.with_down(down), groups, Options(encoding="bitmap"))
+        planner = Planner.load(
+            fabric.with_down(down), groups, Options(encoding="bitmap", table_count=2)
+        )
         walk = Walker(planner.fabric, planner.tables).walk(first.a, planner.groups["g"].address)
         assert not walk.errors
         assert sorted(walk.received.elements()) == sorted(set(everyone) - {first.a})
@@ -142,3 +145,26 @@ def test_catching_up_with_a_source_specific_group_spares_the_group_beneath():
     for step in steps:
         step.apply(held)
         assert Walker(planner.fabric, held).walk("h2", "239.1.1.1").received.keys() == {"h5", "h9"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "links"),
+    [
+        ("fattree:k=4", "agg7-leaf7,agg7-leaf8,agg7-core1,agg7-core2"),
+        ("leafspine:spines=3,leaves=4,hosts=2", "spine1-leaf1,spine1-leaf2,spine1-leaf3"),
+    ],
+)
+def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
+    fabric = load_fabric(spec)
+    planner, hosts = Planner(fabric, Options(encoding="bitmap")), sorted(fabric.host_names)
+    planner.put_many([Group(f"g{n}", tuple(hosts[n % 3 :]), None) for n in range(12)])
+    held = {name: table.copy() for name, table in planner.tables.items()}
+    for drained in parse_down(fabric, links), ():
+        for step in planner.set_down((), drained).steps:
+            for switch in {change.switch for change in step.changes}:
+                ahead = held | {switch: held[switch].copy()}
+                Step([change for change in step.changes if change.switch == switch]).apply(ahead)
+                for group in planner.groups.values():
+                    walk = Walker(fabric, ahead).walk(hosts[-1], group.address)
+                    assert sorted(walk.received.elements()) == list(group.receivers[:-1])
+            step.apply(held)

@@ -117,8 +117,9 @@ def make_before_break(
 ) -> None:
     """Add one switch's change of static entries to a move.
 
-    Rules that only labels lead to come first and go last. The others turn in between, the higher
-    priorities in first and out last, so that a packet sees old rules or new.
+    Rules that only labels lead to come first and go last, and so does a way where there was a drop.
+    The others turn in between, the higher priorities in first and out last, so that a packet sees
+    old rules or new.
     """
 
     def order(change: tuple[str, Rule | GroupEntry, bool]) -> tuple[bool, int]:
@@ -127,5 +128,9 @@ def make_before_break(
         return delete, rank if delete else -rank
 
     for _, entry, delete in sorted(difference("", before, after), key=order):
-        turns = isinstance(entry, Rule) and entry.priority - first_priority < priority.GATE
-        move.edits[TURN if turns else FINISH if delete else PREPARE].append((switch, entry, delete))
+        phase = FINISH if delete else PREPARE
+        if isinstance(entry, Rule) and entry.priority - first_priority < priority.GATE:
+            old = None if delete else before.rules.get(entry.key)
+            opens, closes = old and not old.actions, old and not entry.actions
+            phase = PREPARE if opens else FINISH if closes else TURN
+        move.edits[phase].append((switch, entry, delete))

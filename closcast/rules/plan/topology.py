@@ -132,6 +132,8 @@ def _attempt(ledger: Ledger, change: Callable[[], object]) -> bool:
 def _rebase(ledger: Ledger, base: Base, cause: Cause) -> list[str]:
     """Move to the same base with other links down."""
     assert ledger.sequencer is not None
+    if not cause.hurry and (halfway := ledger.base.halfway(base)):
+        _rebase(ledger, halfway, cause)
     old, transition = ledger.base, Transition(ledger.base, base)
     _prepare(ledger, transition, cause)
     ledger.rebase(base, base.capacity)

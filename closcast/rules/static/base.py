@@ -82,6 +82,18 @@ class Base:
         other._follow(fabric, self.link_local.links, shunned)
         return other
 
+    def halfway(self, new: Base) -> Base | None:
+        """This base with the bounces of a new one, where its summits are others too.
+
+        If both turned at once, a packet could reach its old summit and take the new bounce, for
+        which no gate waits.
+        """
+        if not (self.way_up and new.way_up and self.way_up.differs_twice(new.way_up)):
+            return None
+        other = copy.copy(self)
+        other._climb(mended=self.way_up.mended, bouncing_like=new.way_up)
+        return other
+
     def without_way_up(self) -> Base:
         """This base with routes still marked, but none of them able to climb."""
         other = copy.copy(self)
@@ -194,11 +206,13 @@ class Base:
             return [[] for _ in self._switches]
         return unicast_rules(fabric, self.unicast_shares)
 
-    def _climb(self, *, mended: bool) -> None:
+    def _climb(self, *, mended: bool, bouncing_like: WayUp | None = None) -> None:
         layout = self.layout
         self.way_up = None
         if self.planes and layout.style.way_up:
-            self.way_up = WayUp(layout, self.planes, self.shunned, mended=mended)
+            self.way_up = WayUp(
+                layout, self.planes, self.shunned, mended=mended, bouncing_like=bouncing_like
+            )
         self.capacity = []
         for s, budget in enumerate(layout.flow_budgets):
             idle = max(0, self._whole_unicast[s] - len(self.unicast[s]))

@@ -39,7 +39,13 @@ class WayUp:
     """
 
     def __init__(
-        self, layout: Layout, planes: Planes, shunned: frozenset[int], *, mended: bool = True
+        self,
+        layout: Layout,
+        planes: Planes,
+        shunned: frozenset[int],
+        *,
+        mended: bool = True,
+        bouncing_like: WayUp | None = None,
     ) -> None:
         self._layout, self.planes, self.mended = layout, planes, mended
         self._fabric = fabric = layout.fabric
@@ -52,6 +58,7 @@ class WayUp:
         self._tunnels: dict[int, tuple[int, ...]] = {}
         self._plain = cache(self._plain_rule)
         self._choose_summits(shunned)
+        self._bounces |= bouncing_like._bounces if bouncing_like else {}
         for switch, tier in enumerate(fabric.tiers[: len(fabric.switches)]):
             if tier == 1:
                 self._leave_leaf(switch)
@@ -77,6 +84,13 @@ class WayUp:
     def bounce(self, summit: int, address: int) -> int:
         """The link by which an address's packets come back to its summit."""
         return self._bounces[summit][self.planes.spread.read(address)]
+
+    def differs_twice(self, other: WayUp) -> bool:
+        """Whether summits and bounces both differ, and the other's bounces are alive here."""
+        links = {link for some in other._bounces.values() for link in some}
+        moved = (self._summits, self._uplinks) != (other._summits, other._uplinks)
+        rebounced = self._bounces != self._bounces | other._bounces
+        return moved and rebounced and links.isdisjoint(self._fabric.down)
 
     def path(self, leaf: int, address: int) -> list[int]:
         """The links that a packet climbs, as far as it takes no tunnel."""

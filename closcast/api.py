@@ -81,13 +81,21 @@ class SwitchStatus(TypedDict):
     flow_budget: int | None
     group_entries: int
     group_budget: int | None
+    lacks: list[str]
 
 
 class LinkStatus(TypedDict):
     """A link that carries no traffic, and why."""
 
     link: str
-    state: Literal["down", "damped", "miswired", "drained"]
+    state: Literal["down", "silent", "damped", "miswired", "drained"]
+
+
+class Role(TypedDict):
+    """Of the daemons that share a state, one is active. Each new one has a higher `generation`."""
+
+    active: bool
+    generation: int
 
 
 class Health(TypedDict):
@@ -169,6 +177,7 @@ class Trace(TypedDict):
     sender: str
     hops: list[Hop]
     hosts: list[Verdict]
+    note: str | None
 
 
 class Difference(TypedDict):

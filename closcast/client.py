@@ -8,23 +8,22 @@ from __future__ import annotations
 
 import json
 import os
-import socket
 import time
 from collections.abc import Iterable
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPException
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote, urlencode
 
 from closcast import api
 from closcast.errors import ClosCastError, InputError, RefusedError
+from closcast.failover import Call, Daemons
 
 if TYPE_CHECKING:
     from closcast.rules.model.table import RuleTable
 
 __all__ = ["Client"]
 
-_CONNECT_SECONDS = 5
 _ERRORS: dict[int, type[ClosCastError]] = {
     HTTPStatus.BAD_REQUEST: InputError,
     HTTPStatus.NOT_FOUND: InputError,
@@ -38,18 +37,22 @@ class Client:
 
     `address` and `token` default to `CLOSCAST_API` and `CLOSCAST_TOKEN`. A bad request raises
     `InputError`, one that cannot be met `RefusedError`, and any other failure `ClosCastError`.
+    Given several addresses, with commas between them, it speaks to the daemon that is active.
     """
 
     def __init__(
         self, address: str | None = None, token: str | None = None, timeout: float = 600
     ) -> None:
         self.address = address or os.environ.get("CLOSCAST_API") or api.DEFAULT_ADDRESS
-        self._target = api.parse_address(self.address)
+        self._daemons = Daemons(self.address)
         self._token = token or os.environ.get("CLOSCAST_TOKEN")
         self._timeout = timeout
 
     def health(self) -> api.Health:
         return cast(api.Health, self._get("health"))
+
+    def role(self) -> api.Role:
+        return cast(api.Role, self._get("role"))
 
     def wait_ready(self, timeout: float = 30) -> None:
         """Wait until the daemon answers, and every switch holds the desired rules."""
@@ -195,7 +198,8 @@ class Client:
             headers["Authorization"] = f"Bearer {self._token}"
         data = None if body is None else json.dumps(body).encode()
         try:
-            status, reply = self._exchange(method, f"/v1/{route}", data, headers, patience)
+            call = Call(method, f"/v1/{route}", data, headers, self._timeout + patience)
+            status, reply = self._daemons.ask(call)
             document = json.loads(reply)
         except (OSError, HTTPException, ValueError) as error:
             raise ClosCastError(
@@ -205,31 +209,6 @@ class Client:
         if status != HTTPStatus.OK:
             raise _ERRORS.get(status, ClosCastError)(document["detail"])
         return document
-
-    def _exchange(
-        self, method: str, path: str, data: bytes | None, headers: dict[str, str], patience: float
-    ) -> tuple[int, bytes]:
-        with self._connect() as channel:
-            channel.settimeout(self._timeout + patience)
-            host = ("localhost", 80) if isinstance(self._target, str) else self._target
-            connection = HTTPConnection(*host)
-            connection.sock = channel
-            connection.request(method, path, data, headers)
-            with connection.getresponse() as response:
-                return response.status, response.read()
-
-    def _connect(self) -> socket.socket:
-        if not isinstance(self._target, str):
-            channel = socket.create_connection(self._target, _CONNECT_SECONDS)
-            channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return channel
-        channel = socket.socket(socket.AF_UNIX)
-        try:
-            channel.connect(self._target)
-        except OSError:
-            channel.close()
-            raise
-        return channel
 
 
 def _names(names: Iterable[str]) -> list[str]:

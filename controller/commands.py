@@ -1,4 +1,4 @@
-"""`closcast serve`: its flags, which become a `Config`, and what a dry run prints."""
+"""`closcast serve`, whose flags become a `Config`, and `closcast copy-state`."""
 
 from __future__ import annotations
 
@@ -50,7 +50,12 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
     show_default=True,
     help="HOST:PORT, unix:PATH, or fd:N for an inherited socket. May be repeated.",
 )
-@click.option("--state", type=_FILE, help="Keep groups in this SQLite file, across restarts.")
+@click.option(
+    "--state",
+    metavar="FILE|URL",
+    envvar="CLOSCAST_STATE",
+    help="Keep groups in this SQLite file, or at postgresql://... to share them with a standby.",
+)
 @click.option("--groups", type=_FILE, help="A groups file. SIGHUP reloads it, and FABRIC.")
 @click.option("--dry-run", is_flag=True, help="Print what would change, write nothing, and exit.")
 @planning_options
@@ -70,10 +75,14 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
 @click.option("--p4runtime", type=_FILE, help="Names each P4Runtime switch's address.")
 @_setting("switch_timeout", "How long to wait for a switch that is not connected.", _ANY_SECONDS)
 @_setting("flap_hold", "The longest that a flapping link is held down.", _ANY_SECONDS)
-@_setting("poll", "How often to read tables and rates back; 0 for never.", _ANY_SECONDS)
+@_setting("poll", "How often to read tables back; 0 for never, and no probes.", _ANY_SECONDS)
 @_setting("query_interval", "The time between IGMP general queries.", _SECONDS)
 @_setting("leave_time", "The time from an IGMP leave to pruning.", _SECONDS)
-@_setting("querier_address", "The source of IGMP queries.", {"type": IPv4Address, "metavar": "IP"})
+@_setting(
+    "querier_address",
+    "The source of IGMP queries; by default, one near each host.",
+    {"type": IPv4Address, "metavar": "IP"},
+)
 @_setting("groups_per_port", "The most IGMP groups that one host may join.", _COUNT)
 @_setting("packet_rate", "The most ARP, IGMP and LLDP frames a second from a port.", _COUNT)
 @click.option(
@@ -112,6 +121,28 @@ def serve(log_level: str, as_json: bool, **given: Any) -> None:
         print_json({"differences": asyncio.run(daemon.dry_run(config))})
     else:
         _print_differences(asyncio.run(daemon.dry_run(config)))
+
+
+@click.command("copy-state")
+@click.argument("source")
+@click.argument("target")
+@json_option
+def copy_state(source: str, target: str, as_json: bool) -> None:
+    """Copy a daemon's state between a file and PostgreSQL. TARGET must be empty.
+
+    Stop the daemon first, or what it does afterwards is not in the copy.
+
+    \b
+    Example:
+      closcast copy-state closcast.db postgresql://closcast@db/closcast
+    """
+    from .state import store
+
+    name, groups = store.copy_state(source, target)
+    if as_json:
+        print_json({"groups": groups})
+    else:
+        click.echo(f"Copied {groups:,} groups to {name}.")
 
 
 def _print_differences(differences: list[Difference]) -> None:

@@ -17,6 +17,8 @@ from .settings import Settings
 
 _LAST_GROUP_ID = 0xFFFFFF00
 
+Files = tuple[Fabric | None, list[Group]]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Config:
@@ -25,7 +27,7 @@ class Config:
     settings: Settings
     listen: str
     api: Sequence[str]
-    state: Path | None
+    state: str | None
     groups: Path | None
     apps: Sequence[str]
     token_file: Path | None
@@ -62,7 +64,7 @@ class Config:
         if self.options.first_group_id + self.settings.group_id_count - 1 > _LAST_GROUP_ID:
             raise InputError(f"--group-id-count goes past the last group id, {_LAST_GROUP_ID}")
 
-    def read_files(self) -> tuple[Fabric | None, list[Group]]:
+    def read_files(self) -> Files:
         if self.fabric is None:
             return None, []
         given = load_fabric(self.fabric)

@@ -34,11 +34,13 @@ from .hosts.igmp import Querier
 from .install.channel import Channel
 from .install.installer import Installer, Phase
 from .install.journal import Journal
+from .install.replication import Replicator
 from .settings import Settings
 from .state.records import Records, Saved, Unsaved
 from .topology.discovery import Discovery
 from .topology.limits import Limits
 from .topology.network import Network
+from .topology.probes import Probes
 from .topology.rounds import Rounds
 from .topology.steering import Steering, restore_planner
 from .topology.trouble import Trouble
@@ -77,8 +79,8 @@ class Core:
         wiring = self._discovery.fabric() if self._discovery else fabric
         assert wiring is not None
         limits = records.single("limits", {})
-        self._limits = Limits(settings.group_id_count, options.first_table, limits)
-        self.planner = restore_planner(self._limits.apply(wiring), options, records)
+        self.limits = Limits(settings.group_id_count, options, limits)
+        self.planner = restore_planner(self.limits.apply(wiring), options, records)
         self.network = Network(wiring, settings)
         self._journal = Journal(records)
         self.installer = Installer(self._send, self._journal.unfinished)
@@ -90,9 +92,19 @@ class Core:
         self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
         self.requests = Requests(self.catalog, self.installer)
         self.filing = Filing(self.catalog, self.requests)
-        self.steering = Steering(self.planner, self.catalog, self.network, self._limits, records)
+        self.steering = Steering(self.planner, self.catalog, self.network, self.limits, records)
+        self.probes = Probes(
+            self.network, self.edge.probe, lambda d: self._send(events.ReadPorts(d))
+        )
+        self.edge.on_probe = self.probes.heard
         self.rounds = Rounds(
-            self.planner, self.catalog, self.installer, self.network, self.edge, settings.poll
+            self.planner,
+            self.catalog,
+            self.installer,
+            self.network,
+            self.edge,
+            self.probes,
+            settings.poll,
         )
         self.trouble = Trouble()
         self._gather_until = now + settings.switch_timeout
@@ -142,7 +154,7 @@ class Core:
                     self.rounds.greet(dpid, ports)
         self.filing.expect(groups)
         # Switches that once refused a write get another chance.
-        self._limits.unlearn()
+        self.limits.unlearn()
         self._limits_changed = True
 
     def drain(self, target: str) -> Request:
@@ -159,17 +171,36 @@ class Core:
         if isinstance(event, events.Connected):
             self._connected(event, now)
             return
+        if isinstance(event, events.Rival):
+            self.trouble.note("rival", event.problem)
+            return
         channel = self._channels.get(event.dpid)
         if channel is None or not channel.connected:
             return
+        if channel.replicator and isinstance(event, events.Confirmed | events.Rejected):
+            event = channel.replicator.answered(event)
         match event:
             case events.PacketIn(dpid, port, frame):
+                if self.network.link_at((dpid, port)) is not None and not self.network.is_up(
+                    (dpid, port)
+                ):
+                    self.probes.read_ports(dpid, now)
                 self.edge.receive((dpid, port), frame, now)
             case events.Confirmed(_, batch):
                 self.installer.confirmed(channel, batch)
                 self._check_in(channel)
             case events.TableRead():
                 self._table_read(channel, event, now)
+            case events.Unreadable(dpid, reason):
+                log.debug("%s will not be read: %s", channel.name, reason)
+                if self.installer.unreadable(channel):
+                    self._limits_changed |= self.limits.learn(
+                        dpid, "flow_statistics", channel.intended
+                    )
+            case events.PortsRead(dpid, ports, received):
+                self.probes.counted(dpid, received)
+                for port in {*self.network.ports[dpid], *ports} if ports else ():
+                    self._port_changed((dpid, port), ports.get(port, False), now)
             case events.Rejected():
                 self._rejected(channel, event, now)
             case events.PortChanged(dpid, port, up):
@@ -203,7 +234,9 @@ class Core:
             raise RefusedError("the switches are not all connected yet: try again when they are")
 
     def _send(self, message: events.Message) -> None:
-        if not (self.settings.dry_run and isinstance(message, events.Write | events.PacketOut)):
+        if self.settings.dry_run and isinstance(message, events.Read):
+            self._outbox.append(events.Read(message.dpid))
+        elif not (self.settings.dry_run and isinstance(message, events.Write | events.PacketOut)):
             self._outbox.append(message)
 
     def _connected(self, event: events.Connected, now: float) -> None:
@@ -217,13 +250,14 @@ class Core:
             self._send(events.Disconnect(event.dpid))
             return
         log.log(logging.DEBUG if self.gathering else logging.INFO, "%s has connected", channel.name)
-        self._limits_changed |= self._limits.report(event.dpid, event.features)
+        self._limits_changed |= self.limits.report(event.dpid, event.features)
         self._gather_until = now + self.settings.switch_timeout
         self.network.connected(event.dpid, event.ports)
         self.installer.connected(channel)
 
     def _disconnected(self, channel: Channel, now: float, since: float) -> None:
         self.installer.disconnected(channel)
+        self.probes.forget(channel.dpid)
         self.network.lost(channel.dpid, since)
         if not self.connected:
             self.installer.pause(Phase.GATHERING)
@@ -231,10 +265,16 @@ class Core:
 
     def _table_read(self, channel: Channel, event: events.TableRead, now: float) -> None:
         if lack := self.trouble.lacks.pop(channel.name, None):
-            news = self._limits.learn(channel.dpid, lack, event.table)
+            news = self.limits.learn(channel.dpid, lack, event.table)
             self._limits_changed |= news
             if news and channel.name not in self.steering.faults:
                 self.trouble.forgive(channel.name)
+        if not channel.known:
+            setting = self.limits.replication(self.network.switch(channel.dpid))
+            channel.replicator = setting and Replicator(setting[0], every_copy=setting[1])
+        if channel.replicator:
+            known = channel.intended, self.planner.tables[channel.name]
+            event = channel.replicator.lift(event, known, is_last=not channel.writes)
         self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
         self.installer.table_read(channel, event.table)
         self._check_in(channel)

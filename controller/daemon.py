@@ -6,13 +6,12 @@ import asyncio
 import gc
 import json
 import logging
-import secrets
+import os
 import signal
 import socket
 import sys
-import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 
 import uvicorn
@@ -21,19 +20,17 @@ from closcast import api
 from closcast.errors import ClosCastError, InputError
 
 from . import listeners
-from .config import Config
+from .config import Config, Files
 from .core import Core
-from .events import Shell
+from .duty import STOP_SECONDS, Duty, make_core
+from .events import Shell, Term
 from .http import views
 from .http.app import make_app
 from .http.guard import Guard
-from .runtime import Runtime
-from .state import store
-from .state.records import Saved
+from .runtime import Runtime, UnavailableError
+from .state.store import open_store, peek
 
 log = logging.getLogger("closcast")
-
-_STOP_SECONDS = 2
 
 
 class _Server(uvicorn.Server):
@@ -50,24 +47,36 @@ async def serve(config: Config) -> None:
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_signal_handler(signal.SIGINT, stopping.set)
     loop.add_signal_handler(signal.SIGHUP, reloading.set)
-    token = config.token()
-    state = store.Store(config.state) if config.state else None
-    core = _core(config, state.saved if state else {})
-    sockets = [listeners.listen(address) for address in config.api]
-    if token is None and not all(map(listeners.is_local, sockets)):
-        raise InputError("--api beyond loopback needs a token: give --token-file or CLOSCAST_TOKEN")
-    async with (
-        _running(config, core, state) as (runtime, where),
-        _api(config, runtime, sockets, token),
-    ):
+    token, files = config.token(), config.read_files()
+    who = f"process {os.getpid()} on {socket.gethostname()}"
+    if config.state is None:
+        log.warning("without --state, a restart forgets every group that is in no groups file")
+    async with AsyncExitStack() as stack:
+        store = (
+            stack.enter_context(closing(open_store(config.state, who))) if config.state else None
+        )
+        sockets = [listeners.listen(address) for address in config.api]
+        stack.callback(_unlink, config, sockets)
+        if token is None and not all(map(listeners.is_local, sockets)):
+            raise InputError(
+                "--api beyond loopback needs a token: give --token-file or CLOSCAST_TOKEN"
+            )
+        shell = _shell(config, files, who)
+        duty = Duty(config, files, shell, store)
+        await duty.follow_lease()
+        if store and store.problem:
+            raise ClosCastError(store.problem)
+        where = await shell.start()
+        _tune_interpreter()
+        stack.push_async_callback(shell.stop)
+        stack.push_async_callback(duty.end_term)
+        await stack.enter_async_context(_api(duty, sockets, token))
         addresses = list(map(listeners.describe, sockets))
         log.info("switches: %s; API: %s", where, ", ".join(addresses))
         print(json.dumps({"switches": where, "api": addresses}), flush=True)
-        reloader = asyncio.create_task(_reload_on(reloading, config, runtime))
-        await stopping.wait()
+        await _until_one_ends(stopping.wait(), duty.keep_following(), _reload_on(reloading, duty))
         log.info("stopping; the switches keep their rules")
-        reloader.cancel()
-        await _finish_updates(runtime)
+        await _finish_updates(duty)
 
 
 async def dry_run(config: Config) -> list[api.Difference]:
@@ -81,50 +90,26 @@ async def dry_run(config: Config) -> list[api.Difference]:
         channels = core.installer.channels.values()
         return views.differences(core, {c.name: c.intended for c in channels if c.connected})
 
-    core = _core(config, store.peek(config.state) if config.state else {})
-    async with _running(config, core, None) as (runtime, where):
-        log.info("waiting for the switches at %s", where)
-        return await runtime.until(compare)
-
-
-def _core(config: Config, saved: Saved) -> Core:
-    fabric, groups = config.read_files()
-    now = time.monotonic()
-    was_saved = bool(saved)
-    try:
-        secret = secrets.token_bytes(32)
-        core = Core(fabric, config.options, config.settings, saved=saved, secret=secret, now=now)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        if config.state and was_saved and not isinstance(error, InputError):
-            raise store.damaged(config.state, error) from None
-        raise
-    core.filing.check(groups)
-    core.filing.expect(groups)
-    core.filing.finish(now)
-    return core
-
-
-@asynccontextmanager
-async def _running(
-    config: Config, core: Core, state: store.Store | None
-) -> AsyncIterator[tuple[Runtime, str]]:
-    shell = _shell(config, core)
-    runtime = Runtime(core, shell, state)
-    where = await shell.start(runtime.post)
-    _tune_interpreter()
+    files = config.read_files()
+    core = make_core(config, files, peek(config.state) if config.state else {}, "the state")
+    shell = _shell(config, files, "")
+    runtime = Runtime(core, shell, None)
+    shell.take_charge(Term(runtime.post, core.admits))
+    where = await shell.start()
     runtime.start()
     try:
-        yield runtime, where
+        log.info("waiting for the switches at %s", where)
+        return await runtime.until(compare)
     finally:
-        await runtime.stop(_STOP_SECONDS)
+        await runtime.stop(STOP_SECONDS)
         await shell.stop()
 
 
-def _shell(config: Config, core: Core) -> Shell:
-    if config.p4runtime:
+def _shell(config: Config, files: Files, who: str) -> Shell:
+    if config.p4runtime and files[0]:
         from .p4runtime import make_shell
 
-        return make_shell(core.network.fabric, config.options, config.p4runtime)
+        return make_shell(files[0], config.options, config.p4runtime)
     from .openflow.shell import OpenFlowShell
 
     tls = listeners.switch_tls(config.tls_key, config.tls_cert, config.tls_ca)
@@ -133,15 +118,13 @@ def _shell(config: Config, core: Core) -> Shell:
         log.warning("without --tls-ca, anyone who can reach %s can pose as a switch", config.listen)
     first = config.options.first_group_id
     ours = range(first, first + config.settings.group_id_count)
-    return OpenFlowShell(listener, tls, config.options, ours, core.admits, config.apps)
+    return OpenFlowShell(listener, tls, config.options, ours, who, config.apps)
 
 
 @asynccontextmanager
-async def _api(
-    config: Config, runtime: Runtime, sockets: list[socket.socket], token: str | None
-) -> AsyncIterator[None]:
+async def _api(duty: Duty, sockets: list[socket.socket], token: str | None) -> AsyncIterator[None]:
     settings = uvicorn.Config(
-        Guard(make_app(runtime), token),
+        Guard(make_app(duty), token),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -149,47 +132,46 @@ async def _api(
         proxy_headers=False,
         timeout_graceful_shutdown=1,
     )
-    # An inherited socket's file is not ours to remove: the next daemon is reached through it.
-    ours = (s for s, at in zip(sockets, config.api, strict=True) if not listeners.is_inherited(at))
-    paths = [Path(s.getsockname()) for s in ours if s.family == socket.AF_UNIX]
     server = _Server(settings)
-    serving = asyncio.create_task(server.serve(sockets))
+    serving = asyncio.create_task(server.serve([each.dup() for each in sockets]))
     try:
         yield
     finally:
         server.should_exit = True
         await serving
-        for path in paths:
-            path.unlink(missing_ok=True)
 
 
-async def _reload_on(signalled: asyncio.Event, config: Config, runtime: Runtime) -> None:
+def _unlink(config: Config, sockets: list[socket.socket]) -> None:
+    for listener, address in zip(sockets, config.api, strict=True):
+        # An inherited socket's file is not ours to remove: the next daemon is reached through it.
+        if listener.family == socket.AF_UNIX and not listeners.is_inherited(address):
+            Path(listener.getsockname()).unlink(missing_ok=True)
+        listener.close()
+
+
+async def _until_one_ends(*chores: Coroutine[None, None, object]) -> None:
+    tasks = [asyncio.create_task(chore) for chore in chores]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    for task in done:
+        task.result()
+
+
+async def _reload_on(signalled: asyncio.Event, duty: Duty) -> None:
     while await signalled.wait():
         signalled.clear()
-        await _reload(config, runtime)
+        await duty.reload()
 
 
-async def _reload(config: Config, runtime: Runtime) -> None:
-    problem = None
-    try:
-        fabric, groups = await asyncio.to_thread(config.read_files)
-        await runtime.change(lambda core, now: core.reload(fabric, groups, now))
-        log.info("the files are reloaded")
-    except ClosCastError as error:
-        problem = f"the files were not reloaded: {error}"
-    await runtime.read(lambda core: core.trouble.note("reload", problem))
-
-
-async def _finish_updates(runtime: Runtime) -> None:
+async def _finish_updates(duty: Duty) -> None:
     """Let a move that is half done finish, so that the next daemon finds nothing to change."""
-    with suppress(TimeoutError):
-        idle = runtime.until(lambda core, now: None if core.installer.backlog else True)
-        await asyncio.wait_for(idle, _STOP_SECONDS)
+    with suppress(TimeoutError, UnavailableError):
+        idle = duty.runtime.until(lambda core, now: None if core.installer.backlog else True)
+        await asyncio.wait_for(idle, STOP_SECONDS)
 
 
 def _tune_interpreter() -> None:
     # While the core plans, the loop waits this long for the interpreter at every system call.
     sys.setswitchinterval(0.0005)
-    # A full collection takes as long as the heap is large, and nearly all of ours lives for ever.
-    gc.freeze()
     gc.set_threshold(20_000, 10, 100)

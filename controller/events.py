@@ -13,8 +13,18 @@ from typing import Literal, NamedTuple, Protocol
 from closcast.fabric import Fabric
 from closcast.rules.model.table import Action, GroupEntry, Output, Rule, RuleKey, RuleTable
 
-Lack = Literal["flows", "groups", "tables", "set_field"]
-"""What a switch turned out to be short of."""
+Lack = Literal[
+    "flows",
+    "groups",
+    "tables",
+    "set_field",
+    "masks",
+    "in_port",
+    "late_rewrites",
+    "copies",
+    "flow_statistics",
+]
+"""What a switch turned out to be short of: a size, or one of the abilities in `Features`."""
 
 UNREADABLE: tuple[Action, ...] = (Output(0),)
 """In a table that was read, actions that we never write. No plan has it, so it gets replaced."""
@@ -28,6 +38,13 @@ class Features:
     group_budget: int | None = None
     tables: int | None = None
     set_field: bool = True
+    masks: bool = True
+    in_port: bool = True
+    late_rewrites: bool = True
+    """It takes a rewrite after an output."""
+    copies: bool = True
+    """It takes several outputs in one rule."""
+    flow_statistics: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +104,39 @@ class TableRead:
 
 
 @dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Answers a `Read`: the switch would not list its entries."""
+
+    dpid: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PortsRead:
+    """Answers `ReadPorts` with what the switch would tell: states, and frames received."""
+
+    dpid: int
+    ports: Mapping[int, bool]
+    received: Mapping[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Rival:
+    """Another daemon, on another state, controls these switches. None: it has gone."""
+
+    problem: str | None
+    prevails: bool = False
+    """We have left the switches to it, for good."""
+
+
+@dataclass(frozen=True, slots=True)
+class Demoted:
+    """A switch has a master of a later generation."""
+
+    dpid: int
+
+
+@dataclass(frozen=True, slots=True)
 class RuleRemoved:
     """One of closcast's rules has left a switch, whoever removed it."""
 
@@ -102,7 +152,11 @@ Event = (
     | Confirmed
     | Rejected
     | TableRead
+    | Unreadable
+    | PortsRead
     | RuleRemoved
+    | Rival
+    | Demoted
 )
 
 
@@ -127,6 +181,15 @@ class Read:
     """Answer with `TableRead`: the table after every earlier `Write` and before any later one."""
 
     dpid: int
+    wipe: bool = False
+    """Delete our flows instead of listing them."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReadPorts:
+    """Answer with `PortsRead`, once every earlier message has been dealt with."""
+
+    dpid: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +206,7 @@ class Disconnect:
     dpid: int
 
 
-Message = Write | Read | PacketOut | Disconnect
+Message = Write | Read | ReadPorts | PacketOut | Disconnect
 
 
 class PortCounts(NamedTuple):
@@ -153,11 +216,33 @@ class PortCounts(NamedTuple):
     tx_bytes: int
 
 
+class Term(NamedTuple):
+    """One daemon's time in charge."""
+
+    post: Callable[[Event], None]
+    admits: Callable[[int], bool] = lambda dpid: True
+    """Whether a dpid is one of ours."""
+    generation: int | None = None
+    """Under a lease, the number by which switches shut out the daemons that held it before."""
+    state: bytes | None = None
+    """Eight bytes that tell its state from any other. None: it only looks, and rivals nobody."""
+
+
 class Shell(Protocol):
     """Every method is called on the daemon's asyncio loop, and none may block it."""
 
-    async def start(self, post: Callable[[Event], None]) -> str:
-        """Start to report events through `post`. Returns where the shell listens, for people."""
+    @property
+    def reach(self) -> int:
+        """How many switches it could take charge of at once."""
+
+    async def start(self) -> str:
+        """Let switches connect, and leave them alone. Returns where it listens, for people."""
+
+    def take_charge(self, term: Term) -> None:
+        """Claim each switch, now or when it connects, and report its events."""
+
+    def stand_by(self) -> None:
+        """Report no more, and send no more."""
 
     def rewire(self, fabric: Fabric) -> None:
         """The fabric has changed. Called before the writes that follow from it."""

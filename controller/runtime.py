@@ -16,13 +16,13 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from closcast.errors import ClosCastError
 from closcast.fabric import Fabric
 
 from .core import Core, Effects
-from .events import Event, Message, PacketIn, Shell
+from .events import Demoted, Event, Message, PacketIn, Rival, Shell
 from .hosts.throttle import Throttle
 from .state.records import Unsaved
 from .state.store import Store
@@ -32,7 +32,12 @@ T = TypeVar("T")
 
 _BURST_SECONDS = 0.01
 """How long to go on taking events before planning for them."""
-_MOST_QUEUED = 20_000
+_MOST_QUEUED = 100_000
+_OUT_OF_CHARGE = "this daemon is no longer in charge"
+
+
+class UnavailableError(ClosCastError):
+    """This daemon cannot do that now, though another may."""
 
 
 class _Call(NamedTuple):
@@ -49,9 +54,14 @@ class Runtime:
         self._waiting: list[_Call] = []
         self._new_waits: queue.SimpleQueue[_Call] = queue.SimpleQueue()
         self._unsaved: Unsaved = {}
-        self._throttle = Throttle(core.settings.packet_rate)
+        self._throttle = Throttle(core.settings)
         self._thread = threading.Thread(target=self._run, name="core", daemon=True)
         self._stopping = False
+        self._open: set[Future[Any]] = set()
+        self._rival: str | None = None
+        """The problem, if we have left the switches to another daemon."""
+        self._next_warning = 0.0
+        self.is_demoted = False
         self.fabric: Fabric = core.network.fabric
         """The wiring, which any thread may read: a fabric never changes."""
         self.packets: Counter[str] = Counter()
@@ -63,36 +73,63 @@ class Runtime:
         """Whatever was acknowledged is saved already, so a long plan need not be waited for."""
         self._stopping = True
         self._inbox.put(None)
+        for future in list(self._open):
+            _resolve(future, None, UnavailableError(_OUT_OF_CHARGE))
         await asyncio.to_thread(self._thread.join, timeout)
-        if self._store and not self._thread.is_alive():
-            self._store.close()
 
     def post(self, event: Event) -> None:
-        if isinstance(event, PacketIn):
-            allowed = self._throttle.allows((event.dpid, event.port), time.monotonic())
-            if not allowed or self._inbox.qsize() > _MOST_QUEUED:
+        if isinstance(event, Demoted):
+            log.warning("the switch with dpid %d has a master of a later generation", event.dpid)
+            self.is_demoted = True
+        elif isinstance(event, Rival) and event.prevails:
+            self._rival = event.problem
+        elif isinstance(event, PacketIn):
+            allowed = self._throttle.allows(event, time.monotonic())
+            if not (allowed and self._has_room()):
                 self.packets["dropped"] += 1
                 return
             self.packets["read"] += 1
         self._inbox.put(event)
 
+    def note(self, topic: str, problem: str | None) -> None:
+        self._inbox.put(_Call(lambda core, now: core.trouble.note(topic, problem), Future()))
+
     async def read(self, function: Callable[[Core], T]) -> T:
-        future: Future[T] = Future()
-        self._inbox.put(_Call(lambda core, now: function(core), future))
-        return await asyncio.wrap_future(future)
+        return await self._ask(lambda core, now: function(core), self._inbox)
 
     async def change(self, function: Callable[[Core, float], T]) -> T:
         """Returns once what the function did is on the disk."""
-        future: Future[T] = Future()
-        self._inbox.put(_Call(function, future, changes=True))
-        return await asyncio.wrap_future(future)
+        if obstacle := self._rival or (self._store and self._store.problem):
+            raise UnavailableError(f"changes are refused: {obstacle}")
+        return await self._ask(function, self._inbox, changes=True)
 
     async def until(self, condition: Callable[[Core, float], T | None]) -> T:
         """Wait until the condition gives something other than None, or raises an error."""
-        future: Future[T] = Future()
-        self._new_waits.put(_Call(condition, future))
+        return cast(T, await self._ask(condition, self._new_waits))
+
+    async def _ask(
+        self,
+        function: Callable[[Core, float], T],
+        line: queue.SimpleQueue[Any],
+        changes: bool = False,
+    ) -> T:
+        if self._stopping:
+            raise UnavailableError(_OUT_OF_CHARGE)
+        self._open.add(future := Future[T]())
+        line.put(_Call(function, future, changes))
         self._inbox.put(None)
-        return await asyncio.wrap_future(future)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            self._open.discard(future)
+
+    def _has_room(self) -> bool:
+        if self._inbox.qsize() < _MOST_QUEUED:
+            return True
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + 10
+            log.warning("dropping ARP, IGMP and LLDP: the daemon is too far behind")
+        return False
 
     def _run(self) -> None:
         while not self._stopping:
@@ -135,6 +172,8 @@ class Runtime:
         return None
 
     def _carry_out(self, effects: Effects, durable: bool) -> None:
+        if self._stopping:
+            raise UnavailableError(_OUT_OF_CHARGE)
         rewired = self._core.network.fabric is not self.fabric
         self.fabric = self._core.network.fabric
         try:
@@ -143,24 +182,26 @@ class Runtime:
             # A full disk must not stop repairs.
             if rewired:
                 self._loop.call_soon_threadsafe(self.shell.rewire, self.fabric)
-            if effects.messages and not self._stopping:
+            if effects.messages:
                 self._loop.call_soon_threadsafe(self._send, effects.messages)
 
     def _save(self, records: Unsaved, durable: bool) -> None:
-        if self._store is None:
+        if (store := self._store) is None:
             return
         self._unsaved |= records
-        if self._unsaved:
-            try:
-                self._store.write(self._unsaved, durable=durable)
-            except ClosCastError as error:
-                self._core.trouble.note("store", str(error))
-                raise
-            self._unsaved = {}
-            self._core.trouble.note("store", None)
+        try:
+            # Even a request that changed nothing is acknowledged only while the state is ours.
+            if self._unsaved or durable or store.problem:
+                store.write(self._unsaved, durable=durable)
+                self._unsaved = {}
+        except ClosCastError as error:
+            raise UnavailableError(f"the change is made, but not saved: {error}") from None
+        finally:
+            problem = store.problem and f"{store.problem}; changes are refused meanwhile"
+            self._core.trouble.note("store", problem)
 
     def _send(self, messages: list[Message]) -> None:
-        for message in messages:
+        for message in messages if not self._stopping else ():
             self.shell.send(message)
 
     def _check_waiting(self) -> None:

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-_UNSPECIFIED = IPv4Address("0.0.0.0")
-"""What a switch that is no router puts in its queries (RFC 4541)."""
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
@@ -14,14 +11,15 @@ class Settings:
     flap_hold: float = 60
     """The longest that a flapping link is held down. 0 turns damping off."""
     poll: float = 10
-    """How often to read back each switch's table, and so measure rates. 0 never does."""
+    """How often to read back each switch's table and ports. 0 never does, nor probes links."""
     query_interval: float = 125
     leave_time: float = 2
     """How long after a leave another member on the same port has to speak up."""
-    querier_address: IPv4Address = _UNSPECIFIED
+    querier_address: IPv4Address | None = None
+    """The source of queries. None takes an address near each host's own."""
     groups_per_port: int = 4096
     """The most IGMP memberships that one port may hold."""
     packet_rate: float = 200
-    """The most ARP, IGMP and LLDP frames a second that are read from one port."""
+    """The most frames a second that are read from one port: of IGMP, and of ARP and LLDP."""
     group_id_count: int = 32_768
     dry_run: bool = False

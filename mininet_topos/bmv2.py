@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import shutil
 import socket
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -67,7 +68,7 @@ class Bmv2(Target):
         for name in names:
             self._wait_for(name)
 
-    def connect(self) -> None:
+    def connect(self, controllers: Sequence[str]) -> None:
         """It is the daemon that dials."""
 
     def power_off(self, switch: str) -> None:

@@ -25,18 +25,19 @@ from closcast.errors import ClosCastError, InputError
 from closcast.rules.model import header
 
 from .host import enlarge_buffer
+from .site import Site
 from .waiting import wait_until
 
 if TYPE_CHECKING:
     from scapy.packet import Packet
-
-    from .lab import Lab
 
 _ETH_P_ALL, _SOL_PACKET, _PACKET_STATISTICS, _PACKET_IGNORE_OUTGOING = 3, 263, 6, 23
 _SO_TIMESTAMPNS, _TIMESPEC = 35, struct.Struct("ll")
 _BUFFER = 256 << 20
 _CLOSERS = 32  # Closing a raw socket sleeps for some 15 ms in the kernel.
 _QUIET_SECONDS, _LONGEST_WAIT = 0.1, 2
+_PROBE = b"\x02clos\x00\x88\xcc"
+"""The source and type of the daemon's LLDP, which never rests."""
 _IPV4, _WITH_HEADER = b"\x08\x00", header.ETH_TYPE.to_bytes(2)
 
 
@@ -63,7 +64,7 @@ class Frame:
 class Capture:
     """Collects frames until it is stopped, or its `with` block ends."""
 
-    def __init__(self, lab: Lab, address: str | None = None) -> None:
+    def __init__(self, lab: Site, address: str | None = None) -> None:
         try:
             self._network = IPv4Network(address) if address else None
         except ValueError as error:
@@ -152,7 +153,7 @@ class Capture:
 
     def _wanted(self, data: bytes) -> bool:
         if self._network is None:
-            return True
+            return data[6:14] != _PROBE
         if data[12:14] not in (_IPV4, _WITH_HEADER):
             return False
         ip = 14 if data[12:14] == _IPV4 else 15 + (int.from_bytes(data[15:17]) >> 6)

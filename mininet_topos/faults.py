@@ -1,16 +1,20 @@
 """What can go wrong in a lab, on request. Nothing here waits for the daemon to notice."""
 
-from abc import ABC, abstractmethod
-
 from closcast.errors import InputError
 from closcast.fabric import Fabric, parse_down
 
-from .host import Host
-from .namespaces import Namespaces
+from .site import Site
 from .target import Target
-from .wiring import Wiring
+from .wiring import Port, Wiring
 
 _NO_LOSS = "table netdev loss\ndelete table netdev loss\n"
+_NO_SILENCE = "table netdev silence\ndelete table netdev silence\n"
+_SILENCE = """table netdev silence {{
+    chain link{number} {{
+        type filter hook egress device "{interface}" priority 0; policy drop
+    }}
+}}
+"""
 _LOSS = """table netdev loss {{
     chain arrivals {{
         type filter hook ingress device "{interface}" priority 0
@@ -20,29 +24,36 @@ _LOSS = """table netdev loss {{
 """
 
 
-class Faults(ABC):
+class Faults(Site):
     """The part of `Lab` that breaks things."""
 
-    fabric: Fabric
-    wiring: Wiring
-    _namespaces: Namespaces
-    _hosts: dict[str, Host]
     _target: Target
 
-    def __init__(self) -> None:
+    def __init__(self, fabric: Fabric, wiring: Wiring) -> None:
+        super().__init__(fabric, wiring)
         self._cut: set[int] = set()
         self._off: set[str] = set()
+        self._silenced: set[str] = set()
         self._disturbed = False
-
-    @abstractmethod
-    def __getitem__(self, name: str) -> Host: ...
 
     def fail_link(self, a: str, b: str) -> None:
         """Take down every link between two nodes, or with `"leaf1:5"` the one on that port."""
         self._cut |= parse_down(self.fabric, f"{a}-{b}")
         self._apply()
 
+    def silence_link(self, a: str, b: str, *, one_way: bool = False) -> None:
+        """Make the links between two switches drop everything, or all from `a`, and stay up."""
+        if not self._hosts:
+            raise InputError("a lab of the dummy target has no frames to drop")
+        ports = self._ports_between(a, b)
+        for name in {port.owner for port in ports}:
+            self._switch(name)
+        sending = (port for port in ports if not one_way or port.owner == a.partition(":")[0])
+        self._silence(self._silenced | {port.interface for port in sending})
+
     def restore_link(self, a: str, b: str) -> None:
+        """Undo `fail_link` and `silence_link`."""
+        self._silence(self._silenced - {port.interface for port in self._ports_between(a, b)})
         self._cut -= parse_down(self.fabric, f"{a}-{b}")
         self._apply()
 
@@ -80,6 +91,15 @@ class Faults(ABC):
             rules = _LOSS.format(interface=host.interface, last_lost=lost - 1) if lost else ""
             host.run(["nft", "-f", "-"], input=_NO_LOSS + rules)
 
+    def _ports_between(self, a: str, b: str) -> list[Port]:
+        return [p for link in parse_down(self.fabric, f"{a}-{b}") for p in self.wiring.ends[link]]
+
+    def _silence(self, interfaces: set[str]) -> None:
+        if interfaces != self._silenced:
+            self._silenced, self._disturbed = interfaces, True
+            chains = (_SILENCE.format(number=n, interface=one) for n, one in enumerate(interfaces))
+            self.run(["nft", "-f", "-"], input=_NO_SILENCE + "".join(chains))
+
     def _apply(self) -> None:
         self._disturbed = True
         if self._hosts:
@@ -88,8 +108,3 @@ class Faults(ABC):
 
     def _down(self) -> set[int]:
         return self._cut | {port.link for name in self._off for port in self.wiring.ports[name]}
-
-    def _switch(self, name: str) -> str:
-        if not self.wiring.is_switch(name):
-            raise InputError(f"{name} is a host, not a switch")
-        return name

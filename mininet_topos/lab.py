@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import socket
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,10 +14,11 @@ from closcast.fabric import Fabric, load_fabric
 from . import ranks
 from .capture import Capture
 from .daemon import Daemon, flags
+from .database import Database
 from .doctor import obstacles
 from .faults import Faults
-from .host import Host, Place
-from .namespaces import Namespaces, search_path
+from .host import Host
+from .namespaces import search_path
 from .process import Command, Process
 from .target import find_target
 from .waiting import wait_until
@@ -28,11 +28,12 @@ T = TypeVar("T")
 
 MAX_HOSTS = 512
 MAX_SWITCHES = 2048
+MAX_DAEMONS = 8
 _SMALL_LAB_LINKS = 100
 _LONGEST_FOLDER = 70  # A Unix socket's path has 107 bytes.
 
 
-class Lab(Place, Faults):
+class Lab(Faults):
     """Starts when made, and ends when closed or when its process does.
 
     `run`, `start` and `socket` act in the switches' namespace, and `lab["h1"]` has the same three.
@@ -40,6 +41,7 @@ class Lab(Place, Faults):
     `options` are flags of `closcast serve`, as in `flow_budget=64`; `daemon_args` follow them.
     With `discover` the daemon gets no fabric file. `table_size` limits each table of each switch,
     without telling the daemon. `page_port` serves the daemon on the caller's own loopback too.
+    Several `daemons` share a state in a private PostgreSQL, and the first starts as the active one.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Lab(Place, Faults):
         *,
         target: str = "ovs",
         daemon: bool = True,
+        daemons: int = 1,
         daemon_args: Sequence[str | Path] = (),
         discover: bool = False,
         mtu: int = 1500,
@@ -56,27 +59,28 @@ class Lab(Place, Faults):
         **options: Any,
     ) -> None:
         kind = find_target(target)
-        self.fabric = kind.adapt(load_fabric(fabric))
-        _check(self.fabric, kind.has_hosts, mtu)
+        fabric = kind.adapt(load_fabric(fabric))
+        _check(fabric, kind.has_hosts, mtu, daemons)
         if lacks := obstacles(target):
             raise ClosCastError("no lab can start here: " + "; ".join(lacks))
-        self.wiring = Wiring(self.fabric, mtu, kind.headroom)
+        wiring = Wiring(fabric, mtu, kind.headroom)
+        sizes = _table_sizes(fabric, options.get("flow_budget"), table_size)
         self._page = None if page_port is None else _listen(page_port)
-        self._hosts: dict[str, Host] = {}
         self._captures: list[Capture] = []
-        self._target = kind(self, _table_sizes(self.fabric, options.get("flow_budget"), table_size))
-        Faults.__init__(self)
-        Place.__init__(self, Namespaces(), {})
-        self.directory = self._namespaces.directory
-        """Logs, sockets and the daemon's state. It goes when the lab does."""
-        self.api = str(self.directory / "api.sock")
-        self.client = Client(self.api)
+        super().__init__(fabric, wiring)
         try:
             if len(bytes(self.directory)) > _LONGEST_FOLDER:
                 raise ClosCastError(f"{self.directory} is too long for sockets: shorten TMPDIR")
-            self._environment |= _environment(self.directory, self.fabric)
+            self._target = kind(self, sizes)
+            self._environment |= _environment(self.directory, fabric)
+            self.database = Database(self) if daemons > 1 else None
             arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]
-            self.daemon = Daemon(self, arguments, discover, self._page)
+            self.daemons = [
+                Daemon(self, number, daemons, arguments, discover, None if number else self._page)
+                for number in range(daemons)
+            ]
+            self.daemon = self.daemons[0]
+            self.api, self.client = self.daemon.all_apis, Client(self.daemon.all_apis)
             self._bring_up(daemon)
         except BaseException:
             self.close()
@@ -86,6 +90,8 @@ class Lab(Place, Faults):
         # The daemon loads while a small lab is built. It would give up on a large one's switches,
         # and a target's options may name a file that only `start` writes.
         early = len(self.fabric.links) <= _SMALL_LAB_LINKS and not self._target.daemon_options()
+        if self.database:
+            self.database.start()
         if daemon and early:
             self.daemon.start(wait=False)
         self._build()
@@ -93,7 +99,10 @@ class Lab(Place, Faults):
             self.daemon.start(wait=False)
         if daemon:
             self.daemon.wait_listening()  # A switch that dials too early waits a second to retry.
-        self._target.connect()
+        for standby in self.daemons[1:] if daemon else ():
+            standby.start(wait=False)
+            standby.wait_listening()
+        self._target.connect([each.listen for each in self.daemons])
         if daemon:
             self.daemon.wait_ready()
 
@@ -127,16 +136,10 @@ class Lab(Place, Faults):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def __getitem__(self, name: str) -> Host:
-        if self.wiring.is_switch(name):
-            raise InputError(f"{name} is a switch, not a host")
-        if name not in self._hosts:
-            raise InputError("a lab of the dummy target has no hosts")
-        return self._hosts[name]
-
     @property
-    def hosts(self) -> list[Host]:
-        return list(self._hosts.values())
+    def active(self) -> Daemon | None:
+        """The daemon that is in charge."""
+        return max(filter(Daemon.term, self.daemons), key=Daemon.term, default=None)
 
     @property
     def page(self) -> str | None:
@@ -197,22 +200,6 @@ class Lab(Place, Faults):
         self._captures.append(Capture(self, address))
         return self._captures[-1]
 
-    def link_bytes(self) -> Counter[tuple[str, str]]:
-        """Bytes so far from each host or switch to each neighbour, by the ports' own counters."""
-        rows = (line.partition(":") for line in self._kernel_table("dev")[2:])
-        counters = {interface.strip(): numbers.split() for interface, _, numbers in rows}
-        total: Counter[tuple[str, str]] = Counter()
-        for port in self.wiring.switch_ports if self._hosts else ():
-            total[port.owner, port.peer] += int(counters[port.interface][8])
-            if port.peer in self._hosts:
-                total[port.peer, port.owner] += int(counters[port.interface][0])
-        return total
-
-    def ofctl(self, command: str, switch: str, *arguments: str | Path) -> str:
-        """`ovs-ofctl COMMAND SWITCH ARGUMENTS`, in OpenFlow 1.3."""
-        bridge = self.wiring.names[self._switch(switch)]
-        return self.run(["ovs-ofctl", "-O", "OpenFlow13", command, bridge, *arguments]).stdout
-
     def flows(self, switch: str) -> list[str]:
         """Each flow entry, as the switch itself tells it: sorted, without statistics."""
         return self._target.flows(self._switch(switch))
@@ -226,15 +213,10 @@ class Lab(Place, Faults):
             raise InputError("a lab of the dummy target has no prompt: give it a command")
         self._namespaces.prompt(self._environment)
 
-    def _forwarding(self) -> bool:
-        """Whether a frame waits at some switch's port."""
-        return any(int(row.split()[6]) for row in self._kernel_table("packet")[1:])
 
-    def _kernel_table(self, name: str) -> list[str]:
-        return Path(f"/proc/{self._namespaces.pid}/net/{name}").read_text().splitlines()
-
-
-def _check(fabric: Fabric, has_hosts: bool, mtu: int) -> None:
+def _check(fabric: Fabric, has_hosts: bool, mtu: int, daemons: int) -> None:
+    if not 1 <= daemons <= MAX_DAEMONS:
+        raise InputError(f"a lab runs from 1 to {MAX_DAEMONS} daemons, not {daemons}")
     if len(fabric.switches) > MAX_SWITCHES or (has_hosts and len(fabric.hosts) > MAX_HOSTS):
         raise InputError(
             f"a lab takes at most {MAX_HOSTS} hosts and {MAX_SWITCHES} switches, and this fabric "

@@ -6,7 +6,7 @@ The datapath is the userspace one, which needs no kernel module and no root.
 import json
 import os
 import socket
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from ctypes import CDLL
 from itertools import chain
@@ -14,7 +14,6 @@ from pathlib import Path
 
 from closcast.fabric import Switch
 
-from .daemon import LISTEN
 from .doctor import missing_programs
 from .host import enlarge_buffer
 from .namespaces import allow_open_files
@@ -59,7 +58,8 @@ class OpenVSwitch(Target):
             self._vsctl(chain.from_iterable(map(self._bridge, some)))
         self._enlarge_buffers()
 
-    def connect(self) -> None:
+    def connect(self, controllers: Sequence[str]) -> None:
+        self._controllers = controllers
         self._vsctl(chain.from_iterable(self._dial(s.name) for s in self.lab.fabric.switches))
 
     def power_off(self, switch: str) -> None:
@@ -107,9 +107,11 @@ class OpenVSwitch(Target):
 
     def _dial(self, switch: str) -> Iterator[str]:
         bridge = self.lab.wiring.names[switch]
-        target = json.dumps(f"tcp:{LISTEN}")
-        yield f"--id=@c{bridge} create Controller target={target} max_backoff=1000"
-        yield f"set Bridge {bridge} controller=@c{bridge}"
+        names = [f"@c{number}{bridge}" for number in range(len(self._controllers))]
+        for name, address in zip(names, self._controllers, strict=True):
+            target = json.dumps(f"tcp:{address}")
+            yield f"--id={name} create Controller target={target} max_backoff=1000"
+        yield f"set Bridge {bridge} controller={','.join(names)}"
 
     def _vsctl(self, commands: Iterable[str]) -> None:
         """One transaction. It returns once ovs-vswitchd has applied it."""

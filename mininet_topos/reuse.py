@@ -1,8 +1,8 @@
 """Handing a lab on to the next test, if it can be shown to be as good as new.
 
 What tests ordinarily leave is removed: programs, sockets, captures and groups. Anything else is
-not undone but noticed, and costs a new lab: a fault, a restarted daemon, a changed rule or switch
-setting, or a change to any host's interfaces, routes, queues, filters or sysctls.
+not undone but noticed, and costs a new lab: a fault, a database, a restarted daemon, a changed rule
+or switch setting, or a change to any host's interfaces, routes, queues, filters or sysctls.
 """
 
 import select
@@ -44,7 +44,12 @@ class Baseline:
     def restore(self) -> bool:
         """Clean up, and say whether the lab is now as it was."""
         lab = self._lab
-        if lab._disturbed or self._changed() or any(p.poll() is not None for p in self._own):
+        if (
+            lab._disturbed
+            or lab.database
+            or self._changed()
+            or any(p.poll() is not None for p in self._own)
+        ):
             return False
         try:
             wait_until(lambda: not lab._namespaces.ask("sweep"), "programs to end", 5)

@@ -7,16 +7,15 @@ each port in `lab.wiring.ports[switch]` is an interface in the switches' namespa
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric
 from closcast.fabric.names import suggest
 
-if TYPE_CHECKING:
-    from .lab import Lab
+from .site import Site
 
 TARGETS = {"ovs": "ovs:OpenVSwitch", "dummy": "ovs:Dummy", "bmv2": "bmv2:Bmv2"}
 
@@ -28,7 +27,7 @@ class Target(ABC):
     headroom = 0
     """Bytes that the switches may add to a frame between them."""
 
-    def __init__(self, lab: Lab, table_sizes: dict[str, int]) -> None:
+    def __init__(self, lab: Site, table_sizes: dict[str, int]) -> None:
         """`table_sizes`: for each switch with a limit, the most flows that one table may take."""
         self.lab = lab
         self.table_sizes = table_sizes
@@ -52,8 +51,8 @@ class Target(ABC):
         """Start every switch, empty."""
 
     @abstractmethod
-    def connect(self) -> None:
-        """The daemon is listening now, if there is one."""
+    def connect(self, controllers: Sequence[str]) -> None:
+        """The daemons, if there are any, now listen for OpenFlow at these addresses."""
 
     @abstractmethod
     def power_off(self, switch: str) -> None:

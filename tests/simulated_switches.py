@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections import deque
+from collections import Counter, deque
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +33,11 @@ class FakeSwitch:
     size: int = 10**9
     """The rules that it really takes."""
     hung: bool = False
+    stalled: bool = False
+    """Its messages wait."""
+    deaf: bool = False
+    """Its packet-ins are lost."""
+    received: Counter = field(default_factory=Counter)
     objection: object = None
     """Gives the reason and the lack for an entry that it refuses, or None."""
 
@@ -73,6 +78,8 @@ class World:
         self.saved = {}
         self.frames = {host.name: [] for host in self.fabric.hosts}
         """What the daemon has sent to each host."""
+        self.silent = set()
+        """The (from, to) pairs between which nothing arrives."""
         self.edits = 0
         self.after_write = lambda: None
         self.restart()
@@ -87,13 +94,14 @@ class World:
             self.told, self.options, self.settings, saved=saved, secret=secret, now=self.now
         )
 
-    def connect(self, *names):
+    def connect(self, *names, run=True):
         for name in names or self.switches:
             switch, links = self.switches[name], self.fabric.ports[self.fabric.index[name]]
             ports = {port: link not in self.fabric.down for port, link in links.items()}
             switch.connected = True
             self.core.handle(events.Connected(switch.dpid, switch.features, ports), self.now)
-        self.run()
+        if run:
+            self.run()
         return self
 
     def disconnect(self, name):
@@ -119,7 +127,9 @@ class World:
         for message in effects.messages:
             if (switch := self._by_dpid.get(message.dpid)) and switch.connected:
                 switch.inbox.append(message)
-        if busy := [switch for switch in self.switches.values() if switch.inbox]:
+        if busy := [
+            switch for switch in self.switches.values() if switch.inbox and not switch.stalled
+        ]:
             switch = self._rng.choice(busy)
             self._answer(switch, switch.inbox.popleft())
         return bool(busy)
@@ -196,7 +206,7 @@ class World:
 
     def _answer(self, switch, message):
         match message:
-            case events.Write() | events.Read() if switch.hung:
+            case events.Write() | events.Read() | events.ReadPorts() if switch.hung:
                 pass
             case events.Write():
                 self.edits += len(message.edits)
@@ -205,6 +215,12 @@ class World:
             case events.Read():
                 counts = dict(switch.byte_counts)
                 self._tell(events.TableRead(switch.dpid, switch.table.copy(), counts))
+            case events.ReadPorts():
+                links = self.fabric.ports[self.fabric.index[switch.name]]
+                ports = {port: link not in self.fabric.down for port, link in links.items()}
+                self._tell(
+                    events.PortsRead(switch.dpid, ports, {p: switch.received[p] for p in ports})
+                )
             case events.PacketOut(_, port, frame):
                 node = self.fabric.index[switch.name]
                 self._arrive(node, self.fabric.ports[node][port], frame)
@@ -215,8 +231,14 @@ class World:
         node = self.fabric.peer(sender, link)
         if not self.fabric.is_switch(node):
             self.frames[self.fabric.names[node]].append(frame)
-        elif (switch := self.switches[self.fabric.names[node]]).table.rules:
-            self._tell(events.PacketIn(switch.dpid, self.fabric.port(node, link), frame))
+        elif (
+            link not in self.fabric.down
+            and (self.fabric.names[sender], self.fabric.names[node]) not in self.silent
+        ):
+            switch, port = self.switches[self.fabric.names[node]], self.fabric.port(node, link)
+            switch.received[port] += 1
+            if switch.table.rules and not switch.deaf:
+                self._tell(events.PacketIn(switch.dpid, port, frame))
 
 
 def recabled(fabric, first, second):

@@ -21,7 +21,7 @@ def asks_daemon(command: Callable[..., None]) -> Callable[..., None]:
         envvar="CLOSCAST_API",
         default=DEFAULT_ADDRESS,
         show_default=True,
-        help="The daemon's HOST:PORT or unix:PATH; or set CLOSCAST_API.",
+        help="The daemon's HOST:PORT or unix:PATH, or several with commas; or set CLOSCAST_API.",
     )
     @json_option
     @wraps(command)

@@ -53,6 +53,8 @@ def status(client: Client, as_json: bool, fabric: bool) -> None:
 def trace(client: Client, as_json: bool, group: str, sender: str) -> None:
     """Follow a packet to GROUP rule by rule, and say why each host does or does not get it.
 
+    GROUP may also be any other address, or a host.
+
     \b
     Example:
       closcast trace weights --from h1
@@ -114,8 +116,13 @@ def _warnings(state: Status) -> list[str]:
     for link in state["links"]:
         unused.setdefault(link["state"], []).append(link["link"])
     unused["drained"] = state["drained"]
+    lacking: dict[str, list[str]] = {}
+    for switch in state["switches"]:
+        for lack in switch["lacks"]:
+            lacking.setdefault(lack, []).append(switch["name"])
     return [
         *(f"{kind}: {some(names)}" for kind, names in unused.items() if names),
+        *(f"no {lack}: {some(names)}" for lack, names in lacking.items()),
         *(f"cut off from {name}: {some(hosts)}" for name, hosts in state["unreachable"].items()),
         *(f"refused: {name}: {reason}" for name, reason in state["refused"].items()),
         *(f"problem: {problem}" for problem in state["problems"]),
@@ -123,7 +130,9 @@ def _warnings(state: Status) -> list[str]:
 
 
 def _print_trace(result: Trace) -> None:
-    click.echo(f"{result['sender']} sends to {result['address']} ({result['group']})\n")
+    click.echo(
+        f"{result['sender']} sends to {result['address']} ({result['note'] or result['group']})\n"
+    )
     for hop in result["hops"]:
         onward = ", ".join(hop["to"]) or "dropped"
         click.echo(f"{hop['switch']}, in at port {hop['in_port']} -> {onward}")

@@ -23,6 +23,8 @@ SWITCH_KEYS: dict[str, Any] = {
     "tables": whole(1, 255),
     "set_field": truth,
     "programmable": truth,
+    "masks": truth,
+    "in_port": truth,
 }
 HOST_KEYS: dict[str, Any] = {"ip": parse_ip, "mac": parse_mac}
 LINK_KEYS: dict[str, Any] = {"rate": parse_rate, "delay": parse_delay, "cost": positive}

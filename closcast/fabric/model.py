@@ -33,6 +33,10 @@ class Switch:
     set_field: bool = True
     programmable: bool = False
     """Runs closcast's P4 program."""
+    masks: bool = True
+    """Matches the source MAC under a mask."""
+    in_port: bool = True
+    """Can send a packet back out of the port that it came in by."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ from ..install.installer import Installer
 from ..state.records import Records
 from .declarations import Declaration, Declarations
 from .fairness import Shares
-from .membership import is_joined, label_range, outsiders, serving, within
+from .membership import has_fallback, is_joined, label_range, outsiders, serving, within
 from .rates import new_weight
 from .unmet import Unmet
 
@@ -210,7 +210,7 @@ class Catalog:
 
         # A filter's own group never waits, since the open group can serve its members instead.
         new = [g for g in wanted.values() if g.name not in planner.groups or self._is_silent(g)]
-        put([g for g in new if is_joined(g) and g.source_specific], wait=False)
+        put(list(filter(has_fallback, new)), wait=False)
         put([g for g in new if g.name not in planner.groups and not is_pending(g.address)], True)
         changed = [
             group
@@ -229,7 +229,7 @@ class Catalog:
         return failed
 
     def _is_silent(self, group: Group) -> bool:
-        return is_joined(group) and group.source_specific and group.name in self._planner.refused
+        return has_fallback(group) and group.name in self._planner.refused
 
     def _change_in_part(self, group: Group) -> str | None:
         """Make as much of a change as fits, leaves first. Returns the reason for the rest."""

@@ -12,7 +12,7 @@ from closcast.fabric import Group
 
 from .catalog import Catalog
 from .declarations import Declaration
-from .requests import PART, Requests, turn
+from .requests import MAX_GROUPS, PART, Requests, turn
 
 
 class Filing:
@@ -29,6 +29,8 @@ class Filing:
 
     def check(self, groups: Sequence[Group]) -> None:
         declared, filed = self._catalog.declared, self._filed()
+        if (count := len(declared) - len(filed) + len(groups)) > MAX_GROUPS:
+            raise InputError(f"the daemon holds at most {MAX_GROUPS:,} groups, not {count:,}")
         for group in groups:
             if group.name in declared and group.name not in filed:
                 raise InputError(f"group {group.name!r} was added through the API: rename one")

@@ -2,7 +2,8 @@
 
 One *open* group carries the senders that no filter singles out. Each sender that a filter names
 gets a source-specific group, if its receivers differ. Where that cannot be done, the open group
-serves everyone, and the hosts' kernels do the filtering. Nobody joins a *closed* group.
+serves everyone, and the hosts' kernels do the filtering; but not in 232.0.0.0/8.
+Nobody joins a *closed* group.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from dataclasses import replace
 from ipaddress import IPv4Network
 
 from closcast.fabric import Group
+from closcast.fabric.identifiers import number
 from closcast.rules.options import Options
 from closcast.rules.route.encodings import find_encoding
 
-from ..hosts.igmp import Filter
+from ..hosts.igmp import Filter, is_source_specific
 
 IGMP_PREFIX = "igmp:"
 """Starts the name of every group that nobody declared."""
@@ -29,6 +31,12 @@ def label_range(options: Options) -> IPv4Network | None:
 def is_joined(group: Group) -> bool:
     """Whether IGMP alone made it."""
     return group.name.startswith(IGMP_PREFIX)
+
+
+def has_fallback(group: Group) -> bool:
+    """Whether it is a filter's own group, whose members the open group may serve instead."""
+    strict = is_source_specific(number(str(group.address)))
+    return is_joined(group) and group.source_specific and not strict
 
 
 def is_closed(group: Group) -> bool:
@@ -59,11 +67,13 @@ def serving(
     """`hosts` names the fabric's hosts by their IPv4 addresses."""
     templates = {group.source: group for group in declared}
     general = templates.get(None) or Group(f"{IGMP_PREFIX}{address}", (), address=address)
+    strict = is_source_specific(number(address))
+    by_source |= strict
     # A source that is no host's known address could be any host's second one.
     unfiltered = [
         host
         for host, wish in filters.items()
-        if wish.exclude or not by_source or not wish.sources <= hosts.keys()
+        if wish.exclude or not by_source or not (strict or wish.sources <= hosts.keys())
     ]
     open_group = _with(general, unfiltered)
     groups = [open_group] if unfiltered or None in templates else []

@@ -44,6 +44,7 @@ class Edge:
         self._unmanaged = list(filter(None, [_LINK_LOCAL, label_range(options)]))
         """Joining these needs no rule."""
         self._searches: dict[Port, dict[int, tuple[packets.Arp, float]]] = {}
+        self.on_probe: Callable[[Port, Port, float], None] = lambda origin, here, now: None
         self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
         self.rewired()
@@ -73,9 +74,12 @@ class Edge:
         self._ask(filter(self._may_face_host, ports), self._querier.greeting())
 
     def check_cables(self, ports: Iterable[Port], now: float) -> None:
+        for port in ports:
+            self.probe(port, now)
+
+    def probe(self, port: Port, now: float) -> None:
         if not self._igmp_only:
-            for port in ports:
-                self._emit(port, packets.beacon(packets.Beacon(*port, int(now)), self._secret))
+            self._emit(port, packets.beacon(packets.Beacon(*port, int(now)), self._secret))
 
     def send_queries(self) -> None:
         fabric = self._network.fabric
@@ -93,7 +97,9 @@ class Edge:
         relayed = origin == port or (self._faces_host(origin) and self._faces_host(port))
         if relayed or now - beacon.sent > _BEACON_LIFETIME or origin[0] not in self._network.nodes:
             self.ignored += 1
-        elif self._discovery:
+            return
+        self.on_probe(origin, port, now)
+        if self._discovery:
             self._discovery.saw_cable(port, origin)
         else:
             self._network.heard(port, origin)
@@ -135,14 +141,31 @@ class Edge:
                 self._emit(other, probe)
 
     def _ask(self, ports: Iterable[Port], query: Query) -> None:
-        source = int(self._settings.querier_address)
-        interval = self._settings.query_interval
-        frame = packets.query(source, query.group, query.sources, query.response, interval)
+        _, group, sources, response = query
         for port in ports:
+            frame = packets.query(
+                self._source(port), group, sources, response, self._settings.query_interval
+            )
             self._emit(port, frame)
 
+    def _source(self, port: Port) -> int:
+        """The querier's address on a port. Snooping switches ignore a query from 0.0.0.0.
+
+        By default it is the highest free address in the host's own /24, which passes any check of
+        the reverse path, and loses the election to a real router.
+        """
+        if self._settings.querier_address is not None:
+            return int(self._settings.querier_address)
+        fabric, host = self._network.fabric, self._host_at(port)
+        if host is None:
+            return 0
+        first = number(fabric.host(fabric.index[host]).ip) & ~0xFF
+        return next(
+            (ip for ip in range(first + 254, first, -1) if ip not in self._macs), first + 254
+        )
+
     def _emit(self, port: Port, frame: bytes) -> None:
-        if self._network.ports.get(port[0], {}).get(port[1]):
+        if self._network.is_up(port):
             self._send(PacketOut(*port, frame))
 
     def _all_ports(self) -> Iterable[Port]:

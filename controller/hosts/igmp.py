@@ -6,17 +6,28 @@ timer is the time at which it runs out. Versions 1 and 2 arrive already put in v
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from closcast.fabric.identifiers import dotted
+
 from ..settings import Settings
 from .packets import Kind, Record
+
+log = logging.getLogger("closcast")
 
 ROBUSTNESS = 2
 MAX_SOURCES = 64
 """A membership that names more sources hears them all, and its host does the filtering."""
+_REFUSALS_KEPT = 4096
+
+
+def is_source_specific(group: int) -> bool:
+    """232.0.0.0/8, where a host hears only the sources that it names (RFC 4604)."""
+    return group >> 24 == 232
 
 
 class Filter(NamedTuple):
@@ -70,6 +81,9 @@ class Querier:
         self._next_sweep = 0.0
         self.changed: dict[str, dict[int, None]] = {}
         """For each host, the groups for which its filter has changed."""
+        self.refusals: dict[tuple[str, int], str] = {}
+        """Why a host's latest join of a group was ignored, for the most recent of those."""
+        self._warned: set[tuple[str, str]] = set()
         self.queries: list[Query] = []
         """The queries to send. The sender empties it."""
 
@@ -97,10 +111,35 @@ class Querier:
         return self._counts[host] >= self._settings.groups_per_port
 
     def report(self, host: str, version: int, record: Record, now: float) -> None:
+        self.refusals.pop((host, record.group), None)
+        if reason := self._objection(host, record):
+            self.refusals[host, record.group] = reason
+            if len(self.refusals) > _REFUSALS_KEPT:
+                del self.refusals[next(iter(self.refusals))]
+            if (host, reason) not in self._warned:
+                self._warned.add((host, reason))
+                log.warning(
+                    "ignoring a report of %s for %s: %s", host, dotted(record.group), reason
+                )
+        else:
+            self._heed(host, version, record, now)
+
+    def _objection(self, host: str, record: Record) -> str | None:
         member = self._groups.get(record.group, {}).get(host)
+        excludes = record.kind in (Kind.IS_EXCLUDE, Kind.TO_EXCLUDE)
+        if record.kind == Kind.BLOCK or not (excludes or record.sources):
+            return None
         if member is None and self._is_full(host):
-            return
-        member = member or _Membership()
+            return f"its port has the most groups that one may, {self._settings.groups_per_port}"
+        if is_source_specific(record.group):
+            if excludes:
+                return "in 232.0.0.0/8 a join must name its sources"
+            if len(record.sources.union(member.wanted if member else ())) > MAX_SOURCES:
+                return f"in 232.0.0.0/8 a join may name at most {MAX_SOURCES} sources"
+        return None
+
+    def _heed(self, host: str, version: int, record: Record, now: float) -> None:
+        member = self._groups.get(record.group, {}).get(host) or _Membership()
         before = member.filter
         if record.kind == Kind.IS_EXCLUDE and version == 1:
             member.v1_until = now + self._lifetime
@@ -116,7 +155,7 @@ class Querier:
     def restore(self, group: int, host: str, saved: Filter, now: float) -> None:
         """Take up a membership from before a restart, with fresh timers."""
         kind = Kind.IS_EXCLUDE if saved.exclude else Kind.IS_INCLUDE
-        self.report(host, 3, Record(kind, group, saved.sources), now)
+        self._heed(host, 3, Record(kind, group, saved.sources), now)
 
     def forget(self, group: int, hosts: Iterable[str]) -> None:
         for host in hosts:
@@ -134,6 +173,7 @@ class Querier:
         if now >= self._next_query:
             self._next_query = now + self._settings.query_interval
             self.queries.append(Query(None, 0, (), self._response))
+            self._warned.clear()
         for (group, host), repeat in list(self._leaving.items()):
             self._follow_leave(group, host, repeat, now)
         if now >= self._next_sweep:

@@ -115,13 +115,13 @@ def query(
 def beacon(sent: Beacon, secret: bytes) -> bytes:
     """An LLDP frame that only the holder of `secret` could have made."""
     claim = _PROOF.pack(*sent)
-    fields = [
-        (1, _LOCAL_ID + b"dpid:%016x" % sent.dpid),
-        (2, _LOCAL_ID + b"%d" % sent.port),
-        (3, (120).to_bytes(2)),
-        (127, _PROOF_PREFIX + claim + hmac.digest(secret, claim, "sha256")),
-        (0, b""),
-    ]
+    proof = _PROOF_PREFIX + claim + hmac.digest(secret, claim, "sha256")
+    return lldp(b"dpid:%016x" % sent.dpid, b"%d" % sent.port, proof)
+
+
+def lldp(chassis: bytes, port: bytes, own_field: bytes) -> bytes:
+    ids = (1, _LOCAL_ID + chassis), (2, _LOCAL_ID + port)
+    fields = *ids, (3, (120).to_bytes(2)), (127, own_field), (0, b"")
     body = b"".join((kind << 9 | len(value)).to_bytes(2) + value for kind, value in fields)
     return _frame(_NEAREST_BRIDGE, OUR_MAC, LLDP, body)
 

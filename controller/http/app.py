@@ -11,9 +11,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from closcast.errors import ClosCastError, InputError, RefusedError
 
 from ..core import Core
-from ..runtime import Runtime
+from ..duty import Duty
+from ..runtime import UnavailableError
 from . import operations, views
-from .metrics import exposition
+from .metrics import exposition, standby_exposition
 from .rendezvous import Rendezvous
 from .routes import Daemon, router
 
@@ -21,16 +22,17 @@ _STATUS: dict[type, HTTPStatus] = {
     InputError: HTTPStatus.BAD_REQUEST,
     RefusedError: HTTPStatus.CONFLICT,
     operations.TimedOutError: HTTPStatus.GATEWAY_TIMEOUT,
+    UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
     ClosCastError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
 
 _pages = APIRouter(include_in_schema=False)
 
 
-def make_app(runtime: Runtime) -> FastAPI:
+def make_app(duty: Duty) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from the Internet.
     app = FastAPI(title="closcast", version=views.our_version(), docs_url=None, redoc_url=None)
-    app.state.runtime, app.state.rendezvous = runtime, Rendezvous()
+    app.state.duty, app.state.rendezvous = duty, Rendezvous()
     app.include_router(router)
     app.include_router(_pages)
     app.add_exception_handler(ClosCastError, _failed)
@@ -39,7 +41,11 @@ def make_app(runtime: Runtime) -> FastAPI:
 
 
 @_pages.get("/metrics")
-async def _metrics(daemon: Daemon) -> Response:
+async def _metrics(request: Request) -> Response:
+    duty: Duty = request.app.state.duty
+    if not duty.role()["active"]:
+        return Response(standby_exposition(), media_type=CONTENT_TYPE_LATEST)
+    daemon = duty.runtime
     census, packets = await operations.take_census(daemon), dict(daemon.packets)
     text = await daemon.read(lambda core: exposition(census, core, packets))
     return Response(text, media_type=CONTENT_TYPE_LATEST)

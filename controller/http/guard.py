@@ -19,7 +19,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 MAX_REQUEST_BYTES = 64 << 20
-_OPEN = {"/", "/v1/health"}
+_OPEN = {"/", "/v1/health", "/v1/role"}
 """These tell nothing of the fabric's groups or hosts, and need no token."""
 
 Refusal = tuple[HTTPStatus, str]

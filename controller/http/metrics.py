@@ -33,9 +33,18 @@ def exposition(census: views.Census, core: Core, packets: Mapping[str, int]) -> 
     return generate_latest(_Snapshot([*_metrics(census, core, packets), *process]))
 
 
+def standby_exposition() -> bytes:
+    return generate_latest(_Snapshot([_active(False), *ProcessCollector(registry=None).collect()]))
+
+
+def _active(is_active: bool) -> Metric:
+    return _gauge("active", "1 if this daemon is in charge, and 0 on a standby.", is_active)
+
+
 def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
     status = views.status(census, core)
     switches, unmet = status["switches"], core.catalog.unmet
+    yield _active(True)
     yield _gauge("ready", "1 if every switch holds the desired rules.", status["ready"])
     yield _gauge("problems", "The problems that `status` lists.", len(status["problems"]))
     yield _gauge(
@@ -44,10 +53,14 @@ def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> It
     yield _gauge("groups_silenced", "Groups that failures cut off.", len(unmet.silenced))
     yield _gauge("groups_barring", "Closed groups that outsiders have joined.", len(unmet.barred))
     yield _gauge("groups_cut_off", "Groups with receivers cut off.", len(census.cut_off))
-    yield _gauge("updates_pending", "Updates not yet confirmed.", core.installer.backlog)
+    yield _gauge(
+        "updates_pending",
+        "Changes of a group or of static rules, not yet confirmed.",
+        core.installer.backlog,
+    )
     yield _gauges("groups", "Groups that are served.", "encoding", status["encodings"])
     states = Counter[str](link["state"] for link in status["links"])
-    links = {state: states[state] for state in ("down", "damped", "miswired", "drained")}
+    links = {state: states[state] for state in ("down", "silent", "damped", "miswired", "drained")}
     yield _gauges("links_unused", "Links that carry no traffic.", "state", links)
     ready = {switch["name"]: switch["state"] == "ready" for switch in switches}
     yield _gauges("switch_ready", "1 if the switch is connected and in step.", "switch", ready)

@@ -128,7 +128,7 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
     """Read every switch, once what is on its way has arrived."""
     survey: Survey = {}
 
-    def ask(core: Core, now: float) -> list[str]:
+    def ask(core: Core) -> list[str]:
         channels = [channel for channel in core.installer.channels.values() if channel.connected]
         for channel in channels:
             core.installer.read(channel, survey)
@@ -140,7 +140,7 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
         return None if waiting else views.differences(core, survey)
 
     await confirmed(runtime, await runtime.read(lambda core: Request(core.installer.mark)))
-    asked = await runtime.change(ask)
+    asked = await runtime.read(ask)
     return await runtime.until(compare)
 
 

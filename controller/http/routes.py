@@ -13,6 +13,7 @@ from closcast import api
 from closcast.fabric import fabric_document, parse_hosts
 from closcast.rules.model.document import table_document
 
+from ..duty import Duty
 from ..runtime import Runtime
 from . import operations, views
 from .rendezvous import Rendezvous
@@ -24,7 +25,7 @@ MAX_RANKS = 1 << 20
 
 
 async def _runtime(request: fastapi.Request) -> Any:
-    return request.app.state.runtime
+    return request.app.state.duty.runtime
 
 
 Daemon = Annotated[Runtime, Depends(_runtime)]
@@ -74,8 +75,15 @@ class Arrival(_Body):
 
 @router.get("/health")
 async def health(daemon: Daemon) -> api.Health:
-    """Answers as long as the daemon works, ready or not."""
+    """Answers as long as the daemon is in charge and works, ready or not."""
     return await daemon.read(views.health)
+
+
+@router.get("/role")
+async def role(request: fastapi.Request) -> api.Role:
+    """Whether this daemon is the active one. It answers at once, however busy it is."""
+    duty: Duty = request.app.state.duty
+    return duty.role()
 
 
 @router.get("/status")
@@ -200,7 +208,7 @@ async def labels(daemon: Daemon, body: Audience) -> api.Labels:
     return {"addresses": list(found.addresses), "deliver_to": found.deliver_to}
 
 
-@router.post("/rendezvous", response_model=list[Any])
+@router.post("/rendezvous", response_model=list[Any], dependencies=[Depends(_runtime)])
 async def rendezvous(request: fastapi.Request, body: Arrival) -> Response:
     """Wait until all ranks of a job have called. Returns their values, and forgets the job."""
     place: Rendezvous = request.app.state.rendezvous

@@ -100,6 +100,7 @@ def problems(core: Core) -> list[str]:
         *islice(core.filing.refused.values(), 5),
         *core.network.miswired.values(),
         *core.network.missing_ports(),
+        *core.network.silent_links(),
         *(f"{h} has reached its limit of {limit} IGMP groups" for h in core.querier.full_hosts()),
     ]
 
@@ -220,4 +221,5 @@ def _switch(core: Core, channel: Channel) -> api.SwitchStatus:
         "flow_budget": core.planner.flow_budget(channel.name),
         "group_entries": len(channel.intended.groups),
         "group_budget": core.planner.group_budget(channel.name),
+        "lacks": core.limits.lacks(core.network.switch(channel.dpid)),
     }

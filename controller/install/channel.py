@@ -11,6 +11,7 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.model.update import Change, difference
 
 from ..events import Edit
+from .replication import Replicator
 
 Survey = dict[str, RuleTable]
 """Gathers the tables that switches are found to hold."""
@@ -39,6 +40,9 @@ class Channel:
     """Since when it has owed an answer and given none."""
     sync: int | None = None
     """The batch that brings a switch up to date after it connects."""
+    misreads: int = 0
+    """How many times in a row it has refused to be read."""
+    replicator: Replicator | None = None
 
     @property
     def in_service(self) -> bool:

@@ -30,6 +30,7 @@ from .channel import Channel, Reading, Survey, edits
 log = logging.getLogger("closcast")
 
 ANSWER_TIMEOUT = 30
+_MISREADS = 3
 
 
 class Phase(Enum):
@@ -177,11 +178,23 @@ class Installer:
 
     def read(self, channel: Channel, survey: Survey | None = None) -> None:
         channel.reads.append(Reading(channel.intended.copy() if channel.known else None, survey))
-        self._send(Read(channel.dpid))
+        self._send(Read(channel.dpid, not channel.known and channel.misreads >= _MISREADS))
+
+    def unreadable(self, channel: Channel) -> bool:
+        """A switch that is not known yet is asked again. Returns whether it seems never to answer.
+
+        Then the only way to know what it holds is to delete it all.
+        """
+        _, survey = channel.reads.popleft()
+        channel.silent_since = None
+        channel.misreads += 1
+        if not channel.known and not channel.reads:
+            self.read(channel, survey)
+        return channel.misreads >= _MISREADS
 
     def table_read(self, channel: Channel, table: RuleTable) -> None:
         expected, survey = channel.reads.popleft()
-        channel.silent_since = None
+        channel.silent_since, channel.misreads = None, 0
         if survey is not None:
             survey[channel.name] = table.copy()
         if not channel.known and not channel.reads:
@@ -218,7 +231,9 @@ class Installer:
     def _release(self, channel: Channel, shares: Mapping[Job, list[Change]]) -> None:
         made = {job: some for job in shares if (some := edits(channel.intended, shares[job]))}
         if made and channel.known:
-            batch = self._write(channel, [edit for some in made.values() for edit in some])
+            # Deletions go together, since a barrier follows wherever they give way to additions.
+            ordered = sorted(made.values(), key=lambda some: some[0].new is not None)
+            batch = self._write(channel, [edit for some in ordered for edit in some])
             self._jobs[batch] = list(made)
         for job in made:
             if channel.known:
@@ -233,5 +248,6 @@ class Installer:
         batch = next(self._batches)
         channel.writes.add(batch)
         self.changes_sent += len(made)
-        self._send(Write(channel.dpid, batch, made))
+        write = Write(channel.dpid, batch, made)
+        self._send(channel.replicator.lower(write) if channel.replicator else write)
         return batch

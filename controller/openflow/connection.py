@@ -13,21 +13,24 @@ import logging
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from os_ken.controller.controller import Datapath
 from os_ken.controller.handler import DEAD_DISPATCHER, HANDSHAKE_DISPATCHER
 from os_ken.ofproto import ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from ..events import Features
 from . import wire
-
-if TYPE_CHECKING:
-    from .shell import OpenFlowShell
 
 log = logging.getLogger("closcast")
 
 _MOST_UNSENT = 256 << 20
+_PORT = struct.Struct("!I28xII24x")
+_NOT_MASTER = {
+    struct.pack("!HH", ofp.OFPET_BAD_REQUEST, ofp.OFPBRC_IS_SLAVE),
+    struct.pack("!HH", ofp.OFPET_ROLE_REQUEST_FAILED, ofp.OFPRRFC_STALE),
+}
 OUR_XIDS = 1 << 31
 """Transaction ids from here up are ours. Those below belong to os-ken and other applications."""
 FENCE = wire.message(ofp.OFPT_BARRIER_REQUEST, OUR_XIDS)
@@ -45,8 +48,18 @@ class Exchange:
     errors: list[bytes] = field(default_factory=list)
 
 
+class Owner(Protocol):
+    def state_changed(self, connection: Connection) -> None: ...
+
+    def received(self, connection: Connection, message: bytes) -> None:
+        """Handle a message that answers none of our own requests."""
+
+    def demoted(self, connection: Connection) -> None:
+        """The switch has refused something, because another controller is its master."""
+
+
 class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
-    def __init__(self, shell: OpenFlowShell) -> None:
+    def __init__(self, shell: Owner) -> None:
         # Datapath's own constructor sets up a blocking socket and its queues.
         ofproto_protocol.ProtocolDesc.__init__(self, ofp.OFP_VERSION)
         self.ofp_brick = shell
@@ -56,6 +69,9 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
         self.xid = 0
         self.unreplied_echo_requests: list[int] = []
         self.table_count = 1
+        self.features = Features()
+        self.is_auxiliary = False
+        self._reports_live = False
         self.quiet_checks = 0
         """How many times in a row the shell has found that nothing came in."""
         self._loop = asyncio.get_running_loop()
@@ -93,6 +109,17 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
         xid = OUR_XIDS + 1 + next(self._serial) % (OUR_XIDS - 1)
         self._exchanges[xid] = exchange
         self.write(requests(xid) + wire.message(ofp.OFPT_BARRIER_REQUEST, xid))
+
+    def port_states(self, described: bytes) -> dict[int, bool]:
+        """Whether each of these ports is up. LIVE counts once the switch is seen to set it."""
+        ports = [port for port in _PORT.iter_unpack(described) if port[0] <= ofp.OFPP_MAX]
+        self._reports_live |= any(state & ofp.OFPPS_LIVE for _, _, state in ports)
+        wanted = ofp.OFPPS_LIVE if self._reports_live else 0
+        return {
+            number: not config & ofp.OFPPC_PORT_DOWN
+            and state & (ofp.OFPPS_LINK_DOWN | ofp.OFPPS_LIVE) == wanted
+            for number, config, state in ports
+        }
 
     def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -142,6 +169,9 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
         if kind == ofp.OFPT_BARRIER_REPLY and xid >= OUR_XIDS:
             if exchange:
                 self._exchanges.pop(xid).finish(exchange.errors)
+        elif kind == ofp.OFPT_ERROR and message[8:12] in _NOT_MASTER:
+            self._exchanges.pop(xid, None)
+            self.ofp_brick.demoted(self)
         elif kind == ofp.OFPT_ERROR and exchange:
             exchange.errors.append(message[wire.HEADER.size :])
         elif kind == ofp.OFPT_MULTIPART_REPLY and exchange and exchange.read:

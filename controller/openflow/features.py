@@ -90,11 +90,15 @@ def _lists_source_mac(fields: bytes, masked: bool = False) -> bool:
     return any(k == basic and code in codes for k, code in struct.iter_unpack("!HBx", fields))
 
 
+def error_name(error: bytes) -> str:
+    return str(ofp.ofp_error_code_to_str(*struct.unpack_from("!HH", error)))
+
+
 def explain(error: bytes, first_table: int) -> tuple[str, Lack | None]:
     """An error message's name, and what it shows the switch to lack."""
     kind, code = struct.unpack_from("!HH", error)
     request = error[4:]
-    name = str(ofp.ofp_error_code_to_str(kind, code))
+    name = error_name(error)
     match kind, code:
         case ofp.OFPET_FLOW_MOD_FAILED, ofp.OFPFMFC_TABLE_FULL:
             return name, "flows"
@@ -104,6 +108,14 @@ def explain(error: bytes, first_table: int) -> tuple[str, Lack | None]:
             return name, None
         case ofp.OFPET_BAD_ACTION, ofp.OFPBAC_BAD_TYPE | ofp.OFPBAC_BAD_SET_TYPE:
             return name, "set_field"
+        case ofp.OFPET_BAD_ACTION, ofp.OFPBAC_UNSUPPORTED_ORDER:
+            return name, "late_rewrites"
+        case ofp.OFPET_BAD_ACTION, ofp.OFPBAC_TOO_MANY:
+            return name, "copies"
+        case ofp.OFPET_BAD_ACTION, ofp.OFPBAC_BAD_OUT_PORT:
+            return name, "in_port"
+        case ofp.OFPET_BAD_MATCH, ofp.OFPBMC_BAD_MASK | ofp.OFPBMC_BAD_DL_ADDR_MASK:
+            return name, "tables" if request[24:25] > bytes([first_table]) else "masks"
     if request[1:2] == bytes([ofp.OFPT_GROUP_MOD]):
         return name, "groups"
     in_later_table = request[24:25] > bytes([first_table])

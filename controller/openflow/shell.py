@@ -7,7 +7,8 @@ import logging
 import socket
 import ssl
 import struct
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,33 +21,27 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from closcast.fabric import Fabric
-from closcast.rules.model.table import RuleKey, RuleTable
 from closcast.rules.options import Options
 
 from .. import events
 from ..listeners import describe
-from . import wire
+from . import requests, wire
 from .apps import Apps
-from .connection import FENCE, Connection, Exchange
-from .features import Probe, explain
+from .charge import Charge
+from .connection import Connection, Exchange
+from .features import Probe
 
 log = logging.getLogger("closcast")
 
 _CHECK_SECONDS = 5
 _QUIET_CHECKS = 3
-_PORT_STATS = struct.Struct("!I4x4Q72x")
 _FLOW_REMOVED = struct.Struct("!8xQHxB28x")
 # Some of os-ken's parsers loop for ever on a length of zero. These do not.
-_PARSED = {
-    ofp.OFPT_ECHO_REQUEST,
-    ofp.OFPT_FEATURES_REPLY,
-    ofp.OFPT_PACKET_IN,
-    ofp.OFPT_PORT_STATUS,
-}
+_PARSED = {ofp.OFPT_HELLO, ofp.OFPT_ECHO_REQUEST, ofp.OFPT_FEATURES_REPLY, ofp.OFPT_PORT_STATUS}
 
 
 class OpenFlowShell(OFPHandler):  # type: ignore[misc]
-    """os-ken's handshake, on our own listener. `admits` says whether a dpid is one of ours."""
+    """os-ken's handshake, on our own listener. `who` is how a rival daemon will speak of us."""
 
     def __init__(
         self,
@@ -54,20 +49,25 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         tls: ssl.SSLContext | None,
         options: Options,
         group_ids: range,
-        admits: Callable[[int], bool],
+        who: str,
         apps: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self._listener, self._tls, self._admits = listener, tls, admits
+        self._listener, self._tls, self._who = listener, tls, who
         self._options, self._group_ids = options, group_ids
         self._connections: set[Connection] = set()
-        self._switches: dict[int, Connection] = {}
+        self._ready: dict[int, Connection] = {}
+        """The switches that have said what they can do."""
+        self._charge: Charge | None = None
         ofproto_protocol.set_app_supported_versions([ofp.OFP_VERSION])
         app_manager.register_app(self)
         self._apps = Apps(apps, self) if apps else None
 
-    async def start(self, post: Callable[[events.Event], None]) -> str:
-        self._post = post
+    @property
+    def reach(self) -> int:
+        return len(self._ready)
+
+    async def start(self) -> str:
         if self._apps:
             self._apps.start()
         self._server = await asyncio.get_running_loop().create_server(
@@ -75,6 +75,16 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         )
         self._watcher = asyncio.create_task(self._watch())
         return describe(self._listener)
+
+    def take_charge(self, term: events.Term) -> None:
+        self._charge = Charge(term, self._who)
+        for dpid, connection in list(self._ready.items()):
+            self._charge.claim(dpid, connection)
+
+    def stand_by(self) -> None:
+        if self._charge:
+            self._charge.end()
+        self._charge = None
 
     async def stop(self) -> None:
         self._watcher.cancel()
@@ -87,157 +97,135 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         """OpenFlow switches know the fabric only through their rules."""
 
     def send(self, message: events.Message) -> None:
-        switch = self._switches.get(message.dpid)
-        if switch is None:
+        if self._charge is None or (switch := self._charge.switches.get(message.dpid)) is None:
             return
+        post = self._charge.term.post
         match message:
-            case events.Write():
-                self._write(switch, message)
-            case events.Read(dpid):
-                self._read(switch, dpid)
             case events.PacketOut(_, port, frame):
                 switch.write(wire.packet_out(port, frame))
+            case events.Write():
+                requests.write(switch, message, self._options.first_table, post)
+            case events.Read():
+                requests.read(switch, message, self._group_ids, post)
+            case events.ReadPorts(dpid):
+                requests.read_ports(switch, lambda *found: post(_ports_read(dpid, *found)))
             case events.Disconnect():
                 switch.drop()
 
-    async def port_counts(self) -> dict[int, dict[int, events.PortCounts]]:
-        asked = {dpid: self._count_ports(switch) for dpid, switch in self._switches.items()}
+    async def port_counts(self) -> dict[int, requests.Counts]:
+        def ask(switch: Connection) -> asyncio.Future[requests.Counts]:
+            answer = asyncio.get_running_loop().create_future()
+            requests.read_ports(switch, lambda states, counts: answer.set_result(counts))
+            return answer
+
+        asked = {dpid: ask(switch) for dpid, switch in self._ready.items()}
         if asked:
             await asyncio.wait(asked.values(), timeout=_CHECK_SECONDS)
         return {dpid: answer.result() for dpid, answer in asked.items() if answer.done()}
 
     def state_changed(self, connection: Connection) -> None:
-        event = ofp_event.EventOFPStateChange(connection)
-        event.state = connection.state
-        self.send_event_to_observers(event, connection.state)
+        if not connection.is_auxiliary:
+            event = ofp_event.EventOFPStateChange(connection)
+            event.state = connection.state
+            self.send_event_to_observers(event, connection.state)
         if connection.state == HANDSHAKE_DISPATCHER:
             self._connections.add(connection)
-        elif connection.state == MAIN_DISPATCHER:
+        elif connection.state == MAIN_DISPATCHER and not connection.is_auxiliary:
             self._probe(connection)
         elif connection.state == DEAD_DISPATCHER:
             self._connections.discard(connection)
-            if connection.id is not None and self._is_current(connection):
-                del self._switches[connection.id]
-                self._post(events.Disconnected(connection.id))
+            if connection.id is not None and self._ready.get(connection.id) is connection:
+                del self._ready[connection.id]
+                if self._charge:
+                    self._charge.lost(connection.id)
 
     def send_event_to_observers(self, ev: Any, state: str | None = None) -> None:
         if self._apps:
             self._apps.offer(lambda: ev, state)
 
+    def demoted(self, connection: Connection) -> None:
+        if self._charge and connection.id is not None:
+            self._charge.demoted(connection.id)
+
     def received(self, connection: Connection, message: bytes) -> None:
-        """Handle a message that answers none of our own requests."""
         kind, state = message[1], connection.state
         if kind == ofp.OFPT_HELLO:
             message = _checked_hello(message)
-        elif kind == ofp.OFPT_FLOW_REMOVED:
-            self._flow_removed(connection, message)
-        if kind not in _PARSED and kind != ofp.OFPT_HELLO and not _describes_ports(message):
+        elif not self._report(connection, message):
+            return
+        if kind not in _PARSED and not _describes_ports(message):
             if self._apps and state == MAIN_DISPATCHER:
                 self._apps.offer(partial(_parse, connection, message), state)
             return
         event = _parse(connection, message)
-        if kind == ofp.OFPT_FEATURES_REPLY and not self._admit(connection, event.msg):
+        if kind == ofp.OFPT_FEATURES_REPLY and not self._is_main(connection, event.msg):
             return
         self.send_event_to_observers(event, state)
         for handler in self.get_handlers(event, state):
             handler(event)
-        if connection.id is not None and self._is_current(connection):
-            self._report(connection.id, event.msg)
 
-    def _is_current(self, connection: Connection) -> bool:
-        return connection.id is not None and self._switches.get(connection.id) is connection
+    def _is_main(self, connection: Connection, features: Any) -> bool:
+        """Whether this is the main connection of a switch that may be ours."""
+        dpid, connection.table_count = features.datapath_id, features.n_tables
+        if self._charge and not self._charge.admits(dpid, connection):
+            return False
+        if features.auxiliary_id:
+            connection.id, connection.is_auxiliary = dpid, True
+            connection.set_state(MAIN_DISPATCHER)
+        return not connection.is_auxiliary
 
-    def _admit(self, connection: Connection, features: Any) -> bool:
-        connection.table_count = features.n_tables
-        if self._admits(features.datapath_id):
+    def _report(self, connection: Connection, message: bytes) -> bool:
+        """Tell the core what a switch says unasked. Returns whether applications hear it too."""
+        kind, dpid, charge = message[1], connection.id, self._charge
+        if charge is None or dpid is None:
+            return bool(kind != ofp.OFPT_PACKET_IN)
+        if kind == ofp.OFPT_PACKET_IN:
+            port, frame = wire.unpack_packet_in(message)
+            if port == ofp.OFPP_CONTROLLER and charge.overhear(dpid, frame):
+                return False
+            if port is not None and port <= ofp.OFPP_MAX and dpid in charge.switches:
+                charge.term.post(events.PacketIn(dpid, port, frame))
+            return not charge.has_ended
+        if charge.switches.get(dpid) is not connection:
             return True
-        # The core hears of it only to tell the operator.
-        self._post(events.Connected(features.datapath_id, events.Features(), {}))
-        connection.drop()
-        return False
-
-    def _report(self, dpid: int, msg: Any) -> None:
-        if isinstance(msg, parser.OFPPacketIn):
-            self._post(events.PacketIn(dpid, msg.match["in_port"], bytes(msg.data)))
-        elif isinstance(msg, parser.OFPPortStatus) and msg.desc.port_no <= ofp.OFPP_MAX:
-            up = msg.reason != ofp.OFPPR_DELETE and _is_up(msg.desc)
-            self._post(events.PortChanged(dpid, msg.desc.port_no, up))
-
-    def _flow_removed(self, connection: Connection, message: bytes) -> None:
-        cookie, priority, table = _FLOW_REMOVED.unpack_from(message)
-        match, _ = wire.split_match(message[_FLOW_REMOVED.size :])
-        if cookie == wire.COOKIE and match and connection.id is not None:
-            self._post(events.RuleRemoved(connection.id, (table, priority, match)))
+        if kind == ofp.OFPT_PORT_STATUS:
+            for port, up in connection.port_states(message[16:]).items():
+                charge.term.post(
+                    events.PortChanged(dpid, port, up and message[8] != ofp.OFPPR_DELETE)
+                )
+        elif kind == ofp.OFPT_FLOW_REMOVED:
+            cookie, priority, table = _FLOW_REMOVED.unpack_from(message)
+            match, _ = wire.split_match(message[_FLOW_REMOVED.size :])
+            if cookie == wire.COOKIE and match:
+                charge.term.post(events.RuleRemoved(dpid, (table, priority, match)))
+        return True
 
     def _probe(self, connection: Connection) -> None:
         probe = Probe(self._options, connection.table_count)
 
-        def requests(xid: int) -> bytes:
+        def questions(xid: int) -> bytes:
             kinds = ofp.OFPMP_TABLE_FEATURES, ofp.OFPMP_GROUP_FEATURES
             return b"".join(wire.multipart_request(kind, xid) for kind in kinds)
 
         def finish(errors: list[bytes]) -> None:
-            dpid = connection.id
+            dpid, connection.features = connection.id, probe.features()
             assert dpid is not None
             # A switch that rebooted is back before its old connection has timed out.
-            if old := self._switches.get(dpid):
+            if old := self._ready.get(dpid):
                 log.warning("dpid %d connects again, from %s", dpid, connection.address)
                 old.drop()
-            self._switches[dpid] = connection
-            ports = {n: _is_up(port) for n, port in connection.ports.items() if n <= ofp.OFPP_MAX}
-            self._post(events.Connected(dpid, probe.features(), ports))
+            self._ready[dpid] = connection
+            if self._charge:
+                self._charge.claim(dpid, connection)
 
-        connection.exchange(requests, Exchange(finish, probe.read))
-
-    def _write(self, switch: Connection, write: events.Write) -> None:
-        def finish(errors: list[bytes]) -> None:
-            if errors:
-                reason, lack = explain(errors[0], self._options.first_table)
-                self._post(events.Rejected(write.dpid, write.batch, reason, lack))
-            else:
-                self._post(events.Confirmed(write.dpid, write.batch))
-
-        switch.exchange(partial(_in_order, write.edits), Exchange(finish))
-
-    def _read(self, switch: Connection, dpid: int) -> None:
-        table = RuleTable()
-        counts: dict[RuleKey, int] = {}
-
-        def read(kind: int, body: bytes) -> None:
-            if kind == ofp.OFPMP_FLOW:
-                for rule, count in wire.unpack_flows(body):
-                    table.put(rule)
-                    if count:
-                        counts[rule.key] = count
-            elif kind == ofp.OFPMP_GROUP_DESC:
-                entries = wire.unpack_groups(body)
-                table.groups.update((e.id, e) for e in entries if e.id in self._group_ids)
-
-        def requests(xid: int) -> bytes:
-            return wire.flows_request(xid) + wire.multipart_request(ofp.OFPMP_GROUP_DESC, xid)
-
-        def finish(errors: list[bytes]) -> None:
-            self._post(events.TableRead(dpid, table, counts))
-
-        switch.exchange(requests, Exchange(finish, read))
-
-    def _count_ports(self, switch: Connection) -> asyncio.Future[dict[int, events.PortCounts]]:
-        answer = asyncio.get_running_loop().create_future()
-        ports = {}
-
-        def read(kind: int, body: bytes) -> None:
-            for port, *counts in _PORT_STATS.iter_unpack(body):
-                ports[port] = events.PortCounts(*counts)
-
-        every_port = struct.pack("!I4x", ofp.OFPP_ANY)
-        requests = partial(wire.multipart_request, ofp.OFPMP_PORT_STATS, body=every_port)
-        switch.exchange(requests, Exchange(lambda errors: answer.set_result(ports), read))
-        return answer
+        connection.exchange(questions, Exchange(finish, probe.read))
 
     async def _watch(self) -> None:
         """Ask quiet switches for an echo, and drop those that stay quiet."""
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
+            if self._charge:
+                self._charge.tick(time.monotonic())
             for connection in list(self._connections):
                 connection.quiet_checks += 1
                 if connection.quiet_checks > _QUIET_CHECKS:
@@ -247,17 +235,8 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
                     connection.write(wire.message(ofp.OFPT_ECHO_REQUEST, 0))
 
 
-def _in_order(edits: list[events.Edit], xid: int) -> bytes:
-    """A switch may reorder messages between barriers, so one goes wherever order can matter."""
-    parts = []
-    run: tuple[type, bool] | None = None
-    for edit in edits:
-        kind = type(edit.new or edit.old), edit.new is None
-        if run and kind != run:
-            parts.append(FENCE)
-        run = kind
-        parts.append(wire.pack_edit(edit, xid))
-    return b"".join(parts)
+def _ports_read(dpid: int, states: dict[int, bool], counts: requests.Counts) -> events.PortsRead:
+    return events.PortsRead(dpid, states, {port: n.rx_packets for port, n in counts.items()})
 
 
 def _parse(connection: Connection, message: bytes) -> Any:
@@ -276,7 +255,3 @@ def _checked_hello(message: bytes) -> bytes:
 def _describes_ports(message: bytes) -> bool:
     is_reply: bool = message[1] == ofp.OFPT_MULTIPART_REPLY
     return is_reply and message[8:10] == ofp.OFPMP_PORT_DESC.to_bytes(2)
-
-
-def _is_up(port: Any) -> bool:
-    return not (port.config & ofp.OFPPC_PORT_DOWN or port.state & ofp.OFPPS_LINK_DOWN)

@@ -36,6 +36,9 @@ _FLOW_MOD = struct.Struct("!QQBBHHHIIIH2x")
 _FLOW_STATS = struct.Struct("!HBxIIHHHH4xQQQ")
 _ALL_BITS = 2**64 - 1
 _CACHED = 1 << 12
+_ANYTHING = struct.pack("!HH4x", ofp.OFPMT_OXM, 4)
+_IN_PORT = struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, ofp.OFPXMT_OFB_IN_PORT << 1, 4)
+EVERY_PORT = struct.pack("!I4x", ofp.OFPP_ANY)
 
 # For each field of a Match: its OXM number, its size, and whether it takes a mask.
 _FIELDS = {
@@ -61,9 +64,34 @@ def multipart_request(kind: int, xid: int, body: bytes = b"") -> bytes:
     return message(ofp.OFPT_MULTIPART_REQUEST, xid, struct.pack("!HH4x", kind, 0) + body)
 
 
-def flows_request(xid: int) -> bytes:
+def flows_request(xid: int, kind: int = ofp.OFPMP_FLOW) -> bytes:
     ours = struct.pack("!B3xII4xQQ", ofp.OFPTT_ALL, ofp.OFPP_ANY, ofp.OFPG_ANY, COOKIE, _ALL_BITS)
-    return multipart_request(ofp.OFPMP_FLOW, xid, ours + _padded(struct.pack("!HH", 1, 4)))
+    return multipart_request(kind, xid, ours + _ANYTHING)
+
+
+def delete_flows(xid: int) -> bytes:
+    """All of ours."""
+    anywhere = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
+    fixed = _FLOW_MOD.pack(
+        COOKIE, _ALL_BITS, ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0, 0, 0, *anywhere, 0
+    )
+    return message(ofp.OFPT_FLOW_MOD, xid, fixed + _ANYTHING)
+
+
+def role_request(role: int, generation: int, xid: int) -> bytes:
+    return message(ofp.OFPT_ROLE_REQUEST, xid, struct.pack("!I4xQ", role, generation))
+
+
+def unpack_packet_in(data: bytes) -> tuple[int | None, bytes]:
+    """The port and the frame. Fields of any other kind are skipped, whoever defined them."""
+    length, port = int.from_bytes(data[26:28]), None
+    fields, frame = data[28 : 24 + length], data[24 + length + -length % 8 + 2 :]
+    if length < 4 or len(fields) != length - 4:
+        raise MalformedError(f"a packet-in's match claims to have {length} bytes")
+    while len(fields) >= 4 and port is None:
+        port = int.from_bytes(fields[4:8]) if fields.startswith(_IN_PORT) else None
+        fields = fields[4 + fields[3] :]
+    return port, frame
 
 
 def packet_out(port: int, frame: bytes) -> bytes:

@@ -22,18 +22,22 @@ from closcast.rules.model.table import RuleTable
 from ..events import (
     Confirmed,
     Connected,
+    Demoted,
     Disconnect,
     Disconnected,
-    Event,
     Features,
     Message,
     PacketIn,
     PacketOut,
     PortChanged,
     PortCounts,
+    PortsRead,
     Read,
+    ReadPorts,
     Rejected,
+    Rival,
     TableRead,
+    Term,
     Write,
 )
 from .addresses import Address
@@ -66,11 +70,11 @@ class Session:
         dpid: int,
         address: Address,
         wires: set[Wire],
-        post: Callable[[Event], None],
+        term: Term,
     ) -> None:
         self.name, self.dpid, self.address = name, dpid, address
         self._wires = wires
-        self._post = post
+        self._post, self._generation = term.post, term.generation
         self._mirror = Mirror((), [])
         self._inbox: asyncio.Queue[Message | _Chore] | None = None
         """None while the switch is not ours."""
@@ -103,6 +107,8 @@ class Session:
             channel_credentials=self.address.credentials,
             ready_handler=self._serve,
         )
+        if self._generation:
+            options = options(initial_election_id=self._generation)
         while True:
             self._switch = finsy.Switch(self.name, self.address.target, options)
             self._ended.clear()
@@ -114,9 +120,16 @@ class Session:
 
     async def _serve(self, switch: finsy.Switch) -> None:
         """finsy cancels this, and the tasks made here, when the switch is no longer ours."""
-        if not switch.is_primary:
-            log.warning("%s has another primary controller: waiting for that to leave", self.name)
+        # finsy would take up a later daemon's election id, once that one has left the switch.
+        if self._generation and not (switch.is_primary and switch.election_id == self._generation):
+            self._post(Demoted(self.dpid))
             return
+        if not switch.is_primary:
+            self._post(
+                Rival(f"{self.name} has another primary controller: waiting for it to leave")
+            )
+            return
+        self._post(Rival(None))
         switch.create_task(self._pass_packets())
         await self._load()
         await self._wire()
@@ -133,7 +146,7 @@ class Session:
             self._post(Disconnected(self.dpid))
             self._ended.set()
 
-    async def _carry_out(self, message: Write | Read | PacketOut | _Chore) -> None:
+    async def _carry_out(self, message: Write | Read | ReadPorts | PacketOut | _Chore) -> None:
         match message:
             case Write():
                 self._post(await self._write(message))
@@ -142,6 +155,9 @@ class Session:
                 await self._wire()
                 table = RuleTable(dict(self._mirror.rules))
                 self._post(TableRead(self.dpid, table, self._mirror.byte_counts))
+            case ReadPorts():
+                received = {port: n.rx_packets for port, n in (await self.port_counts()).items()}
+                self._post(PortsRead(self.dpid, {}, received))
             case PacketOut(port=port, frame=frame):
                 await self._switch.write([finsy.P4PacketOut(frame, port=port)])
             case _:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
 from pathlib import Path
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric
 from closcast.p4program import CPU_PORT
 
-from ..events import Event, Message, PortCounts
+from ..events import Message, PortCounts, Term
 from .addresses import load_addresses
 from .entries import wires
 from .session import Session
@@ -29,14 +28,26 @@ class P4RuntimeShell:
         self._addresses = load_addresses(path, fabric)
         self._sessions: dict[int, Session] = {}
         self._stopping: set[asyncio.Task[None]] = set()
-
-    async def start(self, post: Callable[[Event], None]) -> str:
+        self._term: Term | None = None
         finsy_log = logging.getLogger("finsy")
         finsy_log.setLevel(logging.ERROR)
         finsy_log.addFilter(_in_one_line)
-        self._post = post
-        self._update_sessions()
+
+    @property
+    def reach(self) -> int:
+        """A standby dials nobody, so it cannot tell."""
+        return 0
+
+    async def start(self) -> str:
         return f"P4Runtime, at the addresses in {self._path}"
+
+    def take_charge(self, term: Term) -> None:
+        self._term = term
+        self._update_sessions()
+
+    def stand_by(self) -> None:
+        self._term = None
+        self._update_sessions()
 
     def rewire(self, fabric: Fabric) -> None:
         """Take a changed fabric, and read the file of addresses again for its new switches."""
@@ -63,14 +74,14 @@ class P4RuntimeShell:
 
     def _update_sessions(self) -> None:
         before, self._sessions = self._sessions, {}
-        for node, switch in enumerate(self._fabric.switches):
+        for node, switch in enumerate(self._fabric.switches if self._term else ()):
             dpid, address = switch.dpid, self._addresses.get(switch.name)
             plugged = wires(self._fabric, node)
             if dpid in before and before[dpid].address == address:
                 self._sessions[dpid] = before.pop(dpid)
                 self._sessions[dpid].rewire(plugged)
-            elif address:
-                self._sessions[dpid] = Session(switch.name, dpid, address, plugged, self._post)
+            elif address and self._term:
+                self._sessions[dpid] = Session(switch.name, dpid, address, plugged, self._term)
         for session in before.values():
             task = asyncio.create_task(session.stop())
             self._stopping.add(task)

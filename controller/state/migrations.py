@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from closcast.errors import InputError
+
 from .records import Saved
 
 
@@ -30,6 +32,14 @@ def _to_version_2(saved: Saved) -> Saved:
 
 _STEPS: list[Callable[[Saved], Saved]] = [_to_version_2]
 SCHEMA_VERSION = 1 + len(_STEPS)
+
+
+def check_version(version: int, name: str) -> None:
+    if version > SCHEMA_VERSION:
+        raise InputError(
+            f"{name} has schema version {version}, from a newer closcast; "
+            f"this one reads up to {SCHEMA_VERSION}: upgrade it"
+        )
 
 
 def migrated(saved: Saved, version: int) -> Saved:

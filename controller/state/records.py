@@ -4,18 +4,27 @@
     placed      by group name: its record in the planner, rules included
     members     by address: each host's IGMP filter
     steps       by serial number: an unconfirmed step of a move
-    daemon      the singles: base, down, drained, limits, miswired and discovered
+    daemon      the singles: base, down, drained, limits, miswired, silent and discovered
 
-These are the state file's format. So are the field names of `Declaration`, `Group` and `Features`.
+These are the state's format. So are the field names of `Declaration`, `Group` and `Features`.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+from closcast.errors import InputError
+
 Saved = dict[str, dict[str, Any]]
 Unsaved = dict[tuple[str, str], Any]
 """A value of None deletes the record."""
+
+
+def damaged(name: str, cause: Exception) -> InputError:
+    return InputError(
+        f"{name} is damaged ({cause}): restore it from a backup, "
+        "or move it away to start with no groups"
+    )
 
 
 class Records:

@@ -1,145 +1,84 @@
-"""The state file: the core's records in SQLite.
-
-One table, `records(kind, key, value)`, with JSON values. `application_id` says that the file is
-ours, and `user_version` is the version of the schema.
-"""
+"""Where the state is kept: in a file for one daemon, or in PostgreSQL for several."""
 
 from __future__ import annotations
 
-import fcntl
-import json
-import os
-import sqlite3
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol
 
 from closcast.errors import ClosCastError, InputError
 
-from .migrations import SCHEMA_VERSION, migrated
+from . import file
 from .records import Saved, Unsaved
 
-_APPLICATION_ID = int.from_bytes(b"clos")
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE records (
-        kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key)
-    );
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {SCHEMA_VERSION};
-    COMMIT;
-"""
-_UPSERT = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 
+class Store(Protocol):
+    name: str
+    """For messages. It holds no password."""
+    identity: bytes
+    """Eight bytes that daemons on the same state have in common."""
+    generation: int | None
+    """The number of our lease, if there are leases."""
+    holder: str | None
+    """The daemon that holds the state, if that is not this one."""
+    problem: str | None
+    """Why nothing can be saved just now."""
 
-class Store:
-    """Holds the file against any other daemon until it is closed, or this process ends."""
+    def tend(self, reach: int) -> bool:
+        """Take the state if it is free, or keep it. Returns whether it is ours, as far as is known.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = _lock(path)
-        try:
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            self.saved = _load(self._db, path)
-            self._db.execute("PRAGMA journal_mode = WAL")
-            if _is_new(self._db):
-                self._db.executescript(_SCHEMA)
-            elif _version(self._db) < SCHEMA_VERSION:
-                self._rewrite()
-        except sqlite3.Error as error:
-            raise InputError(f"cannot open the state file {path}: {error}") from None
+        It is called several times a second. `reach` is the number of switches that we can speak to.
+        """
+
+    def load(self) -> Saved: ...
 
     def write(self, records: Unsaved, *, durable: bool) -> None:
         """All or nothing. Any write survives a crash of ours; a `durable` one, a power cut too."""
-        puts = [(*key, json.dumps(value)) for key, value in records.items() if value is not None]
-        deletes = [key for key, value in records.items() if value is None]
-        try:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with self._db:
-                self._db.executemany(_UPSERT, puts)
-                self._db.executemany("DELETE FROM records WHERE kind = ? AND key = ?", deletes)
-        except sqlite3.Error as error:
-            raise ClosCastError(f"cannot write the state file {self._path}: {error}") from None
 
-    def _rewrite(self) -> None:
-        """Replace an older schema's records by the migrated ones, all or nothing."""
-        kinds = self.saved.items()
-        rows = [(kind, k, json.dumps(v)) for kind, records in kinds for k, v in records.items()]
-        with self._db:
-            self._db.execute("DELETE FROM records")
-            self._db.executemany(_UPSERT, rows)
-            self._db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+    def release(self) -> None:
+        """Let a standby take over."""
 
-    def close(self) -> None:
-        self._db.close()
-        os.close(self._lock)
+    def close(self) -> None: ...
 
 
-def peek(path: Path) -> Saved:
-    """What a state file holds, even while a daemon runs on it. Nothing is written."""
-    if not path.exists():
-        return {}
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
-            return _load(db, path)
-    except sqlite3.Error as error:
-        raise InputError(f"cannot open the state file {path}: {error}") from None
+def open_store(location: str, who: str) -> Store:
+    """`who` is how other daemons will speak of this one."""
+    if not _is_url(location):
+        return file.FileStore(Path(location))
+    if find_spec("psycopg") is None:
+        raise ClosCastError("a state in PostgreSQL needs psycopg: pip install 'closcast[postgres]'")
+    from .postgres import PostgresStore
+
+    return PostgresStore(location, who)
 
 
-def _lock(path: Path) -> int:
-    # Not the database itself: closing any other handle on that would drop SQLite's own locks.
-    try:
-        lock = os.open(f"{path.resolve()}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise InputError(f"cannot open the state file {path}: {error.strerror}") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise ClosCastError(
-            f"another daemon is running on the state file {path}: stop it, or use another --state"
-        ) from None
-    return lock
+def peek(location: str) -> Saved:
+    """What a state holds, even while a daemon runs on it. Nothing is written."""
+    if not _is_url(location):
+        return file.peek(Path(location))
+    with closing(open_store(location, "")) as store:
+        return store.load()
 
 
-def _is_new(db: sqlite3.Connection) -> bool:
-    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+def copy_state(source: str, target: str) -> tuple[str, int]:
+    """Returns the target's name and the number of groups. The target must be empty, and unused."""
+    if not _is_url(source) and not Path(source).is_file():
+        raise InputError(f"there is no state file {source}")
+    saved = peek(source)
+    with closing(open_store(target, "closcast copy-state")) as store:
+        if store.load():
+            raise InputError(f"{store.name} holds a state already: copy into an empty one")
+        if not store.tend(0):
+            held = f"{store.name} is held by {store.holder}: stop that first"
+            raise ClosCastError(store.problem or held)
+        kinds = saved.items()
+        store.write({(kind, k): v for kind, some in kinds for k, v in some.items()}, durable=True)
+        return store.name, len(saved.get("placed", {}))
 
 
-def _load(db: sqlite3.Connection, path: Path) -> Saved:
-    saved: Saved = {}
-    try:
-        if _is_new(db):
-            return saved
-        _check_schema(db, path)
-        if (verdict := db.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(verdict)
-        for kind, key, value in db.execute("SELECT kind, key, value FROM records ORDER BY rowid"):
-            saved.setdefault(kind, {})[key] = json.loads(value)
-        return migrated(saved, _version(db))
-    except sqlite3.OperationalError:
-        raise  # A lock or a permission says nothing against the file.
-    except (sqlite3.DatabaseError, ValueError, LookupError, TypeError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise damaged(path, error) from None
-
-
-def _version(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _check_schema(db: sqlite3.Connection, path: Path) -> None:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise InputError(f"{path} is another program's database: give --state a file of its own")
-    if (version := _version(db)) > SCHEMA_VERSION:
-        raise InputError(
-            f"the state file {path} has schema version {version}, from a newer closcast; "
-            f"this one reads up to {SCHEMA_VERSION}: upgrade it"
-        )
-
-
-def damaged(path: Path, cause: Exception) -> InputError:
-    return InputError(
-        f"the state file {path} is damaged ({cause}): restore it from a backup, "
-        "or move it away to start with no groups"
-    )
+def _is_url(location: str) -> bool:
+    scheme, is_url, _ = location.partition("://")
+    if is_url and scheme not in ("postgresql", "postgres"):
+        raise InputError(f"a state is a file or a postgresql:// URL, not {scheme}://")
+    return bool(is_url)

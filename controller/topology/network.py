@@ -19,7 +19,7 @@ from contextlib import suppress
 from typing import Literal
 
 from closcast.errors import InputError
-from closcast.fabric import Fabric, parse_down
+from closcast.fabric import Fabric, Switch, parse_down
 
 from ..settings import Settings
 
@@ -27,7 +27,7 @@ log = logging.getLogger("closcast")
 
 Port = tuple[int, int]
 """A dpid and a port number."""
-Outage = Literal["down", "damped", "miswired"]
+Outage = Literal["down", "silent", "damped", "miswired"]
 
 _HALF_LIFE = 30
 _AVOID_AFTER = 0.25
@@ -39,6 +39,8 @@ class Network:
         self._settings = settings
         self.ports: dict[int, dict[int, bool]] = {}
         self.miswired: dict[Port, str] = {}
+        self.silent: set[Port] = set()
+        """Ports that are up, but whose frames do not arrive."""
         self.drained: set[str] = set()
         """The names of switches and links."""
         self.absent: set[int] = set()
@@ -57,9 +59,19 @@ class Network:
         self._lost_at.update(dict.fromkeys(nodes.keys() - self.nodes.keys(), -math.inf))
         self.nodes = nodes
         self.miswired = {port: fault for port, fault in self.miswired.items() if port[0] in nodes}
+        pairs = map(self.ends, range(len(fabric.links)))
+        self.trunks = [(ends[0], ends[1]) for ends in pairs if len(ends) == 2]
+        """The two ports of each link between switches."""
+        self.silent &= {port for pair in self.trunks for port in pair}
         self._classify(-math.inf)
         self.changed = True
         """The links that are down, or to be avoided, may be different. The reader clears it."""
+
+    def switch(self, dpid: int) -> Switch:
+        return self.fabric.switches[self.nodes[dpid]]
+
+    def is_up(self, port: Port) -> bool:
+        return self.ports.get(port[0], {}).get(port[1], False)
 
     def link_at(self, port: Port) -> int | None:
         node = self.nodes.get(port[0])
@@ -100,17 +112,31 @@ class Network:
         if self.ports[dpid].get(number, False) == up:
             return False
         self.ports[dpid][number] = up
+        if not up:
+            self.miswired.pop(port, None)
+            self.silent.discard(port)
+        self._damp(port, up, now)
+        return True
+
+    def set_silent(self, port: Port, silent: bool, now: float) -> None:
+        if silent != (port in self.silent):
+            self.silent ^= {port}
+            self._damp(port, not silent, now)
+
+    def silent_links(self) -> Iterator[str]:
+        for link in sorted(self._links_at(self.silent)):
+            yield f"the link {self.fabric.link_name(link)} carries nothing, though it is up"
+
+    def _damp(self, port: Port, up: bool, now: float) -> None:
         self.changed = True
         penalty, at = self._penalties.get(port, (0, now))
         penalty *= 0.5 ** ((now - at) / _HALF_LIFE)
         if not up:
             self._penalties[port] = min(penalty + 1, 16), now
-            self.miswired.pop(port, None)
         elif penalty > 1.25 and self._settings.flap_hold:
             hold = min(self._settings.flap_hold, 2 ** (penalty - 2))
             self._held_until[port] = now + hold
             log.warning("%s is flapping, and is held down for %.1f s", self.port_name(port), hold)
-        return True
 
     def heard(self, here: Port, there: Port) -> None:
         """LLDP shows a cable between two ports. If the fabric says otherwise, neither is used."""
@@ -143,6 +169,7 @@ class Network:
         down.update(self._links_of(self.absent))
         return {
             **dict.fromkeys(self._links_at(self._held_until), "damped"),
+            **dict.fromkeys(self._links_at(self.silent), "silent"),
             **dict.fromkeys(self._links_at(self.miswired), "miswired"),
             **dict.fromkeys(down, "down"),
         }

@@ -1,4 +1,4 @@
-"""The daemon's rounds: greeting ports that come into service, and reading tables back.
+"""The daemon's rounds: greeting new ports, probing links, and reading tables and ports back.
 
 Reading a table finds what someone else has changed, and brings the counters that give rates.
 Switches are visited one at a time, so that a large fabric never answers all at once.
@@ -17,6 +17,7 @@ from ..groups.rates import Meter
 from ..hosts.edge import Edge
 from ..install.installer import Installer
 from .network import Network
+from .probes import Probes
 
 _GREETINGS_AT_ONCE = 16
 _VISITS_A_POLL = 50
@@ -31,10 +32,12 @@ class Rounds:
         installer: Installer,
         network: Network,
         edge: Edge,
+        probes: Probes,
         poll: float,
     ) -> None:
         self._planner, self._catalog, self._installer = planner, catalog, installer
         self._network, self._edge, self._poll = network, edge, poll
+        self._probes = probes
         self.meter = Meter()
         self.greetings: deque[tuple[int, int, list[int]]] = deque()
         """Ports to greet, by dpid, each once a mark is confirmed: the traps must be in place."""
@@ -54,6 +57,9 @@ class Rounds:
 
     def tick(self, now: float) -> None:
         self.suspects = {name for name in self.suspects if not self._read(name)}
+        if self._poll and not self._planner.options.multicast_only:
+            channels = self._installer.channels.values()
+            self._probes.tick(now, {channel.dpid for channel in channels if channel.in_service})
         if not self._poll or (self._next_visit is not None and now < self._next_visit):
             return
         if self._to_visit:
@@ -69,6 +75,7 @@ class Rounds:
         channel = self._installer.channels.get(name)
         if channel and channel.in_service:
             self._read(name)
+            self._probes.read_ports(channel.dpid, now)
             ports = self._network.ports[channel.dpid]
             self._edge.check_cables(((channel.dpid, port) for port in ports), now)
         else:

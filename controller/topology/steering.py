@@ -48,6 +48,7 @@ class Steering:
         """For each switch that takes too little to be planned for, the reason."""
         network.drained = set(records.single("drained", ()))
         network.miswired = {(d, p): fault for d, p, fault in records.single("miswired", ())}
+        network.silent = {(dpid, port) for dpid, port in records.single("silent", ())}
 
     def rewire(self, wiring: Fabric) -> None:
         """Plan for other switches, hosts or links. If that raises an error, nothing has changed."""
@@ -73,6 +74,7 @@ class Steering:
         network.changed = False
         miswired = [[*port, fault] for port, fault in network.miswired.items()]
         self._records.put_single("miswired", miswired)
+        self._records.put_single("silent", sorted(map(list, network.silent)))
         failed = set(network.outages())
         drained = network.drained_links(network.drained)
         # Failures must be planned around even if that means using links that are to be spared.

@@ -8,7 +8,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.http import views
-from closcast.controller.state.store import SCHEMA_VERSION, Store, peek
+from closcast.controller.state.file import SCHEMA_VERSION, FileStore, peek
 
 
 @pytest.mark.parametrize("version", range(1, SCHEMA_VERSION + 1))
@@ -17,8 +17,8 @@ def test_every_group_member_and_drain_is_there(version, tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.db")) as db:
         db.executescript(dump.read_text(encoding="utf-8"))
     world = World(flow_budget=60)
-    with closing(Store(tmp_path / "state.db")) as store:
-        world.saved = store.saved
+    with closing(FileStore(tmp_path / "state.db")) as store:
+        world.saved = store.load()
     world.restart()
     world.connect()
 
@@ -45,8 +45,8 @@ def test_a_version_1_job_becomes_closed_and_the_file_is_upgraded_once(tmp_path):
         db.executescript(text)
     peeked = peek(path)
     for _ in range(2):
-        with closing(Store(path)) as store:
-            assert store.saved == peeked
+        with closing(FileStore(path)) as store:
+            assert store.load() == peeked
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (SCHEMA_VERSION,)
     assert [name for name, one in peeked["declared"].items() if one["group"]["job"]] == ["job-1"]

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from closcast.controller.state.store import SCHEMA_VERSION, Store, peek
+from closcast.controller.state.file import SCHEMA_VERSION, FileStore, peek
 from closcast.errors import ClosCastError, InputError
 
 
@@ -12,7 +12,7 @@ from closcast.errors import ClosCastError, InputError
 def path(tmp_path):
     """A state file with two records, under a name that means something in a URI."""
     path = tmp_path / "state?#%.db"
-    store = Store(path)
+    store = FileStore(path)
     store.write({("a", "x"): [1], ("a", "y"): 2, ("b", "'; --"): {"z": "é"}}, durable=True)
     store.write({("a", "y"): None, ("a", "x"): [3]}, durable=False)
     store.close()
@@ -25,14 +25,14 @@ def execute(path, statement):
 
 
 def test_records_come_back(path):
-    with closing(Store(path)) as store:
-        assert store.saved == peek(path) == {"a": {"x": [3]}, "b": {"'; --": {"z": "é"}}}
+    with closing(FileStore(path)) as store:
+        assert store.load() == peek(path) == {"a": {"x": [3]}, "b": {"'; --": {"z": "é"}}}
 
 
 def test_a_second_daemon_is_refused_even_through_a_link(path):
     (link := path.with_name("link.db")).symlink_to(path)
-    with closing(Store(path)), pytest.raises(ClosCastError, match="another daemon is running"):
-        Store(link)
+    with closing(FileStore(path)), pytest.raises(ClosCastError, match="another daemon is running"):
+        FileStore(link)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(path, harm, 
     harm(path)
     before = path.read_bytes()
     with pytest.raises(InputError, match=message):
-        Store(path)
+        FileStore(path)
     assert path.read_bytes() == before
 
 
@@ -59,9 +59,9 @@ def test_a_file_that_another_program_has_locked_is_not_called_damaged(path, monk
         other.execute("PRAGMA locking_mode = EXCLUSIVE")
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(InputError, match=r"cannot open the state file .*is locked"):
-            Store(path)
+            FileStore(path)
 
 
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(InputError, match=r"nowhere.*No such file"):
-        Store(tmp_path / "nowhere" / "state.db")
+        FileStore(tmp_path / "nowhere" / "state.db")

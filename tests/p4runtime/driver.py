@@ -6,7 +6,7 @@ import random
 import time
 from itertools import count
 
-from closcast.controller.events import Confirmed, Edit, Read, Rejected, TableRead, Write
+from closcast.controller.events import Confirmed, Edit, Read, Rejected, TableRead, Term, Write
 from closcast.controller.p4runtime import make_shell
 from closcast.rules.model import header
 from closcast.rules.model.table import (
@@ -29,8 +29,12 @@ class Driver:
         self.events = []
         path.write_text(json.dumps({"version": 1, "switches": switches, **more}))
         self.shell = make_shell(fabric, Options(), path)
-        self.run(self.shell.start(self.events.append))
+        self.run(self._start())
         self._batches = count()
+
+    async def _start(self):
+        await self.shell.start()
+        self.shell.take_charge(Term(self.events.append))
 
     def stop(self):
         self.run(self.shell.stop())

@@ -14,11 +14,12 @@ from project.source import FILES, imports, installed_path
 MAY_IMPORT = {
     "errors": "",
     "api": "",
+    "failover": "api",
     "p4": "",
     "fabric": "",
     "trees": "fabric",
     "rules": "fabric trees",
-    "client": "api fabric rules",
+    "client": "api failover fabric rules",
     "collectives": "fabric",
     "agent": "api client collectives fabric",
     "bench": "agent collectives fabric",
@@ -32,7 +33,7 @@ MAY_IMPORT = {
     "__main__": "cli",
 }
 HEAVY = {"fastapi", "matplotlib", "mininet", "networkx", "numpy", "os_ken", "pydantic", "rich"}
-HEAVY |= {"finsy", "scapy", "scipy", "torch", "yaml"}
+HEAVY |= {"finsy", "psycopg", "scapy", "scipy", "torch", "yaml"}
 LINUX_ONLY = ["fcntl", "grp", "mininet", "os_ken", "pty", "pwd", "resource", "scapy", "termios"]
 
 
@@ -75,7 +76,7 @@ def test_the_dependencies_are_what_the_source_imports():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = names(project["dependencies"] + extras["p4"] + extras["torch"])
+    declared = names(project["dependencies"] + extras["p4"] + extras["postgres"] + extras["torch"])
     modules = {name.partition(".")[0] for path in FILES for name in imports(path)}
     # pytest loads the plugin, so it is there already. Mininet needs setuptools' distutils.
     modules = (modules - sys.stdlib_module_names - {"closcast", "pytest"}) | {"setuptools"}

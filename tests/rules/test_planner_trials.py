@@ -156,7 +156,7 @@ def test_catching_up_with_a_source_specific_group_spares_the_group_beneath():
 )
 def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
     fabric = load_fabric(spec)
-    planner, hosts = Planner(fabric, Options(encoding="bitmap")), sorted(fabric.host_names)
+    planner, hosts = Planner(fabric, Options(encoding="bitmap")), [h.name for h in fabric.hosts]
     planner.put_many([Group(f"g{n}", tuple(hosts[n % 3 :]), None) for n in range(12)])
     held = {name: table.copy() for name, table in planner.tables.items()}
     for drained in parse_down(fabric, links), ():
@@ -166,5 +166,5 @@ def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
                 Step([change for change in step.changes if change.switch == switch]).apply(ahead)
                 for group in planner.groups.values():
                     walk = Walker(fabric, ahead).walk(hosts[-1], group.address)
-                    assert sorted(walk.received.elements()) == list(group.receivers[:-1])
+                    assert sorted(walk.received.elements()) == sorted(group.receivers[:-1])
             step.apply(held)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, starmap
 
 from closcast.fabric import Fabric
+from closcast.rules.model import labels
 from closcast.rules.model.table import (
     CONTROLLER,
     IN_PORT,
@@ -65,6 +66,11 @@ class _Limits:
                 yield f"group entry {entry.id} has more outputs than twice the ports"
         if not switch.set_field and {SetSourceMac, SetDestination} & {*map(type, actions)}:
             yield "a rule sets a field, which this switch cannot"
+        if not switch.in_port and Output(IN_PORT) in actions:
+            yield "a rule outputs to IN_PORT, which this switch cannot"
+        macs = (rule.match.eth_src for rule in rules)
+        if not switch.masks and any(mac and mac.mask != labels.WHOLE for mac in macs):
+            yield "a rule masks the source MAC, which this switch cannot"
         # Rules share their action objects, and those are few, so each is looked at once.
         distinct = {id(action): action for action in actions if type(action) is not SetSourceMac}
         yield from filter(None, map(self._action_fault, distinct.values()))

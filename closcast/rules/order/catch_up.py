@@ -92,7 +92,7 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
         if differs:
             return True
     turns_marked = any(key[1] == no_entry and key not in was for key in now)
-    return turns_marked and any(_is_of_groups(layout, rule) for rule in before.rules.values())
+    return turns_marked and any(is_of_groups(rule) for rule in before.rules.values())
 
 
 def _lasting(layout: Layout, table: RuleTable) -> dict[RuleKey, Rule]:
@@ -114,7 +114,7 @@ def _by_address(
         for switch, pair in enumerate(tables)
         for side, table in enumerate(pair)
         for rule in table.rules.values()
-        if (_is_multicast(rule) if cold else _is_of_groups(layout, rule))
+        if (_is_multicast(rule) if cold else is_of_groups(rule))
     ]
     blocks = {rule.match.ipv4_dst or MULTICAST for _, _, rule in found}
     masks = sorted({block.mask for block in blocks})
@@ -225,7 +225,7 @@ def _static_part(layout: Layout, table: RuleTable, cold: bool) -> RuleTable:
     rules = table.rules.items()
     if cold:
         return RuleTable({k: r for k, r in rules if not _is_multicast(r)}, table.groups)
-    return RuleTable({k: r for k, r in rules if not _is_of_groups(layout, r)}, table.groups)
+    return RuleTable({k: r for k, r in rules if not is_of_groups(r)}, table.groups)
 
 
 def _holds_both(layout: Layout, switch: int, one: RuleTable, other: RuleTable) -> bool:
@@ -239,7 +239,7 @@ def _is_multicast(rule: Rule) -> bool:
     return address is not None and address.value & MULTICAST.mask == MULTICAST.value
 
 
-def _is_of_groups(layout: Layout, rule: Rule) -> bool:
+def is_of_groups(rule: Rule) -> bool:
     """Static rules match all of multicast, or a range far wider than a block."""
     address = rule.match.ipv4_dst
     return address is not None and _is_multicast(rule) and size(address) <= 1 << priority.WIDEST

@@ -61,7 +61,9 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
 
 
 def _abilities(fabric: Fabric) -> dict[str, object]:
-    return {s.name: (s.tables, s.programmable, s.set_field) for s in fabric.switches}
+    return {
+        s.name: (s.tables, s.programmable, s.set_field, s.masks, s.in_port) for s in fabric.switches
+    }
 
 
 def _crowded_out(ledger: Ledger, new: Base) -> dict[str, int]:

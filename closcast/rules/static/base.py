@@ -154,10 +154,12 @@ class Base:
     def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
         """What to try, with the entries that each must leave: the known one, then the richest."""
         fabric = layout.fabric
-        able = frozenset(self._switches if bitmaps or self._own_rules else ())
+        # Wherever there are labels, every leaf needs a mask to drop those that hosts forge.
+        decodes = (bitmaps or self._own_rules) and all(s.masks for s in fabric.switches)
+        able = frozenset(self._switches if decodes else ())
         can_climb = (
             self.planes is not None
-            and all(switch.set_field for switch in fabric.switches)
+            and all(s.set_field and s.masks and s.in_port for s in fabric.switches)
             and any(map(layout.bitmap_width, self._switches))
         )
         if memory.way_up is not None and (can_climb or not memory.way_up):

@@ -1,0 +1,121 @@
+"""Two daemons: on one state in PostgreSQL, and on two states by mistake."""
+
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from closcast.client import Client
+from closcast.controller.state.store import open_store, peek
+from closcast.errors import ClosCastError
+
+SMALL = "leafspine:spines=2,leaves=2,hosts=2"
+FAULTS = {
+    "killed": (lambda d: d.kill(), lambda d: d.start(wait=False) or d.wait_listening()),
+    "stopped": (lambda d: d.stop(), lambda d: d.start(wait=False) or d.wait_listening()),
+    "frozen": (lambda d: d.send_signal(signal.SIGSTOP), lambda d: d.send_signal(signal.SIGCONT)),
+    "cut off": (lambda d: d.cut_off(), lambda d: d.reconnect()),
+    "cut off from the database": (lambda d: d.cut_off(switches=False), lambda d: d.reconnect()),
+}
+
+
+def is_standby(daemon):
+    try:
+        Client(daemon.api).status()
+    except ClosCastError as error:
+        return "standby: the active one is" in str(error)
+    return False
+
+
+def rules(lab):
+    return {switch.name: lab.flows(switch.name) for switch in lab.fabric.switches}
+
+
+@pytest.mark.fabric(SMALL, daemons=2, flap_hold=0)
+def test_a_standby_takes_over_with_nothing_lost_and_the_old_daemon_changes_nothing(lab, traffic):
+    address = lab.add_group("stream", ["h3"], ["h1"])
+    with traffic(lab).stream("h1", address, lab["h3"].join(address, 5001)):
+        for name, (harm, heal) in FAULTS.items():
+            old = lab.active
+            lab.add_group(f"before it is {name}", ["h2"], ["h4"])
+            harm(old)
+            lab.add_group(f"while it is {name}", ["h2"], ["h4"])
+            assert lab.active not in (None, old)
+            held = rules(lab)
+            heal(old)
+            lab.wait_until(lambda old=old: is_standby(old), "the old daemon to stand by")
+            assert rules(lab) == held
+    assert len(lab.client.groups()) == 1 + 2 * len(FAULTS)
+    assert lab.client.differences() == []
+    assert lab.client.status()["problems"] == []
+    assert not any("Traceback" in daemon.log for daemon in lab.daemons)
+
+
+@pytest.mark.fabric(SMALL, daemons=2)
+def test_without_its_database_the_daemon_repairs_but_refuses_changes(lab, traffic):
+    address, active = lab.add_group("g", ["h3"], ["h1"]), lab.active
+    member, client = lab["h3"].join(address, 5001), Client(active.api)
+    lab.database.stop()
+    [problem] = lab.wait_until(lambda: client.status()["problems"], "the daemon to notice")
+    assert "cannot use the database" in problem
+    with pytest.raises(ClosCastError, match="changes are refused: cannot use the database"):
+        client.add_group("more", ["h2"])
+    [spine] = (hop["switch"] for hop in client.trace("g", "h1")["hops"] if "spine" in hop["switch"])
+    lab.fail_link("leaf1", spine)
+    traffic(lab).reaches("h1", address, member)
+
+    lab.database.start()
+    lab.wait_until(lambda: not client.status()["problems"], "the database to be back")
+    client.add_group("more", ["h2"])
+    assert lab.active is active
+    saved = peek(lab.database.url)
+    assert (saved["declared"].keys(), len(saved["daemon"]["down"])) == ({"g", "more"}, 1)
+
+
+@pytest.mark.fabric(SMALL, daemons=2, daemon=False)
+def test_the_database_fences_writes_and_a_state_moves_there_and_back(lab, tmp_path):
+    def copy(source, target):
+        command = [sys.executable, "-m", "closcast", "copy-state", str(source), str(target)]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    url, there, back = lab.database.url, tmp_path / "there.db", tmp_path / "back.db"
+    with closing(open_store(str(there), "")) as file:
+        file.write({("placed", "'; é"): {"a": [1]}, ("placed", "x"): 2}, durable=True)
+    assert "2 groups" in copy(there, url).stdout
+    assert "holds a state already" in copy(there, url).stderr
+    assert copy(url, back).returncode == 0
+    assert peek(str(back)) == peek(url) == peek(str(there))
+    refusal = copy(there, "postgresql://me:secret@127.0.0.1:1/db")
+    assert (refusal.returncode, "secret" in refusal.stderr) == (1, False)
+    assert "cannot use the database db at 127.0.0.1" in refusal.stderr
+
+    with closing(open_store(url, "old")) as old, closing(open_store(url, "new")) as new:
+        assert (old.tend(0), new.tend(0), new.holder) == (True, False, "old")
+        lab.wait_until(lambda: new.tend(0), "the lease to run out")
+        assert new.generation > old.generation
+        with pytest.raises(ClosCastError, match="another daemon has taken over"):
+            old.write({("placed", "x"): 3}, durable=True)
+        new.write({("placed", "'; é"): None}, durable=False)
+        assert new.load() == {"placed": {"x": 2}}
+
+
+@pytest.mark.fabric(SMALL, daemons=2)
+def test_daemons_on_two_states_say_so_and_the_later_one_writes_nothing(lab):
+    first, second = lab.daemons
+    lab.add_group("g", ["h3"], ["h1"])
+    held = rules(lab)
+    second.stop()
+    second.start(f"--state={lab.directory / 'other.db'}", wait=False)
+    second.wait_listening()
+    for daemon, advice in (first, "should be stopped"), (second, "leaves them alone"):
+        status = Client(daemon.api).status
+        [problem] = lab.wait_until(lambda status=status: status()["problems"], "a problem")
+        assert "another daemon" in problem
+        assert advice in problem
+    assert not Client(second.api).health()["ready"]
+    with pytest.raises(ClosCastError, match="changes are refused: another daemon"):
+        Client(second.api).add_group("more", ["h2"])
+    Client(first.api).join("g", "h3")
+    assert rules(lab) == held

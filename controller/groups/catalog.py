@@ -57,7 +57,7 @@ class Catalog:
     def commit(self, update: Update) -> dict[str, str]:
         """Every update from the planner comes through here. Returns what it refused."""
         if update.steps or update.groups:
-            if update.lossy and not self._installer.paused:
+            if update.lossy and update.groups and not self._installer.paused:
                 log.info("a change of %d groups may cost their members packets", len(update.groups))
             self._installer.submit(update)
             self._unsaved |= update.groups

@@ -70,15 +70,22 @@ class Charge:
         self.has_ended = True
         self.switches.clear()
 
-    def overhear(self, dpid: int, frame: bytes) -> bool:
-        """Take a frame that some controller has sent. Returns whether it was a daemon's hello."""
+    def packet_in(self, dpid: int, port: int | None, frame: bytes) -> bool:
+        """Returns whether users' applications should see it too."""
+        if port == ofp.OFPP_CONTROLLER and is_hello(frame):
+            self._overhear(dpid, frame)
+            return False
+        if port is not None and port <= ofp.OFPP_MAX and dpid in self.switches:
+            self.term.post(events.PacketIn(dpid, port, frame))
+        return not self.has_ended
+
+    def _overhear(self, dpid: int, frame: bytes) -> None:
         if self._rivals and self._rivals.hear(dpid, frame, time.monotonic()):
             self._say_hello(dpid)
         if self._rivals and self._rivals.have_prevailed:
             for ours in self.switches:
                 self.term.post(events.Disconnected(ours))
             self.end()
-        return is_hello(frame)
 
     def tick(self, now: float) -> None:
         if self._rivals:

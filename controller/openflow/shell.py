@@ -177,16 +177,10 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
     def _report(self, connection: Connection, message: bytes) -> bool:
         """Tell the core what a switch says unasked. Returns whether applications hear it too."""
         kind, dpid, charge = message[1], connection.id, self._charge
-        if charge is None or dpid is None:
-            return bool(kind != ofp.OFPT_PACKET_IN)
         if kind == ofp.OFPT_PACKET_IN:
             port, frame = wire.unpack_packet_in(message)
-            if port == ofp.OFPP_CONTROLLER and charge.overhear(dpid, frame):
-                return False
-            if port is not None and port <= ofp.OFPP_MAX and dpid in charge.switches:
-                charge.term.post(events.PacketIn(dpid, port, frame))
-            return not charge.has_ended
-        if charge.switches.get(dpid) is not connection:
+            return bool(charge and dpid is not None and charge.packet_in(dpid, port, frame))
+        if charge is None or dpid is None or charge.switches.get(dpid) is not connection:
             return True
         if kind == ofp.OFPT_PORT_STATUS:
             for port, up in connection.port_states(message[16:]).items():

@@ -71,7 +71,7 @@ def test_a_member_stays_while_it_answers_and_a_dead_one_expires(lab, traffic):
 
 @in_lab
 def test_source_filters_keep_packets_off_the_wire(lab):
-    address = "232.5.0.3"
+    address = "239.5.0.3"
 
     def request(host):
         return b"".join(map(socket.inet_aton, [address, lab[host].ip, lab["h1"].ip]))
@@ -143,3 +143,15 @@ def test_a_plain_socket_receives_from_any_sender(start_lab, traffic, encoding):
         traffic(lab).reaches(source, "239.5.0.6", *others)
     lab.client.wait_ready()
     assert lab.client.differences() == []
+
+
+@pytest.mark.fabric(SMALL, poll=0)
+def test_an_igmpv2_host_joins_thousands_of_groups_at_once(lab):
+    host, count = lab["h3"], 3000
+    host.run("echo 2 > /proc/sys/net/ipv4/conf/all/force_igmp_version")
+    handles = [host.socket() for _ in range(count // 20)]
+    for n in range(count):
+        request = bytes([239, 7, n // 250, n % 250 + 1]) + socket.inet_aton(host.ip)
+        handles[n // 20].setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+    lab.wait_until(lambda: lab.client.status()["groups"] == count, "every group", 60)
+    assert "dropping" not in lab.daemon.log

@@ -139,3 +139,15 @@ def test_a_fabric_is_discovered_and_printed_as_a_file(start_lab, traffic, tmp_pa
     assert {host["mac"] for host in found["hosts"].values()} == {
         lab[name].mac for name in ("h1", "h3", "h6")
     }
+
+
+@pytest.mark.parametrize("one_way", [False, True])
+@in_lab
+def test_a_silent_link_is_planned_around_and_used_again(lab, traffic, one_way):
+    address = lab.add_group("g", ["h3"], ["h1"])
+    member, spine = lab["h3"].join(address, PORT), spine_of(lab, "g")
+    lab.silence_link("leaf1", spine, one_way=one_way)
+    traffic(lab).reaches("h1", address, member)
+    assert [link["state"] for link in lab.client.status()["links"]] == ["silent"]
+    lab.restore_link("leaf1", spine)
+    lab.wait_until(lambda: not lab.client.status()["links"], "the link to be used again")

@@ -10,6 +10,7 @@ from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 from closcast.controller.events import Edit, Features
 from closcast.controller.openflow import wire
 from closcast.controller.openflow.features import Probe, explain
+from closcast.controller.openflow.requests import in_order
 from closcast.rules.model.table import (
     IPV4,
     GroupEntry,
@@ -137,3 +138,14 @@ def test_a_switch_gets_what_its_tables_can_run(tables, options, expected):
 def test_an_error_shows_what_the_switch_lacks(kind, code, entry, lack):
     error = struct.pack("!HH", kind, code) + wire.pack_edit(Edit(None, entry), 0)[:64]
     assert explain(error, first_table=0)[1] == lack
+
+
+def test_barriers_keep_the_order_of_static_rules_and_not_of_groups_rules():
+    def barriers(address, mask):
+        rules = [Rule(0, n, Match(ipv4_dst=Masked(address, mask))) for n in (3, 2, 2)]
+        data = in_order([*(Edit(None, rule) for rule in rules), Edit(rules[0], None)], 5)
+        kinds = [message[1] for message in wire.records(data, length_at=2)]
+        return "".join("|" if kind == ofp.OFPT_BARRIER_REQUEST else "f" for kind in kinds)
+
+    assert barriers(0x0A000000, 0xFFFFFF00) == barriers(0xE0000000, 0xF0000000) == "f|ff|f"
+    assert barriers(0xEF000101, 0xFFFFFFFF) == "fff|f"

@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 from collections import Counter
 from contextlib import suppress
 
@@ -33,7 +34,11 @@ class Chaos:
 
     def run(self):
         actions = {self.ask: 8, self.igmp: 4, self.link: 5, self.switch: 2, self.reboot: 1}
-        script = self.chance.choices(list(actions), actions.values(), k=STEPS) + [self.crash] * 2
+        script = self.chance.choices(list(actions), actions.values(), k=STEPS)
+        alone = len(self.lab.daemons) == 1
+        script += (
+            [self.crash] * 2 if alone else [self.crash, self.freeze, self.cut_off, self.outage]
+        )
         self.chance.shuffle(script)
         for action in script:
             print(action.__name__, action())
@@ -59,7 +64,8 @@ class Chaos:
         return address, host
 
     def link(self):
-        return self.toggle(self.cut, self.trunks, 3, self.lab.fail_link, self.lab.restore_link)
+        fail = self.chance.choice([self.lab.fail_link, self.lab.fail_link, self.lab.silence_link])
+        return self.toggle(self.cut, self.trunks, 3, fail, self.lab.restore_link)
 
     def switch(self):
         choices = [(name,) for name in self.upper]
@@ -79,11 +85,35 @@ class Chaos:
         return name
 
     def crash(self):
-        self.lab.daemon.kill()
+        daemon = self.active()
+        daemon.kill()
         self.link()  # The world moves on while the daemon is away.
         self.igmp()
-        self.lab.daemon.start(wait=False)
-        self.lab.daemon.wait_listening()
+        daemon.start(wait=False)
+        daemon.wait_listening()
+
+    def freeze(self):
+        daemon = self.active()
+        daemon.send_signal(signal.SIGSTOP)
+        self.link()
+        self.ask()
+        daemon.send_signal(signal.SIGCONT)
+
+    def cut_off(self):
+        daemon = self.active()
+        daemon.cut_off(switches=False)
+        self.link()
+        self.ask()
+        daemon.reconnect()
+
+    def outage(self):
+        self.lab.database.stop()
+        self.link()
+        self.igmp()
+        self.lab.database.start()
+
+    def active(self):
+        return self.lab.wait_until(lambda: self.lab.active, "a daemon to be in charge")
 
     def heal(self):
         while self.off:
@@ -105,10 +135,10 @@ class Chaos:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.fabric(
-    "fattree:k=4", flow_budget=40, flap_hold=0, switch_timeout=2, query_interval=2, leave_time=0.2
-)
-def test_the_fabric_recovers_from_anything(lab, seed):
+@pytest.mark.parametrize("daemons", [1, 2])
+def test_the_fabric_recovers_from_anything(start_lab, daemons, seed):
+    timers = {"flap_hold": 0, "switch_timeout": 2, "query_interval": 2, "leave_time": 0.2}
+    lab = start_lab("fattree:k=4", daemons=daemons, flow_budget=40, **timers)
     chaos = Chaos(lab, seed)
     chaos.run()
     chaos.heal()
@@ -125,4 +155,4 @@ def test_the_fabric_recovers_from_anything(lab, seed):
         wanted = Counter(members[one.address] - {one.sender})
         assert {host: one.received[host] for host in wanted} == wanted
         assert one.link_bytes == one.predicted.link_bytes
-    assert "Traceback" not in lab.daemon.log
+    assert not any("Traceback" in daemon.log for daemon in lab.daemons)

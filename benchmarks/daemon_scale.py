@@ -7,6 +7,7 @@ status. Then clients make 100,000 joins and leaves, and the daemon's resident me
 """
 
 import argparse
+import os
 import random
 import re
 import time
@@ -22,6 +23,18 @@ READINGS = 10
 def resident_mib(lab: Lab) -> float:
     status = Path(f"/proc/{lab.daemon.process.pid}/status").read_text()
     return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
+
+
+def idle_load(lab: Lab) -> float:
+    """The share of one core that the daemon takes for its probes and polls."""
+
+    def ticks() -> int:
+        fields = Path(f"/proc/{lab.daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
+    before = ticks()
+    time.sleep(10)
+    return (ticks() - before) / os.sysconf("SC_CLK_TCK") / 10
 
 
 def connections(lab: Lab) -> int:
@@ -85,12 +98,14 @@ def main() -> None:
     with Lab(f"fattree:k={arguments.k}", target="dummy", encoding="bitmap") as lab:
         switches, hosts = lab.fabric.switches, [host.name for host in lab.fabric.hosts]
         print(f"{len(switches)} switches ready in {time.perf_counter() - start:.1f} s", flush=True)
+        print(f"idle, the daemon takes {idle_load(lab):.0%} of a core", flush=True)
         members = {f"g{number}": chance.sample(hosts, 5) for number in range(arguments.groups)}
         install(lab, members)
         if arguments.changes:
             churn(lab, members, arguments.changes)
         print(
             f"connections dropped: {connections(lab) - len(switches)}; "
+            f"links taken down: {lab.daemon.log.count('links down')}; "
             f"switches that differ from the desired rules: {len(lab.client.differences())}"
         )
 

@@ -53,7 +53,6 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
 @click.option(
     "--state",
     metavar="FILE|URL",
-    envvar="CLOSCAST_STATE",
     help="Keep groups in this SQLite file, or at postgresql://... to share them with a standby.",
 )
 @click.option("--groups", type=_FILE, help="A groups file. SIGHUP reloads it, and FABRIC.")

@@ -5,8 +5,7 @@
     advance(now)            plan for all of it, and release the steps that are due
 
 Planning waits for `advance`, so that a burst of events, such as every port of a dead switch,
-costs one plan. Each call plans for only a few groups, the most urgent, so that nothing waits long.
-There is no socket, clock or thread here; `runtime` supplies those.
+costs one plan. There is no socket, clock or thread here; `runtime` supplies those.
 
 The core starts by *gathering*: it writes nothing until every switch has connected and been read,
 or none has arrived for `switch_timeout`. Otherwise a restart would look like the failure of every
@@ -17,7 +16,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -26,9 +25,10 @@ from closcast.fabric import Fabric, Group
 from closcast.rules.options import Options
 
 from . import events
+from .agenda import Agenda
 from .groups.catalog import Catalog
 from .groups.filing import Filing
-from .groups.requests import PART, Request, Requests
+from .groups.requests import Request, Requests
 from .hosts.edge import Edge
 from .hosts.igmp import Querier
 from .install.channel import Channel
@@ -48,8 +48,6 @@ from .topology.trouble import Trouble
 log = logging.getLogger("closcast")
 
 TICK = 0.05
-_IN_FLIGHT = 8 * PART
-"""Work that can wait does so while this many moves are unfinished."""
 
 
 class Effects(NamedTuple):
@@ -92,6 +90,7 @@ class Core:
         self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
         self.requests = Requests(self.catalog, self.installer)
         self.filing = Filing(self.catalog, self.requests)
+        self.agenda = Agenda(self.planner, self.catalog, self.filing, self.querier, self.installer)
         self.steering = Steering(self.planner, self.catalog, self.network, self.limits, records)
         self.probes = Probes(
             self.network, self.edge.probe, lambda d: self._send(events.ReadPorts(d))
@@ -120,9 +119,7 @@ class Core:
     @property
     def deadline(self) -> float:
         """When `advance` must next be called, if nothing happens before."""
-        if not self.installer.paused and self._next_work():
-            return -math.inf
-        return min(self._next_tick, self.installer.deadline)
+        return min(self._next_tick, self.installer.deadline, self.agenda.deadline)
 
     @property
     def connected(self) -> int:
@@ -133,8 +130,7 @@ class Core:
 
     def is_settled(self) -> bool:
         """Whether all that has happened so far is planned for, and confirmed."""
-        unplanned = self.network.changed or self.querier.changed or self.filing.is_behind
-        if unplanned or any(self.planner.work_left) or self.rounds.greetings:
+        if self.network.changed or self.agenda.is_behind or self.rounds.greetings:
             return False
         return self.installer.is_confirmed(self.installer.mark) and self.installer.is_quiet()
 
@@ -332,28 +328,13 @@ class Core:
         if self.network.changed:
             self.steering.follow_links()
         installer.excused = frozenset(self._channels[dpid].name for dpid in self.network.absent)
-        if installer.paused:
-            # Everything must be in the plan before the switches are compared with it.
-            self.filing.finish(now)
-            while work := self._next_work():
-                work(now)
-            if not self.settings.dry_run:
-                installer.resume(self.planner.catch_up)
+        if not installer.paused:
+            self.agenda.advance(now)
             return
-        if work := self._next_work():
-            work(now)
-
-    def _next_work(self) -> Callable[[float], object] | None:
-        """Repairs, then what hosts and the groups file ask for, then shorter routes."""
-        broken, detoured = self.planner.work_left
-        has_time = self.installer.backlog < _IN_FLIGHT
-        if self.querier.changed and not broken:
-            return lambda now: self.catalog.follow_igmp(self.querier.take_changed(PART))
-        if self.filing.is_behind and has_time and not broken:
-            return self.filing.advance
-        if broken or (detoured and has_time):
-            return lambda now: self.catalog.commit(self.planner.work(PART))
-        return None
+        # Everything must be in the plan before the switches are compared with it.
+        self.agenda.finish(now)
+        if not self.settings.dry_run:
+            installer.resume(self.planner.catch_up)
 
     def _follow_discovery(self, discovery: Discovery, now: float) -> None:
         discovery.changed = False

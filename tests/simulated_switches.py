@@ -1,6 +1,7 @@
 """The daemon's core, joined in memory to switches that answer in a seeded, shuffled order."""
 
 import json
+import math
 import random
 from collections import Counter, deque
 from copy import deepcopy
@@ -139,7 +140,7 @@ class World:
         end = self.now + seconds
         for _ in range(10**6):
             if not self.step():
-                busy = self.core.installer.backlog or self.core.deadline < self.now
+                busy = self.core.installer.backlog or self.core.agenda.deadline < math.inf
                 if self.now >= end and not (busy or self.core.filing.is_behind):
                     return
                 self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))

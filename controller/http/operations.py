@@ -67,6 +67,7 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     requests: list[Request] = []
     addresses: dict[str, str] = {}
     for part in parts(wanted):
+        await runtime.until(lambda core, now: core.agenda.take_turn(now) or None)
         requests.append(await runtime.change(partial(_add, part)))
         addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
         if len(requests) > _PARTS_IN_FLIGHT:

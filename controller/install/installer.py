@@ -73,6 +73,10 @@ class Installer:
         """How many strands are unfinished."""
         return len(self._backlog)
 
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._jobs)
+
     def is_confirmed(self, mark: int) -> bool:
         """Whether the switches hold this update and all before it."""
         oldest = self._dropped if self.paused else self._backlog.oldest

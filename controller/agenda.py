@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from closcast.fabric.identifiers import dotted
 from closcast.rules.plan.planner import Planner
 
 from .groups.catalog import Catalog
@@ -15,6 +16,8 @@ from .install.installer import Installer
 
 _IN_FLIGHT = 8 * PART
 """Work that can wait does so while this many strands are unfinished."""
+_GATHER_SECONDS = 5
+"""The longest that a prune in a block waits for the same host's other leaves."""
 _COURTESY = 0.03
 """The longest that one more part waits for the switches to answer."""
 
@@ -31,10 +34,12 @@ class Agenda:
         self._planner, self._catalog, self._filing = planner, catalog, filing
         self._querier, self._installer = querier, installer
         self._waits_until: float | None = None
+        self._gathered: dict[str, tuple[float, list[int]]] = {}
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._querier.changed) or self._filing.is_behind or any(self._planner.work_left)
+        reports = self._querier.changed or self._querier.pruned or self._gathered
+        return bool(reports) or self._filing.is_behind or any(self._planner.work_left)
 
     @property
     def deadline(self) -> float:
@@ -48,6 +53,24 @@ class Agenda:
             self._follow_igmp()
         if (part := self._next_part()) and self.take_turn(now):
             part(now)
+
+    def prune(self, now: float) -> None:
+        """Plan a burst of leaves as one, or each would split a block that the next empties."""
+        ripe = []
+        while self._querier.pruned:
+            host, groups = self._querier.pruned.popitem()
+            for group in groups:
+                there = self._planner.at(dotted(group))
+                if any(self._planner.sharers(one.name) > 1 for one in there):
+                    self._gathered.setdefault(host, (now + _GATHER_SECONDS, []))[1].append(group)
+                else:
+                    self._querier.changed.setdefault(host, {})[group] = None
+        leaving = self._querier.leaving_hosts() if self._gathered else ()
+        for host, (until, _) in list(self._gathered.items()):
+            if host not in leaving or now >= until:
+                ripe += self._gathered.pop(host)[1]
+        if ripe:
+            self._catalog.follow_igmp(ripe)
 
     def finish(self, now: float) -> None:
         while any(self._planner.work_left):

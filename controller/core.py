@@ -303,6 +303,7 @@ class Core:
         if not self.gathering:
             self.network.tick(now)
             self.querier.tick(now)
+            self.agenda.prune(now)
         if not self.installer.paused:
             self.rounds.tick(now)
 

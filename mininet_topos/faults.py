@@ -8,12 +8,8 @@ from .target import Target
 from .wiring import Port, Wiring
 
 _NO_LOSS = "table netdev loss\ndelete table netdev loss\n"
-_NO_SILENCE = "table netdev silence\ndelete table netdev silence\n"
-_SILENCE = """table netdev silence {{
-    chain link{number} {{
-        type filter hook egress device "{interface}" priority 0; policy drop
-    }}
-}}
+_SILENCE = """qdisc replace dev {interface} clsact
+filter add dev {interface} egress prio 1 u32 match u32 0 0 action mirred egress redirect dev void
 """
 _LOSS = """table netdev loss {{
     chain arrivals {{
@@ -95,10 +91,14 @@ class Faults(Site):
         return [p for link in parse_down(self.fabric, f"{a}-{b}") for p in self.wiring.ends[link]]
 
     def _silence(self, interfaces: set[str]) -> None:
-        if interfaces != self._silenced:
-            self._silenced, self._disturbed = interfaces, True
-            chains = (_SILENCE.format(number=n, interface=one) for n, one in enumerate(interfaces))
-            self.run(["nft", "-f", "-"], input=_NO_SILENCE + "".join(chains))
+        """Their frames go down a cable that leads nowhere: not every kernel has tc's `drop`."""
+        if interfaces == self._silenced:
+            return
+        self.run("ip link show void || ip link add name void up type veth")
+        script = [_SILENCE.format(interface=one) for one in interfaces - self._silenced]
+        script += [f"filter del dev {one} egress prio 1\n" for one in self._silenced - interfaces]
+        self._silenced, self._disturbed = interfaces, True
+        self.run(["tc", "-batch", "-"], input="".join(script))
 
     def _apply(self) -> None:
         self._disturbed = True

@@ -81,6 +81,8 @@ class Querier:
         self._next_sweep = 0.0
         self.changed: dict[str, dict[int, None]] = {}
         """For each host, the groups for which its filter has changed."""
+        self.pruned: dict[str, list[int]] = {}
+        """For each host, the groups for which a leave has run its time. The reader empties it."""
         self.refusals: dict[tuple[str, int], str] = {}
         """Why a host's latest join of a group was ignored, for the most recent of those."""
         self._warned: set[tuple[str, str]] = set()
@@ -103,6 +105,9 @@ class Querier:
 
     def groups(self) -> list[int]:
         return list(self._groups)
+
+    def leaving_hosts(self) -> set[str]:
+        return {host for _, host in self._leaving}
 
     def full_hosts(self) -> list[str]:
         return list(filter(self._is_full, self._counts))
@@ -180,7 +185,8 @@ class Querier:
             self._next_sweep = now + self._response / 2
             for group, members in list(self._groups.items()):
                 for host, member in list(members.items()):
-                    self._expire(group, host, member, now)
+                    if self._expire(group, host, member, now):
+                        self.changed.setdefault(host, {})[group] = None
 
     def _apply(self, host: str, member: _Membership, record: Record, now: float) -> None:
         """The tables of RFC 3376, 6.4.1 and 6.4.2."""
@@ -239,14 +245,16 @@ class Querier:
         if repeat is not None and now >= repeat:
             self._leaving[group, host] = None
             self._ask(group, host, member, now)
-        self._expire(group, host, member, now)
+        if self._expire(group, host, member, now):
+            self.pruned.setdefault(host, []).append(group)
         if not any(self._doubted(member, now)):
             self._leaving.pop((group, host), None)
 
-    def _expire(self, group: int, host: str, member: _Membership, now: float) -> None:
+    def _expire(self, group: int, host: str, member: _Membership, now: float) -> bool:
+        """Returns whether the filter has changed."""
         over = [source for source, timer in member.wanted.items() if timer <= now]
         if not over and (member.exclude_until is None or member.exclude_until > now):
-            return
+            return False
         before = member.filter
         for source in over:
             del member.wanted[source]
@@ -254,22 +262,26 @@ class Querier:
             member.unwanted = member.unwanted.union(over)
         else:
             member.exclude_until, member.unwanted = None, frozenset()
-        self._keep(group, host, member, before)
+        return self._file(group, host, member, before)
 
     def _keep(self, group: int, host: str, member: _Membership, before: Filter) -> None:
-        """File a membership that may have changed, or drop it if it hears nothing."""
+        if self._file(group, host, member, before):
+            self.changed.setdefault(host, {})[group] = None
+
+    def _file(self, group: int, host: str, member: _Membership, before: Filter) -> bool:
+        """Keep a membership, or drop it if it hears nothing. Returns whether it has changed."""
         after = member.filter
         if after == before:
-            return
-        self.changed.setdefault(host, {})[group] = None
+            return False
         self._counts[host] += (after != NOTHING) - (before != NOTHING)
         if after != NOTHING:
             self._groups.setdefault(group, {})[host] = member
-            return
+            return True
         del self._groups[group][host]
         self._leaving.pop((group, host), None)
         if not self._groups[group]:
             del self._groups[group]
+        return True
 
 
 def _compatible(member: _Membership, record: Record, now: float) -> Record | None:

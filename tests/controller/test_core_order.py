@@ -75,3 +75,21 @@ def test_overlapping_updates_lose_double_and_overflow_nothing(seed):
             world.now += 0 if world.step() else 0.03
     world.run()
     assert world.is_in_step()
+
+
+@pytest.mark.parametrize("seconds", [0, 3])
+def test_a_burst_of_leaves_only_deletes_what_their_blocks_held(seconds):
+    world = World("fattree:k=4", flow_budget=200, poll=0).connect()
+    empty = sum(len(switch.table.rules) for switch in world.switches.values())
+    addresses = [f"239.7.{n // 250}.{n % 250 + 1}" for n in range(290)]
+    for address in addresses:
+        world.report("h5", Kind.TO_EXCLUDE, address)
+    world.run(1)
+    assert world.status["encodings"]["block"] > 200
+    held, edits = sum(len(switch.table.rules) for switch in world.switches.values()), world.edits
+    for address in random.Random(0).sample(addresses, len(addresses)):
+        world.report("h5", Kind.TO_INCLUDE, address)
+        world.step()
+        world.now += seconds / len(addresses)
+    world.run(3)
+    assert (world.status["groups"], world.edits - edits) == (0, held - empty)

@@ -119,3 +119,10 @@ def test_daemons_on_two_states_say_so_and_the_later_one_writes_nothing(lab):
         Client(second.api).add_group("more", ["h2"])
     Client(first.api).join("g", "h3")
     assert rules(lab) == held
+
+
+@pytest.mark.fabric(SMALL, daemons=2)
+def test_agents_find_the_daemon_that_takes_over(lab):
+    lab.active.kill()
+    code = "import closcast; world = closcast.init(); print(world.daemon.role()['active'])"
+    assert lab.run_ranks([sys.executable, "-c", code]) == ["True\n"] * 4

@@ -1,16 +1,16 @@
 """`closcast serve --target p4runtime` on real BMv2: restarts and faults."""
 
+import signal
 from collections import Counter
 
 import pytest
 
 from closcast.mininet_topos.probe import probe
 
+FABRIC = "leafspine:spines=2,leaves=3,hosts=2"
 RECEIVERS = ["h2", "h3", "h5", "h6"]
 
-pytestmark = pytest.mark.fabric(
-    "leafspine:spines=2,leaves=3,hosts=2", target="bmv2", encoding="header", poll=0, flap_hold=0
-)
+pytestmark = pytest.mark.fabric(FABRIC, target="bmv2", encoding="header", poll=0, flap_hold=0)
 
 
 def delivered(lab, address):
@@ -63,3 +63,18 @@ def test_a_group_survives_a_crash_a_failed_link_and_a_reboot(lab):
     delivered(lab, address)
     assert lab.client.differences() == []
     assert "Traceback" not in lab.daemon.log
+
+
+def test_a_standby_takes_over_from_a_frozen_daemon_and_finds_a_silent_link(start_lab):
+    lab = start_lab(FABRIC, target="bmv2", encoding="header", daemons=2)
+    address = lab.add_group("g", RECEIVERS, ["h1"])
+    spine, old = delivered(lab, address), lab.active
+    old.send_signal(signal.SIGSTOP)
+    lab.add_group("more", ["h2"], ["h3"])
+    lab.silence_link(spine, "leaf3")
+    lab.wait_until(lambda: (s := lab.client.status())["links"] and s["ready"], "the repair")
+    repaired = flows(lab)
+    old.send_signal(signal.SIGCONT)
+    lab.wait_until(lambda: "standby now" in old.log, "the old daemon to stand by")
+    assert flows(lab) == repaired
+    assert delivered(lab, address) != spine

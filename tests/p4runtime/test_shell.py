@@ -20,6 +20,7 @@ from closcast.controller.events import (
     PortChanged,
     PortCounts,
     Rejected,
+    Rival,
 )
 from closcast.controller.p4runtime import session
 from closcast.fabric.model import Fabric, Host, Link, Switch
@@ -267,10 +268,10 @@ def test_it_dials_again_after_a_reboot_and_on_request(switch, connect):
     assert driver.read(DPID) == {}
 
 
-def test_a_second_controller_waits_for_the_first_to_leave(switch, connect, drive, caplog):
+def test_a_second_controller_waits_for_the_first_to_leave(switch, connect, drive):
     first = connect()
     second = drive(star(4), {"s1": {"address": switch.address}})
-    second.until(lambda: "s1 has another primary controller" in caplog.text)
+    assert "s1 has another primary controller" in second.expect(Rival).problem
     assert not second.events
     first.stop()
     assert second.expect(Connected).dpid == DPID

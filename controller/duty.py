@@ -65,12 +65,12 @@ class Duty:
 
     async def follow_lease(self) -> None:
         """Begin or end a term, if it is time to."""
-        store = self._store
-        is_ours = store is None or await asyncio.to_thread(store.tend, self._shell.reach)
-        if self._runtime and store and (self._runtime.is_demoted or not is_ours):
+        is_ours = await self._tend()
+        is_over = not is_ours or (self._runtime and self._runtime.is_demoted)
+        if self._store and self._store.generation and is_over:
             log.warning("another daemon has taken over; this one is a standby now")
             await self.end_term()
-            await asyncio.to_thread(store.release)
+            await asyncio.to_thread(self._store.release)
             gc.unfreeze()
             await asyncio.sleep(_REST_SECONDS)
         elif is_ours and not self._runtime:
@@ -105,17 +105,18 @@ class Duty:
         elif problem:
             log.error("%s", problem)
 
+    async def _tend(self) -> bool:
+        store = self._store
+        return store is None or await asyncio.to_thread(store.tend, self._shell.reach)
+
     async def _begin_term(self) -> None:
         store = self._store
         generation = store.generation if store else None
         making = asyncio.create_task(asyncio.to_thread(self._restore))
         # A large state takes longer to restore than a lease lasts.
         while not (await asyncio.wait([making], timeout=_TEND_SECONDS))[0]:
-            if store:
-                await asyncio.to_thread(store.tend, self._shell.reach)
-                if store.generation != generation:
-                    await asyncio.to_thread(store.release)
-        if (core := making.result()) is None or (store and store.generation != generation):
+            await self._tend()
+        if (core := making.result()) is None or not await self._tend():
             return
         self._generation, self._runtime = generation, Runtime(core, self._shell, store)
         identity = store.identity if store else self._identity

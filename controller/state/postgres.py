@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
@@ -37,6 +38,7 @@ _PATIENCE = 1.5
 """The longest that a repair waits for a database that has stopped answering."""
 _LONG_PATIENCE = 600
 _RECORDS_A_SECOND = 2000
+_PAGE = 20_000
 _DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "3000", "application_name": "closcast"}
 
 _SCHEMA = f"""
@@ -50,13 +52,15 @@ _SCHEMA = f"""
 """
 # A generation is at least the time, so that it still rises if the state moves to a new database.
 _TAKE = """
-    UPDATE closcast_lease SET holder = %s, reach = %s,
+    UPDATE closcast_lease SET holder = %(who)s, reach = %(reach)s,
         generation = greatest(generation + 1, (1000 * extract(epoch FROM now()))::bigint)
-    WHERE generation = %s AND (beat = %s OR reach = 0) RETURNING generation
+    WHERE generation = %(generation)s AND (beat = %(beat)s OR reach = 0 AND %(reach)s > 0)
+    RETURNING generation
 """
 _WRITE = """
     WITH fence AS (
-        UPDATE closcast_lease SET beat = beat + 1, reach = %(reach)s, version = %(version)s
+        UPDATE closcast_lease
+        SET beat = beat + 1, reach = %(reach)s, version = greatest(version, %(version)s)
         WHERE generation = %(generation)s RETURNING 1
     ), changes AS (
         SELECT kind, key, value FROM fence,
@@ -88,6 +92,8 @@ class PostgresStore:
         self.generation: int | None = None
         self.holder: str | None = None
         self.problem: str | None = None
+        self._is_deposed = False
+        """Our generation has passed. No other is taken before `release`, when its core is gone."""
         self._db: _Db | None = None
         self._turn = threading.Lock()
         self._pending: Future[Any] | None = None
@@ -105,21 +111,28 @@ class PostgresStore:
                     self._write({}, durable=False)
         if self.problem:
             self._watched = None
-        return self.generation is not None
+        return self.generation is not None and not self._is_deposed
 
     def load(self) -> Saved:
-        version, rows = self._call(_read, _LONG_PATIENCE)
+        # The holder reads in pages, and shows life in between. Others need one snapshot.
+        most = _PAGE if self.generation else None
+        version, rows = self._call(partial(_read, 0, most), _LONG_PATIENCE)
+        while most and rows and len(rows) % most == 0:
+            self.tend(self._reach)
+            if not (page := self._call(partial(_read, rows[-1][3], most), _LONG_PATIENCE)[1]):
+                break
+            rows += page
         check_version(version, self.name)
         saved: Saved = {}
         try:
-            for kind, key, value in rows:
+            for kind, key, value, _ in rows:
                 saved.setdefault(kind, {})[key] = json.loads(value)
             present = migrated(saved, version) if saved else saved
         except (ValueError, LookupError, TypeError) as error:
             raise damaged(self.name, error) from None
         if version < SCHEMA_VERSION and self.generation is not None:
             rewritten = {(kind, k): v for kind, some in present.items() for k, v in some.items()}
-            self._write(dict.fromkeys(row[:2] for row in rows) | rewritten, durable=True)
+            self._write(dict.fromkeys(row[:2] for row in rows) | rewritten, True, SCHEMA_VERSION)
         return present
 
     def write(self, records: Unsaved, *, durable: bool) -> None:
@@ -128,7 +141,7 @@ class PostgresStore:
         self._write(records, durable)
 
     def release(self) -> None:
-        generation, self.generation = self.generation, None
+        generation, self.generation, self._is_deposed = self.generation, None, False
         give_up = "UPDATE closcast_lease SET holder = NULL WHERE generation = %s"
         with suppress(ClosCastError):
             if generation is not None:
@@ -151,21 +164,23 @@ class PostgresStore:
         if self._watched is None or self._watched[0] != sign:
             self._watched = sign, now
         is_free = self.holder is None or now - self._watched[1] >= LEASE_SECONDS
-        claim = self._who, self._reach, generation, beat
+        claim = {"who": self._who, "reach": self._reach, "generation": generation, "beat": beat}
         if is_free and (taken := db.execute(_TAKE, claim).fetchone()):
             self.generation, self.holder, self._watched = taken[0], None, None
 
-    def _write(self, records: Unsaved, durable: bool) -> None:
+    def _write(self, records: Unsaved, durable: bool, version: int = 0) -> None:
         values = {
             "kinds": [kind for kind, _ in records],
             "keys": [key for _, key in records],
             "values": [None if value is None else json.dumps(value) for value in records.values()],
-            **{"generation": self.generation, "reach": self._reach},
-            **{"version": SCHEMA_VERSION, "durable": durable},
+            "generation": self.generation,
+            "reach": self._reach,
+            "version": version,
+            "durable": durable,
         }
         patience = _PATIENCE + len(records) / _RECORDS_A_SECOND
         if not self._call(lambda db: db.execute(_WRITE, values).fetchall(), patience):
-            self.generation = None
+            self._is_deposed = True
             raise ClosCastError(f"another daemon has taken over {self.name}")
 
     def _call(self, work: Callable[[_Db], T], patience: float) -> T:
@@ -193,9 +208,9 @@ class PostgresStore:
             future.set_exception(error)
 
 
-def _read(db: _Db) -> tuple[int, list[tuple[Any, ...]]]:
+def _read(after: int, most: int | None, db: _Db) -> tuple[int, list[tuple[Any, ...]]]:
     if db.execute("SELECT to_regclass('closcast_lease')").fetchall() == [(None,)]:
         return SCHEMA_VERSION, []
     [(version,)] = db.execute("SELECT version FROM closcast_lease")
-    records = db.execute("SELECT kind, key, value FROM closcast_records ORDER BY place")
-    return version, records.fetchall()
+    query = "SELECT * FROM closcast_records WHERE place > %s ORDER BY place LIMIT %s"
+    return version, db.execute(query, [after, most]).fetchall()

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from closcast.client import Client
+from closcast.controller.state.migrations import SCHEMA_VERSION
 from closcast.controller.state.store import open_store, peek
 from closcast.errors import ClosCastError
 
@@ -98,7 +100,32 @@ def test_the_database_fences_writes_and_a_state_moves_there_and_back(lab, tmp_pa
         with pytest.raises(ClosCastError, match="another daemon has taken over"):
             old.write({("placed", "x"): 3}, durable=True)
         new.write({("placed", "'; é"): None}, durable=False)
-        assert new.load() == {"placed": {"x": 2}}
+        many = {str(n): n for n in range(45_000)}
+        new.write({("members", key): value for key, value in many.items()}, durable=True)
+        assert new.load() == {"placed": {"x": 2}, "members": many}
+        new.release()
+        assert not old.tend(0), "what it holds in memory is out of date"
+        old.release()
+        assert old.tend(0)
+
+
+@pytest.mark.fabric(SMALL, daemons=2, daemon=False)
+def test_a_database_is_upgraded_by_its_holder_and_a_newer_one_is_refused(lab):
+    def execute(statement):
+        with psycopg.connect(lab.database.url) as db:
+            return db.execute(statement).fetchone()
+
+    with closing(open_store(lab.database.url, "one")) as store:
+        assert store.tend(0)
+        store.write({("steps", "1"): "of version 1", ("members", "a"): 1}, durable=True)
+        execute("UPDATE closcast_lease SET version = 1 RETURNING 1")
+        assert store.tend(0)
+        assert store.load().keys() == {"members", "declared", "placed"}
+    assert execute("SELECT version FROM closcast_lease") == (SCHEMA_VERSION,)
+    assert peek(lab.database.url) == {"members": {"a": 1}}
+    execute("UPDATE closcast_lease SET version = version + 1 RETURNING 1")
+    with pytest.raises(ClosCastError, match="from a newer closcast"):
+        peek(lab.database.url)
 
 
 @pytest.mark.fabric(SMALL, daemons=2)

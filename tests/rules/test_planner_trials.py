@@ -168,3 +168,17 @@ def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
                     walk = Walker(fabric, ahead).walk(hosts[-1], group.address)
                     assert sorted(walk.received.elements()) == sorted(group.receivers[:-1])
             step.apply(held)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_members_whom_a_failure_spares_lose_nothing_as_the_way_up_closes(at_once):
+    fabric = load_fabric("leafspine:spines=1,leaves=3,hosts=3")
+    planner = Planner(fabric, Options(encoding="bitmap"))
+    planner.put(Group("g", ("h1", "h4", "h8"), ("h7",), "239.1.1.1"))
+    held = {name: table.copy() for name, table in planner.tables.items()}
+    down = parse_down(fabric, "leaf1-spine1,leaf2-spine1")
+    steps = planner.set_down(down, at_once=at_once).steps + planner.work(10).steps
+    assert steps
+    for step in steps:
+        step.apply(held)
+        assert Walker(fabric.with_down(down), held).walk("h7", "239.1.1.1").received == {"h8": 1}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import takewhile
 
 from closcast.errors import RefusedError
 from closcast.fabric.names import some
@@ -13,7 +14,15 @@ from closcast.rules.model.route import Route, by_name, by_number, find_links, na
 from closcast.rules.model.table import LINK_LOCAL
 from closcast.rules.order.transition import Transition, worst_shortage
 from closcast.rules.plan import admission
-from closcast.rules.plan.ledger import Cause, Ledger, NoRoomError, Record, Refusal, State
+from closcast.rules.plan.ledger import (
+    Cause,
+    Ledger,
+    NoRoomError,
+    Record,
+    Refusal,
+    State,
+    sole_sender,
+)
 from closcast.rules.plan.reroute import book, reroute
 from closcast.rules.static.base import Base
 from closcast.rules.static.layout import Layout
@@ -34,8 +43,8 @@ def fail(ledger: Ledger, links: frozenset[int]) -> list[str]:
 def repair(ledger: Ledger, names: Iterable[str]) -> None:
     """Reroute those of these groups whose routes are still broken."""
     for record in ledger.current(names):
-        if _is_broken(ledger, record):
-            draft, tied = replace(record, route=None), not _is_led(ledger, record)
+        if _is_broken(ledger.base, record):
+            draft, tied = replace(record, route=None), not _is_led(ledger.base, record)
             reroute(ledger, [record], [draft], Cause.FAILURE, graft=True, tied=tied)
             ledger.freed = True
 
@@ -92,8 +101,7 @@ def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
     known = find_links(new, [name_link(fabric, link) for link in live])
     added = frozenset(range(len(new.links))).difference(known, new.down)
     concerns = _concerns(old.layout, base.layout) if same else lambda record: True
-    link_local = renumbered(old.link_local)
-    repair(successor, _follow(successor, transition, link_local, cause, concerns, added))
+    _follow(successor, transition, renumbered(old.link_local), cause, concerns, added)
     return successor
 
 
@@ -130,7 +138,10 @@ def _attempt(ledger: Ledger, change: Callable[[], object]) -> bool:
 
 
 def _rebase(ledger: Ledger, base: Base, cause: Cause) -> list[str]:
-    """Move to the same base with other links down."""
+    """Move to the same base with other links down.
+
+    Returns the groups that a failure has broken, and that gain nothing by moving in step with it.
+    """
     assert ledger.sequencer is not None
     if not cause.hurry and (halfway := ledger.base.halfway(base)):
         _rebase(ledger, halfway, cause)
@@ -139,8 +150,13 @@ def _rebase(ledger: Ledger, base: Base, cause: Cause) -> list[str]:
     ledger.rebase(base, base.capacity)
     returned = old.layout.fabric.down - base.layout.fabric.down
     concerns = _concerns(old.layout, base.layout)
-    with nullcontext() if cause.hurry else ledger.sequencer.in_step():
-        return _follow(ledger, transition, old.link_local, cause, concerns, returned)
+    broken = [record for record in ledger.all() if cause.hurry and _is_broken(base, record)]
+    later = {
+        r.name: None for r in sorted(broken, key=_heaviest_first) if not _is_tied(old, base, r)
+    }
+    with nullcontext() if cause.hurry and len(later) == len(broken) else ledger.sequencer.in_step():
+        _follow(ledger, transition, old.link_local, cause, concerns, returned, later)
+    return list(later)
 
 
 def _prepare(ledger: Ledger, transition: Transition, cause: Cause) -> None:
@@ -170,11 +186,9 @@ def _follow(
     cause: Cause,
     concerns: Callable[[Record], bool],
     returned: frozenset[int],
-) -> list[str]:
-    """Bring the static rules, and the groups that it concerns, to the ledger's new base.
-
-    Returns the groups that a failure has broken, which need not move in step with it.
-    """
+    later: Container[str] = (),
+) -> None:
+    """Bring the static rules, and the groups that it concerns, to the ledger's new base."""
     base, sequencer, names = ledger.base, ledger.sequencer, ledger.layout.fabric.names
     assert sequencer is not None
     if worst_shortage(ledger.room.used, base.capacity):
@@ -189,10 +203,10 @@ def _follow(
     sequencer.cut()
     transition.during.lossy = cause.hurry
     sequencer.add(transition.during, names)
-    routed = sorted((record for record in ledger.all() if record.route), key=_heaviest_first)
-    broken = {r.name: None for r in routed if cause.hurry and _is_broken(ledger, r)}
-    routed = [record for record in routed if record.name not in broken]
-    tied = {record.name: None for record in routed if not (cause.hurry or _is_led(ledger, record))}
+    routed = sorted(
+        (r for r in ledger.all() if r.route and r.name not in later), key=_heaviest_first
+    )
+    tied = {record.name: None for record in routed if not _is_led(base, record)}
     for record in ledger.current(tied):
         reroute(ledger, [record], [replace(record, route=None)], cause, graft=True, tied=True)
     for record in ledger.current([r.name for r in routed if r.name not in tied and concerns(r)]):
@@ -205,7 +219,6 @@ def _follow(
     sequencer.cut()
     ledger.rebase(base, base.capacity)
     ledger.freed = True
-    return list(broken)
 
 
 def _revise(ledger: Ledger, record: Record, cause: Cause, returned: frozenset[int]) -> None:
@@ -236,16 +249,32 @@ def _heaviest_first(record: Record) -> tuple[bool, float]:
     return record.groups[0].may_share, -record.weight
 
 
-def _is_broken(ledger: Ledger, record: Record) -> bool:
+def _is_broken(base: Base, record: Record) -> bool:
     route = record.route
     return route is not None and not (
-        ledger.layout.fabric.down.isdisjoint(route.links) and _is_led(ledger, record)
+        base.layout.fabric.down.isdisjoint(route.links) and _is_led(base, record)
     )
 
 
-def _is_led(ledger: Ledger, record: Record) -> bool:
+def _is_tied(old: Base, new: Base, record: Record) -> bool:
+    """Whether packets may still reach its gate, until the way up turns away from there."""
+    if _is_led(new, record) or not _is_led(old, record):
+        return False
+    assert record.route and record.route.high_gate is not None
+    gate, fabric = record.route.high_gate, new.layout.fabric
+    arrival = fabric.ports[gate].get(record.route.rules[gate][0].match.in_port or 0)
+    if arrival in fabric.down or not fabric.adjacent[gate]:
+        return False
+    home = old.layout.homes.get(sole_sender(record.groups[0]) or "")
+    if not (home and old.way_up and record.block and record.route.rules[gate][0].match.ipv4_src):
+        return True
+    climb = old.way_up.path(home[0], record.block.value)
+    return fabric.down.isdisjoint(takewhile(lambda link: link != arrival, climb))
+
+
+def _is_led(base: Base, record: Record) -> bool:
     """Whether the way up leads to a route's gate, if that lies above the leaves."""
-    route, way_up, layout = record.route, ledger.base.way_up, ledger.layout
+    route, way_up, layout = record.route, base.way_up, base.layout
     if route is None or route.high_gate is None:
         return True
     assert record.block is not None

@@ -14,7 +14,7 @@ from .groups.requests import PART
 from .hosts.igmp import Querier
 from .install.installer import Installer
 
-_IN_FLIGHT = 8 * PART
+_IN_FLIGHT = 16 * PART
 """Work that can wait does so while this many strands are unfinished."""
 _GATHER_SECONDS = 5
 """The longest that a prune in a block waits for the same host's other leaves."""

@@ -18,7 +18,7 @@ from .declarations import Declaration
 log = logging.getLogger("closcast")
 
 MAX_GROUPS = 1_000_000
-PART = 64
+PART = 32
 """Many groups are taken this many at a time, so that repairs and reads get in between."""
 
 

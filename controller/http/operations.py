@@ -22,7 +22,7 @@ from . import views
 T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
-_PARTS_IN_FLIGHT = 8
+_PARTS_IN_FLIGHT = 16
 
 
 class TimedOutError(ClosCastError):
@@ -88,7 +88,7 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
 
     left: dict[str, str] = {}
     request = Request(0)
-    for part in parts(await runtime.read(in_order), 4 * PART):
+    for part in parts(await runtime.read(in_order), 8 * PART):
         request = await runtime.change(partial(_remove, [*left, *part]))
         left = request.refused
     await confirmed(runtime, request)
@@ -98,7 +98,7 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
 
 async def take_census(runtime: Runtime) -> views.Census:
     census = views.Census()
-    for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 16 * PART):
+    for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 32 * PART):
         await runtime.read(partial(census.count, part))
     return census
 

@@ -141,7 +141,7 @@ def copy_state(source: str, target: str, as_json: bool) -> None:
     if as_json:
         print_json({"groups": groups})
     else:
-        click.echo(f"Copied {groups:,} groups to {name}.")
+        click.echo(f"Copied {groups:,} group{'s' * (groups != 1)} to {name}.")
 
 
 def _print_differences(differences: list[Difference]) -> None:

@@ -74,13 +74,16 @@ class Limits:
 
     def learn(self, dpid: int, lack: Lack, held: RuleTable) -> bool:
         """A switch refused something, and then held `held`. Returns whether this is news."""
+        before, flows = self._learned.get(dpid, Features()), len(held.rules)
+        if before.flow_budget and not (before.copies and before.late_rewrites):
+            # It is group entries that ran out, and as many other rules may need more of them.
+            flows = min(flows, before.flow_budget - 1)
         sizes = {
-            "flows": {"flow_budget": len(held.rules)},
+            "flows": {"flow_budget": flows},
             "groups": {"group_budget": len(held.groups)},
             "tables": {"tables": self._first_table + 1},
         }
         lesson: dict[str, Any] = sizes.get(lack, {lack: False})
-        before = self._learned.get(dpid, Features())
         self._learned[dpid] = _within(before, Features(**lesson))
         return self._learned[dpid] != before
 

@@ -12,7 +12,7 @@ from closcast.fabric import Group
 
 from .catalog import Catalog
 from .declarations import Declaration
-from .requests import MAX_GROUPS, PART, Requests, turn
+from .requests import MAX_GROUPS, Requests, turn
 
 
 class Filing:
@@ -50,7 +50,8 @@ class Filing:
         while self.is_behind:
             self.advance(now, len(self._to_remove) + len(self._to_add))
 
-    def advance(self, now: float, most: int = PART) -> None:
+    def advance(self, now: float, most: int | None = None) -> None:
+        most = most or self._requests.part_size(len(self._to_add))
         if self._to_remove:
             part, self._to_remove = self._to_remove[:most], self._to_remove[most:]
             self._requests.withdraw(part, keep_members=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,12 @@ class Requests:
     def __init__(self, catalog: Catalog, installer: Installer) -> None:
         self._catalog, self._installer = catalog, installer
         self._open: list[Request] = []
+
+    def part_size(self, coming: int) -> int:
+        """Where tables may fill, groups fit better if the planner sees many of them at once."""
+        budgets = filter(None, map(self._installer.budget, self._installer.channels))
+        is_crowded = min(budgets, default=math.inf) < 2 * (len(self._catalog.declared) + coming)
+        return 8 * PART if is_crowded else PART
 
     def is_done(self, request: Request) -> bool:
         return self._installer.is_confirmed(request.mark)

@@ -22,7 +22,7 @@ from . import views
 T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
-_PARTS_IN_FLIGHT = 16
+_IN_FLIGHT = 16 * PART
 
 
 class TimedOutError(ClosCastError):
@@ -66,12 +66,14 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     wanted.sort(key=lambda one: turn(one.group))
     requests: list[Request] = []
     addresses: dict[str, str] = {}
-    for part in parts(wanted):
+    size = await runtime.read(lambda core: core.requests.part_size(len(wanted)))
+    in_flight = _IN_FLIGHT // size
+    for part in parts(wanted, size):
         await runtime.until(lambda core, now: core.agenda.take_turn(now) or None)
         requests.append(await runtime.change(partial(_add, part)))
         addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
-        if len(requests) > _PARTS_IN_FLIGHT:
-            await confirmed(runtime, requests[-1 - _PARTS_IN_FLIGHT])
+        if len(requests) > in_flight:
+            await confirmed(runtime, requests[-1 - in_flight])
     if requests:
         await confirmed(runtime, requests[-1])
     refused = {name: why for request in requests for name, why in request.refused.items()}

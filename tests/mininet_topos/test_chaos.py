@@ -8,11 +8,13 @@ from contextlib import suppress
 
 import pytest
 
-from closcast.errors import ClosCastError
+from closcast.errors import ClosCastError, RefusedError
 from closcast.mininet_topos.probe import PORT, probe
 
 SEEDS = os.environ.get("CLOSCAST_CHAOS_SEEDS", "1").split()
 STEPS = 50
+BUDGET = 52
+"""Several failures push groups out of these tables, and one does not."""
 
 
 class Chaos:
@@ -50,6 +52,8 @@ class Chaos:
             return None
         try:
             (self.lab.client.leave if host in members else self.lab.client.join)(address, host)
+        except RefusedError:  # Failures may have filled a table. Then nothing must have changed.
+            return address, host, "refused"
         except ClosCastError as error:  # The switches may be away, but the change must stand.
             assert "accepted, but not installed" in str(error)
         members ^= {host}
@@ -131,14 +135,14 @@ class Chaos:
             known = {g["address"]: set(g["receivers"]) for g in self.lab.client.groups()}
             known = {address: hosts for address, hosts in known.items() if hosts}
             same = known == self.members() and len(status["links"]) == len(self.cut)
-            return same and status["ready"]
+            return same and status["ready"] and not status["refused"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("daemons", [1, 2])
 def test_the_fabric_recovers_from_anything(start_lab, daemons, seed):
     timers = {"flap_hold": 0, "switch_timeout": 2, "query_interval": 2, "leave_time": 0.2}
-    lab = start_lab("fattree:k=4", daemons=daemons, flow_budget=40, **timers)
+    lab = start_lab("fattree:k=4", daemons=daemons, flow_budget=BUDGET, **timers)
     chaos = Chaos(lab, seed)
     chaos.run()
     chaos.heal()
@@ -147,7 +151,7 @@ def test_the_fabric_recovers_from_anything(start_lab, daemons, seed):
     assert lab.client.differences() == []
     tables = lab.client.tables()
     for switch, table in tables.items():
-        assert len(lab.flows(switch)) == len(table.rules) <= 40
+        assert len(lab.flows(switch)) == len(table.rules) <= BUDGET
         assert len(lab.group_entries(switch)) == len(table.groups)
     members = chaos.members()
     sends = [(s, address) for address in members for s in chaos.senders.get(address, ["h2", "h16"])]

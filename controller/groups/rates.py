@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 
 from closcast.rules.model.table import Masked, RuleKey, RuleTable
+from closcast.rules.order.catch_up import is_of_groups
 
 HYSTERESIS = 2
 """A weight changes only when the smoothed rate is off by this factor."""
@@ -34,9 +35,12 @@ class Meter:
         for key, count in counts.items():
             if destination := key[2].ipv4_dst:
                 passed[key[0], destination] += max(0, count - before.get(key, 0))
-        rates = {match.ipv4_dst: 0.0 for _, _, match in table.rules if match.ipv4_dst}
+        # Static rules carry many groups, and would lend a busy one's rate to idle ones.
+        ours = (rule.match.ipv4_dst for rule in table.rules.values() if is_of_groups(rule))
+        rates = dict.fromkeys(filter(None, ours), 0.0)
         for (_, destination), count in passed.items():
-            rates[destination] = max(rates.get(destination, 0), count * 8 / 1000 / (now - then))
+            if destination in rates:
+                rates[destination] = max(rates[destination], count * 8 / 1000 / (now - then))
         self._rates[switch] = rates
 
     def forget(self, switch: str) -> None:

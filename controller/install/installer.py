@@ -104,7 +104,7 @@ class Installer:
                 self._send(Disconnect(channel.dpid))
                 self._owed.pop(name, None)
                 del self.channels[name]
-        for name in wanted.keys() - self.channels.keys():
+        for name in sorted(wanted.keys() - self.channels.keys()):
             self.channels[name] = Channel(name, wanted[name])
 
     def submit(self, update: Update) -> None:
@@ -139,7 +139,7 @@ class Installer:
             for job in due:
                 for change in job.steps[0].changes:
                     shares[change.switch][job].append(change)
-            for name in shares.keys() & self.channels.keys():
+            for name in sorted(shares.keys() & self.channels.keys()):
                 self._release(self.channels[name], shares[name])
 
     def drop_the_stuck(self, now: float) -> None:

@@ -308,8 +308,15 @@ def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):
         world.ask("another", "h3")
 
 
+def test_what_a_static_rule_counts_is_no_groups_traffic(world):
+    key, meter = (0, 0, Match(ipv4_dst=Masked(0xE0000001, 0xF0000001))), world.core.rounds.meter
+    for second in 1, 2:
+        meter.observe("leaf1", RuleTable({key: Rule(*key)}), {key: second * 10**6}, second)
+    assert not meter.has_seen_traffic()
+
+
 def test_the_rates_of_a_switch_that_is_gone_are_forgotten(world):
-    key = (0, 0, Match(ipv4_dst=Masked(1, 1)))
+    key = (0, 0, Match(ipv4_dst=Masked(0xEF000101, 0xFFFFFFFF)))
     table = RuleTable({key: Rule(*key)})
     meter = world.core.rounds.meter
     meter.observe("gone", table, {key: 0}, 1)

@@ -42,11 +42,12 @@ class GroupSpec(TypedDict):
     source_specific: NotRequired[bool]
     exact: NotRequired[bool]
     job: NotRequired[bool]
+    source_address: NotRequired[str | None]
     lease: NotRequired[float | None]
 
 
 class GroupInfo(TypedDict):
-    """A group as it is served. `receivers` includes those who joined by IGMP."""
+    """A group as it is served. `receivers` includes those who joined by IGMP or MLD."""
 
     name: str
     address: str
@@ -57,6 +58,7 @@ class GroupInfo(TypedDict):
     source_specific: bool
     exact: bool
     job: bool
+    source_address: str | None
     origin: Literal["api", "file", "igmp"]
     lease: float | None
     encoding: str | None
@@ -91,6 +93,14 @@ class LinkStatus(TypedDict):
     state: Literal["down", "silent", "damped", "miswired", "drained"]
 
 
+class Learned(TypedDict):
+    """An address behind a host's port that the fabric does not give it. It may have no IP yet."""
+
+    host: str
+    mac: str
+    ip: str | None
+
+
 class Role(TypedDict):
     """Of the daemons that share a state, one is active. Each new one has a higher `generation`."""
 
@@ -116,6 +126,8 @@ class Status(TypedDict):
     links: list[LinkStatus]
     drained: list[str]
     hosts: int
+    learned: list[Learned]
+    arp_needs_daemon: bool
     groups: int
     encodings: dict[str, int]
     refused: dict[str, str]
@@ -175,6 +187,7 @@ class Trace(TypedDict):
     group: str
     address: str
     sender: str
+    source: str
     hops: list[Hop]
     hosts: list[Verdict]
     note: str | None

@@ -84,6 +84,7 @@ class Client:
         source_specific: bool = False,
         exact: bool = False,
         job: bool = False,
+        source_address: str | None = None,
         lease: float | None = None,
     ) -> api.GroupInfo:
         """Add a group, or replace the one of this name."""
@@ -95,6 +96,7 @@ class Client:
             address=address,
             weight=weight,
             private=private,
+            source_address=source_address,
             source_specific=source_specific,
             exact=exact,
             job=job,
@@ -136,8 +138,9 @@ class Client:
         """Wait until the switches deliver the group to the host, or no longer do."""
         self._get("member", group=group, host=host, present=present, timeout=timeout)
 
-    def trace(self, group: str, sender: str) -> api.Trace:
-        return cast(api.Trace, self._get("trace", group=group, sender=sender))
+    def trace(self, group: str, sender: str, source: str | None = None) -> api.Trace:
+        """`source` is an address behind the sender's port, in place of its own."""
+        return cast(api.Trace, self._get("trace", group=group, sender=sender, source=source or ""))
 
     def drain(self, target: str) -> None:
         """Move all traffic off a switch (`spine1`) or a link (`leaf1-spine1`), without loss."""

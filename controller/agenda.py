@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text
 from closcast.rules.plan.planner import Planner
 
 from .groups.catalog import Catalog
@@ -60,7 +60,7 @@ class Agenda:
         while self._querier.pruned:
             host, groups = self._querier.pruned.popitem()
             for group in groups:
-                there = self._planner.at(dotted(group))
+                there = self._planner.at(ip_text(group))
                 if any(self._planner.sharers(one.name) > 1 for one in there):
                     self._gathered.setdefault(host, (now + _GATHER_SECONDS, []))[1].append(group)
                 else:

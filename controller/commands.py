@@ -82,8 +82,10 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
     "The source of IGMP queries; by default, one near each host.",
     {"type": IPv4Address, "metavar": "IP"},
 )
-@_setting("groups_per_port", "The most IGMP groups that one host may join.", _COUNT)
-@_setting("packet_rate", "The most ARP, IGMP and LLDP frames a second from a port.", _COUNT)
+@_setting("groups_per_port", "The most groups that one port may join by IGMP and MLD.", _COUNT)
+@_setting("addresses_per_port", "The most addresses that are learned behind one port.", _COUNT)
+@_setting("address_age", "Forget a learned address that is silent for so long.", _SECONDS)
+@_setting("packet_rate", "The most trapped frames of a kind a second from one port.", _COUNT)
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"]),

@@ -18,7 +18,8 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 from closcast.errors import ClosCastError, RefusedError
 from closcast.fabric import Fabric, Group
@@ -39,6 +40,7 @@ from .settings import Settings
 from .state.records import Records, Saved, Unsaved
 from .topology.discovery import Discovery
 from .topology.limits import Limits
+from .topology.moves import Moves
 from .topology.network import Network
 from .topology.probes import Probes
 from .topology.rounds import Rounds
@@ -73,9 +75,11 @@ class Core:
         self.settings = settings
         self._outbox: list[events.Message] = []
         self._records = records = Records(saved)
-        self._discovery = None if fabric else Discovery(records.single("discovered", {}))
-        wiring = self._discovery.fabric() if self._discovery else fabric
-        assert wiring is not None
+        self._discovery = None if fabric else Discovery(records.single(Discovery.KEY, {}))
+        self.wiring = self._discovery or Moves(cast(Fabric, fabric), records.single(Moves.KEY, {}))
+        wiring = self.wiring.fabric()
+        # To be found, hosts must be heard.
+        options = options if fabric else replace(options, relay_arp=True)
         limits = records.single("limits", {})
         self.limits = Limits(settings.group_id_count, options, limits)
         self.planner = restore_planner(self.limits.apply(wiring), options, records)
@@ -84,10 +88,9 @@ class Core:
         self.installer = Installer(self._send, self._journal.unfinished)
         self.installer.budget = self.planner.flow_budget
         self.querier = Querier(settings)
-        self.edge = Edge(
-            self.network, self.querier, self._discovery, options, settings, secret, self._send
-        )
         self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
+        parts = self.planner, self.catalog, self.installer, self.querier
+        self.edge = Edge(self.network, self.wiring, *parts, settings, secret, self._send)
         self.requests = Requests(self.catalog, self.installer)
         self.filing = Filing(self.catalog, self.requests)
         self.agenda = Agenda(self.planner, self.catalog, self.filing, self.querier, self.installer)
@@ -142,10 +145,10 @@ class Core:
         """Take up the files as they now are. If that raises an error, nothing has changed."""
         self.filing.check(groups)
         if fabric:
-            links = self.network.fabric.links
-            self.steering.rewire(fabric)
-            self._rewired(now)
-            if fabric.links != links:
+            links, moves = self.network.fabric.links, Moves(fabric, self.wiring.record())
+            self._rewire(moves, now)
+            self.wiring = self.edge.wiring = moves
+            if self.network.fabric.links != links:
                 for dpid, ports in self.network.ports.items():
                     self.rounds.greet(dpid, ports)
         self.filing.expect(groups)
@@ -208,8 +211,8 @@ class Core:
                 self._disconnected(channel, now, since=now)
 
     def advance(self, now: float) -> Effects:
-        if self._discovery and self._discovery.changed:
-            self._follow_discovery(self._discovery, now)
+        if self.wiring.changed:
+            self._follow_wiring(now)
         if now >= self._next_tick:
             self._next_tick = now + TICK
             self._tick(now)
@@ -217,9 +220,9 @@ class Core:
             self._gather(now)
         if not self.gathering:
             self._plan(now)
+        self.edge.advance(now)
         self.installer.advance(now)
         self.rounds.send_greetings(now)
-        self.edge.send_queries()
         self.catalog.save()
         self._journal.keep(self.installer.moves())
         messages, self._outbox = self._outbox, []
@@ -238,7 +241,7 @@ class Core:
     def _connected(self, event: events.Connected, now: float) -> None:
         if self._discovery and event.dpid not in self._channels:
             self._discovery.saw_switch(event.dpid)
-            self._follow_discovery(self._discovery, now)
+            self._follow_wiring(now)
         channel = self._channels.get(event.dpid)
         if channel is None:
             self.trouble.stranger(event.dpid)
@@ -290,6 +293,7 @@ class Core:
     def _port_changed(self, port: tuple[int, int], up: bool, now: float) -> None:
         if not self.network.port_changed(port, up, now):
             return
+        self.edge.search.port_changed(port, now)
         if up:
             self.rounds.greet(port[0], [port[1]])
         elif self._discovery:
@@ -337,16 +341,18 @@ class Core:
         if not self.settings.dry_run:
             installer.resume(self.planner.catch_up)
 
-    def _follow_discovery(self, discovery: Discovery, now: float) -> None:
-        discovery.changed = False
-        self._records.put_single("discovered", discovery.record())
+    def _follow_wiring(self, now: float) -> None:
+        self.wiring.changed, problem = False, None
         try:
-            self.steering.rewire(discovery.fabric())
+            self._rewire(self.wiring, now)
         except ClosCastError as error:
-            self.trouble.note("discovery", f"the discovered fabric cannot be planned: {error}")
-        else:
-            self.trouble.note("discovery", None)
-            self._rewired(now)
+            problem = f"the fabric cannot be planned as it is found: {error}"
+        self.trouble.note("wiring", problem)
+
+    def _rewire(self, wiring: Discovery | Moves, now: float) -> None:
+        self.steering.rewire(wiring.fabric())
+        self._records.put_single(wiring.KEY, wiring.record())
+        self._rewired(now)
 
     def _rewired(self, now: float) -> None:
         self.installer.set_switches(self.network.fabric.switches)
@@ -354,4 +360,4 @@ class Core:
         for dpid, channel in self._channels.items():
             if not channel.connected:
                 self.network.lost(dpid, now)
-        self.edge.rewired()
+        self.edge.rewired(now)

@@ -13,13 +13,13 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
 from closcast.errors import ClosCastError
-from closcast.fabric import Fabric
+from closcast.fabric import Fabric, Guest
 
 from .core import Core, Effects
 from .events import Demoted, Event, Message, PacketIn, Rival, Shell
@@ -64,6 +64,7 @@ class Runtime:
         self.is_demoted = False
         self.fabric: Fabric = core.network.fabric
         """The wiring, which any thread may read: a fabric never changes."""
+        self._guests: Sequence[Guest] = ()
         self.packets: Counter[str] = Counter()
 
     def start(self) -> None:
@@ -128,7 +129,7 @@ class Runtime:
             return True
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + 10
-            log.warning("dropping ARP, IGMP and LLDP: the daemon is too far behind")
+            log.warning("dropping the frames that switches trap: the daemon is too far behind")
         return False
 
     def _run(self) -> None:
@@ -174,14 +175,17 @@ class Runtime:
     def _carry_out(self, effects: Effects, durable: bool) -> None:
         if self._stopping:
             raise UnavailableError(_OUT_OF_CHARGE)
-        rewired = self._core.network.fabric is not self.fabric
-        self.fabric = self._core.network.fabric
+        fabric, guests = self._core.network.fabric, self._core.planner.fabric.guests
+        rewired = fabric is not self.fabric or (
+            guests is not self._guests and guests != self._guests
+        )
+        self.fabric, self._guests = fabric, guests
         try:
             self._save(effects.records, durable)
         finally:
             # A full disk must not stop repairs.
             if rewired:
-                self._loop.call_soon_threadsafe(self.shell.rewire, self.fabric)
+                self._loop.call_soon_threadsafe(self.shell.rewire, fabric.with_guests(guests))
             if effects.messages:
                 self._loop.call_soon_threadsafe(self._send, effects.messages)
 

@@ -18,8 +18,12 @@ class Settings:
     querier_address: IPv4Address | None = None
     """The source of queries. None takes an address near each host's own."""
     groups_per_port: int = 4096
-    """The most IGMP memberships that one port may hold."""
+    """The most IGMP and MLD memberships that one port may hold."""
+    addresses_per_port: int = 64
+    """The most addresses that are learned behind one port."""
+    address_age: float = 300
+    """How long a learned address is kept that is neither heard of nor answers."""
     packet_rate: float = 200
-    """The most frames a second that are read from one port: of IGMP, and of ARP and LLDP."""
+    """The most frames a second that are read from one port, of each kind."""
     group_id_count: int = 32_768
     dry_run: bool = False

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -38,7 +38,7 @@ _CLOSERS = 32  # Closing a raw socket sleeps for some 15 ms in the kernel.
 _QUIET_SECONDS, _LONGEST_WAIT = 0.1, 2
 _PROBE = b"\x02clos\x00\x88\xcc"
 """The source and type of the daemon's LLDP, which never rests."""
-_IPV4, _WITH_HEADER = b"\x08\x00", header.ETH_TYPE.to_bytes(2)
+_IPV4, _IPV6, _WITH_HEADER = b"\x08\x00", b"\x86\xdd", header.ETH_TYPE.to_bytes(2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ class Capture:
 
     def __init__(self, lab: Site, address: str | None = None) -> None:
         try:
-            self._network = IPv4Network(address) if address else None
+            self._network = ip_network(address) if address else None
         except ValueError as error:
             raise InputError(f"cannot capture {address!r}: {error}") from None
         self.frames: list[Frame] = []
@@ -154,6 +154,8 @@ class Capture:
     def _wanted(self, data: bytes) -> bool:
         if self._network is None:
             return data[6:14] != _PROBE
+        if data[12:14] == _IPV6:
+            return IPv6Address(int.from_bytes(data[38:54])) in self._network
         if data[12:14] not in (_IPV4, _WITH_HEADER):
             return False
         ip = 14 if data[12:14] == _IPV4 else 15 + (int.from_bytes(data[15:17]) >> 6)

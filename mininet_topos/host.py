@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import socket
+import struct
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from fcntl import ioctl
 from pathlib import Path
-from socket import AF_INET, SOCK_DGRAM
+from socket import AF_INET, AF_INET6, SOCK_DGRAM
 from socket import socket as Socket
 from typing import SupportsBytes
 
@@ -19,7 +21,9 @@ from .namespaces import Namespaces
 from .process import Command, Process, words
 from .wiring import Wiring
 
-_SO_RCVBUFFORCE, _IP_MULTICAST_ALL = 33, 49
+_SO_RCVBUFFORCE, _JOIN_GROUP, _JOIN_SOURCE_GROUP, _SIOCGIFINDEX = 33, 42, 46, 0x8933
+_LEVELS = {AF_INET: (socket.IPPROTO_IP, 49), AF_INET6: (socket.IPPROTO_IPV6, 29)}
+"""For each family, the level of its options, and its MULTICAST_ALL."""
 _serial = itertools.count(1)
 
 
@@ -28,6 +32,12 @@ def enlarge_buffer(handle: Socket, size: int) -> None:
     handle.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)
     with suppress(PermissionError):
         handle.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, size)
+
+
+def _socket_address(family: int, address: str) -> bytes:
+    """A `struct sockaddr_storage`."""
+    layout = "H2x124s" if family == AF_INET else "H6x120s"
+    return struct.pack(layout, family, socket.inet_pton(family, address))
 
 
 class Place:
@@ -123,7 +133,7 @@ class Host(Place):
     ) -> None:
         super().__init__(namespaces, environment, name, wiring.names[name], pid)
         details = wiring.fabric.host(wiring.fabric.index[name])
-        self.name, self.ip, self.mac = name, details.ip, details.mac
+        self.name, self.ip, self.mac, self.ipv6 = name, details.ip, details.mac, details.ipv6
         self.interface = wiring.interface(name)
 
     def _variables(self) -> dict[str, str]:
@@ -132,16 +142,24 @@ class Host(Place):
     def __repr__(self) -> str:
         return f"<Host {self.name} {self.ip}>"
 
-    def join(self, address: str, port: int) -> Socket:
-        """A UDP socket that has joined a group, as any application would. Closing it leaves."""
-        member = self.socket()
+    def join(self, address: str, port: int, source: str | None = None) -> Socket:
+        """A UDP socket that has joined a group, as any application would. Closing it leaves.
+
+        With `source`, it asks for that sender's packets only.
+        """
+        family = AF_INET6 if ":" in address else AF_INET
+        level, only_joined = _LEVELS[family]
+        member = self.socket(family)
         member.settimeout(30)
         member.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        member.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)
+        member.setsockopt(level, only_joined, 0)
         enlarge_buffer(member, 4 << 20)
-        member.bind((address, port))
-        request = socket.inet_aton(address) + socket.inet_aton(self.ip)
-        member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+        name = struct.pack("16s24x", self.interface.encode())
+        (index,) = struct.unpack_from("16xI", ioctl(member, _SIOCGIFINDEX, name))
+        member.bind((address, port) if family == AF_INET else (address, port, 0, index))
+        wanted = [_socket_address(family, each) for each in filter(None, (address, source))]
+        request = struct.pack("I0P", index) + b"".join(wanted)
+        member.setsockopt(level, _JOIN_SOURCE_GROUP if source else _JOIN_GROUP, request)
         return member
 
     def send(self, frames: bytes | SupportsBytes | Iterable[bytes | SupportsBytes]) -> None:

@@ -82,11 +82,12 @@ class Inside:
             return socket.socket(family, kind, protocol)
 
     def sysctls(self) -> list[dict[str, bytes]]:
-        """The IPv4 settings of each host."""
-        settings = []
+        """The IPv4 settings of each host, and those of its interfaces for IPv6."""
+        settings: list[dict[str, bytes]] = []
         for host in self._network.pids:
             with self._network.entered(host):
-                settings.append(dict(_read_settings("/proc/sys/net/ipv4")))
+                folders = filter(os.path.isdir, ["/proc/sys/net/ipv4", "/proc/sys/net/ipv6/conf"])
+                settings += (dict(_read_settings(folder)) for folder in folders)
         return settings
 
     def settle(self) -> None:

@@ -196,7 +196,7 @@ class Lab(Faults):
         return wait_until(condition, what, timeout)
 
     def capture(self, address: str | None = None) -> Capture:
-        """Capture on every link from now on: all frames, or those to an IPv4 address or prefix."""
+        """Capture on every link from now on: all frames, or those to an IP address or prefix."""
         self._captures.append(Capture(self, address))
         return self._captures[-1]
 
@@ -246,7 +246,7 @@ def _environment(directory: Path, fabric: Fabric) -> dict[str, str]:
         # Open MPI 4 and 5 reach hosts through `on`, which runs as root or what looks like it.
         "OMPI_MCA_plm_rsh_agent": "on",
         "PRTE_MCA_plm_ssh_agent": "on",
-        "OMPI_MCA_btl_tcp_if_include": str(fabric.subnet),
+        "OMPI_MCA_btl_tcp_if_include": ",".join(map(str, fabric.subnets)),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         # Each host takes the machine's few cores for its own, and would spin on the first.

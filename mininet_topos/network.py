@@ -99,6 +99,10 @@ class Network(net.Mininet):  # type: ignore[misc]
     def _configure(self, name: str) -> None:
         wiring = self.wiring
         self._batch("ip", name, wiring.host_setup(name))
+        with self.entered(name):
+            for setting, value in wiring.host_settings(name).items():
+                Path("/proc/sys/net", setting).write_text(str(value))
+        self._batch("ip", name, wiring.addressing(name))
         # A userspace switch would forward the checksums unfinished.
         with self.entered(name), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
             for interface in {wiring.interface(name), *(p.interface for p in wiring.ports[name])}:

@@ -7,18 +7,19 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
 
 from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
+from closcast.fabric.identifiers import ip_text, mac_number, mac_text, multicast_mac, number
 from closcast.rules.walk import Port, Walk, Walker
 
 from .capture import Frame
 from .lab import Lab
 
 PORT = 5000
-_FRAME_BYTES, _HEADER_BYTES, _TAG_BYTES = 200, 42, 8
+_FRAME_BYTES, _TAG_BYTES = 200, 8
 _BATCH = 40
 """Probes in flight at once: few enough for a switch's smallest socket buffer."""
 
@@ -40,25 +41,29 @@ def probe(
     lab: Lab,
     sends: Iterable[tuple[str, str]],
     *,
+    source: str | None = None,
     source_mac: str | None = None,
     timeout: float = 10,
 ) -> list[Probe]:
-    """Send a frame for each (sender, address), and walk it through the daemon's tables."""
+    """Send a frame for each (sender, address), and walk it through the daemon's tables.
+
+    `source` and `source_mac` stand in for the senders' own addresses.
+    """
     walker = Walker(lab.fabric.with_down(lab._down()), lab.client.tables(), frozen=True)
-    forged = int(source_mac.replace(":", ""), 16) if source_mac else None
+    forged = mac_number(source_mac) if source_mac else None
     probes: dict[bytes, Probe] = {}
     for sender, address in sends:
-        predicted = walker.walk(sender, address, size=_FRAME_BYTES, eth_src=forged)
+        predicted = walker.walk(sender, address, size=_FRAME_BYTES, eth_src=forged, source=source)
         probes[secrets.token_bytes(_TAG_BYTES)] = Probe(sender, address, predicted)
     items, expected = list(probes.items()), 0
 
     def arrived() -> bool:
         return sum(_tag(frame) in probes for frame in capture.frames) >= expected
 
-    with lab.capture("224.0.0.0/4") as capture:
+    with lab.capture() as capture:
         for first in range(0, len(items), _BATCH):
             for tag, one in items[first : first + _BATCH]:
-                lab[one.sender].send(_datagram(lab, one, tag, source_mac))
+                lab[one.sender].send(_datagram(lab, one, tag, source, source_mac))
                 expected += one.predicted.crossings
             with suppress(TimeoutError):  # What is missing shows in the result.
                 lab.wait_until(arrived, "the probes", timeout)
@@ -68,12 +73,12 @@ def probe(
     return list(probes.values())
 
 
-def _datagram(lab: Lab, one: Probe, tag: bytes, source_mac: str | None) -> bytes:
-    host = lab[one.sender]
-    group_mac = (0x01005E << 24 | int(IPv4Address(one.address)) & 0x7FFFFF).to_bytes(6).hex(":")
-    headers = Ether(src=source_mac or host.mac, dst=group_mac) / IP(src=host.ip, dst=one.address)
-    payload = tag.rjust(_FRAME_BYTES - _HEADER_BYTES, b"\0")
-    return bytes(headers / UDP(sport=PORT, dport=PORT) / payload)
+def _datagram(lab: Lab, one: Probe, tag: bytes, source: str | None, mac: str | None) -> bytes:
+    host, ipv6 = lab.fabric.host_named(one.sender), ":" in one.address
+    ether = Ether(src=mac or host.mac, dst=mac_text(multicast_mac(number(one.address))))
+    ip = (IPv6 if ipv6 else IP)(src=source or ip_text(host.address(ipv6)), dst=one.address)
+    headers = ether / ip / UDP(sport=PORT, dport=PORT)
+    return bytes(headers / tag.rjust(_FRAME_BYTES - len(headers), b"\0"))
 
 
 def _tag(frame: Frame) -> bytes:

@@ -2,11 +2,13 @@
 
 What tests ordinarily leave is removed: programs, sockets, captures and groups. Anything else is
 not undone but noticed, and costs a new lab: a fault, a database, a restarted daemon, a changed rule
-or switch setting, or a change to any host's interfaces, routes, queues, filters or sysctls.
+or switch setting, a learned address, a problem in the daemon's status, or a change to any host's
+interfaces, routes, queues, filters or sysctls.
 """
 
 import select
 import socket
+from operator import itemgetter
 
 from closcast.errors import ClosCastError
 
@@ -15,7 +17,8 @@ from .waiting import wait_until
 
 _NETLINK_NETFILTER = 12
 _WATCHED = {
-    socket.NETLINK_ROUTE: 0x1 | 0x8 | 0x10 | 0x40 | 0x80,  # Links, tc, addresses, routes, rules.
+    # Links, tc, rules, and each family's addresses and routes.
+    socket.NETLINK_ROUTE: 0x1 | 0x8 | 0x80 | 0x10 | 0x40 | 0x100 | 0x400,
     _NETLINK_NETFILTER: 0x40,  # nftables.
 }
 
@@ -80,6 +83,7 @@ class Baseline:
         lab = self._lab
         return (
             lab._target.snapshot(),
+            self._served and itemgetter("learned", "problems")(lab.client.status()),
             lab.daemon.fabric_file.read_text(),
             list(lab.daemon.command),
             len(lab.daemon._runs),

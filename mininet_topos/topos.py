@@ -32,6 +32,10 @@ def mininet_names(fabric: Fabric) -> dict[str, str]:
     return names
 
 
+def _first_interface(fabric: Fabric, host: str, names: dict[str, str]) -> str:
+    return f"{names[host]}-eth{min(fabric.ports[fabric.index[host]])}"
+
+
 def _fits(fabric: Fabric, name: str) -> bool:
     interface = f"{name}-eth{max(fabric.ports[fabric.index[name]], default=0)}"
     plain = re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) and "-eth" not in name
@@ -47,8 +51,10 @@ class FabricTopo(Topo):  # type: ignore[misc]
         for switch in self.fabric.switches:
             self.addSwitch(names[switch.name], dpid=f"{switch.dpid:016x}")
         for host in self.fabric.hosts:
-            address = f"{host.ip}/{self.fabric.subnet.prefixlen}"
-            self.addHost(names[host.name], ip=address, mac=host.mac)
+            subnet, *others = self.fabric.subnets
+            routing = {"defaultRoute": f"dev {_first_interface(self.fabric, host.name, names)}"}
+            address = f"{host.ip}/{subnet.prefixlen}"
+            self.addHost(names[host.name], ip=address, mac=host.mac, **routing if others else {})
         for link in self.fabric.links:
             shaping: dict[str, float | str] = {}
             if link.rate:

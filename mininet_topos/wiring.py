@@ -5,6 +5,7 @@ of interfaces, where Mininet would start nine for each link.
 """
 
 from collections.abc import Collection, Iterator
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import NamedTuple
 
 from closcast.fabric import Fabric
@@ -13,6 +14,8 @@ from .topos import mininet_names
 
 _BOND = "bond0"
 _FIRST_INDEX = 100
+_LAST_RESORT = 2000
+"""A metric that any default route of the user's own beats."""
 _ETHERNET_HEADER = 14
 _QUEUE_SECONDS = 0.1
 _SWITCH_QUEUE_FRAMES = 100
@@ -90,8 +93,35 @@ class Wiring:
             yield from self.failover(name, ())
         yield "link set dev lo up"
         yield f"link set dev {interface} address {host.mac} up"
-        yield f"address add {host.ip}/{self.fabric.subnet.prefixlen} brd + dev {interface}"
-        yield f"route add 224.0.0.0/4 dev {interface}"
+
+    def host_settings(self, name: str) -> dict[str, int]:
+        """Sysctls below `net`. IPv6 is to be usable at once, and to say no more than it must."""
+        is_router, own = name in self.fabric.routers, f"ipv6/conf/{self.interface(name)}"
+        settings = {"ipv4/ip_forward": int(is_router)}
+        if self.fabric.has_ipv6:
+            settings["ipv6/conf/all/forwarding"] = int(is_router)
+            quiet = "accept_dad", "router_solicitations", "addr_gen_mode", "disable_ipv6"
+            settings |= {f"{own}/{setting}": 0 for setting in quiet}
+        return settings
+
+    def addressing(self, name: str) -> Iterator[str]:
+        """Every other host is on-link, and the first router is a gateway of last resort."""
+        fabric, device = self.fabric, f"dev {self.interface(name)}"
+        host = fabric.host_named(name)
+        yield f"address add {host.ip}/{fabric.subnets[0].prefixlen} brd + {device}"
+        own: list[IPv4Address | IPv6Address] = [IPv4Address(host.ip)]
+        subnets: list[IPv4Network | IPv6Network] = [*fabric.subnets, IPv4Network("224.0.0.0/4")]
+        if host.ipv6:
+            yield f"address replace {host.ipv6}/64 {device}"
+            own.append(IPv6Address(host.ipv6))
+            others = {IPv6Network((h.ipv6, 64), strict=False) for h in fabric.hosts if h.ipv6}
+            subnets += (subnet for subnet in others if not subnet.is_link_local)
+        for subnet in subnets:
+            if not any(ip in subnet for ip in own):
+                yield f"route add {subnet} {device}"
+        for router in map(fabric.host_named, () if host.router else fabric.routers[:1]):
+            for gateway in filter(None, (router.ip, host.ipv6 and router.ipv6)):
+                yield f"route add default via {gateway} {device} metric {_LAST_RESORT}"
 
     def failover(self, host: str, down: Collection[int]) -> Iterator[str]:
         """Make a host with several links use the first that is up, as the planner assumes."""

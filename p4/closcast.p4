@@ -61,8 +61,9 @@ control Rewrite(inout headers_t hdr, in rewrite_t to) {
     hdr.ethernet.type: ternary @name("eth_type");               \
     hdr.ethernet.source: ternary @name("eth_src");              \
     hdr.ipv4.protocol: ternary @name("ip_proto");               \
-    hdr.ipv4.source: ternary @name("ipv4_src");                 \
-    hdr.ipv4.destination: ternary @name("ipv4_dst");
+    meta.source: ternary @name("ip_src");                       \
+    hdr.ipv4.destination: ternary @name("ip_dst");              \
+    hdr.ethernet.destination: ternary @name("eth_dst");
 
 control Route(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     bit<32> clone_session = 0;
@@ -200,7 +201,7 @@ control Treat(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
         size = TREATMENTS;
     }
 
-    // The address of the host on each port. All senders of a group share a bitmap, so it may name
+    // The addresses behind each host port. All senders of a group share a bitmap, so it may name
     // the sender's own port.
     table own_ports {
         key = {
@@ -208,7 +209,7 @@ control Treat(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
             hdr.ipv4.source: exact @name("address");
         }
         actions = { NoAction; }
-        size = 512;
+        size = 32768;
     }
 
     apply {

@@ -8,6 +8,7 @@ typedef bit<128> bitmap_t;  // Port 1 is the lowest bit.
 const port_t CPU_PORT = 510;
 
 const bit<16> IPV4 = 0x0800;
+const bit<16> ARP = 0x0806;
 const bit<16> VLAN = 0x8100;
 const bit<16> OUTER_VLAN = 0x88a8;
 const bit<16> TREE = 0x88b5;
@@ -54,6 +55,13 @@ header branch_t {
 #define DECLARE_PIECE(n) header piece##n##_t { bit<(8 * n)> bytes; }
 EACH_PIECE(DECLARE_PIECE)
 
+header arp_t {
+    bit<48> format;
+    bit<16> operation;
+    mac_t sender_mac;
+    address_t sender;
+}
+
 header ipv4_t {
     bit<4> version;
     bit<4> words;
@@ -91,6 +99,7 @@ struct headers_t {
     branch_t[64] branches;  // Likewise.
     branch_t branch;        // The one of them that this copy carries.
     EACH_PIECE(PIECE_FIELD)
+    arp_t arp;
     ipv4_t ipv4;
     ipv4_options_t ipv4_options;
     udp_t udp;
@@ -108,6 +117,7 @@ const bit<8> KEPT_IN_CLONES = 1;
 struct metadata_t {
     @field_list(KEPT_IN_CLONES)
     port_t in_port;  // A clone loses the standard metadata, and with it the ingress port.
+    address_t source;  // Of IPv4, or of the sender of ARP.
     bitmap_t hosts;
     bitmap_t branches;
     rewrite_t rewrite;
@@ -134,6 +144,7 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.ethernet);
         transition select(hdr.ethernet.type) {
             IPV4: ipv4;
+            ARP: arp;
             TREE: tree;
             default: accept;
         }
@@ -180,8 +191,15 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
         }
     }
 
+    state arp {
+        packet.extract(hdr.arp);
+        meta.source = hdr.arp.sender;
+        transition accept;
+    }
+
     state ipv4 {
         packet.extract(hdr.ipv4);
+        meta.source = hdr.ipv4.source;
         transition select(hdr.ipv4.words) {
             5: transport;
             6..15: ipv4_options;
@@ -216,6 +234,7 @@ control Deparse(packet_out packet, in headers_t hdr) {
         packet.emit(hdr.tree);
         packet.emit(hdr.branch);
         EACH_PIECE(EMIT_PIECE)
+        packet.emit(hdr.arp);
         packet.emit(hdr.ipv4);
         packet.emit(hdr.ipv4_options);
         packet.emit(hdr.udp);

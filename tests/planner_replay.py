@@ -7,9 +7,11 @@ change may cost is judged by those walks, and never by what the planner says of 
 from collections import defaultdict
 from typing import NamedTuple
 
-from planner_oracle import LINK_LOCAL, UNKNOWN, Oracle
+from planner_oracle import OUTSIDE, Oracle, flooded, own_arp, sources, unknown
+from planner_rest import unicast_targets
 from random_fabrics import parts
 
+from closcast.fabric.identifiers import is_multicast, number
 from closcast.rules import Rule, ToGroup
 from closcast.rules.model.update import Step
 from closcast.rules.walk import Walker
@@ -23,6 +25,7 @@ class Probe(NamedTuple):
     must: set
     """Who receives it in every state."""
     may: set
+    source: str | None = None
 
 
 class Replay:
@@ -48,17 +51,19 @@ class Replay:
             host for host in self.hosts if len({_first_link(view, host) for view in views}) > 1
         }
         self.repairs = bool(fabric.down - self.was.down)
-        self.crowded = self._crowded(steps)
+        self.crowded, asker = self._crowded(steps), self.rng.choice(self.hosts)
         probes = [*self._group_probes(touched), *self._static_probes()]
         probes = [
             probe._replace(must=set() if shrunk or probe[1] in interrupted else self._owed(probe))
             for probe in probes
         ]
-        for number, step in enumerate(steps, 1):
+        for count, step in enumerate(steps, 1):
             for left in self._apply_in_any_order(step):
                 if not left or self.rng.random() < 3 / len(step.changes):
                     for probe in probes:
-                        self._check(probe, f"in step {number}, with {left} changes to go")
+                        self._check(probe, f"in step {count}, with {left} changes to go")
+                    arp = self.walker.follow(asker, own_arp(fabric, asker))
+                    assert not (arp.loops or arp.errors), f"ARP loops in step {count}"
         assert self.installed == planner.tables, "the steps do not lead to the tables"
 
     def _apply_in_any_order(self, step):
@@ -86,28 +91,40 @@ class Replay:
         rng, known = self.rng, (self.before.groups, self.after.groups)
         names = sorted(known[0].keys() | known[1].keys())
         touched = [name for name in names if name in touched] or names
-        packets = [(rng.choice(self.hosts), rng.choice(UNKNOWN))]
+        packets = [(rng.choice(self.hosts), rng.choice(unknown(self.planned)))]
+        fabrics = self.planned, self.planner.fabric
+        odd = [*self.planned.routers, *(guest.host for guest in self.planned.guests)]
         for _ in range(min(GROUP_PACKETS, 4 * len(names))):
             name = rng.choice(rng.choice([touched, touched, names]))
             group = rng.choice([groups[name] for groups in known if name in groups])
             anyone = group.senders is None or rng.random() < 0.2
-            packets.append((rng.choice(self.hosts if anyone else group.senders), group.address))
+            senders = rng.choice([self.hosts, odd or self.hosts]) if anyone else group.senders
+            packets.append((rng.choice(senders), group.address))
         for sender, address in packets:
-            old, new = (oracle.audience(sender, address) for oracle in (self.before, self.after))
+            was, now = (sources(fabric, sender, address) for fabric in fabrics)
+            source = rng.choice([source for source in was if source in now])
+            old, new = (o.audience(sender, address, source) for o in (self.before, self.after))
             stay = old.must & new.must if old.group in self.after.groups else set()
             # While senders and receivers both change, a sender that goes may reach one that comes.
             both = old.group == new.group and (old.admitted or new.admitted)
             may = old.may | new.may | (old.receivers | new.receivers if both else set())
-            yield Probe(sender, address, stay, may)
+            yield Probe(sender, address, stay, may, source)
 
     def _static_probes(self):
         planner, everyone = self.planner, set(self.hosts)
         if planner.options.multicast_only:
             return
-        yield Probe(self.rng.choice(self.hosts), LINK_LOCAL, everyone, everyone)
-        for _ in range(UNICAST_PACKETS):
-            source, target = self.rng.sample(planner.fabric.hosts, 2)
-            yield Probe(source.name, target.ip, {target.name}, {target.name})
+        for address in flooded(planner.fabric):
+            yield Probe(self.rng.choice(self.hosts), address, everyone, everyone)
+        was, now = unicast_targets(self.planned), unicast_targets(planner.fabric)
+        for address, target in self.rng.choices(now, k=UNICAST_PACKETS):
+            sender = self.rng.choice(sorted(everyone - {target}))
+            if address in OUTSIDE:
+                yield Probe(sender, address, set(), set(planner.fabric.routers))
+            elif (address, target) in was:
+                yield Probe(sender, address, {target}, {target})
+            else:
+                yield Probe(sender, address, set(), everyone)
 
     def _crowded(self, steps):
         """The switches that cannot hold all that they have along with all that the steps put."""
@@ -120,29 +137,30 @@ class Replay:
 
     def _owed(self, probe):
         """Those of its stayers whom the packet still reaches, and who are not cut off."""
-        sender, address, stay, _ = probe
-        walk = self.walker.walk(sender, address)
-        if self.planner.fabric.down != self.planned.down and not address.startswith(("22", "23")):
+        sender, address, stay, _, source = probe
+        walk = self.walker.walk(sender, address, source=source)
+        is_unicast = not is_multicast(number(address)) and address not in flooded(self.planned)
+        if self.planner.fabric.down != self.planned.down and is_unicast:
             if self.crowded and (self.repairs or self.planned.down - self.planner.fabric.down):
                 return set()  # A full table breaks its unicast routes before it makes new ones.
-        elif self.repairs and self._is_hit(address, walk):
+        elif self.repairs and self._is_hit(address, source):
             return set()
         reached = walk.received.keys() & stay - self.rehomed
         return {host for host in reached if self.part.get(host) == self.part.get(sender, -1)}
 
-    def _is_hit(self, address, walk):
+    def _is_hit(self, address, source):
         """Whether a failure may interrupt a group: it must move, and cannot do so smoothly."""
         marks = all(switch.set_field for switch in self.planner.fabric.switches)
         if marks and not any(map(self.planner.flow_budget, self.installed)):
             return False
-        walks = [self.walker.walk(host, address) for host in self.hosts]
+        walks = [self.walker.walk(host, address, source=source) for host in self.hosts]
         passed = {hop.switch for each in walks for hop in each.hops}
         return any(each.lost for each in walks) or bool(self.rehomed or passed & self.crowded)
 
     def _check(self, probe, when):
-        sender, address, must, may = probe
-        walk = self.walker.walk(sender, address)
-        received, what = walk.received, f"{sender} to {address} {when}"
+        sender, address, must, may, source = probe
+        walk = self.walker.walk(sender, address, source=source)
+        received, what = walk.received, f"{sender} as {source} to {address} {when}"
         assert not walk.loops, f"loop: {what}"
         assert not walk.errors, f"ambiguous: {what}: {walk.errors}"
         assert may | {sender} >= received.keys(), f"stray: {what}: {received.keys() - may}"

@@ -8,12 +8,14 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
+from planner_oracle import OUTSIDE
 from planner_replay import Replay
 from planner_rest import check_at_rest
-from random_fabrics import KINDS, parts, trunks
+from random_fabrics import KINDS, parts, trunks, with_neighbours
 
 from closcast.errors import RefusedError
-from closcast.fabric import Fabric, Group
+from closcast.fabric import Fabric, Group, Guest
+from closcast.fabric.identifiers import mac_number, number
 from closcast.rules import Options
 from closcast.rules.plan.planner import Planner
 
@@ -25,7 +27,7 @@ ANY = [*ROOMY, 0, 1, 3]
 def with_features(fabric, rng, programmable=False):
     """The same fabric, with switches that lack something or have budgets of their own."""
     kinds = [{}, {"tables": 1}, {"tables": 3}, {"group_budget": 0}, {"set_field": False}]
-    kinds += [{"flow_budget": 120}, *[{"programmable": True}] * programmable]
+    kinds += [{"flow_budget": 120}, *[{"programmable": True}] * (programmable > fabric.has_ipv6)]
     some = rng.choice([[{}], [{}], [rng.choice(kinds)], kinds])
     switches = [replace(switch, **rng.choice(some)) for switch in fabric.switches]
     return Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(fabric.down)
@@ -49,9 +51,11 @@ class Trial:
     def __init__(self, seed, encoding, kind=None):
         self.rng = rng = random.Random(f"{seed} {encoding}")
         self.log = []
-        self.names = (f"g{number}" for number in itertools.count())
+        self.names = (f"g{n}" for n in itertools.count())
         self.failed, self.drained, self.feeds = set(), set(), 0
         self.whole = (kind or rng.choice(KINDS))(rng)
+        if encoding != "header":
+            self.whole = with_neighbours(self.whole, rng)
         fabric = with_features(self.whole, rng, programmable=True)
         options = Options(
             encoding=encoding,
@@ -71,6 +75,7 @@ class Trial:
         kinds = [self.put] * 4 + [self.join, self.leave] * 3 + [self.fail, self.restore] * 2
         kinds += [self.put_many, self.replace, self.remove, self.drain, self.reweigh]
         kinds += [self.reconfigure, self.restart, self.put_feeds, self.put_waiting, self.catch_up]
+        kinds += [self.house] * 2
         try:
             check_at_rest(self.planner, random.Random(len(self.log)))
             self.put_many()
@@ -97,8 +102,9 @@ class Trial:
         like, count = self._group(""), self.rng.choice([2, 5, 16, 40])
         self.feeds += 1
         first = self.rng.choice([None, self.rng.randint(1, 20)])
-        addresses = [first and f"239.8.{self.feeds}.{first + n}" for n in range(count)]
-        like = replace(like, private=False, source_specific=False, job=False)
+        form = "ff15::{}:{:x}" if ":" in str(like.address) else "239.8.{}.{}"
+        addresses = [first and form.format(self.feeds, first + n) for n in range(count)]
+        like = replace(like, private=False, source_specific=False, job=False, source_address=None)
         groups = [replace(like, name=next(self.names), address=address) for address in addresses]
         self.change("put_many", groups, wait=self.rng.random() < 0.5)
 
@@ -169,6 +175,18 @@ class Trial:
         weights = {self._some_group().name: self.rng.choice([0.01, 1, 1000]) for _ in range(3)}
         self.change("reweigh", weights)
 
+    def house(self):
+        """Learned addresses come, go and move."""
+        rng, fabric = self.rng, self.planner.fabric
+        kept = [guest for guest in fabric.guests if rng.random() < 0.7]
+        for n in rng.sample(range(1, 9), 3):
+            host = rng.choice(fabric.hosts)
+            mac = rng.choice([mac_number(host.mac), 0x06_00_00_00_00_00 + n])
+            ip = rng.choice([f"100.64.0.{n}", f"fd64::{n}"][: 1 + fabric.has_ipv6])
+            kept = [guest for guest in kept if n not in (guest.ip & 15, guest.mac - (6 << 40))]
+            kept.append(Guest(host.name, mac, number(ip)))
+        self.change("set_guests", kept)
+
     def fail(self):
         self._set_down(self.failed | self._some_links(range(len(self.whole.links))), self.drained)
 
@@ -215,7 +233,7 @@ class Trial:
 
     def _groups(self, count):
         groups = [self._group(next(self.names)) for _ in range(count)]
-        distinct = {(g.address or g.name, g.source_specific and g.senders): g for g in groups}
+        distinct = {(g.address or g.name, g.source): g for g in groups}
         return list(distinct.values())
 
     def _group(self, name):
@@ -229,18 +247,27 @@ class Trial:
         specific = rng.random() < 0.1
         senders = some(1) if specific else senders
         address = f"239.9.0.{rng.randint(1, 6)}" if specific or rng.random() < 0.15 else None
-        for other in self.planner.groups.values():
-            clash = not specific or other.senders == senders
-            if other.address == address and other.source_specific == specific and clash:
-                address, specific = None, False
+        ipv6, routers, source = self.whole.has_ipv6 and rng.random() < 0.4, self.whole.routers, None
+        if ipv6:
+            address = f"ff15::9:{rng.randint(1, 6 if specific else 40)}"
+        if routers and rng.random() < 0.2:
+            senders = tuple(rng.sample(routers, 1 if specific else rng.randint(1, len(routers))))
+            source = address and rng.choice([None, *OUTSIDE[2 * ipv6 :][:2]])
+        elif routers and rng.random() < 0.3:
+            receivers = tuple(dict.fromkeys([*receivers, rng.choice(routers)]))
+        key = address, source or (senders[0] if specific else None)
+        if any((other.address, other.source) == key for other in self.planner.groups.values()):
+            address, specific, source = None, False, None
         private, exact = rng.random() < 0.15, rng.random() < 0.1
         weight = rng.choice([1, 1, 0.1, 50])
         group = Group(name, receivers, senders, address, weight, private, specific)
-        return replace(group, exact=exact, job=rng.random() < 0.05)
+        return replace(group, exact=exact, job=rng.random() < 0.05, source_address=source)
 
     def _budgeted(self, fabric, options, spares=ANY):
         spare = self.rng.choice(spares)
         budget = None if spare is None else least_budget(fabric, options) + spare
+        if budget and spare > 3 and fabric.has_ipv6:
+            budget += 4  # Its unicast routes take more of what is spare.
         return replace(options, flow_budget=budget)
 
     # The checks

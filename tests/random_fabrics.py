@@ -1,6 +1,7 @@
 """Small seeded fabrics of every kind, with the oddities of real ones, for property tests."""
 
 import itertools
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from closcast.fabric import load_fabric
@@ -80,6 +81,17 @@ def _addresses(rng, count):
     low = rng.choice([range(1, count + 1), rng.sample(range(1, 1 << 16), count)])
     networks = rng.choice([[10], [10], [10, 172, 192]])
     return [rng.choice(networks) << 24 | number for number in low]
+
+
+def with_neighbours(fabric, rng):
+    """Now and then with routers among its hosts, or with IPv6."""
+    routers = rng.sample(fabric.hosts, rng.choice([0, 0, 1, 2]))
+    share = rng.choice([0, 0, 0, 0.5, 1])
+    hosts = [
+        replace(host, router=host in routers, ipv6=f"fd00::{n}" if rng.random() < share else None)
+        for n, host in enumerate(fabric.hosts, 1)
+    ]
+    return Fabric(fabric.switches, hosts, fabric.links, fabric.shape)
 
 
 def trunks(fabric):

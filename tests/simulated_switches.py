@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from scapy.layers.igmp import IGMPv3_MR, IGMPv3_MR_Group
 from scapy.layers.inet import IP
+from scapy.layers.inet6 import ICMPv6MLDMultAddrRec, ICMPv6MLReport2, IPv6, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import ARP, Ether
 
 from closcast.controller import events
@@ -17,6 +18,7 @@ from closcast.controller.groups.declarations import Declaration
 from closcast.controller.http import views
 from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
+from closcast.fabric.identifiers import ip_text, link_local_address, mac_number
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.options import Options
 from closcast.rules.walk import Walker
@@ -162,27 +164,42 @@ class World:
         self._arrive(node, self.fabric.adjacent[node][0][1], bytes(frame))
 
     def report(self, host, kind, address, *senders):
-        sources = [self.host(sender).ip for sender in senders]
+        """A sender is a host's name, or an address."""
+        sources = [self.host(s).ip if s in self.frames else s for s in senders]
+        if ":" in address:
+            ip = IPv6(src=ip_text(link_local_address(mac_number(self.host(host).mac))), hlim=1)
+            record = ICMPv6MLDMultAddrRec(rtype=kind, dst=address, sources=sources)
+            ether = Ether(src=self.host(host).mac, dst="33:33:00:00:00:16")
+            self.send(host, ether / ip / IPv6ExtHdrHopByHop() / ICMPv6MLReport2(records=[record]))
+            return
         record = IGMPv3_MR_Group(rtype=kind, maddr=address, srcaddrs=sources)
         ether = Ether(src=self.host(host).mac, dst="01:00:5e:00:00:16")
         ip = IP(src=self.host(host).ip, dst="224.0.0.22")
         self.send(host, ether / ip / IGMPv3_MR(records=[record]))
 
-    def arp(self, host, target, op=1):
-        own = self.host(host)
-        ether = Ether(src=own.mac, dst="ff:ff:ff:ff:ff:ff")
-        self.send(host, ether / ARP(op=op, hwsrc=own.mac, psrc=own.ip, pdst=target))
+    def arp(self, host, target, op=1, *, ip=None, mac=None):
+        ip, mac = ip or self.host(host).ip, mac or self.host(host).mac
+        ether = Ether(src=mac, dst="ff:ff:ff:ff:ff:ff")
+        self.send(host, ether / ARP(op=op, hwsrc=mac, psrc=ip, pdst=target))
+
+    def heard(self, layer):
+        """The packets with this layer that each host has had since the last call."""
+        found = {host: [Ether(f) for f in frames] for host, frames in self.frames.items()}
+        self.frames = {host: [] for host in self.frames}
+        found = {host: [p for p in some if p.haslayer(layer)] for host, some in found.items()}
+        return {host: some for host, some in found.items() if some}
 
     def host(self, name):
         return self.fabric.host(self.fabric.index[name])
 
-    def walk(self, sender, address):
+    def walk(self, sender, address, source=None):
         """Through what the switches hold, on the links that really work."""
         held = {name: switch.table for name, switch in self.switches.items()}
-        return Walker(self.fabric, held, frozen=True).walk(sender, address)
+        fabric = self.fabric.with_guests(self.core.planner.fabric.guests if self.told else ())
+        return Walker(fabric, held, frozen=True).walk(sender, address, source=source)
 
-    def receivers(self, sender, address):
-        result = self.walk(sender, address)
+    def receivers(self, sender, address, source=None):
+        result = self.walk(sender, address, source)
         assert not result.loops
         return " ".join(sorted(result.received.elements()))
 
@@ -240,6 +257,12 @@ class World:
             switch.received[port] += 1
             if switch.table.rules and not switch.deaf:
                 self._tell(events.PacketIn(switch.dpid, port, frame))
+
+
+def with_routers(spec, *names):
+    fabric = load_fabric(spec)
+    hosts = [replace(host, router=host.name in names) for host in fabric.hosts]
+    return type(fabric)(fabric.switches, hosts, fabric.links, fabric.shape)
 
 
 def recabled(fabric, first, second):

@@ -8,6 +8,7 @@ import click
 
 from closcast.cli.options import json_option
 from closcast.fabric import Fabric, fabric_document, load_fabric
+from closcast.fabric.names import some
 from closcast.fabric.units import format_rate
 
 
@@ -49,9 +50,13 @@ def _summary(fabric: Fabric) -> dict[str, str]:
         "shape": str(fabric.shape or "none"),
         "switches": f"{len(fabric.switches):,} ({by_tier})",
         "pods": f"{len(set(fabric.pods) - {None}):,}",
-        "hosts": f"{len(fabric.hosts):,} in {fabric.subnet}",
+        "hosts": f"{len(fabric.hosts):,} in {some(list(map(str, fabric.subnets)))}",
         "links": f"{len(fabric.links):,}" + (f" at {span}" if span else ""),
     }
+    if fabric.routers:
+        summary["routers"] = some(fabric.routers)
+    if fabric.has_ipv6:
+        summary["ipv6"] = f"{sum(bool(host.ipv6) for host in fabric.hosts):,} of the hosts"
     if fabric.islands:
         summary["warning"] = "not connected: some switches have no path to the others"
     return summary

@@ -34,6 +34,7 @@ def group() -> None:
 @click.option("--weight", type=float, default=1, help="Heavier groups get scarce entries first.")
 @click.option("--private", is_flag=True, help="Allow no copy to a host outside the group.")
 @click.option("--source-specific", is_flag=True, help="Carry only its one sender's packets.")
+@click.option("--source-address", metavar="IP", help="Carry only this source, behind the senders.")
 @click.option("--exact", is_flag=True, help="Under prefix, give it exact rules if they fit.")
 @click.option("--lease", type=float, metavar="SECONDS", help="Remove it then, unless renewed.")
 @asks_daemon
@@ -140,7 +141,7 @@ def _print_group(info: GroupInfo, as_json: bool) -> None:
         "entries": str(info["entries"]),
         "weight": f"{info['weight']:g}",
         "private": info["private"] and "yes",
-        "source-specific": info["source_specific"] and "yes",
+        "source-specific": info["source_address"] or (info["source_specific"] and "yes"),
         "lease": info["lease"] and f"{info['lease']:g} s",
         "origin": info["origin"],
     }

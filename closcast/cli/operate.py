@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from closcast.api import Status, SwitchStatus, Trace
     from closcast.client import Client
 
-_GROUPS_SHOWN = 40
+_ROWS_SHOWN = 40
 
 
 @click.command()
@@ -39,9 +39,12 @@ def status(client: Client, as_json: bool, fabric: bool) -> None:
     print_table(("switch", "state", "flows", "group entries"), map(_switch_row, state["switches"]))
     if groups:
         click.echo()
-        print_groups(sorted(groups, key=lambda group: -group["weight"])[:_GROUPS_SHOWN])
-    if len(groups) > _GROUPS_SHOWN:
-        click.echo(f"and {len(groups) - _GROUPS_SHOWN:,} more: see `closcast group list`")
+        print_groups(sorted(groups, key=lambda group: -group["weight"])[:_ROWS_SHOWN])
+    if len(groups) > _ROWS_SHOWN:
+        click.echo(f"and {len(groups) - _ROWS_SHOWN:,} more: see `closcast group list`")
+    if state["learned"]:
+        click.echo()
+        print_table(("host", "learned addresses"), _learned(state))
     if warnings := _warnings(state):
         click.echo("\n" + "\n".join(warnings))
 
@@ -49,8 +52,9 @@ def status(client: Client, as_json: bool, fabric: bool) -> None:
 @click.command()
 @click.argument("group")
 @click.option("--from", "sender", metavar="HOST", required=True, help="The host that sends.")
+@click.option("--source", metavar="IP", help="An address behind that host, in place of its own.")
 @asks_daemon
-def trace(client: Client, as_json: bool, group: str, sender: str) -> None:
+def trace(client: Client, as_json: bool, group: str, sender: str, source: str | None) -> None:
     """Follow a packet to GROUP rule by rule, and say why each host does or does not get it.
 
     GROUP may also be any other address, or a host.
@@ -59,7 +63,7 @@ def trace(client: Client, as_json: bool, group: str, sender: str) -> None:
     Example:
       closcast trace weights --from h1
     """
-    result = client.trace(group, sender)
+    result = client.trace(group, sender, source)
     print_json(result) if as_json else _print_trace(result)
 
 
@@ -107,6 +111,15 @@ def _switch_row(switch: SwitchStatus) -> tuple[str, ...]:
     return switch["name"], switch["state"], flows, entries
 
 
+def _learned(state: Status) -> list[tuple[str, str]]:
+    behind: dict[str, list[str]] = {}
+    for guest in state["learned"]:
+        behind.setdefault(guest["host"], []).append(guest["ip"] or guest["mac"])
+    rows = [(host, some(addresses)) for host, addresses in behind.items()]
+    rest = [(f"and {len(rows) - _ROWS_SHOWN:,} more", "see `closcast status --json`")]
+    return rows[:_ROWS_SHOWN] + rest * (len(rows) > _ROWS_SHOWN)
+
+
 def _share(used: int, budget: int | None) -> str:
     return f"{used:,}" if budget is None else f"{used:,} of {budget:,}"
 
@@ -125,14 +138,15 @@ def _warnings(state: Status) -> list[str]:
         *(f"no {lack}: {some(names)}" for lack, names in lacking.items()),
         *(f"cut off from {name}: {some(hosts)}" for name, hosts in state["unreachable"].items()),
         *(f"refused: {name}: {reason}" for name, reason in state["refused"].items()),
+        *["ARP is relayed, so hosts need the daemon to find each other"]
+        * state["arp_needs_daemon"],
         *(f"problem: {problem}" for problem in state["problems"]),
     ]
 
 
 def _print_trace(result: Trace) -> None:
-    click.echo(
-        f"{result['sender']} sends to {result['address']} ({result['note'] or result['group']})\n"
-    )
+    sender, what = f"{result['sender']} ({result['source']})", result["note"] or result["group"]
+    click.echo(f"{sender} sends to {result['address']} ({what})\n")
     for hop in result["hops"]:
         onward = ", ".join(hop["to"]) or "dropped"
         click.echo(f"{hop['switch']}, in at port {hop['in_port']} -> {onward}")

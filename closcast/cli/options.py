@@ -85,6 +85,10 @@ _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": click.Choice(OVERFLOWS)},
     ),
     "multicast_only": ("Share the switches: no unicast, ARP or catch-all rule.", {"is_flag": True}),
+    "relay_arp": (
+        "Flood no ARP; then hosts need the daemon to find each other.",
+        {"is_flag": True},
+    ),
     "first_table": ("The first OpenFlow table to use.", _count(0, 254)),
     "table_count": ("How many tables to use; all by default.", _count(1, 255)),
     "first_priority": ("The lowest priority to use.", _count(0, 2**16 - 1)),

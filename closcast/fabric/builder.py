@@ -1,18 +1,20 @@
 """What the generated fabrics share: numbering switches, ports and hosts as cables are added.
 
 A host's address is 10.pod.leaf.host, so one prefix covers a leaf and a shorter one its pod, and
-unicast routes aggregate. Meshes use rows as pods, and dragonflies their groups.
+unicast routes aggregate. Meshes use rows as pods, and dragonflies their groups. Its IPv6 address,
+if it has one, reads the same: fd00::10:pod:leaf:host.
 """
 
 from closcast.errors import InputError
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text, mac_text, parse_address
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
 
 
 class Builder:
     """A fabric being built. A cable takes the next free port at each end."""
 
-    def __init__(self, rate: float | None, delay: float) -> None:
+    def __init__(self, rate: float | None, delay: float, ipv6: bool = False) -> None:
+        self.ipv6 = ipv6
         self.rate = rate
         self.delay = delay
         self._last_port: dict[str, int] = {}
@@ -31,8 +33,9 @@ class Builder:
         for position, leaf in enumerate(leaves):
             block = leaf_block(*divmod(position, pod_size), sizes)
             for offset in range(1, each + 1):
-                number = len(self._hosts) + 1
-                host = Host(f"h{number}", dotted(block + offset), default_mac(number))
+                number, ip = len(self._hosts) + 1, ip_text(block + offset)
+                ipv6 = parse_address(f"fd00::{ip.replace('.', ':')}") if self.ipv6 else None
+                host = Host(f"h{number}", ip, default_mac(number), ipv6)
                 self._hosts.append(host)
                 self._links.append(Link(host.name, 0, leaf, self._plug(leaf), rate, self.delay))
 
@@ -66,4 +69,4 @@ def leaf_block(pod: int, leaf: int, sizes: tuple[int, int, int]) -> int:
 
 
 def default_mac(number: int) -> str:
-    return (2 << 40 | number).to_bytes(6).hex(":")
+    return mac_text(2 << 40 | number)

@@ -8,7 +8,7 @@ from typing import Any
 from closcast.errors import InputError
 from closcast.fabric.builder import check_size
 from closcast.fabric.draft import Draft, End
-from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_mac, parse_node_name
+from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_ipv6, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric, Host, Link, Switch
 from closcast.fabric.names import expand_range
 from closcast.fabric.shapes import with_shape
@@ -26,7 +26,7 @@ SWITCH_KEYS: dict[str, Any] = {
     "masks": truth,
     "in_port": truth,
 }
-HOST_KEYS: dict[str, Any] = {"ip": parse_ip, "mac": parse_mac}
+HOST_KEYS: dict[str, Any] = {"ip": parse_ip, "mac": parse_mac, "ipv6": parse_ipv6, "router": truth}
 LINK_KEYS: dict[str, Any] = {"rate": parse_rate, "delay": parse_delay, "cost": positive}
 _PORT = whole(0)
 
@@ -77,7 +77,7 @@ def _nodes(section: Value, keys: dict[str, Any]) -> Iterator[tuple[str, Value, d
         entries = [(key, at, _checked(at, keys)) for key, at in section.items()]
     for key, at, settings in entries:
         # What only one node can have shows that `r1-r2` is its name, and no range.
-        single = settings.keys() & {"dpid", "ip", "mac"}
+        single = settings.keys() & {"dpid", "ip", "ipv6", "mac"}
         written = Value(key, at.origin, at.path)
         name = written.read(parse_node_name)
         for each in [name] if single else written.read(lambda key: expand_range(text(key))):

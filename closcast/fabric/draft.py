@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from closcast.fabric.builder import default_mac, leaf_block
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
 from closcast.fabric.names import suggest
 from closcast.fabric.value import Value
@@ -36,7 +36,7 @@ class Draft:
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._links: list[tuple[End, End, dict[str, Any]]] = []
-        self._owners: dict[str, dict[Any, str]] = {"dpid": {}, "ip": {}, "mac": {}}
+        self._owners: dict[str, dict[Any, str]] = {k: {} for k in ("dpid", "ip", "ipv6", "mac")}
 
     def __contains__(self, name: str) -> bool:
         return name in self._nodes
@@ -129,13 +129,13 @@ class Draft:
                 continue
             if name not in linked:
                 raise node.at.error(f"the host {name!r} has no link")
-            given = node.settings
-            hosts.append(Host(name, given.get("ip", ""), given.get("mac") or next(macs)))
+            mac = node.settings.get("mac") or next(macs)
+            hosts.append(Host(name, **{"ip": "", **node.settings, "mac": mac}))
         return hosts
 
     def _following_addresses(self) -> Iterator[str]:
         highest = max(int(IPv4Address(address)) for address in self._owners["ip"])
-        return (dotted(number) for number in count(highest + 1) if number % 256 not in (0, 255))
+        return (ip_text(number) for number in count(highest + 1) if number % 256 not in (0, 255))
 
 
 def _free(first: int, taken: Container[int]) -> Iterator[int]:
@@ -154,4 +154,4 @@ def _laid_out(fabric: Fabric) -> Iterator[str]:
         for pod, members in enumerate(pods.values())
         for position, leaf in enumerate(members)
     }
-    return (dotted(next(offsets[leaf])) for leaf in leaves)
+    return (ip_text(next(offsets[leaf])) for leaf in leaves)

@@ -3,11 +3,20 @@
 import math
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Address
 
 from closcast.errors import InputError
-from closcast.fabric.identifiers import check_name
+from closcast.fabric.identifiers import (
+    check_name,
+    is_flooded,
+    is_ipv6,
+    is_multicast,
+    is_unicast,
+    number,
+    parse_address,
+    scope,
+)
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import expand_range, suggest
 
@@ -21,7 +30,7 @@ class Group:
     senders: tuple[str, ...] | None = None
     """None lets any host send."""
     address: str | None = None
-    """None lets the planner choose one. Once chosen, it never changes."""
+    """None lets the planner choose one, of IPv4. Once chosen, it never changes."""
     weight: float = 1.0
     """Relative traffic. Heavier groups get the scarce entries first."""
     private: bool = False
@@ -32,6 +41,18 @@ class Group:
     """Under `prefix`, give it exact rules if they fit."""
     job: bool = False
     """The group of a job's ranks: nobody can join by IGMP, and it never has a stray."""
+    source_address: str | None = None
+    """Makes it source-specific, for a source behind its senders, such as a feed behind routers."""
+
+    def __post_init__(self) -> None:
+        if self.source_address is None and ":" not in str(self.address):
+            return
+        # IPv6 has many spellings, and addresses are compared as text. `check_group` finds bad ones.
+        for field in "address", "source_address":
+            with suppress(InputError):
+                object.__setattr__(self, field, parse_address(str(getattr(self, field))))
+        if self.source_address is not None:
+            object.__setattr__(self, "source_specific", True)
 
     @property
     def may_share(self) -> bool:
@@ -40,13 +61,20 @@ class Group:
 
     @property
     def source(self) -> str | None:
-        """A source-specific group's sender. No two groups have the same address and source."""
-        return self.senders[0] if self.source_specific and self.senders else None
+        """A source-specific group's source address, or else its sender.
+
+        No two groups have the same address and source.
+        """
+        if not (self.source_specific and self.senders):
+            return None
+        return self.source_address or self.senders[0]
 
     def at(self, address: str | None) -> "Group":
         """This group with an address: what `dataclasses.replace` gives, at a third of its cost."""
         settings = self.weight, self.private, self.source_specific, self.exact, self.job
-        return Group(self.name, self.receivers, self.senders, address, *settings)
+        return Group(
+            self.name, self.receivers, self.senders, address, *settings, self.source_address
+        )
 
 
 def parse_hosts(fabric: Fabric, names: str | Iterable[str]) -> tuple[str, ...]:
@@ -67,7 +95,9 @@ def check_group(fabric: Fabric, group: Group) -> None:
     try:
         _check_members(fabric, group)
         if group.address is not None:
-            _check_address(group.address)
+            _check_address(fabric, group.address)
+        if group.source_address is not None:
+            _check_source(fabric, group)
         if not 0 < group.weight < math.inf:
             raise InputError(f"the weight must be above 0, not {group.weight}")
     except InputError as error:
@@ -81,7 +111,9 @@ def _check_members(fabric: Fabric, group: Group) -> None:
                 _check_host(fabric, name)
     if group.senders is not None and not group.senders:
         raise InputError("it has no senders; leave `senders` out to let any host send")
-    if group.source_specific and len(group.senders or ()) != 1:
+    if group.source_address is not None and group.senders is None:
+        raise InputError("a source address needs `senders`: the hosts or routers that it is behind")
+    if group.source_specific and not group.source_address and len(group.senders or ()) != 1:
         raise InputError("a source-specific group has exactly one sender")
     if fabric.islands:
         _check_reach(fabric, group)
@@ -104,12 +136,26 @@ def _check_reach(fabric: Fabric, group: Group) -> None:
                 raise InputError(f"the receiver {receiver!r} cannot be reached from {sender!r}")
 
 
-def _check_address(address: str) -> None:
-    try:
-        parsed = IPv4Address(str(address))
-    except ValueError:
-        raise InputError(f"{address!r} is not an IPv4 address, such as 239.1.0.1") from None
-    if not parsed.is_multicast:
+def _check_address(fabric: Fabric, address: str) -> None:
+    parsed = number(parse_address(str(address)))
+    if not is_multicast(parsed):
         raise InputError(f"{address} is not a multicast address: use one such as 239.1.0.1")
-    if parsed.packed[:3] == bytes([224, 0, 0]):
-        raise InputError(f"{address} is link-local: 224.0.0.0/24 always goes to every host")
+    if is_flooded(parsed):
+        block = "ff02::/16" if is_ipv6(parsed) else "224.0.0.0/24"
+        raise InputError(f"{address} is link-local: {block} always goes to every host")
+    if is_ipv6(parsed) and scope(parsed) < 2:
+        raise InputError(f"{address} never leaves its host: use an address such as ff15::1")
+    if is_ipv6(parsed) and not fabric.has_ipv6:
+        raise InputError(
+            f"{address} is IPv6, which no host has: give them `ipv6`, or the spec ipv6=true"
+        )
+
+
+def _check_source(fabric: Fabric, group: Group) -> None:
+    text = parse_address(str(group.source_address))
+    if not is_unicast(source := number(text)):
+        raise InputError(f"the source address {text} is not ordinary unicast")
+    if is_ipv6(source) != (":" in str(group.address)):
+        raise InputError(f"the source address {text} needs a group address of its own family")
+    if owner := fabric.owners.get(source):
+        raise InputError(f"{text} is the address of {owner}: name that as the sender instead")

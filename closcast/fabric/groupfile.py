@@ -19,6 +19,7 @@ _SETTINGS: dict[str, Any] = {
     "source_specific": truth,
     "exact": truth,
     "job": truth,
+    "source_address": text,
 }
 _KEYS = ["name", "receivers", "senders", *_SETTINGS]
 
@@ -61,6 +62,7 @@ def group_document(group: Group) -> dict[str, Any]:
         "source_specific": group.source_specific or None,
         "exact": group.exact or None,
         "job": group.job or None,
+        "source_address": group.source_address,
     }
     return {key: value for key, value in document.items() if value is not None}
 

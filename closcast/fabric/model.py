@@ -12,9 +12,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Network
+from typing import NamedTuple
 
 from closcast.errors import InputError
+from closcast.fabric.identifiers import link_local_address, mac_number, number
 from closcast.fabric.names import suggest
 
 MAX_LINKS = 1_000_000
@@ -41,11 +43,29 @@ class Switch:
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """An end point. Hosts never forward."""
+    """An end point. No tree or route passes through one."""
 
     name: str
     ip: str
     mac: str
+    ipv6: str | None = None
+    router: bool = False
+    """It leads to other networks, so its frames may have any source address."""
+
+    def address(self, ipv6: bool) -> int:
+        """The source of its own packets. Without a given IPv6 address, its link-local one."""
+        if not ipv6:
+            return number(self.ip)
+        return number(self.ipv6) if self.ipv6 else link_local_address(mac_number(self.mac))
+
+
+class Guest(NamedTuple):
+    """An address that was learned behind a host's port: a second one, or a container's."""
+
+    host: str
+    mac: int
+    ip: int
+    """0 while only the MAC is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +95,7 @@ class Shape:
 
 
 class Fabric:
-    """An immutable network, and the links of it that are down."""
+    """An immutable network, with the links of it that are down and the addresses learned on it."""
 
     def __init__(
         self,
@@ -96,16 +116,19 @@ class Fabric:
         """The two nodes of each link."""
         self.ports: list[dict[int, int]] = [{} for _ in self.names]
         """For each node, port number -> link, whether up or down."""
-        for number, (link, (a, b)) in enumerate(zip(self.links, self.ends, strict=True)):
-            self.ports[a][link.a_port] = number
-            self.ports[b][link.b_port] = number
+        for place, (link, (a, b)) in enumerate(zip(self.links, self.ends, strict=True)):
+            self.ports[a][link.a_port] = place
+            self.ports[b][link.b_port] = place
+        self.routers = tuple(host.name for host in self.hosts if host.router)
+        self.has_ipv6 = any(host.ipv6 for host in self.hosts)
         self.down: frozenset[int] = frozenset()
+        self.guests: tuple[Guest, ...] = ()
         self.adjacent = [self._live_neighbours(node) for node in range(len(self.names))]
         """For each node, its (neighbour, link) pairs over live links, in port order."""
         self.tiers = self._hops_from_hosts()
         """For each node, 0 for a host, 1 for a leaf, and so on up. Failures leave it as it is."""
         self.intact = self
-        """The same fabric with every link up."""
+        """The same fabric with every link up, and no guests."""
 
     def is_switch(self, node: int) -> bool:
         return node < len(self.switches)
@@ -122,6 +145,9 @@ class Fabric:
 
     def host(self, node: int) -> Host:
         return self.hosts[node - len(self.switches)]
+
+    def host_named(self, name: str) -> Host:
+        return self.host(self.index[name])
 
     def peer(self, node: int, link: int) -> int:
         """The node at the other end of `link`."""
@@ -167,6 +193,14 @@ class Fabric:
         return frozenset(self.names[len(self.switches) :])
 
     @cached_property
+    def owners(self) -> dict[int, str]:
+        """Each declared IP address, with its host."""
+        if self.intact is not self:
+            return self.intact.owners
+        families = (False, True) if self.has_ipv6 else (False,)
+        return {host.address(ipv6): host.name for host in self.hosts for ipv6 in families}
+
+    @cached_property
     def islands(self) -> dict[str, frozenset[int]]:
         """Empty if the intact fabric is connected; else the parts that each host is linked to."""
         if self.intact is not self:
@@ -183,11 +217,12 @@ class Fabric:
         }
 
     @cached_property
-    def subnet(self) -> IPv4Network:
-        """One subnet that has every host on-link: the /8 that they share, or a wider one."""
-        addresses = [int(IPv4Address(host.ip)) for host in self.hosts] or [10 << 24]
-        host_bits = max(24, (min(addresses) ^ max(addresses)).bit_length())
-        return IPv4Network((addresses[0], 32 - host_bits), strict=False)
+    def subnets(self) -> list[IPv4Network]:
+        """The /8 that all hosts share, or else each /24 that has some."""
+        addresses = [number(host.ip) for host in self.hosts] or [10 << 24]
+        length = 8 if min(addresses) >> 24 == max(addresses) >> 24 else 24
+        firsts = {address & -1 << 32 - length for address in addresses}
+        return [IPv4Network((first, length)) for first in sorted(firsts)]
 
     def with_down(self, links: Iterable[int]) -> Fabric:
         """This fabric with exactly these links down. Cheap: what is unchanged is shared."""
@@ -196,6 +231,11 @@ class Fabric:
         other.adjacent = list(self.adjacent)
         for node in {node for link in other.down ^ self.down for node in self.ends[link]}:
             other.adjacent[node] = other._live_neighbours(node)
+        return other
+
+    def with_guests(self, guests: Iterable[Guest]) -> Fabric:
+        other = copy.copy(self)
+        other.guests = tuple(guests)
         return other
 
     def _live_neighbours(self, node: int) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ from closcast.fabric.mesh import mesh
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 from closcast.fabric.units import parse_rate, parse_time
+from closcast.fabric.value import truth
 
 SPECS: dict[str, Callable[..., Fabric]] = {
     "leafspine": leafspine,
@@ -25,13 +26,16 @@ SPECS: dict[str, Callable[..., Fabric]] = {
 def build_spec(kind: str, arguments: str) -> Fabric:
     """The fabric `kind:arguments`."""
     _, *parameters = signature(SPECS[kind]).parameters
-    given = parse_arguments(arguments, [*parameters, "rate", "delay"])
+    given = parse_arguments(arguments, [*parameters, "rate", "delay", "ipv6"])
+    ipv6 = truth(given.pop("ipv6", False))
     rate = parse_rate(given.pop("rate")) if "rate" in given else None
     delay = parse_delay(given.pop("delay", 0))
     for name, value in given.items():
         if not re.fullmatch("0*[1-9][0-9]{0,17}", value):
             raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return SPECS[kind](Builder(rate, delay), **{name: int(value) for name, value in given.items()})
+    return SPECS[kind](
+        Builder(rate, delay, ipv6), **{name: int(value) for name, value in given.items()}
+    )
 
 
 def parse_arguments(text: str, known: Collection[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric.draft import Draft
-from closcast.fabric.identifiers import dotted, parse_dpid, parse_ip, parse_mac, parse_node_name
+from closcast.fabric.identifiers import ip_text, parse_dpid, parse_ip, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 from closcast.fabric.plugins import user_error, user_names
@@ -86,7 +86,7 @@ def _add_hosts(draft: Draft, topo: Any, links: list[dict[str, Any]], origin: Ori
     given = [at.given(ip=parse_ip, mac=parse_mac) for at in hosts]
     taken = {value for settings in given for value in settings.values()}
     for number, (at, settings) in enumerate(zip(hosts, given, strict=True), start=1):
-        defaults = {"ip": dotted(10 << 24 | number), "mac": number.to_bytes(6).hex(":")}
+        defaults = {"ip": ip_text(10 << 24 | number), "mac": number.to_bytes(6).hex(":")}
         free = {key: value for key, value in defaults.items() if value not in taken}
         draft.host(at, _name(at), **(free | settings))
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from closcast.errors import InputError
 from closcast.fabric.group import Group
-from closcast.fabric.identifiers import dotted, number
+from closcast.fabric.identifiers import ip_text, number
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 
@@ -57,7 +57,7 @@ def tenant_groups(
     def group(index: int, members: list[str], sender: int) -> Group:
         name, address = (
             f"g{index + 1}",
-            dotted(_FIRST_GIVEN + index) if addresses == "given" else None,
+            ip_text(_FIRST_GIVEN + index) if addresses == "given" else None,
         )
         if senders == "one":
             one = members.pop(sender)

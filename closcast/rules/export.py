@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from ipaddress import IPv4Address
 from pathlib import Path
 
 from closcast.errors import InputError
 from closcast.fabric import Group, write_groups
+from closcast.fabric.identifiers import ip_text, mac_text, multicast_mac
 from closcast.rules.model.table import (
     ARP,
     CONTROLLER,
+    EXACT,
+    EXACT_IPV6,
+    EXACT_MAC,
     IN_PORT,
     IPV4,
+    IPV6,
     Action,
     DecodeBitmap,
     GroupEntry,
@@ -29,9 +33,13 @@ from closcast.rules.model.table import (
 )
 
 _UNTAGGED = "vlan_tci=0x0000/0x1fff"
-_ETH_TYPES = {IPV4: "ip", ARP: "arp"}
+_ETH_TYPES = {IPV4: "ip", ARP: "arp", IPV6: "ipv6"}
+_ADDRESS_FIELDS: dict[int | None, tuple[str, str]] = {
+    IPV4: ("nw_src", "nw_dst"),
+    ARP: ("arp_spa", "arp_tpa"),
+    IPV6: ("ipv6_src", "ipv6_dst"),
+}
 _PORTS = {IN_PORT: "IN_PORT", CONTROLLER: "CONTROLLER:65535"}
-_WHOLE_MAC, _WHOLE_IP = (1 << 48) - 1, (1 << 32) - 1
 
 
 def export(
@@ -74,14 +82,14 @@ def action_text(action: Action) -> str:
         case Output(port):
             return _PORTS.get(port) or f"output:{port}"
         case SetSourceMac(mac):
-            return f"set_field:{_mac(mac)}->eth_src"
+            return f"set_field:{mac_text(mac)}->eth_src"
         case SetDestination(address):
-            mac = 0x01005E << 24 | address & 0x7FFFFF  # RFC 1112, section 6.4
-            return f"set_field:{IPv4Address(address)}->ip_dst,set_field:{_mac(mac)}->eth_dst"
+            mac = multicast_mac(address)
+            return f"set_field:{ip_text(address)}->ip_dst,set_field:{mac_text(mac)}->eth_dst"
         case ToGroup(number):
             return f"group:{number}"
         case DecodeBitmap(ports, mac):
-            return f"decode_bitmap(ports={'+'.join(map(str, ports))},eth_src={_mac(mac)})"
+            return f"decode_bitmap(ports={'+'.join(map(str, ports))},eth_src={mac_text(mac)})"
         case PushHeader(header):
             return f"push_header:0x{header.hex()}"
 
@@ -91,27 +99,29 @@ def _match_fields(match: Match) -> Iterator[str]:
         yield _ETH_TYPES.get(match.eth_type) or f"dl_type=0x{match.eth_type:04x}"
     if match.in_port is not None:
         yield f"in_port={match.in_port}"
-    if match.eth_src is not None:
-        value, mask = match.eth_src
-        yield f"dl_src={_mac(value)}" + ("" if mask == _WHOLE_MAC else f"/{_mac(mask)}")
-    if match.ipv4_src is not None:
-        yield f"nw_src={_addresses(match.ipv4_src)}"
-    if match.ipv4_dst is not None:
-        yield f"nw_dst={_addresses(match.ipv4_dst)}"
+    for name, mac in ("dl_src", match.eth_src), ("dl_dst", match.eth_dst):
+        if mac is not None:
+            value, mask = mac
+            yield f"{name}={mac_text(value)}" + ("" if mask == EXACT_MAC else f"/{mac_text(mask)}")
+    names = _ADDRESS_FIELDS.get(match.eth_type, _ADDRESS_FIELDS[IPV4])
+    for name, pattern in zip(names, (match.ip_src, match.ip_dst), strict=True):
+        if pattern is not None:
+            yield f"{name}={_addresses(pattern)}"
     if match.ip_proto is not None:
         yield f"nw_proto={match.ip_proto}"
-
-
-def _mac(number: int) -> str:
-    return number.to_bytes(6).hex(":")
+    if match.icmp_type is not None:
+        yield f"icmpv6_type={match.icmp_type}"
+    if match.nd_target is not None:
+        yield f"nd_target={_addresses(match.nd_target)}"
 
 
 def _addresses(pattern: Masked) -> str:
-    value, length = IPv4Address(pattern.value), pattern.mask.bit_count()
-    if length == 32:
-        return str(value)
-    is_prefix = pattern.mask == _WHOLE_IP ^ _WHOLE_IP >> length
-    return f"{value}/{length if is_prefix else IPv4Address(pattern.mask)}"
+    value, length = ip_text(pattern.value), pattern.mask.bit_count()
+    whole = EXACT_IPV6 if pattern.mask > EXACT else EXACT
+    if pattern.mask == whole:
+        return value
+    is_prefix = pattern.mask == whole ^ whole >> length
+    return f"{value}/{length if is_prefix else ip_text(pattern.mask)}"
 
 
 def _check_exportable(switch: str, table: RuleTable) -> None:

@@ -20,6 +20,8 @@ class Options:
     """What becomes of a group that does not fit: `refuse` it, or `merge` it and allow strays."""
     multicast_only: bool = False
     """Share the switches: no unicast, ARP, LLDP or catch-all rule."""
+    relay_arp: bool = False
+    """Send all ARP and neighbour discovery through the daemon, not over the broadcast tree."""
     first_table: int = 0
     table_count: int | None = None
     """How many tables to use, from `first_table` on. None means all that the switch has."""

@@ -10,17 +10,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from closcast.errors import InputError
+from closcast.fabric.identifiers import (
+    BROADCAST_MAC,
+    is_ipv6,
+    is_multicast,
+    mac_number,
+    multicast_mac,
+    number,
+    parse_address,
+)
 from closcast.fabric.model import Fabric
 from closcast.rules.check.classifier import Classifier, Packet
 from closcast.rules.model.header import forward
 from closcast.rules.model.table import (
     CONTROLLER,
+    EXACT,
     IN_PORT,
-    IPV4,
+    UDP,
     Action,
     DecodeBitmap,
     Output,
@@ -30,6 +39,7 @@ from closcast.rules.model.table import (
     SetDestination,
     SetSourceMac,
     ToGroup,
+    family,
 )
 
 __all__ = ["Hop", "Packet", "Port", "Walk", "Walker", "walk"]
@@ -121,26 +131,36 @@ class Walker:
         *,
         size: int = 1500,
         eth_src: int | None = None,
-        eth_type: int = IPV4,
-        ip_proto: int = 17,
+        eth_type: int | None = None,
+        ip_proto: int = UDP,
         enter: Port | None = None,
+        source: str | int | None = None,
     ) -> Walk:
-        """Follow a frame of `size` bytes from a host to an IPv4 address, multicast or not.
+        """Follow a frame of `size` bytes from a host to an IP address, multicast or not.
 
         The host sends on its first live link, unless `enter` names the switch port at which the
-        frame is to arrive. `eth_src` forges its source MAC.
+        frame is to arrive. `eth_src` and `source` stand in for its own MAC and IP address.
         """
-        fabric = self.fabric
-        node = fabric.index.get(sender)
-        if node is None or fabric.is_switch(node):
+        fabric, to = self.fabric, _number(address)
+        if sender not in fabric.host_names:
             raise InputError(f"sender {sender!r} is not a host of this fabric")
-        host = fabric.host(node)
-        if eth_src is None:
-            eth_src = int(host.mac.replace(":", ""), 16)
-        packet = Packet(eth_src, _number(host.ip), _number(address), eth_type, ip_proto)
-        result = Walk()
+        host = fabric.host_named(sender)
+        origin = host.address(is_ipv6(to)) if source is None else _number(source)
+        if origin and family(origin) != family(to):
+            raise InputError(f"{source} cannot send to {address}, which is of another family")
+        mac = mac_number(host.mac) if eth_src is None else eth_src
+        packet = Packet(
+            mac, origin, to, eth_type or family(to), ip_proto, b"", next_hop(fabric, to)
+        )
+        return self.follow(sender, packet, size=size, enter=enter)
+
+    def follow(
+        self, sender: str, packet: Packet, *, size: int = 1500, enter: Port | None = None
+    ) -> Walk:
+        """As `walk`, for a frame that is given field by field."""
+        node, result = self.fabric.index[sender], Walk()
         if start := self._start(node, enter):
-            self._follow(result, self._send(result, *start, packet, size), node, size)
+            self._follow(result, self._send(result, *start, packet, size), size)
         return result
 
     def _start(self, sender: int, enter: Port | None) -> tuple[int, int] | None:
@@ -157,7 +177,7 @@ class Walker:
         peer = fabric.peer(node, link)
         return peer, fabric.port(peer, link)
 
-    def _follow(self, result: Walk, first: _Arrival | None, sender: int, size: int) -> None:
+    def _follow(self, result: Walk, first: _Arrival | None, size: int) -> None:
         stack = [(first, 0)] if first else []
         path: dict[_Arrival, None] = {}
         seen: set[_Arrival] = set()
@@ -173,7 +193,7 @@ class Walker:
                 continue
             path[arrival] = None
             seen.add(arrival)
-            hop = self._pass(result, arrival, sender, depth)
+            hop = self._pass(result, arrival, depth)
             result.hops.append(hop)
             onward = []
             for port, packet in hop.outputs:
@@ -203,7 +223,7 @@ class Walker:
         result.delivered.setdefault(fabric.names[peer], []).append(packet)
         return None
 
-    def _pass(self, result: Walk, arrival: _Arrival, sender: int, depth: int) -> Hop:
+    def _pass(self, result: Walk, arrival: _Arrival, depth: int) -> Hop:
         node, in_port, packet = arrival
         name = self.fabric.names[node]
         if packet.header:
@@ -211,7 +231,7 @@ class Walker:
             outputs = tuple((port, packet._replace(header=part)) for port, part in branches)
             return Hop(name, in_port, packet, (), outputs, depth)
         table = self.tables.get(name) or RuleTable()
-        switch = _Pipeline(self.fabric, table, node, in_port, sender, result.errors)
+        switch = _Pipeline(self.fabric, table, node, in_port, result.errors)
         missed = switch.run(self._classifier(name, table), self._first_table, packet)
         return Hop(name, in_port, packet, tuple(switch.rules), tuple(switch.outputs), depth, missed)
 
@@ -234,14 +254,13 @@ class _Pipeline:
     table: RuleTable
     node: int
     in_port: int
-    sender: int
     errors: list[str]
     rules: list[Rule] = field(default_factory=list)
     outputs: list[tuple[int, Packet]] = field(default_factory=list)
 
     def run(self, classifier: Classifier, number: int, packet: Packet) -> int | None:
         """Go through the tables from `number` on. Returns the one where nothing matched, if any."""
-        key, candidates = packet.key(self.in_port), classifier.candidates(packet.ipv4_dst)
+        key, candidates = packet.key(self.in_port), classifier.candidates(packet.ip_dst)
         while matches := classifier.lookup(number, key, candidates):
             _, _, _, actions, goto = rule = matches[0]
             if len(matches) > 1:
@@ -249,7 +268,7 @@ class _Pipeline:
             self.rules.append(rule)
             if actions and (changed := self._apply(actions, packet)) is not packet:
                 packet, key = changed, changed.key(self.in_port)
-                candidates = classifier.candidates(packet.ipv4_dst)
+                candidates = classifier.candidates(packet.ip_dst)
             if goto is None:
                 return None
             if goto <= number:
@@ -269,7 +288,7 @@ class _Pipeline:
                 case ToGroup():
                     self._replicate(action.id, packet, in_bucket)
                 case SetDestination(address):
-                    packet = packet._replace(ipv4_dst=address)
+                    packet = packet._replace(ip_dst=address)
                 case PushHeader(header):
                     packet = packet._replace(header=header)
                 case DecodeBitmap():
@@ -291,8 +310,9 @@ class _Pipeline:
         self.outputs.append((port, packet))
 
     def _decode(self, action: DecodeBitmap, packet: Packet) -> None:
-        own = self.fabric.ports[self.sender].values()
-        ports = self.fabric.ports[self.node]
+        fabric, ports = self.fabric, self.fabric.ports[self.node]
+        sender = owner(fabric, packet.ip_src)
+        own = fabric.ports[fabric.index[sender[0]]].values() if sender else ()
         wiped = packet._replace(eth_src=action.mac)
         for bit, port in enumerate(action.ports):
             if port and packet.eth_src >> bit & 1 and ports.get(port) not in own:
@@ -302,11 +322,27 @@ class _Pipeline:
         self.errors.append(f"{self.fabric.names[self.node]}: {cause}")
 
 
+def owner(fabric: Fabric, address: int) -> tuple[str, int] | None:
+    """The host at whose port an IP address is, declared or learned, and the MAC that has it."""
+    if name := fabric.owners.get(address):
+        return name, mac_number(fabric.host_named(name).mac)
+    return next(((g.host, g.mac) for g in fabric.guests if address and g.ip == address), None)
+
+
+def next_hop(fabric: Fabric, address: int) -> int:
+    """The MAC that a host would send to. What is for no host here goes to the first live router."""
+    if is_multicast(address):
+        return multicast_mac(address)
+    if found := owner(fabric, address):
+        return found[1]
+    if address in (EXACT, *(int(subnet.broadcast_address) for subnet in fabric.intact.subnets)):
+        return BROADCAST_MAC
+    live = (name for name in fabric.routers if fabric.adjacent[fabric.index[name]])
+    return next((mac_number(fabric.host_named(name).mac) for name in live), 0)
+
+
 def _number(address: str | int) -> int:
-    try:
-        return int(IPv4Address(address))
-    except ValueError:
-        raise InputError(f"{address!r} is not an IPv4 address") from None
+    return address if isinstance(address, int) else number(parse_address(address))
 
 
 def walk(
@@ -317,9 +353,10 @@ def walk(
     *,
     size: int = 1500,
     eth_src: int | None = None,
-    eth_type: int = IPV4,
-    ip_proto: int = 17,
+    eth_type: int | None = None,
+    ip_proto: int = UDP,
     enter: Port | None = None,
+    source: str | int | None = None,
     first_table: int = 0,
 ) -> Walk:
     """Follow one packet, as `Walker.walk` does. For many packets, a `Walker` is faster."""
@@ -331,4 +368,5 @@ def walk(
         eth_type=eth_type,
         ip_proto=ip_proto,
         enter=enter,
+        source=source,
     )

@@ -99,8 +99,8 @@ class Router:
         row = self._next[switch]
         row[:] = _NO_ROUTE
         for rule in sorted(self._rules[switch], key=lambda rule: rule.priority):
-            assert rule.match.ipv4_dst
-            value, mask = rule.match.ipv4_dst
+            assert rule.match.ip_dst
+            value, mask = rule.match.ip_dst
             ports = [action.port for action in rule.actions if isinstance(action, Output)]
             arcs = [self.network.arc(switch, self.fabric.ports[switch][port]) for port in ports]
             row[self._addresses & mask == value] = arcs[0] + 1 if arcs else _NO_ROUTE

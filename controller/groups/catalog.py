@@ -1,4 +1,4 @@
-"""Keeps the planner's groups equal to what is declared plus who has joined by IGMP.
+"""Keeps the planner's groups equal to what is declared plus who has joined by IGMP or MLD.
 
 A group that finds no room waits in the planner. A change to a served group that finds none waits
 here, by its address, and is tried again whenever the tables have changed.
@@ -12,12 +12,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from heapq import nsmallest
-from ipaddress import IPv4Address
 from itertools import islice
 
 from closcast.errors import ClosCastError, InputError, RefusedError
-from closcast.fabric import Group
-from closcast.fabric.identifiers import dotted, number
+from closcast.fabric import Group, Host
+from closcast.fabric.identifiers import ip_text, number, parse_address
 from closcast.fabric.names import some, suggest
 from closcast.rules.model.update import Update
 from closcast.rules.plan.planner import Planner
@@ -27,7 +26,16 @@ from ..install.installer import Installer
 from ..state.records import Records
 from .declarations import Declaration, Declarations
 from .fairness import Shares
-from .membership import has_fallback, is_joined, label_range, outsiders, serving, within
+from .membership import (
+    Sources,
+    has_fallback,
+    is_joined,
+    label_range,
+    outsiders,
+    serving,
+    wanted_from,
+    within,
+)
 from .rates import new_weight
 from .unmet import Unmet
 
@@ -48,7 +56,12 @@ class Catalog:
         self.unmet = Unmet(planner)
         self._unsaved = set(planner.groups)
         self._next_retry, self._tables_changed = now, False
-        self._hosts: dict[int, str] = {}
+        self._hosts: Sequence[Host] = ()
+        self._sources = Sources(planner.fabric)
+        self._filtered: dict[str, set[int]] = {}
+        """For each address whose members have source filters, the sources named."""
+        self.refreshed: set[str] = set()
+        """The addresses that routers may need to hear of. The reader empties it."""
         for address, members in records.saved("members").items():
             for host, (exclude, sources) in members.items():
                 querier.restore(number(address), host, Filter(exclude, frozenset(sources)), now)
@@ -88,8 +101,8 @@ class Catalog:
     def at(self, key: str) -> list[Group]:
         """The planner's groups at an address; none, if this is no address."""
         try:
-            return self._planner.at(str(IPv4Address(key)))
-        except ValueError:
+            return self._planner.at(parse_address(key))
+        except InputError:
             return []
 
     def declare(
@@ -112,6 +125,7 @@ class Catalog:
                     self.declared.put(replace(declaration, group=group), now)
         finally:
             self.refresh(stale)
+        self._tell_routers(self.declared[g.name].group for g in groups if g.name not in refused)
         return refused
 
     def withdraw(self, names: Iterable[str], *, keep_members: bool = False) -> None:
@@ -148,7 +162,7 @@ class Catalog:
         self._set_receivers(name, staying, now)
 
     def follow_igmp(self, groups: Iterable[int]) -> None:
-        addresses = list(map(dotted, groups))
+        addresses = list(map(ip_text, groups))
         for address in addresses:
             members = {h: [f.exclude, sorted(f.sources)] for h, f in self._filters(address).items()}
             log.debug("IGMP members of %s: %s", address, members)
@@ -157,11 +171,19 @@ class Catalog:
 
     def rewired(self) -> None:
         self._next_retry = -math.inf
-        hosts = {number(host.ip): host.name for host in self._planner.fabric.hosts}
+        hosts, self._sources = self._planner.fabric.hosts, Sources(self._planner.fabric)
         if hosts != self._hosts or not hosts:
             self._hosts = hosts
             placed = (str(group.address) for group in self._planner.groups.values())
             self.refresh({*placed, *self.declared.addresses(), *self._joined()})
+
+    def follow_guests(self, changed: set[int]) -> None:
+        """These addresses have been learned, have moved, or are forgotten."""
+        self._sources = Sources(self._planner.fabric)
+        self.refresh([address for address, named in self._filtered.items() if named & changed])
+
+    def wanted_from(self, router: str, address: str) -> Filter:
+        return wanted_from(router, self.declared.at(address), self._filters(address))
 
     def reweigh(self, rates: dict[str, float]) -> None:
         weights = {}
@@ -193,8 +215,16 @@ class Catalog:
         failed = self._serve(addresses, by_source=True)
         failed = self._serve(list(failed), by_source=False)
         for address in addresses:
-            barred = outsiders(self.declared.at(address), self._filters(address), self._hosts)
+            filters = self._filters(address)
+            barred = outsiders(self.declared.at(address), filters, self._sources)
             self.unmet.note(address, failed.get(address), barred)
+            self._filtered.pop(address, None)
+            if named := {ip for wish in filters.values() for ip in wish.sources}:
+                self._filtered[address] = named
+        self.refreshed.update(addresses if self._planner.fabric.routers else ())
+
+    def _tell_routers(self, groups: Iterable[Group]) -> None:
+        self.refreshed.update(str(g.address) for g in groups if self._planner.fabric.routers)
 
     def _serve(self, addresses: list[str], by_source: bool) -> dict[str, str]:
         """Add, change, then remove, so that members who stay are always in some group."""
@@ -303,17 +333,17 @@ class Catalog:
     def _with_members(self, group: Group) -> Group:
         """A declared group, with those who have joined its address by IGMP."""
         address = str(group.address)
-        groups = serving(address, [group], self._filters(address), self._hosts)
+        groups = serving(address, [group], self._filters(address), self._sources)
         return next(one for one in groups if one.name == group.name)
 
     def _wanted(self, address: str, by_source: bool) -> list[Group]:
         hosts = self._planner.fabric.host_names
         declared = filter(None, (within(group, hosts) for group in self.declared.at(address)))
         filters = {host: wish for host, wish in self._filters(address).items() if host in hosts}
-        return serving(address, declared, filters, self._hosts, by_source=by_source)
+        return serving(address, declared, filters, self._sources, by_source=by_source)
 
     def _filters(self, address: str) -> dict[str, Filter]:
         return self._querier.filters(number(address))
 
     def _joined(self) -> Iterable[str]:
-        return map(dotted, self._querier.groups())
+        return map(ip_text, self._querier.groups())

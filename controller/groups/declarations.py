@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Network
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Group
 
 from ..state.records import Records
-from .membership import IGMP_PREFIX
+from .membership import IGMP_PREFIX, is_label
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ class Declarations(Mapping[str, Declaration]):
             name, source = group.name, group.source
             if name in names:
                 raise InputError(f"the name {name!r} is used twice")
-            if self._labels and group.address and IPv4Address(group.address) in self._labels:
+            if group.address and is_label(group.address, self._labels):
                 raise InputError(f"group {name!r}: {self._labels} is reserved for labels")
             if name.startswith(IGMP_PREFIX):
                 raise InputError(f"group {name!r}: the prefix {IGMP_PREFIX} is reserved")

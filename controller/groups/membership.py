@@ -1,8 +1,8 @@
 """The groups that serve one address, from what was declared for it and who has joined by IGMP.
 
-One *open* group carries the senders that no filter singles out. Each sender that a filter names
+One *open* group carries the sources that no filter singles out. Each source that a filter names
 gets a source-specific group, if its receivers differ. Where that cannot be done, the open group
-serves everyone, and the hosts' kernels do the filtering; but not in 232.0.0.0/8.
+serves everyone, and the hosts' kernels do the filtering; but not in the source-specific ranges.
 Nobody joins a *closed* group.
 """
 
@@ -10,17 +10,47 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from ipaddress import IPv4Network
+from functools import reduce
+from ipaddress import IPv4Network, ip_address
 
-from closcast.fabric import Group
-from closcast.fabric.identifiers import number
+from closcast.fabric import Fabric, Group
+from closcast.fabric.identifiers import ip_text, is_unicast, number
 from closcast.rules.options import Options
 from closcast.rules.route.encodings import find_encoding
 
-from ..hosts.igmp import Filter, is_source_specific
+from ..hosts.igmp import NOTHING, Filter, is_source_specific
 
 IGMP_PREFIX = "igmp:"
 """Starts the name of every group that nobody declared."""
+
+
+class Sources:
+    """Where the packets of each source address enter the fabric."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._learned = {g.ip: g.host for g in fabric.guests if g.host not in fabric.routers}
+
+    def senders(self, ip: int) -> tuple[str, ...]:
+        """What is no host's comes from outside, through any router."""
+        host = self._fabric.owners.get(ip) or self._learned.get(ip)
+        return (host,) if host else self._fabric.routers if is_unicast(ip) else ()
+
+    def key(self, ip: int) -> str:
+        """The `source` of a group that is specific to it."""
+        return self._fabric.owners.get(ip) or ip_text(ip)
+
+    def of(self, group: Group) -> int | None:
+        """The address that a group is specific to."""
+        if group.source_address:
+            return number(group.source_address)
+        if group.source in self._fabric.host_names:
+            return self._fabric.host_named(group.source).address(":" in str(group.address))
+        return None
+
+
+def is_label(address: str, labels: IPv4Network | None) -> bool:
+    return labels is not None and ip_address(address) in labels
 
 
 def label_range(options: Options) -> IPv4Network | None:
@@ -44,13 +74,13 @@ def is_closed(group: Group) -> bool:
 
 
 def outsiders(
-    declared: Iterable[Group], filters: Mapping[str, Filter], hosts: Mapping[int, str]
+    declared: Iterable[Group], filters: Mapping[str, Filter], sources: Sources
 ) -> dict[str, list[str]]:
     """For each closed group at an address, the hosts that want it and are not its receivers."""
     found = {}
     for group in filter(is_closed, declared) if filters else ():
-        sources = [ip for ip, name in hosts.items() if name == group.source]
-        wanting = (host for host, wish in filters.items() if all(map(wish.admits, sources)))
+        ip = sources.of(group)
+        wanting = (host for host, wish in filters.items() if ip is None or wish.admits(ip))
         if barred := [h for h in wanting if h not in group.receivers and (h,) != group.senders]:
             found[group.name] = barred
     return found
@@ -60,36 +90,49 @@ def serving(
     address: str,
     declared: Iterable[Group],
     filters: Mapping[str, Filter],
-    hosts: Mapping[int, str],
+    sources: Sources,
     *,
     by_source: bool = True,
 ) -> list[Group]:
-    """`hosts` names the fabric's hosts by their IPv4 addresses."""
     templates = {group.source: group for group in declared}
     general = templates.get(None) or Group(f"{IGMP_PREFIX}{address}", (), address=address)
     strict = is_source_specific(number(address))
     by_source |= strict
-    # A source that is no host's known address could be any host's second one.
+    own = {ip: group for group in templates.values() if (ip := sources.of(group))}
+    # With no router, an unknown source could be any host's second address.
     unfiltered = [
         host
         for host, wish in filters.items()
-        if wish.exclude or not by_source or not (strict or wish.sources <= hosts.keys())
+        if wish.exclude
+        or not by_source
+        or not (strict or all(map(sources.senders, wish.sources.difference(own))))
     ]
     open_group = _with(general, unfiltered)
     groups = [open_group] if unfiltered or None in templates else []
-    named = {ip for wish in filters.values() for ip in wish.sources if by_source and ip in hosts}
-    if len(templates) > (None in templates):
-        named.update(ip for ip, name in hosts.items() if name in templates)
-    for ip in sorted(named):
-        sender = hosts[ip]
+    named = {ip for wish in filters.values() for ip in wish.sources if by_source}
+    for ip in sorted(named.union(own)):
         listeners = [host for host, wish in filters.items() if wish.admits(ip)]
-        if sender in templates:
-            groups.append(_with(templates[sender], listeners))
-        elif general.senders is None or sender in general.senders:
-            specific = _with(_only_from(general, sender), listeners)
+        senders = sources.senders(ip)
+        if ip in own:
+            groups.append(_with(own[ip], listeners))
+        elif senders := _among(senders, general.senders or senders):
+            specific = _with(_only_from(general, sources.key(ip), senders), listeners)
             if set(specific.receivers) != set(open_group.receivers):
                 groups.append(specific)
     return groups
+
+
+def wanted_from(router: str, declared: Iterable[Group], filters: Mapping[str, Filter]) -> Filter:
+    """What a router should bring in: what others have joined, and what names it as a sender."""
+    joined, named = [wish for host, wish in filters.items() if host != router], []
+    for group in declared:
+        sends = router in (group.senders or ())
+        if group.source is None and (is_closed(group) or (group.senders and not sends)):
+            joined = []
+        if sends and group.source != router and set(group.receivers) - {router}:
+            sources = [number(group.source)] if group.source else []
+            named.append(Filter(not sources, frozenset(sources)))
+    return reduce(Filter.merged, (*joined, *named), NOTHING)
 
 
 def within(group: Group, hosts: frozenset[str]) -> Group | None:
@@ -112,6 +155,7 @@ def _with(group: Group, listeners: list[str]) -> Group:
     return replace(group, receivers=tuple(dict.fromkeys([*group.receivers, *listeners])))
 
 
-def _only_from(group: Group, sender: str) -> Group:
-    name = f"{IGMP_PREFIX}{group.address} from {sender}"
-    return replace(group, name=name, senders=(sender,), source_specific=True)
+def _only_from(group: Group, source: str, senders: tuple[str, ...]) -> Group:
+    name = f"{IGMP_PREFIX}{group.address} from {source}"
+    behind = None if senders == (source,) else source
+    return replace(group, name=name, senders=senders, source_specific=True, source_address=behind)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Mapping
 
+from closcast.rules.model.addresses import around_any
 from closcast.rules.model.table import Masked, RuleKey, RuleTable
 from closcast.rules.order.catch_up import is_of_groups
 
@@ -33,10 +34,10 @@ class Meter:
         self._counts[switch] = counts, now
         passed: Counter[tuple[int, Masked]] = Counter()
         for key, count in counts.items():
-            if destination := key[2].ipv4_dst:
+            if destination := key[2].ip_dst:
                 passed[key[0], destination] += max(0, count - before.get(key, 0))
         # Static rules carry many groups, and would lend a busy one's rate to idle ones.
-        ours = (rule.match.ipv4_dst for rule in table.rules.values() if is_of_groups(rule))
+        ours = (rule.match.ip_dst for rule in table.rules.values() if is_of_groups(rule))
         rates = dict.fromkeys(filter(None, ours), 0.0)
         for (_, destination), count in passed.items():
             if destination in rates:
@@ -65,8 +66,7 @@ class Meter:
         masks = sorted({mask for _, mask in busiest}, key=int.bit_count, reverse=True)
         counted_by = {}
         for name, address in addresses.items():
-            candidates = (Masked(address & mask, mask) for mask in masks)
-            if rule := next(filter(busiest.__contains__, candidates), None):
+            if rule := next(filter(busiest.__contains__, around_any(address, masks)), None):
                 counted_by[name] = rule
         sharing = Counter(counted_by.values())
         self._smoothed = {

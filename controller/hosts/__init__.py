@@ -1,1 +1,1 @@
-"""The daemon's own frames: ARP, IGMP and LLDP."""
+"""The daemon's conversations with hosts, routers and cables."""

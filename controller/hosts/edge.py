@@ -1,100 +1,107 @@
-"""The daemon's own conversations with hosts and cables: ARP, IGMP and LLDP.
+"""Hands each frame that a switch has trapped to the part of the daemon that understands it.
 
-Nothing that a host sends is passed on. ARP is answered from the fabric, so no broadcast ever
-crosses it, and no host hears another's report and keeps quiet.
+No IGMP or MLD report is passed on to another host, which would hear it and keep quiet.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from ipaddress import IPv4Address, IPv4Network
 
-from closcast.fabric.identifiers import number
-from closcast.rules.options import Options
+from closcast.fabric.identifiers import ip_text, is_flooded, is_ipv6, is_unicast, scope
+from closcast.rules.plan.planner import Planner
 
-from ..events import Message, PacketOut
-from ..groups.membership import label_range
+from ..events import Message
+from ..groups.catalog import Catalog
+from ..groups.membership import is_label, label_range
+from ..install.installer import Installer
 from ..settings import Settings
 from ..topology.discovery import Discovery
+from ..topology.moves import Moves
 from ..topology.network import Network, Port
 from . import packets
-from .igmp import Querier, Query
+from .claims import Claim
+from .guests import Guests
+from .igmp import Querier
+from .ports import Ports
+from .queries import Queries
+from .relay import Relay
+from .reports import Kind, Question, Report
+from .search import Search
 
 _BEACON_LIFETIME = 30
-_SEARCH_SECONDS = 0.9
-"""How long a search for an unknown address lasts. Linux asks again after a second."""
-_SEARCHES_PER_PORT = 16
-_LINK_LOCAL = IPv4Network("224.0.0.0/24")
 
 
 class Edge:
     def __init__(
         self,
         network: Network,
+        wiring: Discovery | Moves,
+        planner: Planner,
+        catalog: Catalog,
+        installer: Installer,
         querier: Querier,
-        discovery: Discovery | None,
-        options: Options,
         settings: Settings,
         secret: bytes,
         send: Callable[[Message], None],
     ) -> None:
-        self._network, self._querier, self._discovery = network, querier, discovery
-        self._settings, self._secret, self._send = settings, secret, send
-        self._igmp_only = options.multicast_only
-        self._unmanaged = list(filter(None, [_LINK_LOCAL, label_range(options)]))
-        """Joining these needs no rule."""
-        self._searches: dict[Port, dict[int, tuple[packets.Arp, float]]] = {}
+        self._network, self.wiring, self._installer = network, wiring, installer
+        self._querier, self._secret = querier, secret
+        self._discovery = wiring if isinstance(wiring, Discovery) else None
+        self._shared, self._labels = planner.options.multicast_only, label_range(planner.options)
+        self._ports = ports = Ports(network, self._discovery, send)
+        self.guests = Guests(planner, catalog, settings)
+        self._relay = Relay(network, ports, self.guests, installer)
+        self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
+        self.search = Search(network, ports)
         self.on_probe: Callable[[Port, Port, float], None] = lambda origin, here, now: None
         self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
-        self.rewired()
 
-    def rewired(self) -> None:
-        hosts = self._network.fabric.hosts
-        self._macs = {number(h.ip): int(h.mac.replace(":", ""), 16) for h in hosts}
-        for port, searches in self._searches.items():
-            for target in searches.keys() & self._macs.keys():
-                self._answer(port, searches.pop(target)[0])
+    def rewired(self, now: float) -> None:
+        self.guests.rewired(now)
+        self._relay.rewired(now)
 
     def receive(self, port: Port, frame: bytes, now: float) -> None:
-        packet = packets.parse(frame, self._secret)
-        if packet is None or (self._igmp_only and not isinstance(packet, packets.Report)):
-            self.ignored += 1
-        elif isinstance(packet, packets.Beacon):
-            self._on_beacon(port, packet, now)
-        elif isinstance(packet, packets.Report):
+        packet, routers = packets.parse(frame, self._secret), self._network.fabric.routers
+        if isinstance(packet, Report):
             self._on_report(port, packet, now)
-        elif self._discovery or self._faces_host(port):
-            self._on_arp(port, packet, now)
+        elif isinstance(packet, Question) and (host := self._ports.host_at(port)) in routers:
+            self._queries.heard(host, packet, frame, now)
+        elif isinstance(packet, packets.Beacon) and not self._shared:
+            self._on_beacon(port, packet, now)
+        elif isinstance(packet, Claim) and not self._shared:
+            self._on_claim(port, packet, frame, now)
+        else:
+            self.ignored += 1
+
+    def advance(self, now: float) -> None:
+        if not (self._shared or self._installer.paused):
+            self._relay.advance(now)
+            self.search.tick(now)
+        self._queries.advance(now)
 
     def greet(self, dpid: int, numbers: Iterable[int], now: float) -> None:
         """Find out what is behind ports that have just come into service."""
-        ports = [(dpid, n) for n in numbers]
+        ports, known = [(dpid, n) for n in numbers], self._ports
         self.check_cables(ports, now)
-        self._ask(filter(self._may_face_host, ports), self._querier.greeting())
+        self._queries.greet(
+            [p for p in ports if known.host_at(p) or known.awaits_discovery(p)], now
+        )
+        for port in ports:
+            self.search.port_changed(port, now)
 
     def check_cables(self, ports: Iterable[Port], now: float) -> None:
         for port in ports:
             self.probe(port, now)
 
     def probe(self, port: Port, now: float) -> None:
-        if not self._igmp_only:
-            self._emit(port, packets.beacon(packets.Beacon(*port, int(now)), self._secret))
-
-    def send_queries(self) -> None:
-        fabric = self._network.fabric
-        for query in self._querier.queries:
-            if query.host is None:
-                self._ask(self._host_ports(), query)
-            elif (node := fabric.index.get(query.host)) is not None:
-                links = fabric.ports[node].values()
-                self._ask((self._network.ends(link)[0] for link in links), query)
-        self._querier.queries.clear()
+        if not self._shared:
+            self._ports.emit([port], packets.beacon(packets.Beacon(*port, int(now)), self._secret))
 
     def _on_beacon(self, port: Port, beacon: packets.Beacon, now: float) -> None:
         origin = beacon.dpid, beacon.port
         # A host can only repeat what was sent to a host, and only into a host's port.
-        relayed = origin == port or (self._faces_host(origin) and self._faces_host(port))
+        relayed = origin == port or all(map(self._ports.host_at, (origin, port)))
         if relayed or now - beacon.sent > _BEACON_LIFETIME or origin[0] not in self._network.nodes:
             self.ignored += 1
             return
@@ -104,85 +111,29 @@ class Edge:
         else:
             self._network.heard(port, origin)
 
-    def _on_report(self, port: Port, report: packets.Report, now: float) -> None:
-        if self._discovery:
-            self._discovery.saw_host(port, report.ip, report.mac)
-        host = self._discovery.host_at(port) if self._discovery else self._host_at(port)
+    def _on_claim(self, port: Port, claim: Claim, frame: bytes | None, now: float) -> None:
+        if isinstance(self.wiring, Discovery):
+            self.wiring.saw_host(port, claim.ip, claim.mac)
+        elif self._ports.is_open(port) and not self._installer.paused:
+            host = self.wiring.host_with(claim.mac)
+            if host and not self._ports.live(host):
+                self.wiring.move(host, port)
+        self._relay.receive(port, claim, frame, now)
+
+    def _on_report(self, port: Port, report: Report, now: float) -> None:
+        if not self._shared:
+            self._on_claim(port, Claim(report.mac, report.ip), None, now)
+        host = (self._discovery or self._ports).host_at(port)
         if host is None:
             self.ignored += 1
             return
-        for record in report.records:
-            address = IPv4Address(record.group)
-            if address.is_multicast and not any(address in block for block in self._unmanaged):
-                self._querier.report(host, report.version, record, now)
+        for record in filter(lambda record: self._needs_rules(record.group), report.records):
+            self._querier.report(host, report.version, record, now)
+            if not self._shared and record.kind != Kind.BLOCK:
+                for source in filter(is_unicast, record.sources):
+                    self._relay.look_for(source, port, now)
 
-    def _on_arp(self, port: Port, arp: packets.Arp, now: float) -> None:
-        if self._discovery:
-            self._discovery.saw_host(port, arp.ip, arp.mac)
-        # A host that announces or probes its own address must get no answer.
-        if not arp.is_request or arp.ip == arp.target or self._macs.get(arp.target) == arp.mac:
-            return
-        if arp.target in self._macs:
-            self._answer(port, arp)
-        elif self._discovery:
-            self._search(port, arp, now)
-
-    def _answer(self, port: Port, request: packets.Arp) -> None:
-        self._emit(port, packets.arp_reply(request, self._macs[request.target]))
-
-    def _search(self, port: Port, request: packets.Arp, now: float) -> None:
-        """Ask the ports where no host is known yet. `rewired` answers once one is found."""
-        earlier = self._searches.get(port, {}).items()
-        searches = self._searches[port] = {ip: s for ip, s in earlier if s[1] > now}
-        if request.target not in searches and len(searches) < _SEARCHES_PER_PORT:
-            searches[request.target] = request, now + _SEARCH_SECONDS
-            probe = packets.arp_probe(request.target)
-            for other in filter(self._is_open, self._all_ports()):
-                self._emit(other, probe)
-
-    def _ask(self, ports: Iterable[Port], query: Query) -> None:
-        _, group, sources, response = query
-        for port in ports:
-            frame = packets.query(
-                self._source(port), group, sources, response, self._settings.query_interval
-            )
-            self._emit(port, frame)
-
-    def _source(self, port: Port) -> int:
-        """The querier's address on a port. Snooping switches ignore a query from 0.0.0.0.
-
-        By default it is the highest free address in the host's own /24, which passes any check of
-        the reverse path, and loses the election to a real router.
-        """
-        if self._settings.querier_address is not None:
-            return int(self._settings.querier_address)
-        fabric, host = self._network.fabric, self._host_at(port)
-        if host is None:
-            return 0
-        first = number(fabric.host(fabric.index[host]).ip) & ~0xFF
-        return next(
-            (ip for ip in range(first + 254, first, -1) if ip not in self._macs), first + 254
-        )
-
-    def _emit(self, port: Port, frame: bytes) -> None:
-        if self._network.is_up(port):
-            self._send(PacketOut(*port, frame))
-
-    def _all_ports(self) -> Iterable[Port]:
-        return ((dpid, n) for dpid, numbers in self._network.ports.items() for n in numbers)
-
-    def _host_ports(self) -> Iterable[Port]:
-        return filter(self._may_face_host, self._all_ports())
-
-    def _host_at(self, port: Port) -> str | None:
-        fabric, peer = self._network.fabric, self._network.peer_at(port)
-        return None if peer is None or fabric.is_switch(peer) else fabric.names[peer]
-
-    def _faces_host(self, port: Port) -> bool:
-        return self._host_at(port) is not None
-
-    def _may_face_host(self, port: Port) -> bool:
-        return self._faces_host(port) or self._is_open(port)
-
-    def _is_open(self, port: Port) -> bool:
-        return self._discovery is not None and self._discovery.is_open(port)
+    def _needs_rules(self, group: int) -> bool:
+        if is_ipv6(group):
+            return self._network.fabric.has_ipv6 and scope(group) > 1 and not is_flooded(group)
+        return not (is_flooded(group) or is_label(ip_text(group), self._labels))

@@ -1,7 +1,8 @@
-"""The IGMP querier: who listens to which group, and to which of its sources.
+"""The querier for IGMP and MLD: who listens to which group, and to which of its sources.
 
-This is the router side of RFC 3376, sections 6 and 7.3, with each host's port as one network. A
-timer is the time at which it runs out. Versions 1 and 2 arrive already put in version 3's terms.
+This is the router side of RFC 3376, sections 6 and 7.3, which RFC 3810 repeats for IPv6. Each
+host's port is one network. A timer is the time at which it runs out. Older versions arrive already
+put in version 3's terms.
 """
 
 from __future__ import annotations
@@ -12,10 +13,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text, is_ipv6
 
 from ..settings import Settings
-from .packets import Kind, Record
+from .reports import Kind, Record
 
 log = logging.getLogger("closcast")
 
@@ -26,8 +27,8 @@ _REFUSALS_KEPT = 4096
 
 
 def is_source_specific(group: int) -> bool:
-    """232.0.0.0/8, where a host hears only the sources that it names (RFC 4604)."""
-    return group >> 24 == 232
+    """232.0.0.0/8 and ff3x::/32, where a host hears only the sources that it names (RFC 4604)."""
+    return group >> 24 == 232 or group >> 96 & 0xFFF0FFFF == 0xFF300000
 
 
 class Filter(NamedTuple):
@@ -38,6 +39,14 @@ class Filter(NamedTuple):
 
     def admits(self, source: int) -> bool:
         return (source in self.sources) != self.exclude
+
+    def merged(self, other: Filter) -> Filter:
+        """What either admits."""
+        exclude, named = self.exclude or other.exclude, self.sources | other.sources
+        kept = (
+            source for source in named if (self.admits(source) or other.admits(source)) != exclude
+        )
+        return Filter(exclude, frozenset(kept))
 
 
 NOTHING = Filter(False)
@@ -72,7 +81,7 @@ class Querier:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._response = min(10, settings.query_interval / 2)
-        self._lifetime = ROBUSTNESS * settings.query_interval + self._response
+        self.expect_queries_every(0)
         self._groups: dict[int, dict[str, _Membership]] = {}
         self._counts: Counter[str] = Counter()
         self._leaving: dict[tuple[int, str], float | None] = {}
@@ -88,6 +97,10 @@ class Querier:
         self._warned: set[tuple[str, str]] = set()
         self.queries: list[Query] = []
         """The queries to send. The sender empties it."""
+
+    def expect_queries_every(self, seconds: float) -> None:
+        """Let memberships outlast another querier's interval, if that is longer than ours."""
+        self._lifetime = ROBUSTNESS * max(seconds, self._settings.query_interval) + self._response
 
     def take_changed(self, most: int) -> list[int]:
         """Some changed groups. Hosts take turns, so a busy one cannot keep the others waiting."""
@@ -105,6 +118,9 @@ class Querier:
 
     def groups(self) -> list[int]:
         return list(self._groups)
+
+    def has_groups(self, host: str) -> bool:
+        return self._counts[host] > 0
 
     def leaving_hosts(self) -> set[str]:
         return {host for _, host in self._leaving}
@@ -124,23 +140,24 @@ class Querier:
             if (host, reason) not in self._warned:
                 self._warned.add((host, reason))
                 log.warning(
-                    "ignoring a report of %s for %s: %s", host, dotted(record.group), reason
+                    "ignoring a report of %s for %s: %s", host, ip_text(record.group), reason
                 )
         else:
             self._heed(host, version, record, now)
 
     def _objection(self, host: str, record: Record) -> str | None:
         member = self._groups.get(record.group, {}).get(host)
-        excludes = record.kind in (Kind.IS_EXCLUDE, Kind.TO_EXCLUDE)
+        excludes = record.kind.excludes
         if record.kind == Kind.BLOCK or not (excludes or record.sources):
             return None
         if member is None and self._is_full(host):
             return f"its port has the most groups that one may, {self._settings.groups_per_port}"
         if is_source_specific(record.group):
+            block = "ff3x::/32" if is_ipv6(record.group) else "232.0.0.0/8"
             if excludes:
-                return "in 232.0.0.0/8 a join must name its sources"
+                return f"in {block} a join must name its sources"
             if len(record.sources.union(member.wanted if member else ())) > MAX_SOURCES:
-                return f"in 232.0.0.0/8 a join may name at most {MAX_SOURCES} sources"
+                return f"in {block} a join may name at most {MAX_SOURCES} sources"
         return None
 
     def _heed(self, host: str, version: int, record: Record, now: float) -> None:
@@ -167,6 +184,9 @@ class Querier:
             if member := self._groups.get(group, {}).get(host):
                 self._keep(group, host, _Membership(), member.filter)
 
+    def general(self) -> Query:
+        return Query(None, 0, (), self._response)
+
     def greeting(self) -> Query:
         """For ports that have just come into service. It wants a quick answer."""
         return Query(None, 0, (), min(1, self._response))
@@ -177,7 +197,7 @@ class Querier:
             self._next_query = now + self._settings.query_interval / 4
         if now >= self._next_query:
             self._next_query = now + self._settings.query_interval
-            self.queries.append(Query(None, 0, (), self._response))
+            self.queries.append(self.general())
             self._warned.clear()
         for (group, host), repeat in list(self._leaving.items()):
             self._follow_leave(group, host, repeat, now)
@@ -198,7 +218,7 @@ class Querier:
         elif member.exclude_until is not None:
             timer = fresh if kind == Kind.IS_EXCLUDE else member.exclude_until
             member.wanted = dict.fromkeys(sources - member.unwanted, timer) | member.wanted
-        if kind in (Kind.IS_EXCLUDE, Kind.TO_EXCLUDE):
+        if kind.excludes:
             member.wanted = {s: timer for s, timer in member.wanted.items() if s in sources}
             member.unwanted = sources.difference(member.wanted)
             member.exclude_until = fresh
@@ -290,6 +310,6 @@ def _compatible(member: _Membership, record: Record, now: float) -> Record | Non
         return record
     if record.kind == Kind.BLOCK or (record.kind == Kind.TO_INCLUDE and now < member.v1_until):
         return None
-    if record.kind in (Kind.IS_EXCLUDE, Kind.TO_EXCLUDE):
+    if record.kind.excludes:
         return record._replace(sources=frozenset())
     return record

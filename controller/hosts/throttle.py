@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Hashable
 
-from closcast.rules.model.table import IPV4
+from closcast.rules.model.table import IGMP, IPV4, IPV6, LLDP
 
 from ..events import PacketIn
 from ..settings import Settings
+from .frames import HOP_BY_HOP
 
 log = logging.getLogger("closcast")
 
@@ -17,30 +18,47 @@ BURST_SECONDS = 5
 _REPORTS_FOR_A_GROUP = 4
 """An IGMPv2 host sends a frame for each group: twice as it joins, and once for each query."""
 _LOG_SECONDS = 10
+_MEMBERSHIP, _CLAIMS = "IGMP and MLD", "ARP, neighbour discovery and DHCP"
+
+
+class Buckets:
+    def __init__(self, rate: float, most: float) -> None:
+        self.rate, self._most = rate, most
+        self._levels: dict[Hashable, tuple[float, float]] = {}
+
+    def take(self, key: Hashable, now: float, cost: int = 1) -> bool:
+        """One token is enough. A greater cost leaves a debt."""
+        tokens, then = self._levels.get(key, (self._most, now))
+        tokens = min(self._most, tokens + (now - then) * self.rate)
+        self._levels[key] = tokens - cost * (tokens >= 1), now
+        return tokens >= 1
 
 
 class Throttle:
-    """IGMP has a bucket of its own, which holds all that a port full of groups has to say."""
+    """The bucket for IGMP and MLD holds all that a port full of groups has to say."""
 
     def __init__(self, settings: Settings) -> None:
         rate, reports = settings.packet_rate, _REPORTS_FOR_A_GROUP * settings.groups_per_port
-        answers = 2 * settings.groups_per_port / settings.query_interval
-        self._limits = {
-            "ARP and LLDP": (rate, max(1, rate * BURST_SECONDS)),
-            "IGMP": (max(rate, answers), max(reports, rate * BURST_SECONDS)),
-        }
-        self._buckets: dict[Hashable, tuple[float, float]] = {}
-        self._logged: dict[Hashable, float] = {}
+        answers, burst = (
+            2 * settings.groups_per_port / settings.query_interval,
+            rate * BURST_SECONDS,
+        )
+        self._buckets = {kind: Buckets(rate, max(1, burst)) for kind in ("LLDP", _CLAIMS)}
+        self._buckets[_MEMBERSHIP] = Buckets(max(rate, answers), max(reports, burst))
+        self._warnings = Buckets(1 / _LOG_SECONDS, 1)
 
     def allows(self, packet: PacketIn, now: float) -> bool:
-        kind = "IGMP" if int.from_bytes(packet.frame[12:14]) == IPV4 else "ARP and LLDP"
-        key, (rate, most) = (packet.dpid, packet.port, kind), self._limits[kind]
-        tokens, then = self._buckets.get(key, (most, now))
-        tokens = min(most, tokens + (now - then) * rate)
-        allowed = tokens >= 1
-        self._buckets[key] = tokens - allowed, now
-        if not allowed and now >= self._logged.get(key, now - _LOG_SECONDS) + _LOG_SECONDS:
-            self._logged[key] = now
+        kind, port = _kind(packet.frame), (packet.dpid, packet.port)
+        allowed = self._buckets[kind].take(port, now)
+        if not allowed and self._warnings.take((port, kind), now):
             text = "dropping %s from port %d of dpid %d, which sends more than %g frames a second"
-            log.warning(text, kind, packet.port, packet.dpid, rate)
+            log.warning(text, kind, packet.port, packet.dpid, self._buckets[kind].rate)
         return allowed
+
+
+def _kind(frame: bytes) -> str:
+    kind = int.from_bytes(frame[12:14])
+    protocol = int.from_bytes(frame[23:24] if kind == IPV4 else frame[20:21])
+    if (kind, protocol) in ((IPV4, IGMP), (IPV6, HOP_BY_HOP)):
+        return _MEMBERSHIP
+    return "LLDP" if kind == LLDP else _CLAIMS

@@ -171,9 +171,9 @@ async def wait_member(
 
 
 @router.get("/trace")
-async def trace_packet(daemon: Daemon, group: str, sender: str) -> api.Trace:
+async def trace_packet(daemon: Daemon, group: str, sender: str, source: str = "") -> api.Trace:
     """One packet's way through the desired rules, and why each host does or does not get it."""
-    return await daemon.read(lambda core: trace(core, group, sender))
+    return await daemon.read(lambda core: trace(core, group, sender, source or None))
 
 
 @router.post("/drain")

@@ -11,6 +11,7 @@ from itertools import chain, islice
 
 from closcast import api
 from closcast.fabric import Fabric
+from closcast.fabric.identifiers import ip_text, mac_text
 from closcast.rules.export import group_text, rule_text
 from closcast.rules.model import header
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
@@ -19,6 +20,7 @@ from ..core import Core
 from ..events import PortCounts
 from ..groups.membership import IGMP_PREFIX
 from ..install.channel import Channel
+from ..topology.moves import Moves
 
 _MOST_LISTED = 1000
 """`status` names this many refused groups, and as many with receivers cut off."""
@@ -61,6 +63,11 @@ def status(census: Census, core: Core) -> api.Status:
         "links": links(core),
         "drained": sorted(core.network.drained),
         "hosts": len(planner.fabric.hosts),
+        "learned": [
+            {"host": host, "mac": mac_text(mac), "ip": ip_text(ip) if ip else None}
+            for host, mac, ip in planner.fabric.guests
+        ],
+        "arp_needs_daemon": not (planner.resolves or planner.options.multicast_only),
         "groups": len(planner.groups),
         "encodings": dict(census.encodings),
         "refused": dict(islice(refusals(core).items(), _MOST_LISTED)),
@@ -98,6 +105,8 @@ def problems(core: Core) -> list[str]:
         *core.steering.faults.values(),
         *core.catalog.unmet.problems(),
         *islice(core.filing.refused.values(), 5),
+        *core.edge.guests.problems(),
+        *(core.wiring.problems() if isinstance(core.wiring, Moves) else ()),
         *core.network.miswired.values(),
         *core.network.missing_ports(),
         *core.network.silent_links(),
@@ -125,6 +134,7 @@ def group(core: Core, name: str) -> api.GroupInfo:
         "source_specific": shown.source_specific,
         "exact": shown.exact,
         "job": shown.job,
+        "source_address": shown.source_address,
         "origin": "igmp" if not declaration else "file" if declaration.as_filed else "api",
         "lease": declaration.lease if declaration else None,
         "encoding": placement.encoding if placement else None,

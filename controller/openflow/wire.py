@@ -13,7 +13,10 @@ from typing import Any
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from closcast.fabric.identifiers import multicast_mac
 from closcast.rules.model.table import (
+    ARP,
+    IPV6,
     Action,
     GroupEntry,
     Masked,
@@ -26,7 +29,6 @@ from closcast.rules.model.table import (
 )
 
 from ..events import UNREADABLE, Edit
-from ..hosts.packets import multicast_mac
 
 COOKIE = int.from_bytes(b"closcast")
 """Marks our flows. Flows with any other cookie are never read, changed or deleted."""
@@ -46,10 +48,24 @@ _FIELDS = {
     "eth_type": (ofp.OFPXMT_OFB_ETH_TYPE, 2, False),
     "eth_src": (ofp.OFPXMT_OFB_ETH_SRC, 6, True),
     "ip_proto": (ofp.OFPXMT_OFB_IP_PROTO, 1, False),
-    "ipv4_src": (ofp.OFPXMT_OFB_IPV4_SRC, 4, True),
-    "ipv4_dst": (ofp.OFPXMT_OFB_IPV4_DST, 4, True),
+    "ip_src": (ofp.OFPXMT_OFB_IPV4_SRC, 4, True),
+    "ip_dst": (ofp.OFPXMT_OFB_IPV4_DST, 4, True),
+    "eth_dst": (ofp.OFPXMT_OFB_ETH_DST, 6, True),
+    "icmp_type": (ofp.OFPXMT_OFB_ICMPV6_TYPE, 1, False),
+    "nd_target": (ofp.OFPXMT_OFB_IPV6_ND_TARGET, 16, True),
 }
-_NAMES = {number: name for name, (number, _, _) in _FIELDS.items()}
+_INSTEAD: dict[tuple[int | None, str], tuple[int, int, bool]] = {
+    (ARP, "ip_src"): (ofp.OFPXMT_OFB_ARP_SPA, 4, True),
+    (IPV6, "ip_src"): (ofp.OFPXMT_OFB_IPV6_SRC, 16, True),
+    (IPV6, "ip_dst"): (ofp.OFPXMT_OFB_IPV6_DST, 16, True),
+}
+_BY_NUMBER = {
+    number: (name, size, maskable)
+    for name, (number, size, maskable) in (
+        *_FIELDS.items(),
+        *((name, field) for (_, name), field in _INSTEAD.items()),
+    )
+}
 
 
 class MalformedError(ValueError):
@@ -181,7 +197,7 @@ def _pack_match(match: Match) -> bytes:
     fields = _UNTAGGED
     for name, want in zip(Match._fields, match, strict=True):
         if want is not None:
-            number, size, maskable = _FIELDS[name]
+            number, size, maskable = _INSTEAD.get((match.eth_type, name), _FIELDS[name])
             value: Any = want
             fields += _oxm(number, size, *value) if maskable else _oxm(number, size, value)
     return _padded(struct.pack("!HH", ofp.OFPMT_OXM, 4 + len(fields)) + fields)
@@ -197,10 +213,9 @@ def _unpack_match(data: bytes) -> Match | None:
         if field == _UNTAGGED:
             untagged = True
             continue
-        name = _NAMES.get(code >> 1)
-        if name is None or kind != ofp.OFPXMC_OPENFLOW_BASIC:
+        if code >> 1 not in _BY_NUMBER or kind != ofp.OFPXMC_OPENFLOW_BASIC:
             return None
-        _, size, maskable = _FIELDS[name]
+        name, size, maskable = _BY_NUMBER[code >> 1]
         value = int.from_bytes(field[4 : 4 + size])
         mask = int.from_bytes(field[4 + size :]) if code & 1 else 256**size - 1
         fields[name] = Masked(value, mask) if maskable else value

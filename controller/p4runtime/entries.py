@@ -45,12 +45,17 @@ class Wire(NamedTuple):
 
 def wires(fabric: Fabric, switch: int) -> set[Wire]:
     peers = {port: fabric.peer(switch, link) for port, link in fabric.ports[switch].items()}
-    return {
+    found = {
         Wire("switch_ports", (port,))
         if fabric.is_switch(peer)
         else Wire("own_ports", (port, number(fabric.host(peer).ip)))
         for port, peer in peers.items()
     }
+    here = set(peers.values())
+    for guest in (g for g in fabric.guests if g.ip and fabric.index[g.host] in here):
+        host = fabric.index[guest.host]
+        found |= {Wire("own_ports", (port, guest.ip)) for port in peers if peers[port] == host}
+    return found
 
 
 def needs_fanout(rule: Rule, effect: Effect) -> bool:

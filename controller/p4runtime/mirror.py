@@ -102,7 +102,7 @@ class Mirror:
 
     def wire(self, wires: set[Wire]) -> list[Request]:
         """Tell the switch what is plugged into its ports."""
-        self._ports = {wire.key[0] for wire in wires}
+        had, self._ports = {wire.key[0] for wire in self._wires}, {wire.key[0] for wire in wires}
         every = frozenset((port, 0) for port in self._ports if port <= MAX_PORT)
         requests = [
             Request("delete", [wire.entry() for wire in self._wires - wires]),
@@ -111,7 +111,7 @@ class Mirror:
         if every != self._all_ports:
             verb: Verb = "insert" if self._all_ports is None else "modify"
             requests.append(Request(verb, [Fanout(False, ALL_PORTS).entry(every)]))
-        if wires != self._wires:  # An output to the ingress port has a replica for every port.
+        if had != self._ports:  # An output to the ingress port has a replica for every port.
             reflecting = [rule for rule in self.rules.values() if Output(IN_PORT) in rule.actions]
             requests += self.write([Edit(rule, rule) for rule in reflecting])
         self._wires, self._all_ports = wires, every

@@ -186,7 +186,7 @@ class Session:
 
         A rule has at most two outputs for each port, and each may need a treatment of its own.
         """
-        by_treatments = self._size(TREATMENTS) // (2 * 2 * max(len(self._wires), 1))
+        by_treatments = self._size(TREATMENTS) // (2 * 2 * max(len(self._port_numbers()), 1))
         budget = min(by_treatments, *map(self._size, RULE_TABLES))
         return Features(budget, group_budget=0, tables=len(RULE_TABLES))
 

@@ -51,10 +51,12 @@ class P4RuntimeShell:
 
     def rewire(self, fabric: Fabric) -> None:
         """Take a changed fabric, and read the file of addresses again for its new switches."""
+        only_guests = fabric.intact is self._fabric.intact and fabric.guests != self._fabric.guests
         self._fabric = fabric
         try:
-            _check_ports(fabric)
-            self._addresses = load_addresses(self._path, fabric)
+            if not only_guests:
+                _check_ports(fabric)
+                self._addresses = load_addresses(self._path, fabric)
         except InputError as error:
             log.error("%s; going on with the switches known so far", error)
         self._update_sessions()

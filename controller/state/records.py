@@ -2,9 +2,9 @@
 
     declared    by group name: its `Declaration`
     placed      by group name: its record in the planner, rules included
-    members     by address: each host's IGMP filter
+    members     by address: each host's IGMP or MLD filter
     steps       by serial number: an unconfirmed step of a move
-    daemon      the singles: base, down, drained, limits, miswired, silent and discovered
+    daemon      the singles: base, down, drained, limits, miswired, silent, moved and discovered
 
 These are the state's format. So are the field names of `Declaration`, `Group` and `Features`.
 """

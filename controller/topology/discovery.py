@@ -11,7 +11,7 @@ import logging
 from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric, Host, Link, Switch
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text, is_ipv6, is_unicast, mac_text
 
 from .network import Port
 
@@ -24,6 +24,8 @@ class _Station(NamedTuple):
 
 
 class Discovery:
+    KEY = "discovered"
+
     def __init__(self, saved: dict[str, Any]) -> None:
         self._switches: set[int] = set(saved.get("switches", ()))
         self._cables: dict[Port, Port] = {
@@ -45,15 +47,15 @@ class Discovery:
     def fabric(self) -> Fabric:
         hosts, links = [], []
         for (dpid, port), (ip, mac) in sorted(self._stations.items(), key=lambda item: item[1]):
-            name = dotted(ip)
-            hosts.append(Host(name, name, mac.to_bytes(6).hex(":")))
+            name = ip_text(ip)
+            hosts.append(Host(name, name, mac_text(mac)))
             links.append(Link(name, 0, f"s{dpid}", port))
         cables = sorted((a, b) for a, b in self._cables.items() if a < b)
         links += [Link(f"s{a[0]}", a[1], f"s{b[0]}", b[1]) for a, b in cables]
         return Fabric([Switch(f"s{dpid}", dpid) for dpid in sorted(self._switches)], hosts, links)
 
     def host_at(self, port: Port) -> str | None:
-        return dotted(self._stations[port].ip) if port in self._stations else None
+        return ip_text(self._stations[port].ip) if port in self._stations else None
 
     def is_open(self, port: Port) -> bool:
         """Whether a new host may turn up at this port."""
@@ -87,7 +89,7 @@ class Discovery:
         if not any(map(self._has_host, earlier)):
             self._vacate(port, *earlier)
             self._stations[port] = station
-            log.info("found the host %s at s%d:%d", dotted(ip), *port)
+            log.info("found the host %s at s%d:%d", ip_text(ip), *port)
 
     def _has_host(self, port: Port) -> bool:
         return port in self._stations and port not in self._unplugged
@@ -102,5 +104,4 @@ class Discovery:
 
 
 def _can_be_a_host(station: _Station) -> bool:
-    first_byte = station.ip >> 24
-    return 0 < first_byte < 224 and first_byte != 127 and not station.mac >> 40 & 1
+    return is_unicast(station.ip) and not is_ipv6(station.ip) and not station.mac >> 40 & 1

@@ -5,7 +5,7 @@ from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World, recabled
 
 from closcast.controller.hosts import packets
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.fabric import fabric_document, fabric_from_document, load_fabric
 
 ADDRESS = "239.9.9.9"
@@ -56,7 +56,7 @@ def test_a_silent_host_is_looked_for_when_someone_asks():
     assert Ether(world.frames["h5"][-1])[ARP].pdst == target.ip
     world.arp("h5", "0.0.0.0", op=2)
     world.run()
-    assert Ether(world.frames["h1"][-1])[ARP].hwsrc == target.mac
+    assert world.host("h1").ip in [request.psrc for request in world.heard(ARP)["h5"]]
     assert world.receivers("h1", target.ip) == "h5"
 
 
@@ -72,7 +72,8 @@ def test_what_a_host_forges_or_relays_is_ignored(discover):
     world.run(1)
     assert cables(world.core.network.fabric) == cables(world.fabric)
     assert world.edits == edits
-    assert not world.status["problems"]
+    (problem,) = world.status["problems"]
+    assert f"claimed {victim.ip}" in problem
 
 
 def test_miswired_links_are_reported_and_not_used():

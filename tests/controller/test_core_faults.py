@@ -6,7 +6,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.events import Connected, Disconnect, Features, RuleRemoved
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.errors import InputError, RefusedError
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable, SetSourceMac
 

@@ -1,10 +1,9 @@
 """Groups in the pure core: requests, IGMP, the groups file, leases, weights and `trace`."""
 
 import pytest
-from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World
 
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.controller.http import views
 from closcast.controller.http.metrics import exposition
 from closcast.controller.http.trace import trace
@@ -119,17 +118,13 @@ def test_members_lose_nothing_when_their_address_is_declared(encoding):
     assert world.receivers("h1", ADDRESS) == "h3 h5"
 
 
-def test_hosts_hear_only_queries_and_answers_of_their_own(world):
+def test_hosts_hear_queries_but_no_reports(world):
     assert all(any(frame[23] == 2 for frame in frames) for frames in world.frames.values())
     for frames in world.frames.values():
         frames.clear()
     world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
     world.report("h3", Kind.TO_EXCLUDE, "224.0.0.251")
-    for target in world.host("h5").ip, world.host("h1").ip, "10.9.9.9":
-        world.arp("h1", target)
     world.run()
-    [reply] = world.frames.pop("h1")
-    assert Ether(reply)[ARP].hwsrc == world.host("h5").mac
     assert not any(world.frames.values())
     assert list(world.core.planner.groups) == [f"igmp:{ADDRESS}"]
 
@@ -309,14 +304,14 @@ def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):
 
 
 def test_what_a_static_rule_counts_is_no_groups_traffic(world):
-    key, meter = (0, 0, Match(ipv4_dst=Masked(0xE0000001, 0xF0000001))), world.core.rounds.meter
+    key, meter = (0, 0, Match(ip_dst=Masked(0xE0000001, 0xF0000001))), world.core.rounds.meter
     for second in 1, 2:
         meter.observe("leaf1", RuleTable({key: Rule(*key)}), {key: second * 10**6}, second)
     assert not meter.has_seen_traffic()
 
 
 def test_the_rates_of_a_switch_that_is_gone_are_forgotten(world):
-    key = (0, 0, Match(ipv4_dst=Masked(0xEF000101, 0xFFFFFFFF)))
+    key = (0, 0, Match(ip_dst=Masked(0xEF000101, 0xFFFFFFFF)))
     table = RuleTable({key: Rule(*key)})
     meter = world.core.rounds.meter
     meter.observe("gone", table, {key: 0}, 1)

@@ -7,7 +7,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.groups.declarations import Declaration
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 

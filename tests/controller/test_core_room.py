@@ -6,7 +6,7 @@ import random
 import pytest
 from simulated_switches import World
 
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.controller.http import views
 from closcast.controller.http.metrics import exposition
 from closcast.controller.http.trace import trace

@@ -9,7 +9,7 @@ from simulated_switches import World
 
 from closcast.controller.events import PacketIn
 from closcast.controller.groups import filing
-from closcast.controller.hosts.packets import Kind
+from closcast.controller.hosts.reports import Kind
 from closcast.controller.hosts.throttle import Throttle
 from closcast.controller.http.trace import trace
 from closcast.controller.settings import Settings
@@ -86,7 +86,7 @@ def test_a_port_may_report_all_its_groups_at_once_and_a_flood_is_logged(caplog):
     assert all(throttle.allows(report, now) for now in moments for _ in range(4096))
     assert not caplog.text
     assert not all(throttle.allows(report, 2000) for _ in range(20_000))
-    assert caplog.text.count("dropping IGMP from port 1 of dpid 1") == 1
+    assert caplog.text.count("dropping IGMP and MLD from port 1 of dpid 1") == 1
 
 
 def test_the_groups_file_obeys_the_limit_on_groups(monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 from closcast.controller.hosts.igmp import MAX_SOURCES, NOTHING, Filter, Querier
-from closcast.controller.hosts.packets import Kind, Record
+from closcast.controller.hosts.reports import Kind, Record
 from closcast.controller.settings import Settings
 
 GROUP = 0xEF000001

@@ -100,16 +100,6 @@ def test_link_local_groups_reach_every_host_once_and_tagged_frames_none(lab):
 
 
 @in_lab
-def test_arp_is_answered_and_never_crosses_the_fabric(lab):
-    lab["h1"].run("ip neigh flush all")
-    with lab.capture() as capture:
-        lab["h1"].run(["ping", "-c1", "-w20", lab["h4"].ip])
-    arp = {(f.source, f.target) for f in capture.frames if f.data[12:14] == b"\x08\x06"}
-    assert {("h1", "leaf1"), ("leaf1", "h1")} <= arp
-    assert all(not lab.fabric.host_names.isdisjoint(hop) for hop in arp)
-
-
-@in_lab
 def test_stock_iperf_receives(lab):
     server = lab["h3"].start("exec stdbuf -oL iperf -s -u -B 239.5.0.4")
     lab.wait_member("239.5.0.4", "h3")

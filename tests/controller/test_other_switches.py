@@ -130,16 +130,16 @@ def test_rules_that_make_the_same_copies_share_a_group_entry_within_the_budget(b
 
 
 @pytest.mark.parametrize("channel", [0, 1])
-def test_a_packet_in_with_a_strange_field_is_answered_on_any_connection(bench, channel):
+def test_a_packet_in_with_a_strange_field_is_relayed_on_any_connection(bench, channel):
     bench.start()
     leaf = bench.switches["leaf1"]
     leaf.connect(bench.address, auxiliary=1)
 
-    def is_answered():
+    def is_relayed():
         leaf.packet_in(1, arp_request(), channel)
-        return any(port == 1 and ARP in Ether(frame) for port, frame in leaf.frames)
+        return (2, arp_request()) in leaf.frames
 
-    wait_until(is_answered, "the answer")
+    wait_until(is_relayed, "the request to reach its target")
     bench.add_groups(3)
     assert bench.client.health()["ready"]
     assert leaf.hang_ups == 0

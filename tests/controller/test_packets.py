@@ -5,13 +5,18 @@ from ipaddress import IPv4Address
 
 import pytest
 from scapy.contrib.lldp import LLDPDU, LLDPDUChassisID, LLDPDUPortID
+from scapy.layers import inet6
 from scapy.layers.igmp import IGMP, IGMPv3_MQ, IGMPv3_MR, IGMPv3_MR_Group
 from scapy.layers.inet import IP, IPOption_Router_Alert
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.utils import checksum
 
-from closcast.controller.hosts import packets
-from closcast.controller.hosts.packets import Arp, Beacon, Kind, Record, Report
+from closcast.controller.hosts import claims, packets, reports
+from closcast.controller.hosts.claims import Claim
+from closcast.controller.hosts.frames import OUR_IPV6
+from closcast.controller.hosts.packets import Beacon
+from closcast.controller.hosts.reports import Kind, Question, Record, Report
+from closcast.fabric.identifiers import number
 
 SECRET = b"secret"
 MAC, IP1, GROUP = 0x020000000001, int(IPv4Address("10.0.0.1")), int(IPv4Address("239.1.2.3"))
@@ -24,6 +29,23 @@ RECORDS = [
 ]
 V3_REPORT = bytes(ETHER / HEADER / IGMPv3_MR(records=RECORDS))
 WHO_HAS = bytes(ETHER / ARP(hwsrc=ETHER.src, psrc="10.0.0.1", pdst="10.0.0.2"))
+SIX, GROUP6 = number("fe80::1"), number("ff15::9")
+OVER_IPV6 = ETHER / inet6.IPv6(src="fe80::1", dst="ff02::16") / inet6.IPv6ExtHdrHopByHop()
+RECORDS6 = [
+    inet6.ICMPv6MLDMultAddrRec(rtype=5, dst="ff15::9", sources=["fe80::1"]),
+    inet6.ICMPv6MLDMultAddrRec(rtype=4, dst="::239.1.2.3"),
+]
+MLD_REPORT = bytes(OVER_IPV6 / inet6.ICMPv6MLReport2(records=RECORDS6))
+SOLICITATION = bytes(
+    ETHER
+    / inet6.IPv6(src="fe80::1", dst="ff02::1:ff00:2")
+    / inet6.ICMPv6ND_NS(tgt="fe80::2")
+    / inet6.ICMPv6NDOptSrcLLAddr(lladdr="02:00:00:00:00:02")
+)
+
+
+def as_a_hosts(frame):
+    return frame[:6] + MAC.to_bytes(6) + frame[12:]
 
 
 def parse(frame):
@@ -53,13 +75,13 @@ def test_what_is_not_a_whole_untagged_report_is_ignored():
     assert parse(ETHER / IP(src="10.0.0.1", proto=2, chksum=1) / report) is None
     assert parse(ETHER / IP(src="10.0.0.1", proto=2, flags="MF") / report) is None
     assert parse(ETHER / Dot1Q(vlan=5) / HEADER / report) is None
-    assert parse(ETHER / HEADER / IGMP(type=0x11)) is None
+    assert parse(ETHER / HEADER / IGMP(type=0x13)) is None
     assert parse(ETHER / HEADER / IGMPv3_MR(numgrp=9, records=RECORDS)) is None
 
 
 @pytest.mark.parametrize(("interval", "code"), [(125, 125), (128, 0x80), (1000, 0xAF), (1e6, 255)])
 def test_a_query_is_what_rfc_3376_asks_for(interval, code):
-    frame = Ether(packets.query(0, GROUP, [IP1], response=1, interval=interval))
+    frame = Ether(reports.query(0, GROUP, [IP1], response=1, interval=interval))
     assert (frame.dst, frame[IP].dst, frame[IP].ttl) == ("01:00:5e:01:02:03", "239.1.2.3", 1)
     assert isinstance(frame[IP].options[0], IPOption_Router_Alert)
     assert checksum(bytes(frame[IP])[:24]) == checksum(bytes(frame[IP])[24:]) == 0
@@ -68,12 +90,60 @@ def test_a_query_is_what_rfc_3376_asks_for(interval, code):
     assert query.srcaddrs == ["10.0.0.1"]
 
 
-def test_arp_is_answered_in_the_name_of_the_target():
-    request = parse(WHO_HAS)
-    assert request == Arp(MAC, IP1, IP1 + 1, is_request=True)
-    reply = Ether(packets.arp_reply(request, MAC + 1))
-    assert (reply.op, reply.hwsrc, reply.psrc) == (2, "02:00:00:00:00:02", "10.0.0.2")
-    assert (reply.dst, reply.hwdst, reply.pdst) == (ETHER.src, ETHER.src, "10.0.0.1")
+def test_mld_is_put_in_the_terms_of_igmp_and_cannot_name_its_groups():
+    assert parse(MLD_REPORT) == Report(MAC, SIX, 3, [Record(Kind.ALLOW, GROUP6, frozenset([SIX]))])
+    for message, kind in (
+        (inet6.ICMPv6MLReport, Kind.IS_EXCLUDE),
+        (inet6.ICMPv6MLDone, Kind.TO_INCLUDE),
+    ):
+        assert parse(OVER_IPV6 / message(mladdr="ff15::9")) == Report(
+            MAC, SIX, 2, [Record(kind, GROUP6)]
+        )
+    assert parse(OVER_IPV6 / inet6.ICMPv6MLReport(mladdr="ff15::9", cksum=1)) is None
+
+
+def test_an_mld_query_is_what_rfc_3810_asks_for():
+    frame = Ether(reports.query(OUR_IPV6, GROUP6, [SIX], response=1.5, interval=125))
+    assert (frame.dst, frame[inet6.IPv6].dst, frame.hlim) == ("33:33:00:00:00:09", "ff15::9", 1)
+    assert frame.haslayer(inet6.RouterAlert)
+    query = frame[inet6.ICMPv6MLQuery2]
+    assert (query.mrd, query.mladdr, query.QQIC, query.sources) == (
+        1500,
+        "ff15::9",
+        125,
+        ["fe80::1"],
+    )
+    assert inet6.in6_chksum(58, frame[inet6.IPv6], bytes(query)) == 0
+
+
+def test_another_queriers_version_and_interval_are_read():
+    assert parse(ETHER / HEADER / IGMP(type=0x11, mrcode=0)).version == 1
+    assert parse(ETHER / HEADER / IGMP(type=0x11, mrcode=100)).version == 2
+    assert parse(OVER_IPV6 / inet6.ICMPv6MLQuery()).version == 2
+    asked = parse(as_a_hosts(reports.query(IP1, GROUP, [IP1], 1, 992)))
+    assert asked == Question(IP1, False, 3, GROUP, frozenset([IP1]), 992)
+
+
+@pytest.mark.parametrize(("source", "group"), [(IP1, GROUP), (SIX, GROUP6)])
+def test_any_number_of_records_and_sources_is_reported_in_frames_that_fit(source, group):
+    wanted = {(group + n, source + k) for n in range(150) for k in range(n + 1)}
+    records = [
+        Record(Kind.ALLOW, group + n, frozenset(range(source, source + n + 1))) for n in range(150)
+    ]
+    frames = list(reports.reports(source, 3, records))
+    assert max(map(len, frames)) <= 1294
+    told = (record for frame in frames for record in parse(as_a_hosts(frame)).records)
+    assert {(record.group, each) for record in told for each in record.sources} == wanted
+
+
+def test_arp_and_neighbour_discovery_are_claims():
+    to = 0x01005E000016
+    assert parse(WHO_HAS) == Claim(MAC, IP1, IP1 + 1, to)
+    assert parse(SOLICITATION) == Claim(MAC + 1, SIX, SIX + 1, to)
+    advert = inet6.IPv6(src="fe80::7", dst="ff02::1") / inet6.ICMPv6ND_NA(tgt="fe80::1")
+    assert parse(ETHER / advert) == Claim(MAC, SIX, 0, to)
+    assert Ether(claims.probe(IP1))[ARP].psrc == "0.0.0.0"
+    assert Ether(claims.probe(SIX))[inet6.ICMPv6ND_NS].tgt == "fe80::1"
 
 
 def test_a_beacon_is_ordinary_lldp_that_cannot_be_forged():
@@ -87,10 +157,16 @@ def test_a_beacon_is_ordinary_lldp_that_cannot_be_forged():
 
 def test_no_damage_makes_the_parser_raise():
     rng = random.Random(0)
-    for frame in V3_REPORT, WHO_HAS, packets.beacon(Beacon(1, 1, 1), SECRET):
+    for frame in (
+        V3_REPORT,
+        WHO_HAS,
+        MLD_REPORT,
+        SOLICITATION,
+        packets.beacon(Beacon(1, 1, 1), SECRET),
+    ):
         assert all(parse(frame[:length]) is None for length in range(42))
         for _ in range(3000):
             damaged = bytearray(frame)
             for _ in range(rng.randint(1, 4)):
                 damaged[rng.randrange(12, len(frame))] = rng.choice([0, 255, rng.randrange(256)])
-            assert isinstance(parse(damaged), Arp | Report | Beacon | None)
+            assert isinstance(parse(damaged), packets.Packet | None)

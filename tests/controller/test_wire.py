@@ -11,6 +11,7 @@ from closcast.controller.events import Edit, Features
 from closcast.controller.openflow import wire
 from closcast.controller.openflow.features import Probe, explain
 from closcast.controller.openflow.requests import in_order
+from closcast.fabric import Group, load_fabric
 from closcast.rules.model.table import (
     IPV4,
     GroupEntry,
@@ -23,6 +24,7 @@ from closcast.rules.model.table import (
     ToGroup,
 )
 from closcast.rules.options import Options
+from closcast.rules.plan.offline import plan
 
 SWITCH = ProtocolDesc(ofp.OFP_VERSION)
 MATCH = Match(3, IPV4, Masked(0xCE << 40, 0xFF << 40), 2, Masked(0x0A000001, 2**32 - 1), None)
@@ -39,6 +41,18 @@ def serialized(message):
     message.set_xid(5)
     message.serialize()
     return bytes(message.buf)
+
+
+def test_every_rule_of_a_fabric_with_ipv6_is_read_back_as_it_was_written():
+    groups = [Group("g", ("h2", "h3"), ("h1",), "ff15::1")]
+    tables = plan(load_fabric("leafspine:spines=1,leaves=2,hosts=2,ipv6=true"), groups).tables
+    fields = set()
+    for rule in (rule for table in tables.values() for rule in table.rules.values()):
+        data = wire.pack_edit(Edit(None, rule), 5)
+        assert wire.split_match(data[48:])[0] == rule.match
+        flow = parser.OFPFlowMod.parser(SWITCH, *wire.HEADER.unpack_from(data), data)
+        fields.update(name for name, _ in flow.match.items())
+    assert fields >= {"arp_spa", "eth_dst", "ipv6_src", "ipv6_dst", "icmpv6_type", "ipv6_nd_target"}
 
 
 def test_os_ken_reads_our_flow_mod_as_the_rule():
@@ -142,7 +156,7 @@ def test_an_error_shows_what_the_switch_lacks(kind, code, entry, lack):
 
 def test_barriers_keep_the_order_of_static_rules_and_not_of_groups_rules():
     def barriers(address, mask):
-        rules = [Rule(0, n, Match(ipv4_dst=Masked(address, mask))) for n in (3, 2, 2)]
+        rules = [Rule(0, n, Match(ip_dst=Masked(address, mask))) for n in (3, 2, 2)]
         data = in_order([*(Edit(None, rule) for rule in rules), Edit(rules[0], None)], 5)
         kinds = [message[1] for message in wire.records(data, length_at=2)]
         return "".join("|" if kind == ofp.OFPT_BARRIER_REQUEST else "f" for kind in kinds)

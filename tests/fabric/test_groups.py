@@ -81,7 +81,7 @@ def test_json_lines_need_no_header_and_share_the_fabrics_strings(saved, count):
         ("name: weights, ", "", r"3: groups\[0\]: 'name' is missing"),
         ("239.1.0.1", "10.1.0.1", "3: .* group 'weights': 10.1.0.1 is not a multicast address"),
         ("239.1.0.1", "224.0.0.5", "3: .* link-local"),
-        ("239.1.0.1", "239.1.0", "3: .* not an IPv4 address"),
+        ("239.1.0.1", "239.1.0", "3: .* not an IP address"),
         ("[h1]", "[]", "3: .* no senders"),
         ("2.5", "0", "3: .* above 0"),
         ("version: 1", "version: 2", "1: .* reads version 1"),
@@ -142,7 +142,7 @@ def test_the_workload_has_the_published_sizes_and_its_placements_differ():
 
 
 def test_giving_a_group_an_address_keeps_every_other_field():
-    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True, True)
+    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True, True, "192.0.2.1")
     assert [f.name for f in fields(group) if getattr(group, f.name) == f.default] == ["address"]
     assert group.at("239.1.0.1") == replace(group, address="239.1.0.1")
 

@@ -43,7 +43,7 @@ def test_sizes(spec):
 def test_one_prefix_covers_each_leaf_and_each_pod_and_nothing_else(spec):
     fabric = load_fabric(spec)
     leaves = {int(IPv4Address(h.ip)): fabric.leaf(fabric.index[h.name]) for h in fabric.hosts}
-    assert len(leaves) == len(fabric.hosts) and str(fabric.subnet) == "10.0.0.0/8"
+    assert len(leaves) == len(fabric.hosts) and [*map(str, fabric.subnets)] == ["10.0.0.0/8"]
     for places in (leaves, {address: fabric.pods[leaf] for address, leaf in leaves.items()}):
         for place in set(places.values()):
             block = covering_block([address for address in places if places[address] == place])

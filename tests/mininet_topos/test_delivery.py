@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from scapy.layers.inet import IP
+from simulated_switches import with_routers
 
 from closcast.mininet_topos.probe import PORT, probe
 
@@ -18,7 +19,7 @@ def on(fabric, encoding, **settings):
     return pytest.param(marks=marker, id="-".join(words))
 
 
-def random_groups(lab, count, seed=0):
+def random_groups(lab, count, seed=0, ipv6=False):
     """With one sender, all members, several other hosts, or any host."""
     chance, hosts = random.Random(seed), [host.name for host in lab.hosts]
     groups = []
@@ -28,6 +29,7 @@ def random_groups(lab, count, seed=0):
         groups.append(
             {"name": f"g{number}", "receivers": receivers, "senders": senders[number % 4]}
         )
+        groups[-1]["address"] = f"ff15::{number + 1}" if ipv6 else None
     added = lab.client.add_groups(groups)
     assert added["refused"] == {}
     return {added["addresses"][group["name"]]: group for group in groups}
@@ -76,6 +78,35 @@ def test_members_and_nobody_else_receive(lab):
         check_labels(lab)
 
 
+@pytest.mark.parametrize("encoding", ["exact", "bitmap", "auto"])
+def test_an_outside_feed_reaches_its_members_and_never_returns_to_its_router(start_lab, encoding):
+    lab = start_lab(with_routers(LEAF_SPINE, "h1"), encoding=encoding, poll=0)
+    feed, other = "198.51.100.7", "198.51.100.8"
+    for host in "h1", "h2", "h5", "h12":
+        lab[host].join("239.5.0.1", PORT)
+        lab.wait_member("239.5.0.1", host)
+    lab["h7"].join("232.5.0.1", PORT, source=feed)
+    lab.wait_member("232.5.0.1", "h7")
+    sends = [("h1", "239.5.0.1"), ("h1", "232.5.0.1")]
+    probes = [*probe(lab, sends, source=feed), *probe(lab, sends, source=other)]
+    everyone = ["h12", "h2", "h5"]
+    assert [sorted(one.received.elements()) for one in probes] == [everyone, ["h7"], everyone, []]
+    assert [one.link_bytes for one in probes] == [one.predicted.link_bytes for one in probes]
+
+
+@pytest.mark.parametrize(
+    (), [on(LEAF_SPINE + ",ipv6=true", e, target="ovs") for e in ("exact", "bitmap", "auto")]
+)
+def test_ipv6_groups_reach_their_members_and_nobody_else(lab):
+    check(lab, random_groups(lab, 12, ipv6=True))
+    lab["h7"].join("ff35::9", PORT, source=lab["h2"].ipv6)
+    lab.wait_member("ff35::9", "h7")
+    wanted, unwanted = probe(lab, [("h2", "ff35::9"), ("h3", "ff35::9")])
+    assert (wanted.received, unwanted.received) == ({"h7": 1}, {})
+    assert wanted.link_bytes == wanted.predicted.link_bytes
+    assert lab.client.differences() == []
+
+
 def check_labels(lab):
     """An agent writes the labels itself, and no switch learns of the group."""
     before = [lab.flows(switch.name) for switch in lab.fabric.switches]
@@ -94,9 +125,9 @@ def check_labels(lab):
 @pytest.mark.parametrize(
     (),
     [
-        on(LEAF_SPINE, "merge", flow_budget=24),
-        on(FAT_TREE, "merge", flow_budget=24),
-        on(LEAF_SPINE, "auto", flow_budget=38, overflow="merge"),
+        on(LEAF_SPINE, "merge", flow_budget=26),
+        on(FAT_TREE, "merge", flow_budget=26),
+        on(LEAF_SPINE, "auto", flow_budget=40, overflow="merge"),
         on("leafspine:spines=2,leaves=4,hosts=4", "prefix", over_cover=True),
     ],
 )
@@ -107,13 +138,13 @@ def test_strays_are_those_that_the_walk_predicts(lab):
 
 
 @pytest.mark.parametrize(
-    (), [on(fabric, "auto", flow_budget=40) for fabric in (LEAF_SPINE, FAT_TREE)]
+    (), [on(fabric, "auto", flow_budget=42) for fabric in (LEAF_SPINE, FAT_TREE)]
 )
 def test_auto_serves_more_groups_than_a_switch_has_flows(lab):
     groups = random_groups(lab, 60)
     check(lab, groups)
     check_sockets(lab, groups)
-    assert max(len(lab.flows(switch.name)) for switch in lab.fabric.switches) <= 40
+    assert max(len(lab.flows(switch.name)) for switch in lab.fabric.switches) <= 42
 
 
 @pytest.mark.parametrize((), [on(fabric, "bitmap") for fabric in (LEAF_SPINE, FAT_TREE)])

@@ -32,7 +32,7 @@ def traced(lab, sender, address):
         {"encoding": "exact"},
         {"encoding": "bitmap"},
         {"encoding": "prefix"},
-        {"encoding": "merge", "flow_budget": 28},
+        {"encoding": "merge", "flow_budget": 34},
         {"encoding": "auto", "flow_budget": 32},
     ],
     ids=lambda options: options["encoding"],

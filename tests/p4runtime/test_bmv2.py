@@ -40,7 +40,7 @@ from closcast.rules.model.table import (
 from closcast.rules.walk import walk
 
 GROUP = "239.1.2.3"
-TO_GROUP = Match(eth_type=IPV4, ipv4_dst=Masked(int(IPv4Address(GROUP)), 0xFFFFFFFF))
+TO_GROUP = Match(eth_type=IPV4, ip_dst=Masked(int(IPv4Address(GROUP)), 0xFFFFFFFF))
 LEAF1 = 1
 """Its dpid. Hosts are on ports 1 to 3, and spines on 4 and 5."""
 
@@ -81,7 +81,7 @@ def check_against_walk(lab, driver, rules, sender, payload, source=0x02000000000
     predicted = walk(lab.fabric, tables, sender, GROUP, eth_src=source)
     for hop in predicted.hops:
         for port, packet in hop.outputs:
-            mac, address = packet.eth_src.to_bytes(6).hex(":"), str(IPv4Address(packet.ipv4_dst))
+            mac, address = packet.eth_src.to_bytes(6).hex(":"), str(IPv4Address(packet.ip_dst))
             data = bytes(frame(host, payload, mac, address, **ip))
             if packet.header:
                 data = data[:12] + header.ETH_TYPE.to_bytes(2) + packet.header + data[14:]

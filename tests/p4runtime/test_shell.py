@@ -50,7 +50,7 @@ def star(hosts):
 
 
 def rule(number, *actions, table=0, goto=None):
-    match = Match(eth_type=IPV4, ipv4_dst=Masked(0xEF000000 + number, 0xFFFFFFFF))
+    match = Match(eth_type=IPV4, ip_dst=Masked(0xEF000000 + number, 0xFFFFFFFF))
     return Rule(table, 1000, match, actions, goto)
 
 

@@ -33,7 +33,7 @@ RIGHT = {"leaf1": [2, 3], "spine1": [2], "leaf2": [1, 2]}
 
 def rule(actions, address=0xEF000001):
     actions = tuple(Output(a) if isinstance(a, int) else a for a in actions)
-    return Rule(0, 1000, Match(eth_type=IPV4, ipv4_dst=Masked(address, 2**32 - 1)), actions)
+    return Rule(0, 1000, Match(eth_type=IPV4, ip_dst=Masked(address, 2**32 - 1)), actions)
 
 
 def tables(**changes):
@@ -126,7 +126,7 @@ def test_a_group_needs_its_address():
         (rule([DecodeBitmap((1,), 2)]), {}, "programmable"),
         (rule([ToGroup(4)]), {}, "group entry 4, which is not there"),
         (rule([7]), {}, "port 7"),
-        (Rule(0, 1000, Match(ip_proto=2)), {}, "not the IPv4 type"),
+        (Rule(0, 1000, Match(ip_proto=2)), {}, "but no IP type"),
         (Rule(0, 1000, Match(eth_src=Masked(3, 1))), {}, "outside its mask"),
     ],
 )

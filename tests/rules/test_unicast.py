@@ -54,7 +54,7 @@ def test_every_host_reaches_just_those_it_is_joined_to(kind, seed):
             assert len({rule.key for rule in table}) == len(table)
             for rule in table:
                 assert 1 <= rule.priority <= 39
-                assert not both(rule.match.ipv4_dst, Masked(0xE0000000, 0xF0000000))
+                assert not both(rule.match.ip_dst, Masked(0xE0000000, 0xF0000000))
 
 
 @pytest.mark.parametrize(("kind", "seed"), CASES)

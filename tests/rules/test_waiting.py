@@ -1,11 +1,14 @@
 """Forwarding fails closed: what has no room waits, reaches nobody, and pushes nobody out."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from planner_trial import Trial
+from planner_trial import Trial, least_budget
+from random_fabrics import trunks
 
 from closcast import Fabric, Group, Options, load_fabric, walk
+from closcast.errors import RefusedError
 from closcast.fabric import parse_down
 from closcast.rules.plan.planner import Planner
 
@@ -58,8 +61,21 @@ def test_a_source_specific_group_without_room_does_not_fall_to_the_open_one(enco
     assert "one" in planner.refused
 
 
+def test_a_drain_is_refused_if_a_switch_has_no_room_for_the_routes_around_it():
+    fabric = load_fabric("fattree:k=4")
+    tightest = Options(flow_budget=least_budget(fabric, Options()))
+    outcomes = set()
+    for link in trunks(fabric):
+        planner = Planner(fabric, tightest)
+        with suppress(RefusedError):
+            planner.set_down((), [link])
+        outcomes.add(bool(planner.fabric.down))
+        assert not planner.cramped
+    assert False in outcomes
+
+
 def test_a_host_that_returns_to_a_full_table_waits_and_its_group_goes_on():
-    trial = trial_of(SMALL, encoding="exact", flow_budget=20)
+    trial = trial_of(SMALL, encoding="exact", flow_budget=22)
     planner, link = trial.planner, parse_down(SMALL, "h5-leaf3")
     trial.change("put", Group("g", ("h3", "h5"), ("h1",), ADDRESS))
     trial._set_down(set(link), set())

@@ -93,7 +93,7 @@ def test_rewrites_apply_in_order_reach_later_tables_and_stay_in_their_bucket():
     first = rule(2, SetSourceMac(8), ToGroup(7), goto=2)
     rules = tables(a=[entry, first, rule(2, table=2, eth_src=Masked(8, 8))])
     copies = walk(FABRIC, rules, "h1", GROUP).delivered["h2"]
-    assert [(p.eth_src, p.ipv4_dst - GROUP) for p in copies] == [
+    assert [(p.eth_src, p.ip_dst - GROUP) for p in copies] == [
         (0x020000000001, 0),
         (8, 1),
         (8, 0),
@@ -147,7 +147,7 @@ def test_a_trap_punts_and_a_miss_is_named():
     ("entries", "error"),
     [
         ([rule(2, in_port=1), rule(2, eth_type=IPV4)], "overlap"),
-        ([rule(2), rule(2, ipv4_dst=Masked(0, 0))], "overlap"),
+        ([rule(2), rule(2, ip_dst=Masked(0, 0))], "overlap"),
         ([rule(ToGroup(1))], "not there"),
         ([rule(ToGroup(1)), GroupEntry(1, ((ToGroup(1),),))], "hands on"),
         ([rule(goto=0)], "goes back"),
@@ -194,17 +194,15 @@ def test_the_classifier_agrees_with_trying_every_rule():
             for want, have in zip(match, fields, strict=True)
         )
 
-    rules = {
-        Rule(0, rng.randrange(20), Match(exact(), exact(), masked(), exact(), masked(), masked()))
-        for _ in range(60)
-    }
+    kinds = exact, exact, masked, exact, masked, masked, masked, exact, masked
+    rules = {Rule(0, rng.randrange(20), Match(*(kind() for kind in kinds))) for _ in range(600)}
     classifier = Classifier(rules)
     for _ in range(300):
-        fields = [rng.randrange(limit) for limit in (2, 2, 8, 2, 8, 8)]
-        port, eth_type, mac, protocol, source, destination = fields
+        fields = [rng.randrange(limit) for limit in (2, 2, 8, 2, 8, 8, 8, 2, 8)]
+        port, eth_type, mac, protocol, source, destination, *rest = fields
         hits = [r for r in rules if matches(r.match, fields)]
         best = {r for r in hits if r.priority == max(hit.priority for hit in hits)}
-        packet = Packet(mac, source, destination, eth_type, protocol)
+        packet = Packet(mac, source, destination, eth_type, protocol, b"", *rest)
         assert (
             set(classifier.lookup(0, packet.key(port), classifier.candidates(destination))) == best
         )

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from ipaddress import IPv4Address
 from itertools import islice
 
 from closcast.errors import InputError
@@ -92,7 +91,9 @@ def audit(
     for group, senders in chosen:
         assert group.address
         for sender in senders:
-            walk = walker.walk(sender, group.address, size=_FRAME_BYTES)
+            walk = walker.walk(
+                sender, group.address, size=_FRAME_BYTES, source=group.source_address
+            )
             receivers = yardstick.reachable(sender, group.receivers)
             _judge(result, group, sender, receivers, walk, options)
             weight = group.weight / len(senders) if group.receivers else 0
@@ -139,12 +140,12 @@ def _judge(
     result: Audit, group: Group, sender: str, receivers: list[str], walk: Walk, options: Options
 ) -> None:
     """Add one packet's fate to the counts."""
-    address = int(IPv4Address(group.address))
+    address = number(str(group.address))
     copies = walk.received
     missed = [
         host
         for host in receivers
-        if not any(p.ipv4_dst == address and not p.header for p in walk.delivered.get(host, ()))
+        if not any(p.ip_dst == address and not p.header for p in walk.delivered.get(host, ()))
     ]
     doubled = [host for host in receivers if copies[host] > 1]
     outsiders = sorted(copies.keys() - {sender, *receivers})
@@ -220,7 +221,8 @@ class _Yardstick:
         if self._options.multicast_only:
             rules = self._stand_ins[switch]
         else:
-            rules = [r for r in self._tables[fabric.names[switch]].rules.values() if r[1] < last]
+            held = self._tables[fabric.names[switch]].rules.values()
+            rules = [rule for rule in held if rule.priority < last and rule.match.ip_dst]
         spaces: dict[tuple[int, int], dict[int, tuple[float, int]]] = defaultdict(dict)
         for rule in rules:
             (value, mask), link = pattern_of(rule), fabric.ports[switch].get(port_of(rule))

@@ -9,28 +9,35 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import lshift
 from typing import NamedTuple
 
-from closcast.rules.model.table import EXACT, IPV4, Masked, Match, Rule
+from closcast.rules.model.table import EXACT, EXACT_IPV6, IPV4, UDP, Match, Rule
 
-_UDP = 17
+_WIDTHS = 32, 16, 48, 8, 128, 128, 48, 8, 128
+"""The bits of each field of a `Match`."""
+_SHIFTS = tuple(accumulate(_WIDTHS[:-1], initial=0))
 
 
 class Packet(NamedTuple):
     """What rules can see of a frame. Addresses are integers."""
 
     eth_src: int
-    ipv4_src: int
-    ipv4_dst: int
+    ip_src: int
+    ip_dst: int
     eth_type: int = IPV4
-    ip_proto: int = _UDP
+    ip_proto: int = UDP
     header: bytes = b""
     """The tree that a programmable switch has pushed, as far as it is still to be travelled."""
+    eth_dst: int = 0
+    icmp_type: int = 0
+    nd_target: int = 0
 
     def key(self, in_port: int) -> int:
         """What a classifier looks up, when the packet comes in on this port."""
-        eth_src, source, destination, eth_type, protocol, _ = self
-        return _pack(in_port, eth_type, eth_src, protocol, source, destination)
+        eth_src, source, destination, eth_type, protocol = self[:5]
+        return _pack((in_port, eth_type, eth_src, protocol, source, destination, *self[6:]))
 
 
 class Classifier:
@@ -42,7 +49,7 @@ class Classifier:
         spaces: dict[tuple[int, int, int], dict[int, list[Rule]]] = defaultdict(dict)
         for rule in rules:
             table, priority, match, _, _ = rule
-            if (destination := match[5]) and destination[1] == EXACT:
+            if (destination := match[5]) and destination[1] in (EXACT, EXACT_IPV6):
                 self._by_address[destination[0]] = (*self._by_address.get(destination[0], ()), rule)
             else:
                 value, mask = _pack_match(match)
@@ -72,24 +79,16 @@ class Classifier:
         return found
 
 
-def _pack(port: int, eth_type: int, mac: int, protocol: int, source: int, destination: int) -> int:
-    return port << 136 | eth_type << 120 | mac << 72 | protocol << 64 | source << 32 | destination
+def _pack(fields: Iterable[int]) -> int:
+    packed: int = sum(map(lshift, fields, _SHIFTS))
+    return packed
 
 
 @lru_cache(maxsize=4096)
 def _pack_match(match: Match) -> tuple[int, int]:
-    anything = Masked(0, 0)
-    port, eth_type, mac, protocol, source, destination = match
-    mac, source, destination = mac or anything, source or anything, destination or anything
-    value = _pack(
-        port or 0, eth_type or 0, mac.value, protocol or 0, source.value, destination.value
-    )
-    mask = _pack(
-        0 if port is None else 0xFFFFFFFF,
-        0 if eth_type is None else 0xFFFF,
-        mac.mask,
-        0 if protocol is None else 0xFF,
-        source.mask,
-        destination.mask,
-    )
+    value = mask = 0
+    for want, width, shift in zip(match, _WIDTHS, _SHIFTS, strict=True):
+        if want is not None:
+            bits, read = (want, (1 << width) - 1) if isinstance(want, int) else want
+            value, mask = value | bits << shift, mask | read << shift
     return value, mask

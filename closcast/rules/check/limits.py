@@ -8,9 +8,12 @@ from itertools import chain, starmap
 from closcast.fabric import Fabric
 from closcast.rules.model import labels
 from closcast.rules.model.table import (
+    ARP,
     CONTROLLER,
+    ICMPV6,
     IN_PORT,
     IPV4,
+    IPV6,
     Action,
     DecodeBitmap,
     Match,
@@ -106,10 +109,13 @@ def _outputs(actions: Sequence[Action]) -> int:
 
 
 def _match_fault(match: Match) -> str | None:
-    _, eth_type, eth_src, protocol, source, destination = match
-    if eth_type != IPV4 and (protocol is not None or source or destination):
-        return "a rule matches an IPv4 field but not the IPv4 type"
-    for field in eth_src, source, destination:
+    _, eth_type, eth_src, protocol, source, destination, eth_dst, icmp_type, target = match
+    is_ip = protocol is not None or destination or (source and eth_type != ARP)
+    if is_ip and eth_type not in (IPV4, IPV6):
+        return "a rule matches an IP field but no IP type"
+    if (icmp_type is not None and protocol != ICMPV6) or (target and icmp_type is None):
+        return "a rule matches a field of ICMPv6 but not that protocol"
+    for field in eth_src, source, destination, eth_dst:
         if field and field[0] & ~field[1]:
             return "a rule matches bits outside its mask"
     return None

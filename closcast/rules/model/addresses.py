@@ -7,11 +7,11 @@ packet rarely meets a new group.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from ipaddress import IPv4Network
 
 from closcast.errors import InputError, RefusedError
-from closcast.rules.model.table import EXACT, Masked
+from closcast.rules.model.table import EXACT, Masked, exactly
 
 RUN = 256
 ANYWHERE = Masked(0, 0)
@@ -28,12 +28,17 @@ def multicast_range(text: str, what: str) -> IPv4Network:
 
 
 def size(block: Masked) -> int:
-    return (block.mask ^ EXACT) + 1
+    return (block.mask ^ exactly(block.value).mask) + 1
 
 
 def around(address: int, count: int) -> Masked:
     """The aligned block of `count` addresses, a power of two, that holds this one."""
-    return Masked(address & -count, EXACT & -count)
+    return Masked(address & -count, exactly(address).mask & -count)
+
+
+def around_any(address: int, masks: Iterable[int]) -> Iterator[Masked]:
+    """The blocks with these masks that hold an address. Masks of the other family have none."""
+    return (Masked(address & mask, mask) for mask in masks if (mask > EXACT) == (address > EXACT))
 
 
 def enclosing(addresses: Collection[int]) -> Masked:
@@ -63,8 +68,8 @@ class Addresses:
 
     def covering(self, address: int) -> Masked | None:
         """The block that an address lies in."""
-        for mask in self.masks:
-            if (block := Masked(address & mask, mask)) in self.blocks:
+        for block in around_any(address, self.masks) if self.masks else ():
+            if block in self.blocks:
                 return block
         return None
 

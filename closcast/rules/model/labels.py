@@ -16,6 +16,7 @@ leaf can tell, and drop, a label that a host has forged.
 from collections.abc import Iterable
 
 from closcast.errors import InputError
+from closcast.fabric.identifiers import mac_number
 from closcast.rules.model.table import SetSourceMac
 
 PLAIN = 0xCA57_0000_0001
@@ -60,7 +61,7 @@ def pages(bits: int, width: int) -> list[int]:
 
 def free_space(macs: Iterable[str]) -> int:
     """A label space that holds none of these addresses: `ce:c0:00:00:00:00` if it can."""
-    taken = {int(mac.replace(":", ""), 16) & SPACE_MASK for mac in macs} | {PLAIN & SPACE_MASK}
+    taken = {mac_number(mac) & SPACE_MASK for mac in macs} | {PLAIN & SPACE_MASK}
     for octet in (*range(0xCE, 0x100, 4), *range(0x02, 0xCE, 4)):
         for rest in (6, 7, 0, 1, 2, 3, 4, 5):
             space: int = octet << 40 | rest << 37

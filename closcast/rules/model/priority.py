@@ -20,9 +20,16 @@ BRANCH = 84
 LABEL = 86
 """This and the next two decode labels in source MACs."""
 GUARD = 89
-LINK_LOCAL = 90
-"""224.0.0.0/24, and one higher while its tree is being replaced."""
+LINK_LOCAL, BROADCAST = 90, 92
+"""Over the broadcast tree; each is one higher too while that is being replaced."""
+STATION = 94
+"""Unicast to one MAC address: a router's, or a learned one."""
 TRAP = 95
+RESOLUTION = 96
+"""The ARP and neighbour discovery that may pass the traps, over the broadcast tree."""
+FLOODS = frozenset([*range(LINK_LOCAL, STATION), RESOLUTION])
+TWINS = frozenset([BRANCH, LINK_LOCAL + 1, BROADCAST + 1])
+"""The rules that take only packets which a gate has marked."""
 
 WIDEST = 10
 """A block has at most this many wild address bits."""
@@ -32,7 +39,7 @@ SPECIFIC = GATE + 2 * WIDEST + 4
 
 def gate(match: Match, *, specific: bool = False) -> int:
     """The narrower the match, the higher, so no two gates of one address ever tie."""
-    assert match.ipv4_dst is not None
-    wild = 32 - match.ipv4_dst.mask.bit_count()
-    narrow = (match.ipv4_src is not None) + 2 * (match.in_port is not None)
+    assert match.ip_dst is not None
+    wild = (match.ip_dst.mask & -match.ip_dst.mask).bit_length() - 1
+    narrow = (match.ip_src is not None) + (1 if wild else 2) * (match.in_port is not None)
     return (SPECIFIC if specific else GATE + 2 * (WIDEST - wild)) + narrow

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from closcast.fabric import Fabric
-from closcast.rules.model.table import IPV4, Masked, Match, Rule
+from closcast.rules.model.table import IPV4, Masked, Match, Rule, family
 from closcast.trees import Tree
 
 Bitmaps = dict[int, int]
@@ -38,7 +38,9 @@ class Demand:
     source: Masked | None = None
     """The source address that its rules require."""
     specific: bool = False
-    """It takes its sender's packets away from another group at the same address."""
+    """It takes its source's packets away from another group at the same address."""
+    guarded: tuple[int, ...] = ()
+    """If it is `specific`, the hosts that its source could be behind, plugged in or not."""
     by_port: bool = False
     """Its gates admit only its senders' own ports."""
     may_stray: bool = False
@@ -46,7 +48,8 @@ class Demand:
 
     @property
     def match(self) -> Match:
-        return Match(None, IPV4, None, None, self.source, self.address)
+        eth_type = family(self.address.value) if self.address else IPV4
+        return Match(None, eth_type, None, None, self.source, self.address)
 
     @property
     def climbs(self) -> bool:

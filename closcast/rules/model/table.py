@@ -10,8 +10,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-IPV4, ARP, LLDP = 0x0800, 0x0806, 0x88CC
-IGMP = 2
+IPV4, ARP, IPV6, LLDP = 0x0800, 0x0806, 0x86DD, 0x88CC
+IGMP, UDP, ICMPV6 = 2, 17, 58
+MLD_TYPES = MLD_QUERY, MLD_REPORT, MLD_DONE, MLD_V2_REPORT = 130, 131, 132, 143
+SOLICITATION, ADVERTISEMENT = 135, 136
 
 IN_PORT = 0xFFFFFFF8
 """The only way back out of the port that a packet came in on: its own number is skipped."""
@@ -25,20 +27,37 @@ class Masked(NamedTuple):
     mask: int
 
 
-EXACT = 0xFFFFFFFF
+EXACT, EXACT_IPV6, EXACT_MAC = (1 << 32) - 1, (1 << 128) - 1, (1 << 48) - 1
 MULTICAST = Masked(0xE0000000, 0xF0000000)
 LINK_LOCAL = Masked(0xE0000000, 0xFFFFFF00)
+MULTICAST_IPV6 = Masked(0xFF << 120, 0xFF << 120)
+LINK_LOCAL_IPV6 = Masked(0xFF02 << 112, 0xFFFF << 112)
+BROADCAST = Masked(EXACT_MAC, EXACT_MAC)
+
+
+def exactly(address: int) -> Masked:
+    """Just this IP address, of either family."""
+    return Masked(address, EXACT_IPV6 if address > EXACT else EXACT)
+
+
+def family(address: int) -> int:
+    """The Ethernet type of an IP address."""
+    return IPV6 if address > EXACT else IPV4
 
 
 class Match(NamedTuple):
-    """None matches anything."""
+    """None matches anything. In ARP, `ip_src` is the sender's address."""
 
     in_port: int | None = None
     eth_type: int | None = None
     eth_src: Masked | None = None
     ip_proto: int | None = None
-    ipv4_src: Masked | None = None
-    ipv4_dst: Masked | None = None
+    ip_src: Masked | None = None
+    ip_dst: Masked | None = None
+    eth_dst: Masked | None = None
+    icmp_type: int | None = None
+    nd_target: Masked | None = None
+    """The address that a neighbour advertisement claims."""
 
     def overlaps(self, other: Match) -> bool:
         """Whether some packet matches both."""
@@ -50,7 +69,7 @@ class Match(NamedTuple):
         )
 
 
-ANY_MULTICAST = Match(eth_type=IPV4, ipv4_dst=MULTICAST)
+ANY_MULTICAST = Match(eth_type=IPV4, ip_dst=MULTICAST)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from closcast.fabric.identifiers import is_multicast
 from closcast.rules.model import labels, priority
-from closcast.rules.model.addresses import size
+from closcast.rules.model.addresses import around_any, size
 from closcast.rules.model.route import Route, Rules
 from closcast.rules.model.table import (
     IN_PORT,
-    LINK_LOCAL,
     MULTICAST,
     Masked,
     Output,
@@ -46,14 +46,12 @@ def catch_up(
     tight = {s for s in changed if not _holds_both(layout, s, *tables[s])}
     out, statics, into = Move(lossy=True), Move(settle={TURN, FINISH}), Move()
     hops = []
-    for was, now in _by_address(layout, tables, cold):
-        if was == now and not cold:
-            continue
+    for was, now in *_by_address(layout, tables, cold), *_floods(layout, tables):
         roomy = not cold and all(was.get(s) == now.get(s) for s in tight)
         if roomy and (hop := _hop(layout, was, now)):
             hops.append(hop)
         else:
-            _cut(out, into, was, now)
+            _cut(layout, out, into, was, now)
     for s in changed:
         before, after = (_static_part(layout, table, cold) for table in tables[s])
         if s in tight:
@@ -79,12 +77,12 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
         return True
     way_up, no_entry = (layout.priority + rank for rank in (priority.WAY_UP, priority.NO_ENTRY))
     places = {key[:2] for key in now}
-    growing = {rule.table for key, rule in now.items() if key not in was and not key[2].ipv4_src}
+    growing = {rule.table for key, rule in now.items() if key not in was and not key[2].ip_src}
     for key, rule in was.items():
         if key in now:
             differs = rule.priority != way_up and rule.actions != now[key].actions
         elif rule.table > layout.table:  # A host may leave a decoder, but its bits may not regroup.
-            differs = rule.table in growing and not rule.match.ipv4_src
+            differs = rule.table in growing and not rule.match.ip_src
         else:
             rivals = (new[2] for new in now.keys() - was.keys() if new[:2] == key[:2])
             ties = any(map(rule.match.overlaps, rivals))
@@ -114,19 +112,29 @@ def _by_address(
         for switch, pair in enumerate(tables)
         for side, table in enumerate(pair)
         for rule in table.rules.values()
-        if (_is_multicast(rule) if cold else is_of_groups(rule))
+        if (_is_multicast(rule) if cold else is_of_groups(rule)) and not _is_flood(layout, rule)
     ]
-    blocks = {rule.match.ipv4_dst or MULTICAST for _, _, rule in found}
+    blocks = {rule.match.ip_dst or MULTICAST for _, _, rule in found}
     masks = sorted({block.mask for block in blocks})
-    widest = {
-        block: next(b for m in masks if (b := Masked(block.value & m, m)) in blocks)
-        for block in blocks
-    }
+    widest = {b: next(filter(blocks.__contains__, around_any(b.value, masks))) for b in blocks}
     pairs: dict[Masked, tuple[Rules, Rules]] = defaultdict(lambda: ({}, {}))
     for side, switch, rule in sorted(found, key=lambda item: item[2].priority):
-        rules = pairs[MULTICAST if cold else widest[rule.match.ipv4_dst or MULTICAST]][side]
+        rules = pairs[MULTICAST if cold else widest[rule.match.ip_dst or MULTICAST]][side]
         rules[switch] = (*rules.get(switch, ()), rule)
     return [pair for pair in pairs.values() if cold or _as_sets(pair[0]) != _as_sets(pair[1])]
+
+
+def _floods(
+    layout: Layout, tables: list[tuple[RuleTable, RuleTable]]
+) -> Iterable[tuple[Rules, Rules]]:
+    """The held and the wanted rules of each kind of frame on the broadcast tree, if they differ."""
+    pairs: dict[object, tuple[Rules, Rules]] = defaultdict(lambda: ({}, {}))
+    for switch, pair in enumerate(tables):
+        for side, table in enumerate(pair):
+            for rule in filter(lambda rule: _is_flood(layout, rule), table.rules.values()):
+                rules = pairs[rule.match.eth_type, rule.match.icmp_type][side]
+                rules[switch] = (*rules.get(switch, ()), rule)
+    return [(was, now) for was, now in pairs.values() if _as_sets(was) != _as_sets(now)]
 
 
 def _as_sets(rules: Rules) -> dict[int, set[Rule]]:
@@ -139,7 +147,7 @@ def _hop(layout: Layout, was: Rules, now: Rules) -> Move | None:
     every = [rule for rules in (*was.values(), *now.values()) for rule in rules]
     if None in old_colours:
         return None
-    if len({(rule.match.ipv4_dst, rule.match.ipv4_src) for rule in every}) > 1:
+    if len({(rule.match.ip_dst, rule.match.ip_src) for rule in every}) > 1:
         if any(_is_specific(layout, rule) for rule in every) and _gates(was) != _gates(now):
             return _covering(layout, was, now)
     elif was and now and len(old_colours | new_colours) <= 1 and moves.can_mix(layout, old, new):
@@ -183,7 +191,7 @@ def _read(layout: Layout, rules: Rules) -> tuple[Route, set[int | None]]:
     is_open, whole_way = not layout.style.way_up, False
     colours: set[int | None] = set()
     for switch, rule in ((switch, rule) for switch, some in rules.items() for rule in some):
-        label, is_open = 0, is_open or rule.match.ipv4_dst == LINK_LOCAL
+        label, is_open = 0, is_open or _is_flood(layout, rule)
         if (mac := rule.match.eth_src) and mac.value != layout.space | labels.BOUNCED:
             ours = mac.value & labels.SORT_MASK == layout.space | labels.COLOUR
             colours.add(mac.value & 0xFFFFFFFF if ours else None)
@@ -200,32 +208,39 @@ def _read(layout: Layout, rules: Rules) -> tuple[Route, set[int | None]]:
     route = Route("", rules, tuple(links), 0)
     if not is_open:
         route.colour = min((colour for colour in colours if colour is not None), default=None)
+        high = (s for s, some in rules.items() if not layout.host_links[s] and _opens(layout, some))
+        route.high_gate = next(high, None)
     elif not whole_way:
         route.entrances = tuple(rules)
     return route, colours
 
 
-def _cut(out: Move, into: Move, was: Rules, now: Rules) -> None:
+def _opens(layout: Layout, rules: Iterable[Rule]) -> bool:
+    return any(rule.priority - layout.priority != priority.BRANCH for rule in rules)
+
+
+def _cut(layout: Layout, out: Move, into: Move, was: Rules, now: Rules) -> None:
     """A rule that will be there again drops meanwhile, so that nothing falls through it."""
     for switch, rules in was.items():
         staying = {rule.key for rule in now.get(switch, ())}
         for rule in rules:
             stays = rule.key in staying
-            out.edits[_rank(rule)].append((switch, moves.dropping(rule), not stays))
+            out.edits[_rank(layout, rule)].append((switch, moves.dropping(rule), not stays))
     for switch, rules in now.items():
         for rule in rules:
-            into.edits[-_rank(rule)].append((switch, rule, False))
+            into.edits[-_rank(layout, rule)].append((switch, rule, False))
 
 
-def _rank(rule: Rule) -> int:
-    return (rule.table << 16) + rule.priority
+def _rank(layout: Layout, rule: Rule) -> int:
+    """A packet reaches the gate behind a bounce only if it has met no other."""
+    last_resort = rule.priority == layout.priority + priority.BOUNCED
+    return (rule.table << 16) + (layout.priority + priority.GATE if last_resort else rule.priority)
 
 
 def _static_part(layout: Layout, table: RuleTable, cold: bool) -> RuleTable:
-    rules = table.rules.items()
-    if cold:
-        return RuleTable({k: r for k, r in rules if not _is_multicast(r)}, table.groups)
-    return RuleTable({k: r for k, r in rules if not is_of_groups(r)}, table.groups)
+    moves_apart = _is_multicast if cold else is_of_groups
+    rules = {k: r for k, r in table.rules.items() if not (moves_apart(r) or _is_flood(layout, r))}
+    return RuleTable(rules, table.groups)
 
 
 def _holds_both(layout: Layout, switch: int, one: RuleTable, other: RuleTable) -> bool:
@@ -235,13 +250,17 @@ def _holds_both(layout: Layout, switch: int, one: RuleTable, other: RuleTable) -
 
 
 def _is_multicast(rule: Rule) -> bool:
-    address = rule.match.ipv4_dst
-    return address is not None and address.value & MULTICAST.mask == MULTICAST.value
+    address = rule.match.ip_dst
+    return address is not None and is_multicast(address.value)
+
+
+def _is_flood(layout: Layout, rule: Rule) -> bool:
+    return rule.priority - layout.priority in priority.FLOODS
 
 
 def is_of_groups(rule: Rule) -> bool:
     """Static rules match all of multicast, or a range far wider than a block."""
-    address = rule.match.ipv4_dst
+    address = rule.match.ip_dst
     return address is not None and _is_multicast(rule) and size(address) <= 1 << priority.WIDEST
 
 

@@ -26,8 +26,13 @@ from closcast.rules.model.table import GroupEntry, Masked, Rule, RuleKey
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import BACK
 
-PHASES = PREPARE, OPEN, CHANGE, TURN, CLOSE, FINISH = range(6)
-"""The phases of a hop. TURN is when the way up changes, with the old and the new gates open."""
+PHASES = PREPARE, DIVERT, OPEN, CHANGE, TURN, CLOSE, RELEASE, FINISH = range(8)
+"""The phases of a hop. TURN is when the way up changes, with the old and the new gates open.
+
+A router's gate keeps its packets from a gate on the summit, which would send them back to it. So it
+opens earlier, at DIVERT, and closes later, at RELEASE.
+"""
+_OPENING, _CLOSING = {DIVERT, OPEN}, {CLOSE, RELEASE, FINISH}
 
 Edit = tuple[int, Rule | GroupEntry, bool]
 """A switch, an entry, and whether to delete it."""
@@ -57,7 +62,7 @@ def ways(layout: Layout, old: Route, new: Route, *, covers: bool, hurry: bool) -
     elif old.rules and new.rules and can_mix(layout, old, new):
         yield in_place(layout, old, new, hurry=hurry)
     elif not (old.entrances or new.entrances):
-        yield _hops(layout, [old, new], {CLOSE, FINISH} if hurry else {OPEN, CLOSE, FINISH})
+        yield _hops(layout, [old, new], _CLOSING if hurry else _OPENING | _CLOSING)
     elif all(layout.fabric.switches[s].set_field for s in (*old.entrances, *new.entrances)):
         yield _by_stages(layout, old, new, hurry)
     # Under a source-specific group's gates lies another group, so they stay, and drop.
@@ -76,7 +81,10 @@ def can_mix(layout: Layout, old: Route, new: Route) -> bool:
     if old.colour is None:
         return one_tree
     (old_gates, was), (new_gates, now) = _by_role(layout, old), _by_role(layout, new)
-    if one_tree and (old_gates.keys() <= new_gates.keys() or new_gates.keys() <= old_gates.keys()):
+    nested = old_gates.keys() <= new_gates.keys() or new_gates.keys() <= old_gates.keys()
+    # A gate that comes or goes below a high one takes a flowing sender, and needs its way ready.
+    all_low = old.high_gate is None and new.high_gate is None
+    if one_tree and (nested if all_low else old_gates.keys() == new_gates.keys()):
         return True
     gates = (*old_gates.values(), *new_gates.values())
     if any(BACK in gate.actions and gate.match.in_port is None for gate in gates):
@@ -93,16 +101,16 @@ def in_place(layout: Layout, old: Route, new: Route, *, hurry: bool) -> Move:
         _hop(move, 0, old, new, _gates(layout))
     was, now = set(old.links), set(new.links)
     rekeyed = OPEN in move.edits and CLOSE in move.edits
-    if (rekeyed or not (was <= now or now <= was)) and not hurry:
-        move.settle.add(OPEN)
+    if (rekeyed or DIVERT in move.edits or not (was <= now or now <= was)) and not hurry:
+        move.settle |= _OPENING
     ports, specific = layout.fabric.ports, layout.priority + priority.SPECIFIC
-    removed = move.edits.get(CLOSE, []) + move.edits.get(FINISH, [])
+    removed = [edit for phase in _CLOSING for edit in move.edits.get(phase, ())]
     if not now <= was or any(
         not now.isdisjoint(ports[switch].values())
         or (old.entrances and isinstance(rule, Rule) and rule.priority >= specific)
         for switch, rule, _ in removed
     ):
-        move.settle |= {CLOSE, FINISH}
+        move.settle |= _CLOSING
     return move
 
 
@@ -127,14 +135,14 @@ def dropping(rule: Rule) -> Rule:
 def _by_stages(layout: Layout, old: Route, new: Route, hurry: bool) -> Move:
     """The old route need not be marked if the new gates cannot mistake its packets for new ones."""
     gates = _by_role(layout, new)[0].values()
-    selective = gates and all(g.match.in_port is not None or g.match.ipv4_src for g in gates)
+    selective = gates and all(g.match.in_port is not None or g.match.ip_src for g in gates)
     stages = [old]
     if old.entrances and not selective:
         stages.append(_staged(layout, old, 0))
     first = len(stages) - 1
     if new.entrances:
         stages.append(_staged(layout, new, 2))
-    move = _hops(layout, [*stages, new], {OPEN, CLOSE, FINISH})
+    move = _hops(layout, [*stages, new], {OPEN} | _CLOSING)
     if hurry:
         move.settle -= {stage * len(PHASES) + OPEN for stage in range(first + 1)}
     return move
@@ -179,7 +187,7 @@ _Placed = dict[tuple[int, RuleKey], Rule]
 
 def _gates(layout: Layout) -> _IsGate:
     def is_gate(route: Route, switch: int, rule: Rule) -> bool:
-        if rule.priority - layout.priority in (priority.BRANCH, priority.LINK_LOCAL + 1):
+        if rule.priority - layout.priority in priority.TWINS:
             return False
         if not route.entrances:
             return True
@@ -216,9 +224,11 @@ def _hop(move: Move, start: int, old: Route, new: Route, is_gate: _IsGate) -> No
         move.peak[switch] = max(move.peak[switch], len(was | now))
         for key, rule in now.items():
             if was.get(key) != rule:
-                phase = CHANGE if key in was else OPEN if is_gate(new, switch, rule) else PREPARE
+                opens = OPEN if new.high_gate in (None, switch) else DIVERT
+                phase = CHANGE if key in was else opens if is_gate(new, switch, rule) else PREPARE
                 move.edits[start + phase].append((switch, rule, False))
         for key, rule in was.items():
             if key not in now:
-                phase = CLOSE if is_gate(old, switch, rule) else FINISH
+                closes = CLOSE if old.high_gate in (None, switch) else RELEASE
+                phase = closes if is_gate(old, switch, rule) else FINISH
                 move.edits[start + phase].append((switch, rule, True))

@@ -1,4 +1,4 @@
-"""The moves from one base to another: decoders, the way up, and unicast routes."""
+"""The moves from one base to another: decoders, the way up, unicast routes and resolution."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ class Transition:
         self._tables = {
             s: (RuleTable() if o is None else old.multicast(o), new.multicast(s))
             for s, o in enumerate(self.former)
-            if o is None or old.fixed is not new.fixed or old.climbing(o) != new.climbing(s)
+            if o is None or old.fixed is not new.fixed or old.varying(o) != new.varying(s)
         }
-        self._unicast = unicast_steps(was, old.unicast, fabric, new.unicast)
+        self._old_routes, self._new_routes = old.unicast, new.unicast
+        self._unicast = unicast_steps(was, self._old_routes, fabric, self._new_routes)
         self._extra_unicast = self._unicast_peaks()
         self._extra = {
             s: len(a.rules.keys() - b.rules.keys()) for s, (a, b) in self._tables.items()
@@ -43,7 +44,9 @@ class Transition:
         new, most = self._new, list(self._new.capacity)
         for s in {*self._extra, *self._extra_unicast}:
             if (budget := new.layout.flow_budgets[s]) is not None:
-                unicast = self._extra_unicast.get(s, 0) if with_unicast else -len(new.unicast[s])
+                unicast = (
+                    self._extra_unicast.get(s, 0) if with_unicast else -len(self._new_routes[s])
+                )
                 most[s] = min(most[s], budget - new.size(s) - self._extra.get(s, 0) - unicast)
         return most
 
@@ -63,9 +66,9 @@ class Transition:
         self.during = Move(settle={FINISH} if hurry else {TURN, FINISH})
         for s in tight:
             room[s] = bare[s] if used[s] <= bare[s] else self._new.capacity[s]
-            was = () if (o := self.former[s]) is None else self._old.unicast[o]
+            was = () if (o := self.former[s]) is None else self._old_routes[o]
             emptying.edits[0] += self._broadest_first(s, was, delete=True)
-            refilling.edits[0] += self._broadest_first(s, self._new.unicast[s], delete=False)[::-1]
+            refilling.edits[0] += self._broadest_first(s, self._new_routes[s], delete=False)[::-1]
         for s, (before, after) in self._tables.items():
             if s in tight and used[s] > bare[s]:
                 emptying.edits[0] += [(s, *change[1:]) for change in difference("", before, after)]
@@ -74,9 +77,32 @@ class Transition:
         if not self.during.edits:
             self.during.settle.clear()
         prompt = next((n for n, step in enumerate(self._unicast) if step.settle), None)
+        narrowing, widening = self._resolution()
+        emptying.edits[0][:0] = narrowing
         self.before = [emptying, self._as_move(self._unicast[:prompt], tight)]
-        self.after = [self._as_move(self._unicast[prompt:] if prompt else [], tight), refilling]
+        later = self._as_move(self._unicast[prompt:] if prompt else [], tight)
+        self.after = [later, refilling]
+        # What was narrowed must have settled first, and groups on their way have that pause too.
+        if narrowing:
+            self.during.settle.add(FINISH)
+        self.during.edits[FINISH] += widening
         return room
+
+    def _resolution(self) -> tuple[list[Edit], list[Edit]]:
+        """Hosts repeat their ARP, so its rules shrink to what both trees share, and then grow."""
+        narrowing: list[Edit] = []
+        widening: list[Edit] = []
+        for s, (o, rules) in enumerate(zip(self.former, self._new.resolution, strict=True)):
+            if (was := [] if o is None else self._old.resolution[o]) == rules:
+                continue
+            held, wanted = ({rule.key: rule for rule in some} for some in (was, rules))
+            shared = set(rules[0].actions if rules else ())
+            for key, rule in held.items():
+                held[key] = rule._replace(actions=tuple(a for a in rule.actions if a in shared))
+                if key not in wanted or held[key] != rule:
+                    narrowing.append((s, held[key], key not in wanted))
+            widening += [(s, rule, False) for key, rule in wanted.items() if held.get(key) != rule]
+        return narrowing, widening
 
     def _as_move(self, steps: Iterable[Step], but: set[int]) -> Move:
         move, index = Move(), self._new.layout.fabric.index
@@ -94,12 +120,12 @@ class Transition:
 
     def _unicast_peaks(self) -> dict[int, int]:
         """How many more unicast rules than at the end each switch holds on the way."""
-        index, new = self._new.layout.fabric.index, self._new.unicast
+        index, new = self._new.layout.fabric.index, self._new_routes
         held: dict[int, set[object]] = {}
         peaks: dict[int, int] = {}
         for name, rule, delete in (change for step in self._unicast for change in step.changes):
             if (s := index[name]) not in held:
-                was = () if (o := self.former[s]) is None else self._old.unicast[o]
+                was = () if (o := self.former[s]) is None else self._old_routes[o]
                 held[s], peaks[s] = {each.key for each in was}, len(was) - len(new[s])
             assert isinstance(rule, Rule)
             (held[s].discard if delete else held[s].add)(rule.key)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from closcast.fabric import Group
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text
 from closcast.rules.model.route import Route
 from closcast.rules.model.table import EXACT, Masked
 from closcast.rules.plan import blocks
@@ -35,7 +35,7 @@ def serve(ledger: Ledger, record: Record, *, is_new: bool = False) -> None:
     draft = record if is_new else afresh(record)
     if ledger.merges and group.may_share and len(record.groups) == 1 and not record.avoid:
         if is_new and (address := ledger.addresses.new_run()):
-            draft = Record((group.at(dotted(address)),), Masked(address, EXACT))
+            draft = Record((group.at(ip_text(address)),), Masked(address, EXACT))
         with suppress(NoRoomError):
             reroute(ledger, olds, [draft], Cause.REQUEST, accept=_leaves_room(ledger))
             return

@@ -15,7 +15,7 @@ from random import Random
 
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import Group
-from closcast.fabric.identifiers import dotted, number
+from closcast.fabric.identifiers import ip_text, number
 from closcast.rules.model.addresses import around, multicast_range
 from closcast.rules.plan import admission, blocks
 from closcast.rules.plan.ledger import Cause, Ledger, NoRoomError, Record, Refusal, State
@@ -30,6 +30,33 @@ _LARGE, _HANDS = 1000, 32
 _OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
 _CUSHION = 0.04
 """Price as if this much more were to come, so the last groups find the entries they must have."""
+
+
+def put(
+    ledger: Ledger, groups: list[Group], progress: Progress | None, take_over: bool, *, wait: bool
+) -> Refusals:
+    """Add the groups that are new, and change the others."""
+    changes: dict[str, Group | None] = {}
+    new = []
+    for group in groups:
+        known = ledger.groups.get(group.name)
+        if known is None and take_over and group.address:
+            there = (
+                ledger.groups[n] for n in ledger.addresses.users.get(number(group.address), ())
+            )
+            known = next((other for other in there if other.source == group.source), None)
+        if known is None:
+            new.append(group)
+            continue
+        same_kind = group.source_specific == known.source_specific
+        if group.address not in (None, known.address) or not same_kind:
+            raise InputError(
+                f"group {group.name!r} has the address {known.address}, and a group's address "
+                "never changes, nor whether it is source-specific; remove the group first"
+            )
+        if (group := group.at(known.address)) != known or known.name in ledger.refused:
+            changes[known.name] = group
+    return change(ledger, changes, wait=wait) | add(ledger, new, progress, wait=wait)
 
 
 def add(
@@ -148,7 +175,7 @@ def _admit(ledger: Ledger, draft: Record, refused: Refusals, wait: bool) -> None
             olds = [] if is_new else [draft]
             if is_new:
                 address = ledger.addresses.single()
-                draft = Record((draft.groups[0].at(dotted(address)),), around(address, 1))
+                draft = Record((draft.groups[0].at(ip_text(address)),), around(address, 1))
             reroute(ledger, olds, [waiting(draft, error.refusal)], Cause.REQUEST)
     except RefusedError as error:
         refused[draft.name] = error
@@ -263,7 +290,7 @@ def check_claim(ledger: Ledger, group: Group, replacing: str) -> None:
             raise InputError(f"group {group.name!r}: {name!r} already has {group.address}")
     if ledger.encoding.static:
         reserved = multicast_range(ledger.layout.options.label_range, "the label range")
-        if address & int(reserved.netmask) == int(reserved.network_address):
+        if int(reserved.network_address) <= address <= int(reserved.broadcast_address):
             raise InputError(
                 f"group {group.name!r}: {group.address} is in {reserved}, which is reserved for "
                 "labels; choose another address or another label range"

@@ -16,7 +16,7 @@ from heapq import nsmallest
 from itertools import islice
 
 from closcast.fabric import Group
-from closcast.fabric.identifiers import dotted, number
+from closcast.fabric.identifiers import ip_text, number
 from closcast.rules.model.addresses import around, enclosing, size
 from closcast.rules.model.priority import WIDEST
 from closcast.rules.model.table import Masked
@@ -82,7 +82,7 @@ def side_by_side(ledger: Ledger, groups: Sequence[Group]) -> Iterator[Group]:
             if len(kinds) > _KINDS_KEPT:
                 kinds.clear()
             kinds[kind] = None
-        yield group.at(dotted(address)) if address else group
+        yield group.at(ip_text(address)) if address else group
 
 
 def fuse(ledger: Ledger, record: Record) -> bool:
@@ -121,7 +121,7 @@ def merge(ledger: Ledger, group: Group, old: Record | None) -> bool:
     widest = nsmallest(1, recent, key=lambda record: -(record.route.cost if record.route else 0))
     for record in dict.fromkeys(nsmallest(_KIN_TRIED, recent, key=harm) + widest):
         address = ledger.addresses.beside(_address(record.groups[0]))
-        if address and _widen(ledger, group.at(dotted(address)), None):
+        if address and _widen(ledger, group.at(ip_text(address)), None):
             return True
     return False
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, astuple, fields, replace
 from hashlib import sha256
 from typing import Any
 
@@ -152,7 +152,7 @@ def _setting(fabric: Fabric, options: Options) -> str:
         {f.name: value for f in fields(each) if (value := getattr(each, f.name)) != f.default}
         for each in settings
     ]
-    return _digest([given, max(fabric.tiers, default=0) > 1])
+    return _digest([given, max(fabric.tiers, default=0) > 1, *["ipv6"] * fabric.has_ipv6])
 
 
 def _wiring(fabric: Fabric) -> str:
@@ -161,7 +161,7 @@ def _wiring(fabric: Fabric) -> str:
 
 @per_fabric
 def _cabling(fabric: Fabric) -> str:
-    hosts = [(host.name, host.ip, host.mac) for host in fabric.hosts]
+    hosts = [list(filter(None, astuple(host))) for host in fabric.hosts]
     return _digest([hosts, list(map(fabric.link_name, range(len(fabric.links))))])
 
 

@@ -26,7 +26,7 @@ from closcast.fabric import Group
 from closcast.fabric.identifiers import number
 from closcast.rules.model.addresses import Addresses
 from closcast.rules.model.route import Route
-from closcast.rules.model.table import EXACT, Masked, RuleTable
+from closcast.rules.model.table import Masked, RuleTable
 from closcast.rules.order.sequencer import Sequencer
 from closcast.rules.route.request import Encoding
 from closcast.rules.route.room import Room, Shortage
@@ -254,7 +254,9 @@ class Ledger:
             _tally(self.addresses.masks, record.block.mask, count)
             if not self.merges:
                 # To take one group out of a block, the rest must be split into this many pieces.
-                pieces = 32 - min(self.addresses.masks, default=EXACT).bit_count()
+                pieces = (
+                    max((mask & -mask for mask in self.addresses.masks), default=1).bit_length() - 1
+                )
                 self.room.reserve = min(pieces, self.room.smallest // 4)
 
 

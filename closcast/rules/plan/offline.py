@@ -52,12 +52,16 @@ class Plan:
         """A group's encoding, cost and entries."""
         return self.planner.placement(self._group(group).name)
 
-    def walk(self, sender: str, to: str, *, size: int = 1500) -> Walk:
-        """Follow one frame from a host to a group, given by name, or to any IPv4 address."""
-        is_address = to not in self.groups and to.replace(".", "").isdecimal()
-        address = to if is_address else self._group(to).address
-        assert address
-        return self._walker.walk(sender, address, size=size)
+    def walk(self, sender: str, to: str, *, size: int = 1500, source: str | None = None) -> Walk:
+        """Follow one frame from a host to a group, given by name, or to any IP address.
+
+        It has the host's own source address, unless the group or `source` names another.
+        """
+        if to not in self.groups and (to.replace(".", "").isdecimal() or to.count(":") > 1):
+            return self._walker.walk(sender, to, size=size, source=source)
+        group = self._group(to)
+        source = source or group.source_address
+        return self._walker.walk(sender, str(group.address), size=size, source=source)
 
     def audit(
         self, *, sample: int | None = None, seed: int = 0, progress: Progress | None = None

@@ -6,14 +6,14 @@ the switches there. One that raises has changed nothing.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from closcast.errors import InputError, RefusedError
-from closcast.fabric import Fabric, Group, check_group
+from closcast.fabric import Fabric, Group, Guest, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
 from closcast.rules.model.table import RuleTable
@@ -35,7 +35,7 @@ _LONG_SHOTS = 4
 
 
 class Planner:
-    """Raises RefusedError if a flow budget cannot hold even unicast and link-local multicast."""
+    """Raises RefusedError if a flow budget cannot hold even unicast and broadcast."""
 
     def __init__(self, fabric: Fabric, options: Options = _DEFAULTS) -> None:
         self._adopt(new_ledger(fabric, options, Memory()))
@@ -117,6 +117,16 @@ class Planner:
         """The switches that lack the room for some unicast routes around the present failures."""
         return [self.fabric.names[switch] for switch in self._ledger.base.cramped]
 
+    @property
+    def guest_room(self) -> int:
+        """How many more entries learned addresses may take in the fullest table."""
+        return self._ledger.base.guest_room
+
+    @property
+    def resolves(self) -> bool:
+        """Whether declared hosts can find each other without the daemon."""
+        return any(self._ledger.base.resolution)
+
     def at(self, address: str) -> list[Group]:
         """The groups that have an address."""
         return [self.groups[name] for name in self._ledger.addresses.users.get(number(address), ())]
@@ -178,7 +188,7 @@ class Planner:
         check_group(self.fabric, group)
 
         def put() -> None:
-            for error in self._put([group], None, take_over, wait=False).values():
+            for error in batch.put(self._ledger, [group], None, take_over, wait=False).values():
                 raise error
 
         with self._change() as update:
@@ -199,7 +209,7 @@ class Planner:
         """
         wanted = _checked(self.fabric, groups)
         with self._change() as update:
-            refused = self._put(wanted, progress, take_over, wait=wait)
+            refused = batch.put(self._ledger, wanted, progress, take_over, wait=wait)
         update.refused |= {name: str(error) for name, error in refused.items()}
         return update
 
@@ -288,6 +298,12 @@ class Planner:
             del names[:count]
         return update
 
+    def set_guests(self, guests: Sequence[Guest]) -> Update:
+        """Forward to these learned addresses, and no others. No group is pushed out for them."""
+        with self._change() as update:
+            topology.house(self._ledger, guests)
+        return update
+
     def reconfigure(self, fabric: Fabric, options: Options) -> Update:
         """Follow a change of hosts, links, budgets, features or options, keeping what still holds.
 
@@ -346,29 +362,6 @@ class Planner:
                 self._ledger, self._ledger.current(topology.restore(self._ledger, held))
             )
             self.held &= self.fabric.down
-
-    def _put(
-        self, groups: list[Group], progress: Progress | None, take_over: bool, *, wait: bool
-    ) -> batch.Refusals:
-        changes: dict[str, Group | None] = {}
-        new = []
-        for group in groups:
-            known = self.groups.get(group.name)
-            if known is None and take_over and group.address:
-                known = next((g for g in self.at(group.address) if g.source == group.source), None)
-            if known is None:
-                new.append(group)
-                continue
-            same_kind = group.source_specific == known.source_specific
-            if group.address not in (None, known.address) or not same_kind:
-                raise InputError(
-                    f"group {group.name!r} has the address {known.address}, and a group's address "
-                    "never changes, nor whether it is source-specific; remove the group first"
-                )
-            if (group := group.at(known.address)) != known or known.name in self.refused:
-                changes[known.name] = group
-        refused = batch.change(self._ledger, changes, wait=wait)
-        return refused | batch.add(self._ledger, new, progress, wait=wait)
 
     def _regroup(self, group: Group) -> Update:
         with self._change() as update:

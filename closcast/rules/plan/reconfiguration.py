@@ -40,6 +40,7 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     )
     free = {"flow_budget": None, "group_budget": None, "algorithm": ""}
     alike = replace(old.layout.options, **free) == replace(options, **free)  # type: ignore[arg-type]
+    alike &= was.has_ipv6 == fabric.has_ipv6
     abilities = _abilities(was)
     alike &= all(abilities.get(name, able) == able for name, able in _abilities(fabric).items())
     # A richer style would interrupt the groups, and take entries that they may be using.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import count
 
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text
 from closcast.rules.model.addresses import size
 from closcast.rules.model.route import Route, Rules, nothing, together
 from closcast.rules.order import moves
@@ -145,14 +145,14 @@ def _served(
         if not (alike and moves.can_mix(ledger.layout, old, route)):
             route = moves.recoloured(ledger.layout, route, fresh)
     assert demand.address is not None
-    groups = draft.groups if block else (first.at(dotted(demand.address.value)),)
+    groups = draft.groups if block else (first.at(ip_text(demand.address.value)),)
     return Record(
         groups, demand.address, draft.state, route, draft.refusal, draft.avoid, draft.loose
     )
 
 
 def _source(route: Route) -> object:
-    return next((rule.match.ipv4_src for rules in route.rules.values() for rule in rules), None)
+    return next((rule.match.ip_src for rules in route.rules.values() for rule in rules), None)
 
 
 def _guarding(ledger: Ledger, draft: Record, had: Rules | None, cause: Cause) -> Record:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from closcast.fabric import Fabric
+from closcast.fabric.identifiers import is_ipv6, number, scope
 from closcast.rules.model.route import Demand, Route, Rules, nothing
+from closcast.rules.model.table import exactly
 from closcast.rules.plan.ledger import Ledger, NoRoomError, Record, sole_sender
 from closcast.rules.route.entries import gate_by_port
 from closcast.rules.route.request import Request
@@ -33,10 +35,19 @@ def demand_of(layout: Layout, record: Record) -> Demand:
         return demand
     demand.senders = receivers if sole is None and sending == hosts else layout.bitmaps(sending)
     demand.specific, demand.by_port = group.source_specific, group.source_specific or group.private
-    if sole in layout.fabric.host_names:
-        demand.sole = layout.fabric.index[sole]
-        if demand.specific or not demand.by_port:
-            demand.source = layout.sources[demand.sole]
+    fabric, address = layout.fabric, record.block.value if record.block else 0
+    if demand.specific:
+        guarded = dict.fromkeys((*sending, *(fabric.routers if group.source_address else ())))
+        demand.guarded = tuple(fabric.index[name] for name in guarded if name in fabric.host_names)
+    if group.source_address:
+        demand.source = exactly(number(group.source_address))
+    if sole in fabric.host_names:
+        demand.sole = fabric.index[sole]
+        host = fabric.host(demand.sole)
+        # Only its port tells a router's packets, and those that have a link-local source.
+        demand.by_port |= host.router or scope(address) == 2
+        if demand.source is None and (demand.specific or not demand.by_port):
+            demand.source = exactly(host.address(is_ipv6(address)))
         for leaf, bit in demand.senders.items():
             if left := receivers.get(leaf, 0) & ~bit:
                 receivers[leaf] = left
@@ -82,11 +93,11 @@ def closed_gates(ledger: Ledger, record: Record) -> Route:
 
 
 def _guarded(layout: Layout, demand: Demand, route: Route) -> Route:
-    """Give a source-specific group a gate on every port of its sender, if only one that drops.
+    """Give a source-specific group a gate on every port of its senders, if only one that drops.
 
     Its packets then never fall to the other group at its address, whichever link they come by.
     """
-    for link in layout.fabric.ports[demand.sole].values() if demand.sole is not None else ():
+    for link in (link for host in demand.guarded for link in layout.fabric.ports[host].values()):
         leaf = min(layout.fabric.ends[link])
         if layout.fabric.is_switch(leaf):
             gate, rules = gate_by_port(layout, demand, leaf, link, ()), route.rules.get(leaf, ())

@@ -1,14 +1,15 @@
-"""Following the fabric: links fail, return or are drained, and wiring or budgets change."""
+"""Following the fabric: links fail, return or are drained, and guests, wiring or budgets change."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
 
 from closcast.errors import RefusedError
+from closcast.fabric import Guest
 from closcast.fabric.names import some
 from closcast.rules.model.route import Route, by_name, by_number, find_links, name_link
 from closcast.rules.model.table import LINK_LOCAL
@@ -55,6 +56,10 @@ def drain(ledger: Ledger, links: frozenset[int]) -> None:
     if not links <= fabric.down:
         drained = base.on(fabric.with_down(fabric.down | links), base.shunned)
         _check_drain(ledger.layout, drained.layout)
+        if cramped := [fabric.names[s] for s in drained.cramped if s not in base.cramped]:
+            raise RefusedError(
+                f"{some(cramped)} would have no room for the unicast routes around it"
+            )
         _rebase(ledger, drained, Cause.REQUEST)
 
 
@@ -75,6 +80,25 @@ def restore(ledger: Ledger, links: frozenset[int]) -> list[str]:
         return []
     damaged = (record for record in ledger.all() if record.route and record.route.damaged)
     return [record.name for record in sorted(damaged, key=lambda record: -record.weight)]
+
+
+def house(ledger: Ledger, guests: Sequence[Guest]) -> None:
+    """Serve exactly these learned addresses, or raise RefusedError. One that moves leaves first."""
+    wanted = set(guests)
+    for some_of_them in [g for g in ledger.layout.fabric.guests if g in wanted], guests:
+        base, had = ledger.base.with_guests(some_of_them), set(ledger.layout.fabric.guests)
+        if had != set(some_of_them):
+            grows = not had.issuperset(some_of_them)
+            if grows and base.guest_room < 0:
+                raise RefusedError("learned addresses have taken their half of the flow tables")
+            cause, transition = (
+                Cause.REQUEST if grows else Cause.SQUEEZE,
+                Transition(ledger.base, base),
+            )
+            _prepare(ledger, transition, cause)
+            ledger.rebase(base, base.capacity)
+            floods, staying = base.tree.floods, ledger.groups
+            _follow(ledger, transition, floods, cause, lambda record: False, frozenset(), staying)
 
 
 def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
@@ -101,7 +125,7 @@ def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
     known = find_links(new, [name_link(fabric, link) for link in live])
     added = frozenset(range(len(new.links))).difference(known, new.down)
     concerns = _concerns(old.layout, base.layout) if same else lambda record: True
-    _follow(successor, transition, renumbered(old.link_local), cause, concerns, added)
+    _follow(successor, transition, list(map(renumbered, old.tree.floods)), cause, concerns, added)
     return successor
 
 
@@ -155,7 +179,7 @@ def _rebase(ledger: Ledger, base: Base, cause: Cause) -> list[str]:
         r.name: None for r in sorted(broken, key=_heaviest_first) if not _is_tied(old, base, r)
     }
     with nullcontext() if cause.hurry and len(later) == len(broken) else ledger.sequencer.in_step():
-        _follow(ledger, transition, old.link_local, cause, concerns, returned, later)
+        _follow(ledger, transition, old.tree.floods, cause, concerns, returned, later)
     return list(later)
 
 
@@ -182,7 +206,7 @@ def _prepare(ledger: Ledger, transition: Transition, cause: Cause) -> None:
 def _follow(
     ledger: Ledger,
     transition: Transition,
-    link_local: Route,
+    floods: Sequence[Route],
     cause: Cause,
     concerns: Callable[[Record], bool],
     returned: frozenset[int],
@@ -211,8 +235,9 @@ def _follow(
         reroute(ledger, [record], [replace(record, route=None)], cause, graft=True, tied=True)
     for record in ledger.current([r.name for r in routed if r.name not in tied and concerns(r)]):
         _revise(ledger, record, cause, returned)
-    if refusal := book(ledger, (link_local, base.link_local), [LINK_LOCAL.value], cause):
-        raise NoRoomError(refusal._replace(text=f"of link-local multicast {refusal.text}"))
+    for lane, (old, new) in enumerate(zip(floods, base.tree.floods, strict=True), LINK_LOCAL.value):
+        if old.rules != new.rules and (refusal := book(ledger, (old, new), [lane], cause)):
+            raise NoRoomError(refusal._replace(text=f"of the broadcast tree {refusal.text}"))
     for move in transition.after:
         sequencer.cut()
         sequencer.add(move, names)
@@ -266,7 +291,7 @@ def _is_tied(old: Base, new: Base, record: Record) -> bool:
     if arrival in fabric.down or not fabric.adjacent[gate]:
         return False
     home = old.layout.homes.get(sole_sender(record.groups[0]) or "")
-    if not (home and old.way_up and record.block and record.route.rules[gate][0].match.ipv4_src):
+    if not (home and old.way_up and record.block and record.route.rules[gate][0].match.ip_src):
         return True
     climb = old.way_up.path(home[0], record.block.value)
     return fabric.down.isdisjoint(takewhile(lambda link: link != arrival, climb))
@@ -283,7 +308,7 @@ def _is_led(base: Base, record: Record) -> bool:
     arrival = layout.fabric.ports[gate].get(match.in_port or 0)
     if way_up is None:
         return False
-    if match.ipv4_src is None:
+    if match.ip_src is None:
         meets = way_up.summit(address) == gate
         return meets and (match.in_port is None or arrival == way_up.bounce(gate, address))
     home = layout.homes.get((record.groups[0].senders or ("",))[0])

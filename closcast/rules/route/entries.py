@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from closcast.rules.model import labels, priority
 from closcast.rules.model.route import Demand, Route, Rules
-from closcast.rules.model.table import IPV4, Action, Masked, Match, Output, Rule
+from closcast.rules.model.table import Action, Masked, Match, Output, Rule
 from closcast.rules.route.shapes import Part, Shape
 from closcast.rules.static.fixed import decoding
 from closcast.rules.static.layout import Layout
@@ -48,8 +48,7 @@ def gate_by_port(
     layout: Layout, demand: Demand, switch: int, link: int, actions: Sequence[Action]
 ) -> Rule:
     port = layout.outputs[switch][link].port
-    match = Match(port, IPV4, None, None, demand.source, demand.address)
-    return gate(layout, demand, match, actions)
+    return gate(layout, demand, Match(port, *demand.match[1:]), actions)
 
 
 def gate(layout: Layout, demand: Demand, match: Match, actions: Sequence[Action]) -> Rule:
@@ -69,13 +68,16 @@ class _Writer:
         rules: Rules
         if shape.meets or shape.arrival is not None:
             rules = {switch: (self._high_gate(switch),) for switch in shape.gates}
+            for leaf, routers in shape.routers.items():
+                actions, links = self._accepting(leaf, ()), layout.hosts_of(leaf, routers)
+                rules[leaf] = tuple(gate_by_port(layout, demand, leaf, x, actions) for x in links)
         else:
             rules = self._leaf_gates()
         marked = Masked(self.colour, labels.WHOLE)
-        match = Match(None, IPV4, marked, None, demand.source, demand.address)
+        match = Match(None, demand.match.eth_type, marked, None, demand.source, demand.address)
         rank = layout.priority + priority.BRANCH
         for switch in shape.forks:
-            if len(shape.gates) > 1 or switch not in shape.gates:
+            if len(shape.gates) > 1 or shape.routers or switch not in shape.gates:
                 onward, copies = self._outputs(switch)
                 goto, actions = None, (*onward, *copies)
                 if switch in self.receivers:

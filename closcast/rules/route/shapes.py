@@ -68,6 +68,8 @@ class Shape:
     """For a gate above the leaves, the link that packets come in by, if that is known."""
     meets: bool = False
     """Packets come down to their senders' own leaves too."""
+    routers: Bitmaps = field(default_factory=dict)
+    """If it `meets`, the routers among its receivers, each of which has a gate of its own."""
 
     def relays(self) -> list[int]:
         return [switch for _, switch, _ in self.forks[self.root].relays]
@@ -132,9 +134,24 @@ def from_summit(
 
     A gate that only hands packets to branches needs no bounce. It names its links and IN_PORT, and
     the one copy that may go to a switch without a branch is dropped there.
+
+    A leaf knows a host's own packet by its source address, which a router's may not have. So a
+    router that receives gets a gate on its port, from which its packets rise along the tree.
     """
     fabric = layout.fabric
-    shape = _cheapest(layout, receivers, tree, summit, price)
+    routers = {
+        s: bits for s, all_ in layout.routers.items() if (bits := receivers.get(s, 0) & all_)
+    }
+    rising = {}
+    for node in routers:
+        while node != summit:
+            rising[node] = tree[node]
+            node = fabric.peer(node, tree[node])
+    carrying = {fabric.peer(node, link) for node, link in rising.items()}
+    shape = _cheapest(layout, receivers, tree, summit, price, carrying)
+    if routers:
+        shape.routers, shape.rising = routers, rising
+        shape.burden += sum(map(price, (summit, *routers)))
     if any(len(_pages(layout, s, receivers[s])) != 1 for s in shape.forks if s in receivers):
         return None
     fork, height = shape.forks[summit], fabric.tiers[summit] - 1

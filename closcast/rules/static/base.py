@@ -8,15 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from closcast.errors import InputError, RefusedError
-from closcast.fabric import Fabric
-from closcast.rules.model.route import LinkName, find_links, name_link, nothing
+from closcast.fabric import Fabric, Guest
+from closcast.fabric.identifiers import is_ipv6
+from closcast.rules.model.route import LinkName, find_links, name_link
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
-from closcast.rules.static.fixed import fixed_entries
+from closcast.rules.static.broadcast import BroadcastTree
+from closcast.rules.static.fixed import fixed_entries, guest_rules
 from closcast.rules.static.layout import Layout, Style
-from closcast.rules.static.link_local import link_local_route
 from closcast.rules.static.planes import Planes
 from closcast.rules.static.unicast import unicast_rules
+from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC
+from closcast.rules.static.unicast.stations import station_rules, stations
 from closcast.rules.static.way_up import WayUp
 
 UNLIMITED = 1 << 30
@@ -33,12 +36,15 @@ class Memory:
 
     host_order: Mapping[str, Sequence[int]] = field(default_factory=dict)
     link_local: Sequence[LinkName] = ()
+    """The links of the broadcast tree."""
     shunned: Sequence[LinkName] = ()
     unicast_shares: Mapping[str, int] = field(default_factory=dict)
     """The switches whose unicast routes take less of the budget than they would by default."""
     way_up: bool | None = None
     """With `unlabelled`, the style to keep if it fits. None lets the new base choose afresh."""
     unlabelled: Sequence[str] = ()
+    resolves: bool = False
+    guests: Sequence[tuple[str, int, int]] = ()
 
 
 class Base:
@@ -61,26 +67,56 @@ class Base:
             None if budget is None else min(_share(budget), self._frugal.get(name, budget))
             for name, budget in zip(fabric.names, layout.flow_budgets, strict=False)
         ]
-        self.unicast = self._unicast(fabric.intact)
-        self._whole_unicast = list(map(len, self.unicast))
+        self._routes = self._route(fabric.intact)
+        self._whole_routes = list(map(len, self._routes))
+        self._stations = station_rules(fabric.intact, self._routes)
+        self._own_copies: dict[int, list[Rule]] = {}
         self.planes = Planes.of(fabric) if bitmaps and not options.multicast_only else None
         self.shunned: frozenset[int] = frozenset()
         self.capacity: list[int] = []
         """Each budget less the static rules, and less those that returning links will need."""
         self.cramped: list[int] = []
         """The switches that lack some unicast routes for want of room."""
-        self._choose_style(layout, memory, bitmaps)
         known, shunned = (find_links(fabric, some) for some in (memory.link_local, memory.shunned))
+        self._span(known)
+        self._choose_style(layout, memory, bitmaps)
+        self._choose_resolution(memory)
+        self._guest_shares = [room // 2 for room in self.capacity]
+        guests = [guest for guest in map(Guest._make, memory.guests) if _belongs(guest, fabric)]
+        while guests and self.with_guests(guests).guest_room < 0:
+            del guests[len(guests) * 3 // 4 :]
+        self._house(guests)
         if fabric.down or shunned:
-            self._follow(fabric, known, frozenset(shunned))
-        else:
-            self._span(known)
+            self._follow(fabric.with_guests(guests), known, frozenset(shunned))
 
     def on(self, fabric: Fabric, shunned: frozenset[int] = frozenset()) -> Base:
         """This base with other links down. The way up goes on treating `shunned` ones as down."""
         other = copy.copy(self)
-        other._follow(fabric, self.link_local.links, shunned)
+        other._follow(fabric, self.tree.links, shunned)
         return other
+
+    def with_guests(self, guests: Sequence[Guest]) -> Base:
+        other = copy.copy(self)
+        other._house(guests)
+        return other
+
+    @property
+    def guest_room(self) -> int:
+        """The entries left for learned addresses, which may take half of what groups could have."""
+        fabric = self.layout.fabric
+        learned = len(stations(fabric)) - len(fabric.routers)
+        return min(
+            (
+                min(share - learned - len(self._own_copies.get(s, ())), self.capacity[s])
+                for s, share in enumerate(self._guest_shares)
+            ),
+            default=UNLIMITED,
+        )
+
+    @property
+    def unicast(self) -> list[list[Rule]]:
+        """For each switch, its routes and stations, not yet `relocated`."""
+        return [routes + own for routes, own in zip(self._routes, self._stations, strict=True)]
 
     def halfway(self, new: Base) -> Base | None:
         """This base with the bounces of a new one, where its summits are others too.
@@ -104,32 +140,38 @@ class Base:
         layout, fabric = self.layout, self.layout.fabric
         return Memory(
             {fabric.names[s]: ports for s in self._switches if (ports := layout.host_ports(s))},
-            [name_link(fabric, link) for link in self.link_local.links],
+            [name_link(fabric, link) for link in self.tree.links],
             [name_link(fabric, link) for link in sorted(self.shunned)],
             self._frugal,
             layout.style.way_up,
             [fabric.names[s] for s in self._switches if s not in layout.style.labelled],
+            layout.style.resolves,
+            fabric.guests,
         )
 
     def multicast(self, switch: int) -> RuleTable:
-        """A switch's static entries, but for unicast and the link-local tree."""
+        """A switch's static entries, but for unicast and the broadcast tree."""
         table = self.fixed[switch].copy()
-        table.rules.update({rule[:3]: rule for rule in self.climbing(switch)})
+        table.rules.update({rule[:3]: rule for rule in self.varying(switch)})
         return table
 
-    def climbing(self, switch: int) -> Sequence[Rule]:
-        return self.way_up.rules[switch] if self.way_up else ()
+    def varying(self, switch: int) -> Sequence[Rule]:
+        """Those of them that follow the links and the guests."""
+        climbing = self.way_up.rules[switch] if self.way_up else ()
+        return [*climbing, *self._own_copies[switch]] if switch in self._own_copies else climbing
 
     def table(self, switch: int) -> RuleTable:
         table = self.multicast(switch)
-        others = *self.link_local.rules.get(switch, ()), *map(self.relocated, self.unicast[switch])
-        table.rules.update({rule[:3]: rule for rule in others})
+        floods = (route.rules[switch][0] for route in self.tree.floods)
+        unicast = map(self.relocated, (*self._routes[switch], *self._stations[switch]))
+        table.rules.update({r[:3]: r for r in (*floods, *self.resolution[switch], *unicast)})
         return table
 
     def size(self, switch: int) -> int:
         """How many static rules a switch holds."""
-        others = len(self.unicast[switch]) + (not self.layout.options.multicast_only)
-        return len(self.fixed[switch].rules) + len(self.climbing(switch)) + others
+        unicast = self._routes[switch], self._stations[switch]
+        others = self.fixed[switch].rules, self.varying(switch), self.resolution[switch]
+        return sum(map(len, (*unicast, *others, self.tree.floods)))
 
     def relocated(self, rule: Rule) -> Rule:
         """A unicast rule, in our table and among our priorities."""
@@ -147,9 +189,23 @@ class Base:
         worst = min(self._switches, key=self.capacity.__getitem__)
         raise RefusedError(
             f"switch {layout.fabric.names[worst]} has a flow budget of "
-            f"{layout.flow_budgets[worst]}, but unicast routes, traps and link-local multicast "
+            f"{layout.flow_budgets[worst]}, but unicast routes, traps and the broadcast tree "
             f"alone need {self.size(worst)}"
         )
+
+    def _choose_resolution(self, memory: Memory) -> None:
+        """The daemon can relay ARP instead, so its rules may take at most a quarter of the room."""
+        layout, options = self.layout, self.layout.options
+        if options.multicast_only or options.relay_arp:
+            return
+        if memory.way_up is not None and not memory.resolves:
+            return
+        rules = list(map(self.tree.resolution, self._switches))
+        spare = (max(3 * len(some), _WORTHWHILE) * (memory.way_up is None) for some in rules)
+        if all(len(a) + b <= room for a, b, room in zip(rules, spare, self.capacity, strict=True)):
+            self.layout = layout.styled(replace(layout.style, resolves=True))
+            self.resolution = rules
+            self._measure()
 
     def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
         """What to try, with the entries that each must leave: the known one, then the richest."""
@@ -185,28 +241,45 @@ class Base:
 
     def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
         """A failure cannot be refused. A table that is too small for it, even with no group, costs
-        the fabric first its tunnels, and then that switch its broadest unicast routes.
+        the fabric its resolution rules, then its tunnels, and then that switch its broadest routes.
         """
         self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
-        self.unicast = self._unicast(fabric)
+        self._routes = self._route(fabric)
+        self._stations = station_rules(fabric, self._routes)
         self._span(known)
         self._climb(mended=True)
+        if min(self.capacity) < 0:
+            self.resolution = [[] for _ in self._switches]
+            self._measure()
         if min(self.capacity) < 0:
             self._climb(mended=False)
         self.cramped = [s for s in self._switches if self.capacity[s] < 0]
         for s in self.cramped:
-            self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)
-            del self.unicast[s][: -self.capacity[s]]
+            self._routes[s] = sorted(self._routes[s], key=lambda rule: rule.priority)
+            del self._routes[s][: -self.capacity[s]]
             self.capacity[s] = 0
 
-    def _span(self, known: Iterable[int]) -> None:
-        shared = self.layout.options.multicast_only
-        self.link_local = nothing() if shared else link_local_route(self.layout, known)
+    def _house(self, guests: Sequence[Guest]) -> None:
+        if tuple(guests) != self.layout.fabric.guests:
+            sizes = list(map(self.size, self._switches))
+            self.layout = self.layout.hosting(guests)
+            self._stations = station_rules(self.layout.fabric, self._routes)
+            self._own_copies = guest_rules(self.layout)
+            self.capacity = [self.capacity[s] + sizes[s] - self.size(s) for s in self._switches]
 
-    def _unicast(self, fabric: Fabric) -> list[list[Rule]]:
+    def _span(self, known: Iterable[int]) -> None:
+        self.tree = tree = BroadcastTree(self.layout, known)
+        resolves = self.layout.style.resolves
+        self.resolution = [tree.resolution(s) if resolves else [] for s in self._switches]
+
+    def _route(self, fabric: Fabric) -> list[list[Rule]]:
         if self.layout.options.multicast_only:
             return [[] for _ in self._switches]
-        return unicast_rules(fabric, self.unicast_shares)
+        if not fabric.has_ipv6:
+            return unicast_rules(fabric, self.unicast_shares)
+        shares = [share and max(1, share // 2) for share in self.unicast_shares]
+        tables = (unicast_rules(fabric, shares, space) for space in (BY_IPV4, BY_MAC))
+        return [by_ip + by_mac for by_ip, by_mac in zip(*tables, strict=True)]
 
     def _climb(self, *, mended: bool, bouncing_like: WayUp | None = None) -> None:
         layout = self.layout
@@ -215,10 +288,19 @@ class Base:
             self.way_up = WayUp(
                 layout, self.planes, self.shunned, mended=mended, bouncing_like=bouncing_like
             )
+        self._measure()
+
+    def _measure(self) -> None:
         self.capacity = []
-        for s, budget in enumerate(layout.flow_budgets):
-            idle = max(0, self._whole_unicast[s] - len(self.unicast[s]))
+        for s, budget in enumerate(self.layout.flow_budgets):
+            idle = max(0, self._whole_routes[s] - len(self._routes[s]))
             self.capacity.append(UNLIMITED if budget is None else budget - self.size(s) - idle)
+
+
+def _belongs(guest: Guest, fabric: Fabric) -> bool:
+    """Whether an address that was learned on an earlier fabric can stay."""
+    known = guest.host in fabric.host_names and (fabric.has_ipv6 or not is_ipv6(guest.ip))
+    return known and guest.ip not in fabric.owners
 
 
 def _share(budget: int) -> int:
@@ -239,3 +321,8 @@ def _check_options(layout: Layout) -> None:
     for s, switch in enumerate(layout.fabric.switches):
         if options.first_table < 0 or layout.tables(s) < 1:
             raise InputError(f"switch {switch.name} has no table {options.first_table} to use")
+        if switch.programmable and layout.fabric.has_ipv6:
+            raise InputError(
+                f"switch {switch.name} runs the P4 program, which forwards no IPv6: "
+                "take the hosts' `ipv6` out of the fabric, or use OpenFlow switches"
+            )

@@ -1,18 +1,28 @@
 """The static rules that no failure changes: traps, guards against forged labels, and decoders."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from closcast.rules.model import labels, priority
 from closcast.rules.model.table import (
+    ADVERTISEMENT,
     ANY_MULTICAST,
     ARP,
+    BROADCAST,
     CONTROLLER,
+    EXACT,
+    ICMPV6,
     IGMP,
     IPV4,
+    IPV6,
     LLDP,
+    MLD_TYPES,
     MULTICAST,
+    MULTICAST_IPV6,
+    SOLICITATION,
+    UDP,
     Action,
     DecodeBitmap,
     GroupEntry,
@@ -21,6 +31,8 @@ from closcast.rules.model.table import (
     Output,
     Rule,
     ToGroup,
+    exactly,
+    family,
 )
 from closcast.rules.static.layout import NO_HOST, Layout
 
@@ -31,14 +43,53 @@ def labelled(value: int, mask: int = labels.WHOLE, in_port: int | None = None) -
     return Match(in_port, IPV4, Masked(value, mask), None, None, MULTICAST)
 
 
+def for_each_family(layout: Layout, rules: Iterable[Rule]) -> list[Rule]:
+    """Some rules for IPv4 multicast, and the same for IPv6 where hosts have that."""
+    both = list(rules)
+    if layout.fabric.has_ipv6 and layout.style.bitmaps:
+        both += [rule._replace(match=_as_ipv6(rule.match)) for rule in both]
+    return both
+
+
+@lru_cache(maxsize=4096)
+def _as_ipv6(match: Match) -> Match:
+    assert match.ip_dst is not None
+    value, mask = (part & ~MULTICAST.mask | MULTICAST_IPV6.mask for part in match.ip_dst)
+    return match._replace(eth_type=IPV6, ip_dst=Masked(value, mask))
+
+
 def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
-    yield from _traps(layout)
-    if layout.style.labelled:
-        yield from _guards(layout, switch)
+    yield from _traps(layout, switch)
+    rules = list(_guards(layout, switch)) if layout.style.labelled else []
     if layout.style.way_up:
         any_label = labelled(layout.space, labels.SPACE_MASK)
-        yield Rule(layout.table, layout.priority + priority.NO_ENTRY, any_label)
-    yield from _bitmap_rules(layout, switch)
+        rules.append(Rule(layout.table, layout.priority + priority.NO_ENTRY, any_label))
+    rules += _bitmap_rules(layout, switch)
+    if _has_chain(layout, switch):
+        entries, deliveries = _wiping(layout, switch)
+        yield from entries
+        rules += _chain(layout, switch, deliveries)
+        fabric, families = layout.fabric, (False, True)[: 1 + layout.fabric.has_ipv6]
+        hosts = (fabric.peer(switch, link) for link in layout.host_links[switch] if link != NO_HOST)
+        sources = {host: list(map(fabric.host(host).address, families)) for host in hosts}
+        yield from _skipping(layout, switch, deliveries, sources)
+    yield from for_each_family(layout, rules)
+
+
+def guest_rules(layout: Layout) -> dict[int, list[Rule]]:
+    """By leaf, what keeps a learned address's own packets from coming back to its port."""
+    fabric = layout.fabric
+    sources: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for guest in fabric.guests if layout.style.way_up else ():
+        host = fabric.index[guest.host]
+        if guest.ip and not fabric.host(host).router:
+            for leaf in {leaf for leaf, _ in fabric.intact.adjacent[host]}:
+                sources[leaf][host].append(guest.ip)
+    return {
+        leaf: list(_skipping(layout, leaf, _wiping(layout, leaf)[1], some))
+        for leaf, some in sources.items()
+        if _has_chain(layout, leaf)
+    }
 
 
 def decoding(layout: Layout, leaf: int, page: int) -> tuple[tuple[Action, ...], int | None]:
@@ -50,11 +101,17 @@ def decoding(layout: Layout, leaf: int, page: int) -> tuple[tuple[Action, ...], 
     return (DecodeBitmap(tuple(ports), labels.PLAIN),), None
 
 
-def _traps(layout: Layout) -> Iterator[Rule]:
-    """Punts to the controller. IGMP is never forwarded, or hosts would mute each other."""
-    matches = [Match(eth_type=IPV4, ip_proto=IGMP)]
+def _traps(layout: Layout, switch: int) -> Iterator[Rule]:
+    """Punts to the controller. IGMP and MLD are never forwarded, or hosts would mute each other."""
+    matches, icmp_types = [Match(eth_type=IPV4, ip_proto=IGMP)], list(MLD_TYPES)
     if not layout.options.multicast_only:
         matches += [Match(eth_type=ARP), Match(eth_type=LLDP)]
+        icmp_types += [SOLICITATION, ADVERTISEMENT]
+        if layout.host_links[switch]:
+            # A DHCP client's MAC must be learned before the answer comes, and it sends no ARP.
+            matches.append(Match(None, IPV4, None, UDP, Masked(0, EXACT), eth_dst=BROADCAST))
+    if layout.fabric.has_ipv6 and layout.host_links[switch]:
+        matches += [Match(eth_type=IPV6, ip_proto=ICMPV6, icmp_type=kind) for kind in icmp_types]
     for match in matches:
         yield Rule(layout.table, layout.priority + priority.TRAP, match, (Output(CONTROLLER),))
 
@@ -67,7 +124,7 @@ def _guards(layout: Layout, leaf: int) -> Iterator[Rule]:
         yield Rule(layout.table, layout.priority + priority.GUARD, match)
 
 
-def _bitmap_rules(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
+def _bitmap_rules(layout: Layout, switch: int) -> Iterator[Rule]:
     """A leaf delivers to the hosts in a bitmap; the switch above passes it to the child named."""
     table, rank, kind = layout.table, layout.priority + priority.LABEL, layout.space | labels.BITMAP
     for link, child in layout.relays[switch].items():
@@ -81,9 +138,10 @@ def _bitmap_rules(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
             yield Rule(table, rank, match, *decoding(layout, switch, page))
     else:
         yield Rule(table, rank, labelled(kind, labels.KIND_MASK), *decoding(layout, switch, 0))
-        entries, deliveries = _wiping(layout, switch)
-        yield from entries
-        yield from _decode_by_chain(layout, switch, deliveries)
+
+
+def _has_chain(layout: Layout, switch: int) -> bool:
+    return bool(layout.widths[switch]) and not layout.fabric.switches[switch].programmable
 
 
 def _wiping(layout: Layout, leaf: int) -> tuple[list[GroupEntry], dict[int, Action]]:
@@ -102,33 +160,64 @@ def _wiping(layout: Layout, leaf: int) -> tuple[list[GroupEntry], dict[int, Acti
     return entries, {bit: ToGroup(first + bit) for bit in outputs}
 
 
-def _decode_by_chain(layout: Layout, leaf: int, deliveries: dict[int, Action]) -> Iterator[Rule]:
-    """Each table reads a few bits of the bitmap, delivers to those hosts, and goes on."""
-    width, chunk, links = layout.widths[leaf], layout.chunk(leaf), layout.host_links[leaf]
-    rank = layout.priority + priority.LABEL
-    shifts = range(0, min(width, len(links)), chunk)
+class _Chunk(NamedTuple):
+    """The few bits of one page of a bitmap that one table of a leaf's chain reads."""
+
+    table: int
+    goto: int | None
+    page: int
+    shift: int
+    places: range
+
+    def case(self, value: int, ignored: int = 0) -> tuple[Match, list[int]]:
+        """The match on a value of its bits, and the places of the hosts that this names."""
+        read = (1 << len(self.places)) - 1 ^ ignored
+        match = labelled(
+            self.page << labels.PAGE_SHIFT | value << self.shift,
+            labels.PAGE_MASK | read << self.shift,
+        )
+        return match, [place for bit, place in enumerate(self.places) if value >> bit & 1]
+
+
+def _chunks(layout: Layout, leaf: int) -> Iterator[_Chunk]:
+    width, chunk, hosts = layout.widths[leaf], layout.chunk(leaf), len(layout.host_links[leaf])
+    shifts = range(0, min(width, hosts), chunk)
     for table, shift in enumerate(shifts, start=layout.table + 1):
         goto = table + 1 if shift != shifts[-1] else None
-        if goto is not None:
-            yield Rule(table, rank, ANY_MULTICAST, (), goto)
-        for page, first in enumerate(range(0, len(links), width)):
-            places = range(first + shift, min(first + min(shift + chunk, width), len(links)))
-            whole, owners = (1 << len(places)) - 1, defaultdict[int, int](int)
-            for bit, place in enumerate(places):
-                if place in deliveries:
-                    owners[layout.fabric.peer(leaf, links[place])] |= 1 << bit
-            # With several senders a bitmap names the sender too, so each host has cases of its
-            # own, which ignore its bits.
-            for sender, own in (None, 0), *owners.items():
-                for value in (v for v in range(sender is None, whole + 1) if not v & own):
-                    match = labelled(
-                        page << labels.PAGE_SHIFT | value << shift,
-                        labels.PAGE_MASK | (whole ^ own) << shift,
-                    )
-                    named = [p for i, p in enumerate(places) if value >> i & 1]
-                    actions = tuple([deliveries[p] for p in named if p in deliveries])
-                    if sender is not None:
-                        match = match._replace(ipv4_src=layout.sources[sender])
-                        yield Rule(table, rank + 2, match, actions, goto)
-                    elif len(actions) == len(named):
-                        yield Rule(table, rank + 1, match, actions, goto)
+        for page, first in enumerate(range(0, hosts, width)):
+            places = range(first + shift, min(first + min(shift + chunk, width), hosts))
+            yield _Chunk(table, goto, page, shift, places)
+
+
+def _chain(layout: Layout, leaf: int, deliveries: dict[int, Action]) -> Iterator[Rule]:
+    """Each table reads a few bits of the bitmap, delivers to those hosts, and goes on."""
+    rank = layout.priority + priority.LABEL
+    for chunk in _chunks(layout, leaf):
+        if chunk.goto is not None and not chunk.page:
+            yield Rule(chunk.table, rank, ANY_MULTICAST, (), chunk.goto)
+        for match, named in map(chunk.case, range(1, 1 << len(chunk.places))):
+            if all(place in deliveries for place in named):
+                actions = tuple([deliveries[place] for place in named])
+                yield Rule(chunk.table, rank + 1, match, actions, chunk.goto)
+
+
+def _skipping(
+    layout: Layout, leaf: int, deliveries: dict[int, Action], sources: Mapping[int, list[int]]
+) -> Iterator[Rule]:
+    """With several senders a bitmap names the sender too. So each of a host's `sources` has cases
+    of its own in the chain, which ignore that host's bits.
+    """
+    rank, links = layout.priority + priority.LABEL + 2, layout.host_links[leaf]
+    for chunk in _chunks(layout, leaf):
+        owners = defaultdict[int, int](int)
+        for bit, place in enumerate(chunk.places):
+            if place in deliveries:
+                owners[layout.fabric.peer(leaf, links[place])] |= 1 << bit
+        for host, own in owners.items():
+            for value in (v for v in range(1 << len(chunk.places)) if not v & own):
+                match, named = chunk.case(value, own)
+                actions = tuple([deliveries[place] for place in named if place in deliveries])
+                for source in sources.get(host, ()):
+                    base = match if family(source) == IPV4 else _as_ipv6(match)
+                    own_packets = Match(*base[:4], exactly(source), base.ip_dst)
+                    yield Rule(chunk.table, rank, own_packets, actions, chunk.goto)

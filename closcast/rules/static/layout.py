@@ -11,11 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from closcast.fabric import Fabric
-from closcast.fabric.identifiers import number
+from closcast.fabric import Fabric, Guest
 from closcast.rules.model import labels
 from closcast.rules.model.route import Bitmaps
-from closcast.rules.model.table import EXACT, Masked, Output
+from closcast.rules.model.table import Output
 from closcast.rules.options import Options
 from closcast.trees import components
 
@@ -37,6 +36,8 @@ class Style:
     """The switches that decode labels."""
     bitmaps: bool = False
     """Those labels are bitmaps."""
+    resolves: bool = False
+    """Declared hosts' ARP and neighbour discovery need no daemon."""
 
 
 class Layout:
@@ -63,10 +64,6 @@ class Layout:
             _host_links(fabric.intact, s, host_order.get(fabric.names[s], ())) for s in switches
         ]
         """For each switch, the link of each bit of its bitmaps. A host that left leaves NO_HOST."""
-        self.sources = {
-            fabric.index[host.name]: Masked(number(host.ip), EXACT) for host in fabric.hosts
-        }
-        """For each host, the match on packets from it."""
         self._see(fabric)
         self._adopt(Style())
 
@@ -74,6 +71,11 @@ class Layout:
         """This layout with other links down."""
         other = copy.copy(self)
         other._see(fabric)
+        return other
+
+    def hosting(self, guests: Iterable[Guest]) -> Layout:
+        other = copy.copy(self)
+        other.fabric = self.fabric.with_guests(guests)
         return other
 
     def styled(self, style: Style) -> Layout:
@@ -177,7 +179,7 @@ class Layout:
                     self.spine_of[link] = s
 
     def _see(self, fabric: Fabric) -> None:
-        self.fabric = fabric
+        self.fabric: Fabric = fabric
         self.homes: dict[str, tuple[int, int]] = {}
         """Host name -> its leaf and its bit there, for the host's first live link."""
         bits = [1 << place for place in range(max(map(len, self.host_links), default=0))]
@@ -188,6 +190,7 @@ class Layout:
                     if fabric.adjacent[host][:1] == [(leaf, link)]:
                         self.homes[fabric.names[host]] = leaf, bit
         self.everyone = self.bitmaps(self.homes)
+        self.routers = self.bitmaps(fabric.routers)
         self.component = components(fabric)
         self.parts = self.by_part(self.everyone)
         """`everyone`, by the part of the fabric that they are in."""

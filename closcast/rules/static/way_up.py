@@ -20,7 +20,7 @@ from zlib import crc32
 
 from closcast.rules.model import labels, priority
 from closcast.rules.model.table import IN_PORT, IPV4, MULTICAST, Action, Masked, Match, Output, Rule
-from closcast.rules.static.fixed import labelled
+from closcast.rules.static.fixed import for_each_family, labelled
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.planes import Field, Plane, Planes
 from closcast.rules.static.unicast.paths import scatter
@@ -70,6 +70,7 @@ class WayUp:
         for plane in planes.planes:
             for summit in plane.summits:
                 self._bounce_at(summit)
+        self.rules = [for_each_family(layout, rules) for rules in self.rules]
 
     def summit(self, address: int) -> int | None:
         """Where all the packets to an address meet."""
@@ -271,4 +272,4 @@ def _both(one: Masked, other: Masked) -> Masked:
 
 
 def _matching(pattern: Masked) -> Match:
-    return Match(eth_type=IPV4, ipv4_dst=_both(MULTICAST, pattern))
+    return Match(eth_type=IPV4, ip_dst=_both(MULTICAST, pattern))

@@ -58,7 +58,7 @@ class Carrier:
         )
         if self.in_mac:
             return ANY_MULTICAST._replace(eth_src=bits)
-        return ANY_MULTICAST._replace(ipv4_dst=bits)
+        return ANY_MULTICAST._replace(ip_dst=bits)
 
 
 _carriers: WeakKeyDictionary[Layout, tuple[Carrier | None, Carrier | None]] = WeakKeyDictionary()

@@ -3,18 +3,18 @@
 Every switch holds a static rule for each aligned power-of-two block of its downward links. The
 sender's leaf sends one copy for each label, written in the source MAC. An agent can write labels
 itself, as destination addresses, and then no switch holds any state for its group. Where labels
-cannot do the job (a receiver reached only through another leaf, or more copies than one rule may
-make) the group gets exact rules.
+cannot do the job (IPv6, a receiver reached only through another leaf, or more copies than one rule
+may make) the group gets exact rules.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from closcast.errors import RefusedError
-from closcast.fabric.identifiers import dotted
+from closcast.fabric.identifiers import ip_text
 from closcast.rules.model import labels, priority
 from closcast.rules.model.route import Route, Rules
-from closcast.rules.model.table import Action, Rule, SetDestination
+from closcast.rules.model.table import IPV4, Action, Rule, SetDestination
 from closcast.rules.route.encodings import exact
 from closcast.rules.route.encodings.blocks import Carrier, carriers, downlinks, named_blocks
 from closcast.rules.route.encodings.cover import Cover
@@ -34,7 +34,8 @@ class Labels(NamedTuple):
 
 def route(request: Request) -> Route:
     by_mac, _ = carriers(request.layout)
-    labelled = None if request.demand.exact or by_mac is None else _labelled(request, by_mac)
+    plain = request.demand.exact or request.demand.match.eth_type != IPV4
+    labelled = None if plain or by_mac is None else _labelled(request, by_mac)
     return labelled or exact.route(request)
 
 
@@ -76,7 +77,7 @@ def agent_labels(layout: Layout, sender: str, receivers: list[str], generous: bo
             "create a group for them instead"
         )
     bodies = [body for _, body in cover.copies] + cover.local(own=home[1])
-    return Labels(tuple(dotted(carrier.base | body) for body in bodies), dotted(carrier.delivery))
+    return Labels(tuple(ip_text(carrier.base | body) for body in bodies), ip_text(carrier.delivery))
 
 
 def static_rules(layout: Layout, switch: int) -> Iterator[Rule]:

@@ -12,10 +12,42 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from closcast.rules.model.table import Masked
+from closcast.fabric import Host
+from closcast.fabric.identifiers import mac_number
+from closcast.rules.model.table import IPV4, IPV6, Masked, Match
 
-ALL_BITS = 0xFFFFFFFF
 MAX_LANE_BITS = 8
+_GROUP_BIT = 1 << 40
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """What one set of routes goes by."""
+
+    eth_type: int
+    width: int
+
+    @property
+    def all_bits(self) -> int:
+        return (1 << self.width) - 1
+
+    def address(self, host: Host) -> int:
+        return host.address(ipv6=False) if self is BY_IPV4 else mac_number(host.mac)
+
+    def match(self, pattern: Masked) -> Match:
+        if self is BY_IPV4:
+            return Match(eth_type=IPV4, ip_dst=pattern)
+        return Match(eth_type=self.eth_type, eth_dst=pattern)
+
+    def prefix(self, addresses: Sequence[int]) -> Masked:
+        """The longest prefix of some sorted addresses. For MACs it also leaves multicast out."""
+        mask = self.all_bits & (-1 << (addresses[0] ^ addresses[-1]).bit_length() | _GROUP_BIT)
+        return Masked(addresses[0] & mask, mask)
+
+
+BY_IPV4 = Space(IPV4, 32)
+BY_MAC = Space(IPV6, 48)
+"""IPv6 goes by MAC, since a host has several addresses, and makes most of them up by itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,19 +70,13 @@ class Lanes:
     patterns: tuple[Masked, ...]
 
 
-def blocks(leaf_of: Mapping[int, int]) -> list[Block]:
+def blocks(space: Space, leaf_of: Mapping[int, int]) -> list[Block]:
     """The tries of the hosts' addresses. None of them covers a multicast address."""
     # The ranges 0/1, 128/2, 192/3 and 240/4 lie around 224/4, and differ in their leading ones.
     ranges = defaultdict(list)
     for address in sorted(leaf_of):
-        ranges[(address >> 28 ^ 0xF).bit_length()].append(address)
-    return [_block(some, common_prefix(some), leaf_of) for some in ranges.values()]
-
-
-def common_prefix(addresses: Sequence[int]) -> Masked:
-    """The longest prefix of some sorted addresses."""
-    mask = ALL_BITS & -1 << (addresses[0] ^ addresses[-1]).bit_length()
-    return Masked(addresses[0] & mask, mask)
+        ranges[space is BY_IPV4 and (address >> 28 ^ 0xF).bit_length()].append(address)
+    return [_block(some, space.prefix(some), leaf_of, space.width) for some in ranges.values()]
 
 
 def split(addresses: Sequence[int], pattern: Masked) -> Iterator[tuple[Sequence[int], Masked]]:
@@ -104,10 +130,12 @@ def _tiles(values: Sequence[int], pattern: Masked) -> list[Masked]:
     return [tile for half in split(values, pattern) for tile in _tiles(*half)]
 
 
-def _block(addresses: Sequence[int], pattern: Masked, leaf_of: Mapping[int, int]) -> Block:
-    full = len(addresses) == 1 << 32 - pattern.mask.bit_count()
+def _block(
+    addresses: Sequence[int], pattern: Masked, leaf_of: Mapping[int, int], width: int
+) -> Block:
+    full = len(addresses) == 1 << width - pattern.mask.bit_count()
     leaf = leaf_of[addresses[0]]
     if all(leaf_of[address] == leaf for address in addresses):
         return Block(pattern, 1 << leaf, (), full)
-    low, high = (_block(*half, leaf_of) for half in split(addresses, pattern))
+    low, high = (_block(*half, leaf_of, width) for half in split(addresses, pattern))
     return Block(pattern, low.leaves | high.leaves, (low, high), full)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
-from ipaddress import IPv4Address
 from itertools import groupby
 from operator import or_
 
+from closcast.fabric import Host
 from closcast.rules.model.table import Masked, Output, Rule
-from closcast.rules.static.unicast.addresses import common_prefix, split
+from closcast.rules.static.unicast.addresses import Space, split
 
 DROPPED, _AMBIGUOUS = -1, -2
 
@@ -19,8 +19,9 @@ Ports = dict[int, int]
 
 
 def pattern_of(rule: Rule) -> Masked:
-    assert rule.match.ipv4_dst
-    return rule.match.ipv4_dst
+    pattern = rule.match.ip_dst or rule.match.eth_dst
+    assert pattern
+    return pattern
 
 
 def port_of(rule: Rule) -> int:
@@ -36,14 +37,17 @@ def differing(one: Ports, other: Ports) -> int:
 class Hosts:
     """The addresses that matter, and the sets of them that rules match."""
 
-    def __init__(self, ips: Iterable[str]) -> None:
-        numbered = sorted((int(IPv4Address(ip)), ip) for ip in ips)
-        self.addresses = [address for address, _ in numbered]
-        self.place = {ip: place for place, (_, ip) in enumerate(numbered)}
-        self.all = (1 << len(numbered)) - 1
-        digits = "".join(f"{address:032b}" for address in reversed(self.addresses))
-        self._having_bit = [int(digits[31 - bit :: 32] or "0", 2) for bit in range(32)]
+    def __init__(self, space: Space, hosts: Iterable[Host]) -> None:
+        self.space, width = space, space.width
+        self.addresses = sorted(set(map(space.address, hosts)))
+        self._places = {address: place for place, address in enumerate(self.addresses)}
+        self.all = (1 << len(self.addresses)) - 1
+        digits = "".join(f"{address:0{width}b}" for address in reversed(self.addresses))
+        self._having_bit = [int(digits[width - 1 - bit :: width] or "0", 2) for bit in range(width)]
         self.matching = cache(self._matching)
+
+    def bit(self, host: Host) -> int:
+        return 1 << self._places[self.space.address(host)]
 
     def _matching(self, pattern: Masked) -> int:
         some = self.all
@@ -72,7 +76,7 @@ class Hosts:
         stack: list[Sequence[int]] = [self.listed(some)]
         while stack:
             addresses = stack.pop()
-            prefix = common_prefix(addresses)
+            prefix = self.space.prefix(addresses)
             if prefix.mask.bit_count() >= 4 and not self.matching(prefix) & ~some:
                 yield prefix
             else:

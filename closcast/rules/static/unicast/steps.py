@@ -14,13 +14,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
+from itertools import zip_longest
 from operator import or_
 
-from closcast.fabric.model import Fabric
+from closcast.fabric.model import Fabric, Host
 from closcast.rules.model.table import Masked, Rule, RuleKey
 from closcast.rules.model.update import Change, Step
-from closcast.rules.static.unicast.addresses import ALL_BITS, both
+from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC, Space, both
 from closcast.rules.static.unicast.hosts import DROPPED, Hosts, differing, pattern_of, port_of
+from closcast.rules.static.unicast.stations import station_steps
 from closcast.rules.static.unicast.tables import HOST_PRIORITY, address_rule
 from closcast.trees import components
 
@@ -33,13 +35,36 @@ def unicast_steps(
     new_fabric: Fabric,
     new_rules: Sequence[Sequence[Rule]],
 ) -> list[Step]:
-    """The steps from one result of `unicast_rules` to another, for the switches of `new_fabric`."""
+    """The steps from one set of routes and stations to another, for `new_fabric`'s switches."""
     old = dict(zip(old_fabric.names, old_rules, strict=False))
     before = [old.get(switch.name, ()) for switch in new_fabric.switches]
+    if before == list(new_rules):
+        return []
+
+    def only(eth_type: int | None) -> Iterator[list[list[Rule]]]:
+        for tables in before, new_rules:
+            yield [[rule for rule in rules if rule[2][1] == eth_type] for rules in tables]
+
+    everyone = *old_fabric.hosts, *new_fabric.hosts
+    plans = [_steps(new_fabric, everyone, s, *only(s.eth_type)) for s in (BY_IPV4, BY_MAC)]
+    plans.append(station_steps(new_fabric, *only(None)))
+    return [
+        Step([change for step in some for change in step.changes], any(s.settle for s in some))
+        for some in zip_longest(*plans, fillvalue=Step())
+    ]
+
+
+def _steps(
+    new_fabric: Fabric,
+    everyone: Iterable[Host],
+    space: Space,
+    before: Sequence[Sequence[Rule]],
+    new_rules: Sequence[Sequence[Rule]],
+) -> list[Step]:
     changed = [s for s, rules in enumerate(new_rules) if rules != before[s]]
     if not changed:
         return []
-    hosts = Hosts({host.ip for host in (*old_fabric.hosts, *new_fabric.hosts)})
+    hosts = Hosts(space, everyone)
     paths = _NewPaths(new_fabric, new_rules, hosts)
     moves = {s: _Move(new_fabric.names[s], before[s], new_rules[s], hosts) for s in changed}
     steps: list[Step] = []
@@ -157,18 +182,19 @@ class _Move:
 
     def _pins(self, change: Change) -> Iterator[Rule]:
         """Prefixes hold addresses against an ordinary rule, and single addresses against a pin."""
+        space = self.hosts.space
         for port, some in self.hosts.ports(self.rules.values(), self._harm(change)).items():
             if not some:
                 continue
             output = None if port == DROPPED else port
             if _rule(change).priority < _PIN_PRIORITY:
                 yield from (
-                    address_rule(_PIN_PRIORITY, prefix, output)
+                    address_rule(space, _PIN_PRIORITY, prefix, output)
                     for prefix in self.hosts.prefixes(some)
                 )
             else:
                 yield from (
-                    address_rule(_PIN_PRIORITY + 1, Masked(address, ALL_BITS), output)
+                    address_rule(space, _PIN_PRIORITY + 1, Masked(address, space.all_bits), output)
                     for address in self.hosts.listed(some)
                 )
 
@@ -203,7 +229,7 @@ class _NewPaths:
         served: dict[int, int] = defaultdict(int)
         for node, host in enumerate(fabric.hosts, start=len(fabric.switches)):
             if fabric.adjacent[node]:
-                served[parts[fabric.adjacent[node][0][0]]] |= 1 << hosts.place[host.ip]
+                served[parts[fabric.adjacent[node][0][0]]] |= hosts.bit(host)
         self.reachable = [served[part] for part in parts]
 
     def release(self, moves: dict[int, _Move]) -> None:

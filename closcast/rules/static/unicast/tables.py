@@ -8,17 +8,17 @@ al. (ORTC). A rule's priority follows from its match, so a change leaves the oth
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from ipaddress import IPv4Address
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from closcast.fabric.model import Fabric
-from closcast.rules.model.table import IPV4, Masked, Match, Output, Rule
+from closcast.rules.model.table import Masked, Output, Rule
 from closcast.rules.static.unicast.addresses import (
-    ALL_BITS,
+    BY_IPV4,
     MAX_LANE_BITS,
     Block,
     Lanes,
+    Space,
     blocks,
     both,
     lane_choices,
@@ -40,30 +40,33 @@ class _Route(NamedTuple):
     """A link, or _DROP."""
 
 
-def unicast_rules(fabric: Fabric, budgets: Sequence[int | None]) -> list[list[Rule]]:
+def unicast_rules(
+    fabric: Fabric, budgets: Sequence[int | None], space: Space = BY_IPV4
+) -> list[list[Rule]]:
     """For each switch, rules that take every host's address to that host's first live link.
 
     They are in table 0, and match no multicast address. A switch spreads its traffic over fewer
     uplinks to keep within its budget, and gets the smallest table if even that is over.
     """
-    if fabric.intact not in _LAYOUTS:
-        _LAYOUTS[fabric.intact] = _Layout(fabric.intact)
-    writer = _Writer(fabric, _LAYOUTS[fabric.intact])
+    layouts = _LAYOUTS.setdefault(fabric.intact, {})
+    if space not in layouts:
+        layouts[space] = _Layout(fabric.intact, space)
+    writer = _Writer(fabric, layouts[space])
     return [writer.rules(switch, budget) for switch, budget in enumerate(budgets)]
 
 
-def address_rule(priority: int, pattern: Masked, port: int | None) -> Rule:
+def address_rule(space: Space, priority: int, pattern: Masked, port: int | None) -> Rule:
     """A rule that sends some addresses to a port, or with None drops them."""
     actions = () if port is None else (Output(port),)
-    return Rule(0, priority, Match(eth_type=IPV4, ipv4_dst=pattern), actions)
+    return Rule(0, priority, space.match(pattern), actions)
 
 
 class _Layout:
     """What no failure between switches changes, kept for as long as its fabric lives."""
 
-    def __init__(self, fabric: Fabric) -> None:
-        self.routes = whole_routes(fabric)
-        self.addresses = [int(IPv4Address(host.ip)) for host in fabric.hosts]
+    def __init__(self, fabric: Fabric, space: Space) -> None:
+        self.space, self.routes = space, whole_routes(fabric)
+        self.addresses = list(map(space.address, fabric.hosts))
         self.lanes: dict[int, list[Lanes]] = {}
         self.leaf_of: dict[int, int] = {}
         self.blocks: list[Block] = []
@@ -87,7 +90,7 @@ class _Layout:
         return bits
 
 
-_LAYOUTS: WeakKeyDictionary[Fabric, _Layout] = WeakKeyDictionary()
+_LAYOUTS: WeakKeyDictionary[Fabric, dict[Space, _Layout]] = WeakKeyDictionary()
 
 
 class _Writer:
@@ -101,10 +104,10 @@ class _Writer:
             if links := fabric.adjacent[node] or fabric.intact.adjacent[node]:
                 leaf_of[address], link = links[0]
                 hop = _DROP if link in fabric.down else link
-                route = _Route(HOST_PRIORITY, Masked(address, ALL_BITS), hop)
+                route = _Route(HOST_PRIORITY, Masked(address, layout.space.all_bits), hop)
                 self.hosts[leaf_of[address]].append(route)
         if leaf_of != layout.leaf_of:
-            layout.leaf_of, layout.blocks = leaf_of, blocks(leaf_of)
+            layout.leaf_of, layout.blocks = leaf_of, blocks(layout.space, leaf_of)
 
     def rules(self, switch: int, budget: int | None) -> list[Rule]:
         routes = self.routes[switch]
@@ -162,7 +165,7 @@ class _Writer:
         priority, pattern, hop = route
         key = priority, pattern, None if hop == _DROP else self.fabric.port(switch, hop)
         rules = self.layout.rules
-        return rules.get(key) or rules.setdefault(key, address_rule(*key))
+        return rules.get(key) or rules.setdefault(key, address_rule(self.layout.space, *key))
 
 
 class _Choice(NamedTuple):

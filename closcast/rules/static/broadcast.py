@@ -1,0 +1,116 @@
+"""The broadcast tree, and what it carries to every host.
+
+Broadcasts and link-local multicast have one entry each on every switch. It drops where the tree
+does not pass, so these packets never fall through to other rules.
+
+ARP and neighbour discovery are trapped, since they claim addresses. But what a declared host says
+of its own address needs no checking, so *resolution* rules let that pass, daemon or not.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from closcast.fabric import Fabric, Host
+from closcast.rules.model import priority
+from closcast.rules.model.route import Route, acyclic, pruned
+from closcast.rules.model.table import (
+    ADVERTISEMENT,
+    ARP,
+    BROADCAST,
+    ICMPV6,
+    IPV4,
+    IPV6,
+    LINK_LOCAL,
+    LINK_LOCAL_IPV6,
+    SOLICITATION,
+    Match,
+    Rule,
+    exactly,
+)
+from closcast.rules.static.layout import Layout
+from closcast.trees import Tree
+
+_RESOLVING = _ARP, _SOLICITING, _ADVERTISING = (
+    Match(eth_type=ARP),
+    Match(eth_type=IPV6, ip_proto=ICMPV6, icmp_type=SOLICITATION),
+    Match(eth_type=IPV6, ip_proto=ICMPV6, icmp_type=ADVERTISEMENT),
+)
+
+
+class BroadcastTree:
+    """It keeps as many of the `known` links as are alive. On shared switches it has no rules."""
+
+    def __init__(self, layout: Layout, known: Iterable[int]) -> None:
+        fabric, switches = layout.fabric, range(len(layout.fabric.switches))
+        self._layout = layout
+        self.links = () if layout.options.multicast_only else _span(layout, known)
+        self._trunks: list[list[int]] = [[] for _ in switches]
+        for link in sorted(self.links):
+            for end in fabric.ends[link]:
+                self._trunks[end].append(link)
+        self._hosts = [layout.hosts_of(s, layout.everyone.get(s, 0)) for s in switches]
+        self._outputs = [
+            tuple(layout.outputs[s][link] for link in (*self._hosts[s], *self._trunks[s]))
+            for s in switches
+        ]
+        self.floods = [self._route(*flood) for flood in _floods(layout)]
+        """An open route for each kind of frame that every host gets."""
+
+    def resolution(self, switch: int) -> list[Rule]:
+        """Only a switch with hosts needs to know which port a frame came in by."""
+        layout, outputs = self._layout, self._outputs[switch]
+        fabric, ports = layout.fabric, layout.outputs[switch]
+        matches = kinds = list(_RESOLVING if fabric.has_ipv6 else [_ARP])
+        if layout.host_links[switch]:
+            trunks = (ports[link].port for link in self._trunks[switch])
+            matches = [Match(port, *kind[1:]) for port in trunks for kind in kinds]
+            for link in self._hosts[switch]:
+                claims = _own_claims(fabric.host(fabric.peer(switch, link)), fabric.has_ipv6)
+                matches += [Match(ports[link].port, *claim[1:]) for claim in claims]
+        rank = layout.priority + priority.RESOLUTION
+        return [Rule(layout.table, rank, match, outputs) for match in matches]
+
+    def _route(self, rank: int, match: Match) -> Route:
+        table, rank = self._layout.table, self._layout.priority + rank
+        rules = {s: (Rule(table, rank, match, outputs),) for s, outputs in enumerate(self._outputs)}
+        return Route("exact", {**rules}, self.links, 0, entrances=tuple(rules))
+
+
+def _floods(layout: Layout) -> Iterator[tuple[int, Match]]:
+    if not layout.options.multicast_only:
+        yield priority.LINK_LOCAL, Match(eth_type=IPV4, ip_dst=LINK_LOCAL)
+        yield priority.BROADCAST, Match(eth_dst=BROADCAST)
+        if layout.fabric.has_ipv6:
+            yield priority.LINK_LOCAL, Match(eth_type=IPV6, ip_dst=LINK_LOCAL_IPV6)
+
+
+def _own_claims(host: Host, ipv6: bool) -> Iterator[Match]:
+    yield _ARP._replace(ip_src=exactly(host.address(ipv6=False)))
+    if ipv6:
+        address = exactly(host.address(ipv6=True))
+        yield _SOLICITING._replace(ip_src=address)
+        yield _ADVERTISING._replace(nd_target=address)
+
+
+def _span(layout: Layout, known: Iterable[int]) -> tuple[int, ...]:
+    fabric = layout.fabric
+    highest_first = sorted(range(len(fabric.switches)), key=lambda switch: -fabric.tiers[switch])
+    alive = (link for link in known if link not in fabric.down)
+    chosen = set(acyclic(fabric, chain(alive, _search(fabric, highest_first).values())))
+    return tuple(pruned(fabric, _search(fabric, layout.everyone, chosen), layout.everyone).values())
+
+
+def _search(fabric: Fabric, starts: Iterable[int], within: set[int] | None = None) -> Tree:
+    """Breadth first over live links between switches, from each start that is not reached yet."""
+    tree: Tree = {}
+    seen = set()
+    for start in starts:
+        queue = [] if start in seen else [start]
+        seen.add(start)
+        for node in queue:
+            for peer, link in fabric.adjacent[node]:
+                if peer not in seen and fabric.is_switch(peer) and (not within or link in within):
+                    tree[peer] = link
+                    seen.add(peer)
+                    queue.append(peer)
+    return tree

@@ -1,0 +1,69 @@
+"""ARP and neighbour discovery: the frames by which hosts claim addresses, and ask for them."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from closcast.fabric.identifiers import BROADCAST_MAC, is_ipv6
+from closcast.rules.model.table import ADVERTISEMENT, ARP, IPV4, SOLICITATION
+
+from .frames import OUR_IPV6, OUR_MAC, Datagram, ethernet, wrap
+
+_ARP = struct.Struct("!6sH6sI6sI")
+_ARP_FOR_IPV4 = struct.pack("!HHBB", 1, IPV4, 6, 4)
+_REQUEST, _REPLY = 1, 2
+_SOURCE_MAC, _TARGET_MAC = 1, 2
+_SOLICITED_NODES = 0xFF02 << 112 | 0x1FF << 24
+
+
+class Claim(NamedTuple):
+    """`mac` has `ip`, or has no address yet if that is 0."""
+
+    mac: int
+    ip: int
+    wanted: int = 0
+    """The address that it asks for, if any."""
+    to_mac: int = BROADCAST_MAC
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it only checks that an address is free."""
+        return bool(self.wanted and not self.ip)
+
+
+def parse_arp(frame: bytes) -> Claim | None:
+    kind, operation, mac, ip, _, target = _ARP.unpack_from(frame, 14)
+    if kind != _ARP_FOR_IPV4 or operation not in (_REQUEST, _REPLY):
+        return None
+    asks = operation == _REQUEST and target != ip
+    return Claim(int.from_bytes(mac), ip, target * asks, int.from_bytes(frame[:6]))
+
+
+def parse_discovery(datagram: Datagram) -> Claim | None:
+    mac, to_mac, source, _, body = datagram
+    kind, packed = struct.unpack_from("!B7x16s", body)
+    target, options = int.from_bytes(packed), body[24:]
+    while options:
+        option, words, address = struct.unpack_from("!BB6s", options)
+        if not words:
+            return None
+        if option == (_TARGET_MAC if kind == ADVERTISEMENT else _SOURCE_MAC):
+            mac = int.from_bytes(address)
+        options = options[8 * words :]
+    if not is_ipv6(target):
+        return None
+    if kind == ADVERTISEMENT:
+        return Claim(mac, target, 0, to_mac)
+    return Claim(mac, source, target, to_mac)
+
+
+def probe(target: int) -> bytes:
+    """Asks who has an address, and claims none that a host could want (RFC 5227)."""
+    ours = OUR_MAC.to_bytes(6)
+    if not is_ipv6(target):
+        return ethernet(
+            BROADCAST_MAC, ARP, _ARP.pack(_ARP_FOR_IPV4, _REQUEST, ours, 0, b"", target)
+        )
+    message = struct.pack("!B7x16sBB6s", SOLICITATION, target.to_bytes(16), _SOURCE_MAC, 1, ours)
+    return wrap(OUR_IPV6, _SOLICITED_NODES | target & 0xFFFFFF, message, alert=False)

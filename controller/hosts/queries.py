@@ -1,0 +1,120 @@
+"""The daemon's side of IGMP and MLD on the wire: whom it asks, from which address, and when not.
+
+While a querier behind a router is at work, the daemon keeps no schedule of its own. It asks the
+hosts whenever that one asks, in its name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from closcast.fabric.identifiers import is_ipv6, number
+
+from ..groups.catalog import Catalog
+from ..settings import Settings
+from ..topology.network import Network, Port
+from . import reports
+from .frames import OUR_IPV6
+from .guests import Guests
+from .igmp import ROBUSTNESS, Querier, Query
+from .ports import Ports
+from .routers import Routers
+from .throttle import Buckets
+
+
+class Queries:
+    def __init__(
+        self,
+        network: Network,
+        ports: Ports,
+        querier: Querier,
+        catalog: Catalog,
+        guests: Guests,
+        settings: Settings,
+    ) -> None:
+        self._network, self._ports, self._querier = network, ports, querier
+        self._guests, self._settings = guests, settings
+        self._routers = Routers(network, catalog, self._tell)
+        self._others: dict[bool, tuple[float, float]] = {}
+        """For IPv6 or not, until when another querier is in charge, and its interval."""
+        self._repeated = Buckets(1, 2)
+
+    def greet(self, ports: Sequence[Port], now: float) -> None:
+        for ipv6 in self._families():
+            self._ask(ports, self._querier.greeting(), ipv6, now)
+
+    def heard(self, router: str, question: reports.Question, frame: bytes, now: float) -> None:
+        """Routers hear each other's queries as they are, so that they can elect one."""
+        ports, routers, ipv6 = self._ports, self._network.fabric.routers, question.ipv6
+        self._routers.asked(router, question, now)
+        ports.emit(ports.live(*(other for other in routers if other != router)), frame)
+        ours = self._settings.querier_address
+        if question.group or not question.ip or (ours and not ipv6 and int(ours) < question.ip):
+            return
+        self._others[ipv6] = now + ROBUSTNESS * question.interval, question.interval
+        self._querier.expect_queries_every(max(every for _, every in self._others.values()))
+        if self._repeated.take(ipv6, now):
+            general = self._querier.general()
+            again = reports.query(question.ip, *general[1:], question.interval)
+            hosts = (host.name for host in self._network.fabric.hosts if not host.router)
+            ports.emit((port for host in hosts for port in ports.cabled(host)), again)
+            if self._querier.has_groups(router):
+                self._ask(ports.live(router), general, ipv6, now)
+
+    def advance(self, now: float) -> None:
+        querier, ports = self._querier, self._ports
+        self._routers.advance(now)
+        for ipv6 in [family for family, (until, _) in self._others.items() if now >= until]:
+            del self._others[ipv6]
+            self._ask_everyone(querier.general(), ipv6, now)
+            querier.expect_queries_every(max((e for _, e in self._others.values()), default=0))
+        for query in querier.queries:
+            if query.host in self._network.fabric.host_names:
+                self._ask(ports.cabled(query.host), query, is_ipv6(query.group), now)
+            elif query.host is None:
+                for ipv6 in self._families() - self._others.keys():
+                    self._ask_everyone(query, ipv6, now)
+        querier.queries.clear()
+
+    def _families(self) -> set[bool]:
+        return {False, self._network.fabric.has_ipv6}
+
+    def _ask_everyone(self, query: Query, ipv6: bool, now: float) -> None:
+        ports = self._ports
+        asked = (p for p in ports.working() if ports.host_at(p) or ports.awaits_discovery(p))
+        self._ask(asked, query, ipv6, now)
+
+    def _ask(self, ports: Iterable[Port], query: Query, ipv6: bool, now: float) -> None:
+        """By default a router is asked from 0.0.0.0, which never wins an election (RFC 4541)."""
+        for port in ports:
+            host = self._ports.host_at(port)
+            is_router = host in self._network.fabric.routers
+            yields = is_router and not ipv6 and self._settings.querier_address is None
+            source = 0 if yields else self._source(host, ipv6)
+            self._ports.emit(
+                [port], reports.query(source, *query[1:], self._settings.query_interval)
+            )
+            if host and is_router and not query.group:
+                self._routers.remind(host, ipv6, now)
+
+    def _tell(
+        self, router: str, ipv6: bool, version: int, records: Sequence[reports.Record]
+    ) -> None:
+        for frame in reports.reports(self._source(router, ipv6), version, records):
+            self._ports.emit(self._ports.live(router), frame)
+
+    def _source(self, host: str | None, ipv6: bool) -> int:
+        """Our address, as a host sees it. Snooping switches ignore a query from 0.0.0.0.
+
+        By default it is the highest free address in the host's own /24, which passes any check of
+        the reverse path.
+        """
+        if ipv6:
+            return OUR_IPV6
+        if self._settings.querier_address is not None:
+            return int(self._settings.querier_address)
+        if host is None:
+            return 0
+        first = number(self._network.fabric.host_named(host).ip) & ~0xFF
+        free = (ip for ip in range(first + 254, first, -1) if not self._guests.is_known(ip))
+        return next(free, first + 254)

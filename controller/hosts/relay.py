@@ -1,0 +1,123 @@
+"""Passes on the ARP, neighbour discovery and DHCP that switches trap, once it has been checked.
+
+Nothing is answered in a host's name, so an address is found only while its owner is there. A frame
+that brings a new address waits for that address's rules, or the answer to it would be lost.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+from closcast.fabric import Guest
+from closcast.fabric.identifiers import is_ipv6
+
+from ..install.installer import Installer
+from ..topology.network import Network, Port
+from .claims import Claim, probe
+from .frames import OUR_MAC
+from .guests import Guests
+from .ports import Ports
+from .throttle import BURST_SECONDS, Buckets
+
+_HOLD_SECONDS = 0.9
+"""The longest that a frame waits, for rules or for its target. Linux asks again after a second."""
+_COPIES_A_SECOND = 2000
+"""What the floods of one port may come to."""
+_MOST_WAITING = 4096
+_ASK_AGAIN_SECONDS = 10
+
+
+class _Heard(NamedTuple):
+    port: Port
+    claim: Claim
+    frame: bytes | None
+    until: float
+
+
+class Relay:
+    def __init__(
+        self, network: Network, ports: Ports, guests: Guests, installer: Installer
+    ) -> None:
+        self._network, self._ports, self._guests, self._installer = (
+            network,
+            ports,
+            guests,
+            installer,
+        )
+        self._inbox: deque[_Heard] = deque(maxlen=_MOST_WAITING)
+        self._unanswered: deque[_Heard] = deque(maxlen=_MOST_WAITING)
+        self._held: dict[str, tuple[int, list[_Heard]]] = {}
+        """For each host, the mark that its frames wait for."""
+        self._floods = Buckets(_COPIES_A_SECOND, _COPIES_A_SECOND * BURST_SECONDS)
+        self._asked: dict[int, float] = {}
+
+    def receive(self, port: Port, claim: Claim, frame: bytes | None, now: float) -> None:
+        """With no frame, the claim is only learned from."""
+        self._inbox.append(_Heard(port, claim, frame, now + _HOLD_SECONDS))
+
+    def look_for(self, address: int, port: Port, now: float) -> None:
+        """Find out whether an address that a port has named is some host's."""
+        if not self._guests.is_known(address) and now >= self._asked.get(address, now):
+            self._asked[address] = now + _ASK_AGAIN_SECONDS
+            if len(self._asked) > _MOST_WAITING:
+                del self._asked[next(iter(self._asked))]
+            if self._floods.take((port, "probes"), now, len(self._network.fabric.hosts)):
+                self._ports.emit(self._ports.of_others(None), probe(address))
+
+    def rewired(self, now: float) -> None:
+        """Hosts that have just been found get the requests that were meant for them."""
+        owners, waiting = self._network.fabric.owners, list(self._unanswered)
+        self._unanswered.clear()
+        for heard in (heard for heard in waiting if now < heard.until):
+            (self._inbox if heard.claim.wanted in owners else self._unanswered).append(heard)
+
+    def advance(self, now: float) -> None:
+        guests, honest = self._guests, []
+        while self._inbox:
+            heard = self._inbox.popleft()
+            host, (mac, ip, _, _) = self._ports.host_at(heard.port), heard.claim
+            if host and guests.is_honest(guest := Guest(host, mac, ip), now):
+                honest.append((heard, guest))
+        waiting = {guest.host for heard, guest in honest if not self._may_pass(heard, guest)}
+        guests.learn(filter(None, [self._lesson(*each, now) for each in honest]), now)
+        for heard, guest in honest:
+            if heard.frame and self._may_pass(heard, guest):
+                mark, frames = self._held.get(guest.host, (0, []))
+                mark = self._installer.mark if guest.host in waiting else mark
+                self._held[guest.host] = mark, [*frames, heard]
+        for host, (mark, frames) in list(self._held.items()):
+            if not mark or self._installer.is_confirmed(mark) or now >= frames[0].until:
+                for heard in self._held.pop(host)[1]:
+                    self._pass_on(host, heard, now)
+        for guest in guests.age(now):
+            self._ports.emit(self._ports.live(guest.host), probe(guest.ip))
+
+    def _may_pass(self, heard: _Heard, guest: Guest) -> bool:
+        return heard.claim.is_probe or self._guests.is_served(guest)
+
+    def _lesson(self, heard: _Heard, guest: Guest, now: float) -> Guest | None:
+        """An IPv6 host announces nothing, so its probe for an address that is free must do."""
+        if not heard.claim.is_probe:
+            return guest if guest.ip or heard.frame else None
+        tentative = guest._replace(ip=heard.claim.wanted)
+        is_free = is_ipv6(tentative.ip) and not self._guests.is_known(tentative.ip)
+        return tentative if is_free and self._guests.is_honest(tentative, now) else None
+
+    def _pass_on(self, host: str, heard: _Heard, now: float) -> None:
+        (_, _, wanted, to_mac), ports, fabric = heard.claim, self._ports, self._network.fabric
+        assert heard.frame
+        if to_mac == OUR_MAC or host not in fabric.host_names:
+            return
+        if target := fabric.owners.get(wanted) or self._guests.host_of_mac(to_mac):
+            ports.emit(ports.live(target) if target != host else (), heard.frame)
+        elif self._floods.take(heard.port, now, len(fabric.hosts)):
+            ports.emit(ports.of_others(host), heard.frame)
+            self._search(heard)
+
+    def _search(self, heard: _Heard) -> None:
+        """An open port may be a link that is not found yet, so it gets only frames of our own."""
+        wanted, ports = heard.claim.wanted, self._ports
+        if wanted and not self._guests.is_known(wanted):
+            self._unanswered.append(heard)
+            ports.emit(filter(ports.awaits_discovery, ports.working()), probe(wanted))

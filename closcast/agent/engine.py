@@ -160,7 +160,6 @@ class Engine:
         if not watch.failure:
             self._move(now)
             deadline = now + 0.001 if self.shared.pending else self.endpoint.deadline
-            deadline = min(deadline, watch.greet(now))
             for running in self._running.values():
                 deadline = min(deadline, watch.check(running.watched, running.awaited, now))
         if not self._warned:

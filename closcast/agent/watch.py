@@ -4,9 +4,6 @@ A rank that has waited a while sends a PROBE, describing its call, to the ranks 
 One that made another call under that number fails the job. So does the prober, if the rank's port
 is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
 
-The daemon answers ARP, and a job must outlive it. So a rank *greets* its peers now and then, which
-keeps them in its host's neighbour table.
-
 A rank that closes first waits until its data has arrived. It then says BYE to those that sent to
 it, and stays until they answer FAREWELL, in case its last acknowledgement was lost.
 """
@@ -32,11 +29,6 @@ GOODBYE_INTERVAL = 0.05
 LINGER = 2.0
 ABORT_COPIES = 3
 LONGEST_TEXT = 900
-GREETING_INTERVAL = 30.0
-"""Half the time after which Linux may forget a neighbour that is not in use."""
-MOST_GREETED = 24
-"""Hosts. A larger job greets only the ranks that it has heard from, since Linux holds 1,024
-neighbours for all the hosts of a lab together."""
 
 
 @dataclass(slots=True)
@@ -66,7 +58,7 @@ class Watch:
         self._left: set[int] = set()
         self._closed_at: float | None = None
         self._flushed_at: float | None = None
-        self._knock_at = self._greet_at = 0.0
+        self._knock_at = 0.0
         self._owed: set[int] = set()
 
     def begin(self, lane: int, description: str, now: float) -> Watched:
@@ -101,17 +93,6 @@ class Watch:
         if call.probed_at < call.moved_at:
             return call.moved_at + min(FIRST_PROBE, longest)
         return call.probed_at + min((call.probed_at - call.moved_at) / 2, longest)
-
-    def greet(self, now: float) -> float:
-        """Says when to do so again."""
-        if now >= self._greet_at:
-            self._greet_at, own = now + GREETING_INTERVAL, self._hosts[self._settings.rank]
-            few = len(set(self._hosts)) <= MOST_GREETED
-            ranks = range(len(self._hosts)) if few else self._endpoint.heard
-            for host, rank in {self._hosts[rank]: rank for rank in ranks}.items():
-                if host != own:
-                    self._say(Kind.ALIVE, rank)
-        return self._greet_at
 
     def refused(self, rank: int) -> None:
         """The rank's host says that its port is closed."""

@@ -14,7 +14,7 @@ from planner_rest import check_at_rest
 from random_fabrics import KINDS, parts, trunks, with_neighbours
 
 from closcast.errors import RefusedError
-from closcast.fabric import Fabric, Group, Guest
+from closcast.fabric import Fabric, Group, Guest, Link
 from closcast.fabric.identifiers import mac_number, number
 from closcast.rules import Options
 from closcast.rules.plan.planner import Planner
@@ -75,7 +75,7 @@ class Trial:
         kinds = [self.put] * 4 + [self.join, self.leave] * 3 + [self.fail, self.restore] * 2
         kinds += [self.put_many, self.replace, self.remove, self.drain, self.reweigh]
         kinds += [self.reconfigure, self.restart, self.put_feeds, self.put_waiting, self.catch_up]
-        kinds += [self.house] * 2
+        kinds += [self.house, self.house, self.replug]
         try:
             check_at_rest(self.planner, random.Random(len(self.log)))
             self.put_many()
@@ -205,6 +205,20 @@ class Trial:
             fabric = with_features(self.whole.with_down(self.failed), self.rng)
         self.change("reconfigure", fabric, self._budgeted(fabric, options))
 
+    def replug(self):
+        """A host is unplugged, and turns up at another leaf."""
+        whole, rng = self.whole, self.rng
+        ((_, link), *others) = whole.ports[whole.index[host := rng.choice(self._hosts())]].items()
+        if others or self.drained:
+            return
+        self._set_down(self.failed | {link}, set())
+        fabric, links = self.planner.fabric, list(whole.links)
+        leaf = rng.choice([min(ends) for ends in whole.ends if not whole.is_switch(max(ends))])
+        links[link] = Link(host, 0, whole.names[leaf], max(whole.ports[leaf], default=0) + 1)
+        moved, failed = Fabric(fabric.switches, fabric.hosts, links), self.failed - {link}
+        if self.change("reconfigure", moved.with_down(failed), self.planner.options, failed=failed):
+            self.whole, self.failed = Fabric(whole.switches, whole.hosts, links), failed
+
     def restart(self):
         self.log.append("restart")
         old = self.planner
@@ -291,6 +305,9 @@ class Trial:
             assert name in update.groups or planner.save_group(name) == saved[name], "unreported"
         failed = self.failed if failed is None else failed
         shrunk = any(_is_less(limits[name], now) for name, now in _limits(planner).items())
+        # Rewiring may change what labels mean, and then every multicast rule is replaced.
+        if planner.fabric.links != replay.planned.links:
+            shrunk |= update.lossy and update.groups == planner.groups.keys()
         if failed <= self.failed and not shrunk:
             pushed = replay.before.served.keys() & planner.refused.keys()
             # To keep a closed group's address out of a merged block, that block must give way.

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from closcast.errors import RefusedError
-from closcast.fabric import Guest
+from closcast.fabric import Fabric, Guest
 from closcast.fabric.names import some
 from closcast.rules.model.route import Route, by_name, by_number, find_links, name_link
 from closcast.rules.model.table import LINK_LOCAL
@@ -109,7 +109,7 @@ def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
     transition, new = Transition(old, base), base.layout.fabric
     _prepare(ledger, transition, cause)
     successor.addresses.turn = ledger.addresses.turn
-    same = (fabric.names, fabric.hosts, fabric.links) == (new.names, new.hosts, new.links)
+    same = _is_numbered_alike(fabric, new)
 
     def renumbered(route: Route) -> Route:
         return route if same else by_number(by_name(route, fabric), new)
@@ -124,9 +124,30 @@ def rewire(ledger: Ledger, successor: Ledger, cause: Cause) -> Ledger:
     live = set(range(len(fabric.links))) - fabric.down
     known = find_links(new, [name_link(fabric, link) for link in live])
     added = frozenset(range(len(new.links))).difference(known, new.down)
-    concerns = _concerns(old.layout, base.layout) if same else lambda record: True
+    touches = _concerns(old.layout, base.layout)
+
+    def concerns(record: Record) -> bool:
+        guards_a_port = record.groups[0].source_specific and fabric.links != new.links
+        return not same or guards_a_port or touches(record)
+
     _follow(successor, transition, list(map(renumbered, old.tree.floods)), cause, concerns, added)
     return successor
+
+
+def _is_numbered_alike(old: Fabric, new: Fabric) -> bool:
+    """Whether routes can stay as they are. None uses the link of a host that is unplugged."""
+    if (old.names, old.hosts, old.tiers, len(old.links)) != (
+        new.names,
+        new.hosts,
+        new.tiers,
+        len(new.links),
+    ):
+        return False
+    return old.links == new.links or all(
+        link in old.down and not old.is_switch(host) and host in new.ends[link]
+        for link, host in enumerate(map(max, old.ends))
+        if old.links[link] != new.links[link]
+    )
 
 
 def _restore(ledger: Ledger, links: frozenset[int]) -> bool:

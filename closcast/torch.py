@@ -42,7 +42,7 @@ class _Work(dist.Work):
 
     def __init__(
         self,
-        calls: Sequence[Future[None]],
+        calls: Sequence[Future[Any]],
         result: list[Tensor],
         finish: Callable[[], None] | None = None,
     ) -> None:
@@ -71,7 +71,7 @@ class _Work(dist.Work):
         self._done.add_done_callback(lambda _: _callbacks.submit(signal.set_result, None))
         return future
 
-    def _follow(self, calls: list[Future[None]]) -> None:
+    def _follow(self, calls: list[Future[Any]]) -> None:
         try:
             while calls and calls[-1].done():
                 calls.pop().result()
@@ -209,7 +209,7 @@ class _Group(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def _exchange(self, outputs: list[Tensor], inputs: list[Tensor]) -> list[Future[None]]:
+    def _exchange(self, outputs: list[Tensor], inputs: list[Tensor]) -> list[Future[Any]]:
         """An alltoall whose blocks differ in size, as a message between each two ranks."""
         rank, size, calls = self.rank(), self.size(), []
         if not len(outputs) == len(inputs) == size:

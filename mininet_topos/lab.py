@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -67,6 +68,7 @@ class Lab(Faults):
         sizes = _table_sizes(fabric, options.get("flow_budget"), table_size)
         self._page = None if page_port is None else _listen(page_port)
         self._captures: list[Capture] = []
+        self._master_ports = itertools.cycle(ranks.MASTER_PORTS)
         super().__init__(fabric, wiring)
         try:
             if len(bytes(self.directory)) > _LONGEST_FOLDER:
@@ -158,7 +160,8 @@ class Lab(Faults):
         """Start `n` ranks of a job; by default, one on each host."""
         homes = self.hosts if hosts is None else [self[name] for name in hosts]
         count = len(homes) if n is None else n
-        return ranks.launch(homes, command, count, env or {}, capture_output)
+        port = next(self._master_ports)
+        return ranks.launch(homes, command, count, env or {}, capture_output, port)
 
     def run_ranks(
         self,

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from closcast.errors import ClosCastError
+from closcast.linux import pidfd_open
 
 _CAP_SYS_ADMIN = 21
 _REMOVE_AFTER = '"$@"; rm -rf -- "$0"'
@@ -55,7 +56,7 @@ class Namespaces:
         self._lock = threading.Lock()
         self._channel, theirs = Pipe()
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        handles = (theirs.fileno(), os.pidfd_open(os.getpid()))
+        handles = (theirs.fileno(), pidfd_open(os.getpid()))
         folder = str(self.directory)
         inside = [sys.executable, "-P", "-m", f"{__package__}.inside", folder, *map(str, handles)]
         init = ["sh", "-c", _INIT, "init", *inside]

@@ -8,11 +8,11 @@ import os
 import socket
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from ctypes import CDLL
 from itertools import chain
 from pathlib import Path
 
 from closcast.fabric import Switch
+from closcast.linux import pidfd_getfd, pidfd_open
 
 from .doctor import missing_programs
 from .host import enlarge_buffer
@@ -25,7 +25,6 @@ _TABLES = 254
 _BRIDGES_AT_ONCE = 64
 _NICENESS = -10
 _PORT_BUFFER = 4 << 20
-_SYS_PIDFD_GETFD = 438
 
 
 class OpenVSwitch(Target):
@@ -126,14 +125,14 @@ class OpenVSwitch(Target):
         Its default is some 90 frames, and Open vSwitch has no setting for it, so we borrow the
         sockets. Where the system forbids that, a busy machine just loses packets sooner.
         """
-        libc, pid = CDLL(None), self._vswitchd.pid
-        vswitchd = os.pidfd_open(pid)
+        pid = self._vswitchd.pid
+        vswitchd = pidfd_open(pid)
         sockets = Path(f"/proc/{pid}/net/packet").read_text().splitlines()[1:]
         ports = {f"socket:[{line.split()[-1]}]" for line in sockets}
         for entry in Path(f"/proc/{pid}/fd").iterdir():
             if Path(os.path.realpath(entry)).name in ports:
-                borrowed = libc.syscall(_SYS_PIDFD_GETFD, vswitchd, int(entry.name), 0)
-                if borrowed >= 0:
+                with suppress(OSError):
+                    borrowed = pidfd_getfd(vswitchd, int(entry.name))
                     with socket.socket(fileno=borrowed) as handle:
                         enlarge_buffer(handle, _PORT_BUFFER)
         os.close(vswitchd)

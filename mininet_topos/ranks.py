@@ -10,7 +10,8 @@ from .process import Command, Process
 from .waiting import wait_until
 
 MAX_RANKS = 1024
-_MASTER_PORT = 29500
+MASTER_PORTS = (*range(29_500, 32_768, 2), *range(10_000, 20_000, 2))
+"""A lab's jobs take these in turn. A job may use the next port too, and none is ephemeral."""
 
 
 def launch(
@@ -19,6 +20,7 @@ def launch(
     count: int,
     env: Mapping[str, str],
     capture_output: bool,
+    master_port: int,
 ) -> list[Process]:
     """One rank on each of the first hosts; with more ranks than hosts, neighbours share one."""
     if not hosts:
@@ -29,7 +31,7 @@ def launch(
     job = {
         "WORLD_SIZE": str(count),
         "MASTER_ADDR": homes[0].ip,
-        "MASTER_PORT": str(_MASTER_PORT),
+        "MASTER_PORT": str(master_port),
         "CLOSCAST_JOB": secrets.token_hex(8),
     }
     ranks = []

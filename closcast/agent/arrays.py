@@ -16,7 +16,13 @@ OPS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
     "average": np.add,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
+_BITWISE = ("and", "or", "xor")
+_REFUSED = {"b": ("average",), "i": (), "u": (), "f": _BITWISE, "c": ("min", "max", *_BITWISE)}
+"""The ops that have no meaning, for each kind of number."""
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """Stands for the type that NumPy lacks: the upper half of a float32."""
 
@@ -58,15 +64,15 @@ def bytes_of(flat: Array) -> memoryview:
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+    """A type that NumPy lacks is a structure, whose one field bears its name."""
+    return dtype.names[0] if dtype.names and len(dtype.names) == 1 else str(dtype)
 
 
 def combiner(op: str, dtype: np.dtype[Any]) -> Combine:
     if op not in OPS:
         raise InputError(f"unknown op {op!r}: choose from {', '.join(OPS)}")
-    refused = {"b": ("average",), "c": ("min", "max"), "i": (), "u": (), "f": ()}
-    if dtype != BFLOAT16 and op in refused.get(dtype.kind, OPS):
-        raise InputError(f"{dtype} has no {op}")
+    if op in _REFUSED.get("f" if dtype == BFLOAT16 else dtype.kind, OPS):
+        raise InputError(f"{type_name(dtype)} has no {op}")
     function = OPS[op]
 
     def combine(mine: memoryview, incoming: memoryview, incoming_first: bool) -> None:

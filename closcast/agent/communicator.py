@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from closcast.agent.lane import Lane
 from closcast.agent.multicast import Multicast, Placement
 from closcast.collectives import Layout
 from closcast.errors import InputError
+from closcast.fabric.names import some
 
 Buffer = Any
 """A NumPy array, a CPU tensor, or anything with the buffer protocol."""
+T = TypeVar("T")
 
 
 class Communicator:
@@ -34,6 +37,7 @@ class Communicator:
         self, job: Job, name: object, ranks: Sequence[int], layout: Layout, placement: Placement
     ) -> None:
         self._job, self._placement = job, placement
+        self._timeout = job.launch.timeout
         self._lane = Lane(job, name, ranks, layout)
         control = Lane(job, (name, "control"), ranks, replace(layout, multicast=False))
         self._multicast = Multicast(control, self._lane.number + 1, placement)
@@ -54,6 +58,23 @@ class Communicator:
         """Whether the algorithms that need multicast can run."""
         return self._multicast.usable
 
+    @property
+    def timeout(self) -> float:
+        """Seconds that a call may go without progress. Setting it changes the calls that follow."""
+        return self._timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        if not seconds > 0:
+            raise InputError(f"the time-out must be a positive number of seconds: {seconds}")
+        self._timeout = seconds
+
+    def with_timeout(self, seconds: float) -> Self:
+        """The same communicator with another time-out, as in `comm.with_timeout(5).barrier()`."""
+        other = copy.copy(self)
+        other.timeout = seconds
+        return other
+
     def broadcast(
         self, array: Buffer, root: int = 0, *, algorithm: str = "auto", wait: bool = True
     ) -> Future[None]:
@@ -64,7 +85,7 @@ class Communicator:
     def allreduce(
         self, array: Buffer, op: str = "sum", *, algorithm: str = "auto", wait: bool = True
     ) -> Future[None]:
-        """Combine all ranks' arrays, in place. `op` is sum, product, min, max or average."""
+        """Combine all ranks' arrays, in place: sum, product, min, max, average, and, or or xor."""
         data = Borrowed(array, "array", writable=True)
         return self._run("allreduce", wait, data.flat, data, op=op, algorithm=algorithm)
 
@@ -155,20 +176,54 @@ class Communicator:
         data = data.copy() if np.may_share_memory(data, out.flat) else data
         return self._run("alltoall", wait, data, out, result=out.flat, algorithm=algorithm)
 
+    def alltoallv(
+        self,
+        send: Buffer,
+        send_counts: Sequence[int],
+        receive: Buffer,
+        receive_counts: Sequence[int],
+        *,
+        wait: bool = True,
+    ) -> Future[None]:
+        """As `alltoall`, with the elements of each block counted. Blocks lie end to end."""
+        data = Borrowed(send, "send", writable=False).flat
+        out = Borrowed(receive, "receive", writable=True)
+        gives = self._counts(send_counts, data, "send")
+        takes = self._counts(receive_counts, out.flat, "receive")
+        if (gives[self.rank], data.dtype) != (takes[self.rank], out.flat.dtype):
+            raise InputError(
+                f"rank {self.rank} sends itself {gives[self.rank]} {data.dtype}, "
+                f"but expects {takes[self.rank]} {out.flat.dtype}"
+            )
+        data = data.copy() if np.may_share_memory(data, out.flat) else data
+        started = self._lane.start_uneven(data, gives, out.flat, takes, out.give_back, self.timeout)
+        return _outcome(started, wait)
+
     def barrier(self, *, algorithm: str = "auto", wait: bool = True) -> Future[None]:
         """Return once every rank has called this."""
         return self._run("barrier", wait, np.empty(0, np.uint8), None, algorithm=algorithm)
 
-    def send(self, array: Buffer, peer: int, tag: int = 0, *, wait: bool = True) -> Future[None]:
+    def send(self, array: Buffer, peer: int, tag: int = 0, *, wait: bool = True) -> Future[int]:
         """Done once `peer` has received it. Messages with one tag arrive in order."""
         data = Borrowed(array, "array", writable=False).flat
-        started = self._lane.start_message(data, self.rank, self._other(peer), int(tag))
+        started = self._lane.start_message(
+            data, self._other(peer), _tag(tag), sending=True, timeout=self.timeout
+        )
         return _outcome(started, wait)
 
-    def receive(self, array: Buffer, peer: int, tag: int = 0, *, wait: bool = True) -> Future[None]:
-        """Fill `array` with the next message that `peer` sends under this tag."""
-        out, peer = Borrowed(array, "array", writable=True), self._other(peer)
-        started = self._lane.start_message(out.flat, peer, self.rank, int(tag), out.give_back)
+    def receive(
+        self, array: Buffer, peer: int | None = None, tag: int = 0, *, wait: bool = True
+    ) -> Future[int]:
+        """Fill `array` with the next message under this tag, from `peer` or else from any rank.
+
+        The future's result is the sender.
+        """
+        out = Borrowed(array, "array", writable=True)
+        if peer is not None or self.size == 1:
+            peer = self._other(peer or 0)
+        started = self._lane.start_message(
+            out.flat, peer, _tag(tag), sending=False, timeout=self.timeout, finish=out.give_back
+        )
         return _outcome(started, wait)
 
     def subgroup(self, ranks: Iterable[int]) -> Communicator | None:
@@ -182,6 +237,7 @@ class Communicator:
         lane, in_job = self._lane, [self._lane.ranks[rank] for rank in members]
         name = (lane.name, members, self._subgroups_made[members])
         made = Communicator(self._job, name, in_job, lane.layout.subset(members), self._placement)
+        made.timeout = self.timeout
         self._subgroups.append(made)
         return made
 
@@ -220,7 +276,17 @@ class Communicator:
         """Run a schedule on `work`. This rank's result is `out`, once `block` is copied to it."""
         divisor = self.size if how.get("op") == "average" else None
         finish = partial(_finish, out, block, divisor) if out else None
-        return _outcome(self._lane.start(collective, work, finish=finish, **how), wait)
+        started = self._lane.start(collective, work, finish=finish, timeout=self.timeout, **how)
+        return _outcome(started, wait)
+
+    def _counts(self, counts: Sequence[int], whole: Array, name: str) -> tuple[int, ...]:
+        found = tuple(map(operator.index, counts))
+        if len(found) != self.size or min(found) < 0 or sum(found) != whole.size:
+            raise InputError(
+                f"{name} needs a count for each of {self.size} ranks, which add up to its "
+                f"{whole.size} elements, unlike {some(list(map(str, found)), 8)}"
+            )
+        return found
 
     def _block(self, whole: Array, part: Array) -> Array:
         if (whole.size, whole.dtype) != (self.size * part.size, part.dtype):
@@ -249,7 +315,13 @@ def _finish(out: Borrowed, block: Array | None, divisor: int | None) -> None:
     out.give_back()
 
 
-def _outcome(started: Future[None], wait: bool) -> Future[None]:
+def _tag(tag: int) -> int:
+    if not -(1 << 63) <= (tag := int(tag)) < 1 << 63:
+        raise InputError(f"a tag must fit in 64 bits with a sign, unlike {tag}")
+    return tag
+
+
+def _outcome(started: Future[T], wait: bool) -> Future[T]:
     if wait:
         started.result()
     return started

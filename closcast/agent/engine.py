@@ -14,17 +14,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
-from closcast.agent.execution import Combine, Confirm, Execution, seal
+from closcast.agent.execution import Execution, LengthError, seal
+from closcast.agent.mailbox import Mailbox
 from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
-from closcast.agent.program import Program, Route
+from closcast.agent.program import Route
+from closcast.agent.request import Binding, Message, Request
 from closcast.agent.shared import SharedMemory
 from closcast.agent.streams import Reader, Writer
 from closcast.agent.udp import Udp
@@ -38,29 +40,6 @@ NAP_SHARE = 1 / 6
 
 T = TypeVar("T")
 log = logging.getLogger("closcast")
-
-
-@dataclass(slots=True)
-class Binding:
-    """A program and the streams that it runs on, which the engine fills in at its first run."""
-
-    program: Program
-    lane: int
-    """Even. It numbers the lane's unicast streams, and the next number its multicast ones."""
-    ranks: Sequence[int]
-    """The job's rank for each of the program's."""
-    description: str
-    confirm: Confirm
-    combine: Combine | None = None
-    streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
-
-
-@dataclass(slots=True)
-class Request:
-    binding: Binding
-    buffers: tuple[memoryview, memoryview]
-    finish: Callable[[], None] | None = None
-    future: Future[None] = field(default_factory=Future)
 
 
 @dataclass(slots=True)
@@ -88,13 +67,31 @@ class Engine:
         self._warned = False
         self._waiting: dict[int, deque[Request]] = {}
         self._running: dict[int, _Running] = {}
+        self._mailboxes: dict[int, Mailbox] = {}
+        self._excused = 0
         self._thread = threading.Thread(target=self._serve, name="closcast", daemon=True)
         self._thread.start()
 
     def submit(self, request: Request) -> Future[None]:
         request.future.set_running_or_notify_cancel()
-        self._post(lambda: self._waiting.setdefault(request.binding.lane, deque()).append(request))
+        self._post(lambda: self._queue(request))
         return request.future
+
+    def mail(self, stream: int, ranks: Sequence[int], message: Message) -> Future[int]:
+        """Send or receive among `ranks`, whose envelopes have this stream number."""
+
+        def streams(rank: int) -> tuple[Reader, Writer]:
+            return self._reader(stream, rank), self._writer(stream, rank)
+
+        def post() -> None:
+            if stream not in self._mailboxes:
+                rank = ranks.index(self.endpoint.settings.rank)
+                self._mailboxes[stream] = Mailbox(rank, ranks, self.watch, streams, self._queue)
+            self._mailboxes[stream].post(message, time.monotonic())
+
+        message.future.set_running_or_notify_cancel()
+        self._post(post)
+        return message.future
 
     def run(self, errand: Callable[[], T]) -> T:
         """Do something with the endpoint or the sockets, in the thread that owns them."""
@@ -130,11 +127,18 @@ class Engine:
         while self._errands:
             self._errands.popleft()()
 
+    def _queue(self, request: Request) -> None:
+        self._waiting.setdefault(request.binding.lane, deque()).append(request)
+
+    def _requests(self) -> list[Request]:
+        waiting = (request for queue in self._waiting.values() for request in queue)
+        return [*(running.request for running in self._running.values()), *waiting]
+
     def _begin_closing(self) -> None:
-        calls = [running.request for running in self._running.values()]
-        if calls := calls + [queue[0] for queue in self._waiting.values()]:
-            rank = self.endpoint.settings.rank
-            self.watch.fail(f"rank {rank} left during {calls[0].binding.description}")
+        calls = [request.binding.description for request in self._requests()]
+        calls += [each.description for box in self._mailboxes.values() for each in box.pending]
+        if calls:
+            self.watch.fail(f"rank {self.endpoint.settings.rank} left during {calls[0]}")
         self.watch.close(time.monotonic())
 
     def _serve(self) -> None:
@@ -162,6 +166,11 @@ class Engine:
             deadline = now + 0.001 if self.shared.pending else self.endpoint.deadline
             for running in self._running.values():
                 deadline = min(deadline, watch.check(running.watched, running.awaited, now))
+            for mailbox in self._mailboxes.values():
+                deadline = min(deadline, mailbox.check(now))
+            if len(watch.dropped) > self._excused:
+                self._excuse_dropped()
+                deadline = 0.0
         if not self._warned:
             self._warn_of_deafness()
         lingering = watch.linger(now)
@@ -171,6 +180,20 @@ class Engine:
         if watch.failure:
             self._abandon(watch.failure)
         return None if lingering is None else min(deadline, lingering)
+
+    def _excuse_dropped(self) -> None:
+        self._excused = len(self.watch.dropped)
+        for outbox in self.endpoint.outboxes.values():
+            for rank in self.watch.dropped:
+                outbox.forget(rank)
+        for running in self._running.values():
+            self._excuse(running)
+            running.watched.moved_at = time.monotonic()
+
+    def _excuse(self, running: _Running) -> None:
+        for peer, rank in enumerate(running.request.binding.ranks):
+            if rank in self.watch.dropped:
+                running.execution.excuse(peer)
 
     def _warn_of_deafness(self) -> None:
         for outbox in self.endpoint.busy:
@@ -197,11 +220,15 @@ class Engine:
                     request.finish()
                 del self._running[lane]
                 request.future.set_result(None)
+            for mailbox in self._mailboxes.values():
+                mailbox.settle()
             if not (datagrams or self._waiting) or not self._advance(now):
                 return
 
     def _advance(self, now: float) -> bool:
         progress = False
+        for mailbox in self._mailboxes.values():
+            progress |= mailbox.advance(now)
         for lane in [lane for lane in self._waiting if lane not in self._running]:
             self._running[lane] = self._begin(self._waiting[lane][0], now)
             self._waiting[lane].popleft()
@@ -209,14 +236,23 @@ class Engine:
                 del self._waiting[lane]
             progress = True
         for running in self._running.values():
-            if running.execution.advance():
-                running.watched.moved_at, progress = now, True
+            try:
+                if running.execution.advance():
+                    running.watched.moved_at, progress = now, True
+            except LengthError as error:
+                call, sender = running.watched, running.request.binding.ranks[error.peer]
+                self.watch.fail(
+                    f"the ranks disagree on call {call.number}: in {call.description}, rank "
+                    f"{sender} sends {error.sent} bytes to rank {self.endpoint.settings.rank}, "
+                    f"which expects {error.awaited}"
+                )
+                return False
         return progress
 
     def _begin(self, request: Request, now: float) -> _Running:
         binding = request.binding
         binding.streams = binding.streams or self._streams(binding)
-        watched = self.watch.begin(binding.lane, binding.description, now)
+        watched = self.watch.begin(binding.lane, binding.description, request.timeout, now)
         execution = Execution(
             binding.program,
             request.buffers,
@@ -225,32 +261,42 @@ class Engine:
             combine=binding.combine,
             confirm=binding.confirm,
         )
-        return _Running(request, execution, watched)
+        running = _Running(request, execution, watched)
+        if self.watch.dropped:
+            self._excuse(running)
+        return running
 
     def _streams(self, binding: Binding) -> tuple[dict[Route, Reader], dict[Route, Writer]]:
         readers: dict[Route, Reader] = {}
         writers: dict[Route, Writer] = {}
         for route in binding.program.routes:
             stream, rank = binding.lane + route.multicast, binding.ranks[route.peer]
-            near = rank in self.shared.neighbours
             if route.kind == "receive":
-                readers[route] = (self.shared.reader if near else self.endpoint.inbox)(stream, rank)
+                readers[route] = self._reader(stream, rank)
             elif route.multicast:
                 writers[route] = self.endpoint.outboxes[stream, wire.GROUP]
             elif route.kind == "send":
-                writer = self.shared.writer if near else self.endpoint.outbox
-                writers[route] = writer(stream, rank)
+                writers[route] = self._writer(stream, rank)
         return readers, writers
 
+    def _reader(self, stream: int, rank: int) -> Reader:
+        near = rank in self.shared.neighbours
+        return self.shared.reader(stream, rank) if near else self.endpoint.inbox(stream, rank)
+
+    def _writer(self, stream: int, rank: int) -> Writer:
+        near = rank in self.shared.neighbours
+        return self.shared.writer(stream, rank) if near else self.endpoint.outbox(stream, rank)
+
     def _abandon(self, reason: str) -> None:
-        requests = [running.request for running in self._running.values()]
-        requests += [request for queue in self._waiting.values() for request in queue]
+        requests = self._requests()
         for running in self._running.values():
             running.execution.abandon()
         self._running.clear()
         self._waiting.clear()
         for request in requests:
             request.future.set_exception(ClosCastError(reason))
+        for mailbox in self._mailboxes.values():
+            mailbox.abandon(reason)
 
     def _nap(self, deadline: float) -> None:
         settings = self.endpoint.settings

@@ -1,8 +1,8 @@
 """One call, run on real bytes: moves each route's tasks as far as their data allows. No I/O.
 
-Every message starts with the call's *seal*, a digest of its number and description. A message
-under another seal is left unread, so ranks that disagree stall, which the watch then explains,
-and never mix their data.
+Every message starts with the call's *seal*, a digest of its number and description, and with its
+own length. A message under another seal is left unread, so ranks that disagree stall, which the
+watch then explains, and never mix their data.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import numpy as np
 
 from closcast.agent.program import STAGING, Program, Route, Task
 from closcast.agent.streams import WHOLE_WRITE, Reader, Writer
+from closcast.errors import ClosCastError
 
-SEAL_BYTES = 8
+SEAL_BYTES = LENGTH_BYTES = 8
 BLOCK = 4096
 """Reductions go in multiples of this, so that ranks that compute the same values split them alike
 between NumPy's vector and scalar loops, however the packets came."""
@@ -30,6 +31,13 @@ Combine = Callable[[memoryview, memoryview, bool], None]
 """Reduces the second bytes into the first. The flag puts the second's operands on the left."""
 Confirm = Literal["start", "end"] | None
 """What a call waits to hear that its receivers have read: its first seal, or all that it sent."""
+
+
+class LengthError(ClosCastError):
+    """A peer made the same call, but sent another length than this rank awaited."""
+
+    def __init__(self, peer: int, sent: int, awaited: int) -> None:
+        self.peer, self.sent, self.awaited = peer, sent, awaited
 
 
 def seal(number: int, description: str) -> bytes:
@@ -58,14 +66,14 @@ class Execution:
         self.moved = [0] * program.tasks
         self.finished = [False] * program.tasks
         self.remaining = program.tasks
-        self._writers = list(writers.values())
+        self._writers = dict(writers)
         routes = program.routes
         self._receiving = [
             _Receiving(routes[at], at.peer, reader) for at, reader in readers.items()
         ]
         self._queues: list[_Queue] = [
-            _Copying(routes.get(Route("local"), [])),
-            *(_Sending(routes[at], writer) for at, writer in writers.items()),
+            _Copying(routes.get(Route("local"), []), None),
+            *(_Sending(routes[at], at.peer, writer) for at, writer in writers.items()),
         ]
 
     def advance(self) -> bool:
@@ -90,13 +98,20 @@ class Execution:
 
     @property
     def done(self) -> bool:
-        return not self.remaining and all(writer.done for writer in self._writers)
+        return not self.remaining and all(writer.done for writer in self._writers.values())
 
     def awaited(self) -> tuple[set[int], set[int]]:
         """The peers that must send before it can go on, and the ranks that must read."""
         senders = {queue.peer for queue in self._receiving if queue.starved}
-        stuck = (writer for writer in self._writers if not writer.done)
+        stuck = (writer for writer in self._writers.values() if not writer.done)
         return senders, {rank for writer in stuck for rank in writer.laggards()}
+
+    def excuse(self, peer: int) -> None:
+        """Go on without a peer. What it has yet to send stays unwritten."""
+        self._writers.pop(Route("send", peer), None)
+        for queue in (*self._receiving, *self._queues):
+            while queue.peer == peer and queue.tasks:
+                queue.finish(self)
 
     def abandon(self) -> None:
         """Let go of the user's buffers."""
@@ -121,8 +136,9 @@ class Execution:
 class _Queue:
     """The tasks of one route."""
 
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Task], peer: int | None) -> None:
         self.tasks = tasks[::-1]
+        self.peer = peer
         self.sealed = False
 
     def run(self, execution: Execution) -> bool:
@@ -130,19 +146,21 @@ class _Queue:
         while self.tasks and self.move(execution, task := self.tasks[-1]):
             progress = True
             if execution.moved[task.number] == task.size:
-                execution.finished[task.number] = True
-                execution.remaining -= 1
-                self.tasks.pop()
-                self.sealed = False
+                self.finish(execution)
         return progress
+
+    def finish(self, execution: Execution) -> None:
+        execution.finished[self.tasks.pop().number] = True
+        execution.remaining -= 1
+        self.sealed = False
 
     def move(self, execution: Execution, task: Task) -> bool:
         raise NotImplementedError
 
 
 class _Sending(_Queue):
-    def __init__(self, tasks: list[Task], writer: Writer) -> None:
-        super().__init__(tasks)
+    def __init__(self, tasks: list[Task], peer: int, writer: Writer) -> None:
+        super().__init__(tasks, peer)
         self._writer = writer
         self._started = False
 
@@ -159,7 +177,8 @@ class _Sending(_Queue):
         else:
             opening = execution.confirm == "start" and not self._started
             first = data[: OPENING if opening else WHOLE_WRITE]
-            if not self._writer.write(memoryview(execution.seal + first), task.turn):
+            head = execution.seal + task.size.to_bytes(LENGTH_BYTES)
+            if not self._writer.write(memoryview(head + first), task.turn):
                 return False
             self.sealed, self._started, written = True, True, len(first)
             if opening:
@@ -171,9 +190,10 @@ class _Sending(_Queue):
 
 
 class _Receiving(_Queue):
+    peer: int
+
     def __init__(self, tasks: list[Task], peer: int, reader: Reader) -> None:
-        super().__init__(tasks)
-        self.peer = peer
+        super().__init__(tasks, peer)
         self.reader = reader
         self._held = False
 
@@ -209,12 +229,15 @@ class _Receiving(_Queue):
         return True
 
     def _unseal(self, execution: Execution, task: Task) -> bool:
-        if self.reader.available < SEAL_BYTES:
+        if self.reader.available < SEAL_BYTES + LENGTH_BYTES:
             return False
         if not task.size and execution.limit(task) < 0:
             self._held = True
             return False
-        self.sealed = self.reader.skip(execution.seal)
+        self.sealed = self.reader.skip(execution.seal + task.size.to_bytes(LENGTH_BYTES))
+        if not self.sealed and self.reader.skip(execution.seal):
+            self.reader.read_into(length := memoryview(bytearray(LENGTH_BYTES)))
+            raise LengthError(self.peer, int.from_bytes(length), task.size)
         return self.sealed
 
 

@@ -56,6 +56,7 @@ class Job:
         self.no_daemon = "CLOSCAST_API names no daemon"
         self._said: set[str] = set()
         self._rate, self._headroom = launch.rate, 0
+        self._master_is_here = not launch.one_node and interfaces.is_own_name(launch.master or "")
         interface = self._find_interface()
         with ExitStack() as undo:
             udp = Udp(interface)
@@ -82,6 +83,8 @@ class Job:
             return chosen[0]
         if name := os.environ.get("GLOO_SOCKET_IFNAME"):
             return interfaces.named(name.split(",")[0])
+        if self._master_is_here:
+            return interfaces.outward()
         if launch.master:
             return interfaces.towards(launch.master)
         outward = [each for each in interfaces.interfaces() if each.name != "lo"]
@@ -126,8 +129,9 @@ class Job:
                 name, launch.rank, launch.size, card, timeout=launch.timeout
             )
         if launch.master and launch.master_port is not None:
-            address = (launch.master, launch.master_port + 1)
-            return rendezvous.meet(address, launch.rank, launch.size, card, launch.timeout)
+            # Which of its addresses the other machines know this one's name by, it cannot tell.
+            host = "0.0.0.0" if self._master_is_here and launch.rank == 0 else launch.master
+            return rendezvous.meet((host, launch.master_port + 1), launch, card)
         if self.daemon:
             raise InputError("the launcher gave this job no name: set CLOSCAST_JOB on every rank")
         raise ClosCastError(

@@ -6,17 +6,30 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from typing import Any, Literal
 
 import numpy as np
 
 from closcast.agent.arrays import Array, bytes_of, combiner, type_name
-from closcast.agent.engine import Binding, Request
+from closcast.agent.engine import Engine
 from closcast.agent.execution import Confirm
 from closcast.agent.job import Job, digest
 from closcast.agent.program import Surroundings, compile_part
-from closcast.collectives import DATA, Call, Layout, Operation, Part, Span, choose, part, schedule
+from closcast.agent.request import Binding, Message, Request
+from closcast.collectives import (
+    DATA,
+    RESULT,
+    Call,
+    Layout,
+    Operation,
+    Part,
+    Span,
+    choose,
+    part,
+    schedule,
+)
 from closcast.collectives.model import BLOCKED, ROOTED
 from closcast.errors import ClosCastError
 
@@ -35,6 +48,7 @@ class Lane:
         self.job, self.name, self.ranks, self.layout = job, name, ranks, layout
         self.rank = ranks.index(job.launch.rank)
         self.number = digest(name) & ~1
+        self._envelopes = digest(name, "envelopes") & ~1
         near = job.engine.shared.neighbours
         self.neighbours = {rank for rank, in_job in enumerate(ranks) if in_job in near}
         own_rate, paths = job.engine.endpoint.settings.rate, 1
@@ -43,6 +57,7 @@ class Lane:
         self._surroundings = Surroundings(len(ranks), self.neighbours, paths)
         self.closed = False
         self._collective = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
+        self._uneven = lru_cache(PROGRAMS_KEPT)(self._bind_uneven)
         self._message = lru_cache(PROGRAMS_KEPT)(self._bind_message)
 
     def start(
@@ -55,21 +70,46 @@ class Lane:
         op: str | None = None,
         algorithm: str = "auto",
         finish: Callable[[], None] | None = None,
+        timeout: float | None = None,
+        eager: bool = False,
     ) -> Future[None]:
-        """Run a schedule on flat arrays."""
-        binding = self._collective(collective, data.size, data.dtype, root, op, algorithm)
-        return self._submit(Request(binding, (bytes_of(data), bytes_of(result)), finish))
+        """Run a schedule on flat arrays. `eager` treats any size as one below `EAGER`."""
+        eager = eager or data.nbytes <= EAGER
+        binding = self._collective(collective, data.size, data.dtype, root, op, algorithm, eager)
+        buffers = bytes_of(data), bytes_of(result)
+        timeout = timeout or self.job.launch.timeout
+        return self._engine().submit(Request(binding, buffers, timeout, finish))
+
+    def start_uneven(
+        self,
+        data: Array,
+        gives: tuple[int, ...],
+        result: Array,
+        takes: tuple[int, ...],
+        finish: Callable[[], None],
+        timeout: float,
+    ) -> Future[None]:
+        """An alltoall in which a rank knows only its own counts of elements."""
+        binding, buffers = (
+            self._uneven(gives, takes, data.dtype),
+            (bytes_of(data), bytes_of(result)),
+        )
+        return self._engine().submit(Request(binding, buffers, timeout, finish))
 
     def start_message(
         self,
         data: Array,
-        sender: int,
-        receiver: int,
+        peer: int | None,
         tag: int,
+        *,
+        sending: bool,
+        timeout: float,
         finish: Callable[[], None] | None = None,
-    ) -> Future[None]:
-        binding = self._message(data.size, data.dtype, sender, receiver, tag)
-        return self._submit(Request(binding, (bytes_of(data), _EMPTY.data), finish))
+    ) -> Future[int]:
+        contents = f"{data.size} {type_name(data.dtype)}"
+        bind = partial(self._message, sending, contents, data.nbytes)
+        message = Message(sending, peer, tag, bytes_of(data), contents, timeout, bind, finish)
+        return self._engine().mail(self._envelopes, self.ranks, message)
 
     def announce(self, value: Any) -> Any:
         """Rank 0's JSON value, on every rank."""
@@ -85,10 +125,10 @@ class Lane:
         self.start("allreduce", votes, op="min").result()
         return bool(votes[0])
 
-    def _submit(self, request: Request) -> Future[None]:
+    def _engine(self) -> Engine:
         if self.closed:
             raise ClosCastError("the communicator is closed")
-        return self.job.engine.submit(request)
+        return self.job.engine
 
     def _bind_collective(
         self,
@@ -98,6 +138,7 @@ class Lane:
         root: int,
         op: str | None,
         algorithm: str,
+        eager: bool,
     ) -> Binding:
         combine = None if op is None else combiner(op, dtype)
         call = Call(collective, self.layout, count * dtype.itemsize, root, seed=self.job.number)
@@ -116,18 +157,42 @@ class Lane:
         # only word from its receivers proves that to a sender.
         confirm: Confirm = None
         if collective in ROOTED:
-            confirm = "start" if call.size <= EAGER else "end"
+            confirm = "start" if eager else "end"
         return Binding(program, self.number, self.ranks, description, confirm, combine)
 
-    def _bind_message(
-        self, count: int, dtype: np.dtype[Any], sender: int, receiver: int, tag: int
+    def _bind_uneven(
+        self, gives: tuple[int, ...], takes: tuple[int, ...], dtype: np.dtype[Any]
     ) -> Binding:
-        spans = (Span(DATA, 0, count),)
-        if sender == self.rank:
-            operation = Operation("send", 0, receiver, False, spans, (), False, False, ())
+        """The pairwise exchange. Empty blocks are sent too, so the call proves that all made it."""
+        rank, size = self.rank, len(self.ranks)
+        reads, writes = (
+            [(Span(buffer, *ends),) for ends in pairwise(accumulate(counts, initial=0))]
+            for buffer, counts in ((DATA, gives), (RESULT, takes))
+        )
+        operations = [_copy("local", 0, rank, reads[rank], writes[rank])]
+        for step in range(1, size):
+            to, source = (rank + step) % size, (rank - step) % size
+            operations.append(_copy("send", step, to, reads[to], ()))
+            operations.append(_copy("receive", step, source, (), writes[source]))
+        program = compile_part(Part(tuple(operations), 0), dtype.itemsize, self._surroundings)
+        return Binding(program, self.number, self.ranks, f"alltoallv({type_name(dtype)})")
+
+    def _bind_message(self, sending: bool, contents: str, size: int, peer: int) -> Binding:
+        spans = (Span(DATA, 0, size),)
+        if sending:
+            operation, ends = _copy("send", 0, peer, spans, ()), (self.rank, peer)
         else:
-            operation = Operation("receive", 0, sender, False, (), spans, False, False, ())
-        program = compile_part(Part((operation,), 0), dtype.itemsize, self._surroundings)
-        description = f"message({count} {type_name(dtype)}, {sender} to {receiver}, tag={tag})"
-        number = digest(self.name, sender, receiver, tag) & ~1
-        return Binding(program, number, self.ranks, description, confirm="end")
+            operation, ends = _copy("receive", 0, peer, (), spans), (peer, self.rank)
+        program = compile_part(Part((operation,), 0), 1, self._surroundings)
+        description = f"message({contents}, {ends[0]} to {ends[1]})"
+        return Binding(program, digest(self.name, *ends) & ~1, self.ranks, description, "end")
+
+
+def _copy(
+    kind: Literal["send", "receive", "local"],
+    step: int,
+    peer: int,
+    reads: tuple[Span, ...],
+    writes: tuple[Span, ...],
+) -> Operation:
+    return Operation(kind, step, peer, False, reads, writes, False, False, ())

@@ -22,8 +22,10 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+# Not torchrun's count of restarts, which each node keeps for itself.
+_IDENTITY = ("CLOSCAST_JOB", "TORCHELASTIC_RUN_ID")
 _JOB_NAMES = (
-    ("CLOSCAST_JOB", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"),
+    (*_IDENTITY, "MASTER_ADDR", "MASTER_PORT"),
     ("PMIX_NAMESPACE",),
     ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 )
@@ -38,6 +40,10 @@ class Launch:
     size: int
     job: str = ""
     """The same on every rank of a job, and on no other job's."""
+    identity: str = ""
+    """What tells it from another job that was given the same `master` and port."""
+    one_node: bool = False
+    """The launcher says that every rank is on this machine."""
     master: str | None = None
     master_port: int | None = None
     api: str | None = None
@@ -70,7 +76,9 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
         except ValueError as error:
             raise InputError(f"{name}={text!r} is not valid: {error}") from None
 
-    names = ("/".join(filter(None, map(environment.get, group))) for group in _JOB_NAMES)
+    def joined(variables: tuple[str, ...]) -> str:
+        return "/".join(filter(None, map(environment.get, variables)))
+
     places = ((get(rank, int), get(size, int)) for rank, size in _LAUNCHERS)
     rank, size = place or next((found for found in places if None not in found), (None, None))
     if rank is None or size is None:
@@ -82,7 +90,9 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
     return Launch(
         rank=rank,
         size=size,
-        job=next(filter(None, names), ""),
+        job=next(filter(None, map(joined, _JOB_NAMES)), ""),
+        identity=joined(_IDENTITY),
+        one_node=environment.get("LOCAL_WORLD_SIZE", "") == environment.get("WORLD_SIZE"),
         master=get("MASTER_ADDR", str),
         master_port=get("MASTER_PORT", int),
         api=get("CLOSCAST_API", str),
@@ -96,6 +106,8 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
 
 
 def _multicast_address(text: str) -> str:
-    if not ipaddress.IPv4Address(text).is_multicast:
+    if ipaddress.ip_address(text).version != 4:
+        raise ValueError("agents use IPv4 only")
+    if not ipaddress.ip_address(text).is_multicast:
         raise ValueError("it is not a multicast address")
     return text

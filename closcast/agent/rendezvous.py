@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from closcast.agent.launch import Launch
 from closcast.errors import ClosCastError
 from closcast.fabric.names import some
 
@@ -16,14 +17,15 @@ CARD_PATIENCE = 2.0
 """Seconds that rank 0 gives a connection to show that it is a rank."""
 
 
-def meet(address: tuple[str, int], rank: int, size: int, card: Any, timeout: float) -> list[Any]:
+def meet(address: tuple[str, int], launch: Launch, card: Any) -> list[Any]:
     """Every rank's card, by rank."""
-    deadline = time.monotonic() + timeout
+    rank, deadline = launch.rank, time.monotonic() + launch.timeout
     try:
         if rank == 0:
-            answer = _host(address, size, card, deadline)
+            answer = _host(address, launch, card, deadline)
         else:
-            answer = _visit(address, {"rank": rank, "size": size, "card": card}, deadline)
+            hello = {"job": launch.identity, "rank": rank, "size": launch.size, "card": card}
+            answer = _visit(address, hello, deadline)
     except (OSError, OverflowError, ValueError) as error:
         raise ClosCastError(
             f"rank {rank} cannot meet the others at {address[0]}:{address[1]} "
@@ -34,8 +36,8 @@ def meet(address: tuple[str, int], rank: int, size: int, card: Any, timeout: flo
     return answer
 
 
-def _host(address: tuple[str, int], size: int, card: Any, deadline: float) -> list[Any] | str:
-    cards, guests = {0: card}, []
+def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) -> list[Any] | str:
+    size, cards, guests = launch.size, {0: card}, []
     problem = None
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(address, backlog=4096))
@@ -49,7 +51,10 @@ def _host(address: tuple[str, int], size: int, card: Any, deadline: float) -> li
                 break
             if not (hello := _hello(guest)):
                 continue
-            rank, their_size, their_card = hello
+            job, rank, their_size, their_card = hello
+            if job != launch.identity:
+                _tell([guest], f"rank {rank} reached another job: give each its own MASTER_PORT")
+                continue
             guests.append(guest)
             if their_size != size:
                 problem = f"rank {rank} counts {their_size} ranks, but rank 0 counts {size}"
@@ -59,20 +64,24 @@ def _host(address: tuple[str, int], size: int, card: Any, deadline: float) -> li
         # Closed before anyone is answered, so that a second job on this port cannot reach it.
         listener.close()
         answer = problem or [cards[rank] for rank in range(size)]
-        line = json.dumps(answer).encode() + b"\n"
-        for guest in guests:
-            with suppress(OSError):
-                guest.sendall(line)
+        _tell(guests, answer)
     return answer
 
 
-def _hello(guest: socket.socket) -> tuple[int, int, Any] | None:
+def _tell(guests: list[socket.socket], answer: list[Any] | str) -> None:
+    line = json.dumps(answer).encode() + b"\n"
+    for guest in guests:
+        with suppress(OSError):
+            guest.sendall(line)
+
+
+def _hello(guest: socket.socket) -> tuple[str, int, int, Any] | None:
     guest.settimeout(CARD_PATIENCE)
     try:
         with guest.makefile("rb") as lines:
             hello = json.loads(lines.readline(LONGEST_CARD))
-        return int(hello["rank"]), int(hello["size"]), hello["card"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return hello.get("job"), int(hello["rank"]), int(hello["size"]), hello["card"]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
 
 

@@ -16,6 +16,7 @@ from functools import partial
 
 from closcast.agent.poller import Poller
 from closcast.agent.streams import Turn
+from closcast.linux import memfd_create
 
 RING = 1 << 20
 _COUNTER = struct.Struct("=IQ?")
@@ -51,7 +52,7 @@ class RingWriter(_End):
         super().__init__(stream, pending)
         self.channel = self._channel = channel
         self._peer = peer
-        self._file: int | None = os.memfd_create("closcast")
+        self._file: int | None = memfd_create("closcast")
         os.ftruncate(self._file, RING)
         self._ring = memoryview(mmap.mmap(self._file, RING))
         self._confirm_up_to = 0

@@ -41,7 +41,7 @@ BURST_MEMORY = 8
 """Single packets in a row after which no more bursts are expected."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 _CONFIRM = int(socket.MSG_CONFIRM)
-"""Keeps the kernel from asking again for a peer's MAC address, which only the daemon can answer."""
+"""Keeps the kernel from asking again for a peer's MAC address, which may need the daemon."""
 _INT = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_INT.size)
 
@@ -211,7 +211,7 @@ class Udp:
                     self._refused(self._peers.index(address))
         # Nothing is meant to arrive here, but a stray would keep waking us.
         with suppress(OSError):
-            self._knock.recv(0)
+            self._knock.recv(1)
 
 
 def _receiver(address: Address, *, shared: bool = False) -> socket.socket:

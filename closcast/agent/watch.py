@@ -4,6 +4,9 @@ A rank that has waited a while sends a PROBE, describing its call, to the ranks 
 One that made another call under that number fails the job. So does the prober, if the rank's port
 is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
 
+Where ranks are *expendable*, rank 0 drops one that fails, and the job goes on. That is sound only
+for calls in which the others exchange nothing among themselves.
+
 A rank that closes first waits until its data has arrived. It then says BYE to those that sent to
 it, and stays until they answer FAREWELL, in case its last acknowledgement was lost.
 """
@@ -12,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from closcast.agent import wire
@@ -24,6 +27,8 @@ FIRST_PROBE = 0.25
 SILENCE = 0.75
 """The share of the time-out after which a silent rank is blamed. Its news then reaches the ranks
 that wait for it only through others before their own time is up."""
+EXPENDABLE_SILENCE = 10.0
+"""Seconds after which a silent rank is dropped, since all the others are waiting."""
 HISTORY = 256
 GOODBYE_INTERVAL = 0.05
 LINGER = 2.0
@@ -38,13 +43,20 @@ class Watched:
     lane: int
     number: int
     description: str
+    timeout: float
+    """With infinity, it waits for as long as the ranks answer."""
     moved_at: float
     probed_at: float = -math.inf
+    needs_all: bool = True
+    """False if any one of the awaited ranks can end it."""
 
 
 class Watch:
     def __init__(self, endpoint: Endpoint, timeout: float, hosts: Sequence[str]) -> None:
         self.failure: str | None = None
+        self.expendable = False
+        self.dropped: dict[int, str] = {}
+        """The ranks that the job goes on without, and why."""
         self.out: list[wire.Datagram] = []
         """What it wants sent. The caller empties this."""
         self._endpoint = endpoint
@@ -61,38 +73,48 @@ class Watch:
         self._knock_at = 0.0
         self._owed: set[int] = set()
 
-    def begin(self, lane: int, description: str, now: float) -> Watched:
+    def begin(self, lane: int, description: str, timeout: float, now: float) -> Watched:
         history = self._history[lane]
         number = history[-1][0] + 1 if history else 1
         history.append((number, description[:LONGEST_TEXT]))
-        return Watched(lane, number, description[:LONGEST_TEXT], now)
+        return Watched(lane, number, description[:LONGEST_TEXT], timeout, now)
 
     def check(self, call: Watched, awaited: Callable[[], Iterable[int]], now: float) -> float:
         """Probe or fail if the call has stalled for long enough. Says when to look again."""
-        if now < self._next_probe(call):
-            return self._next_probe(call)
+        if now < self.next_check(call):
+            return self.next_check(call)
         ranks, stalled = sorted(awaited()), now - call.moved_at
-        limit = SILENCE * self._timeout
-        silent = [r for r in ranks if now - self._endpoint.heard.get(r, -math.inf) > limit]
-        if gone := self._gone.intersection(ranks):
-            self.fail(f"{self._name(gone)} exited, but {call.description} needs it")
-        elif silent and stalled > limit:
-            self.fail(f"{self._name(silent)} stopped answering during {call.description}")
-        elif stalled >= self._timeout:
-            self.fail(
-                f"{call.description} on rank {self._settings.rank} waited {self._timeout:g} s for "
-                f"{self._name(ranks)}: make the same calls on every rank, or raise the time-out"
+        limit = SILENCE * (self._timeout if call.timeout == math.inf else call.timeout)
+        limit = min(limit, EXPENDABLE_SILENCE) if self._may_drop else limit
+        silent = {r for r in ranks if now - self._endpoint.heard.get(r, -math.inf) > limit}
+        gone, name = self._gone.intersection(ranks), self._name
+        blamable = call.needs_all or len(gone | silent) == len(ranks)
+        if gone and (call.needs_all or len(gone) == len(ranks)):
+            self._blame(gone, "exited", f"{name(gone)} exited, but {call.description} needs it")
+        elif silent and blamable and stalled > limit:
+            cause = "stopped answering"
+            self._blame(silent, cause, f"{name(silent)} {cause} during {call.description}")
+        elif stalled >= call.timeout:
+            self._blame(
+                ranks,
+                f"made no progress for {call.timeout:g} s",
+                f"{call.description} on rank {self._settings.rank} waited {call.timeout:g} s for "
+                f"{name(ranks)}: make the same calls on every rank, or raise the time-out",
             )
         for rank in ranks:
             self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
         call.probed_at = now
-        return self._next_probe(call)
+        return self.next_check(call)
 
-    def _next_probe(self, call: Watched) -> float:
-        longest = min(self._timeout / 16, 2.0)
+    def next_check(self, call: Watched) -> float:
+        longest = min(call.timeout / 16, 2.0)
         if call.probed_at < call.moved_at:
             return call.moved_at + min(FIRST_PROBE, longest)
         return call.probed_at + min((call.probed_at - call.moved_at) / 2, longest)
+
+    def disagree(self, subject: str, calls: Mapping[int, str]) -> None:
+        both = ", but ".join(f"rank {rank} called {calls[rank]}" for rank in sorted(calls))
+        self.fail(f"the ranks disagree on {subject}: {both}")
 
     def refused(self, rank: int) -> None:
         """The rank's host says that its port is closed."""
@@ -101,7 +123,10 @@ class Watch:
     def take_notices(self) -> None:
         for header, body in self._endpoint.notices:
             text = "".join(filter(str.isprintable, body.decode(errors="replace")))
-            if header.kind == Kind.ABORT:
+            if header.kind == Kind.ABORT and self.expendable and header.source:
+                if self._may_drop:
+                    self.dropped.setdefault(header.source, f"gave up: {text}")
+            elif header.kind == Kind.ABORT:
                 self.failure = self.failure or text or f"rank {header.source} failed"
             elif header.kind == Kind.PROBE:
                 self._answer(header, text)
@@ -128,7 +153,7 @@ class Watch:
         """Once closed: when to ask again, or None if the rank may go."""
         if self._closed_at is None:
             return math.inf
-        absent = self._gone | self._left
+        absent = self._gone.union(self._left, self.dropped)
         for outbox in list(self._endpoint.busy):
             for rank in absent:
                 outbox.forget(rank)
@@ -148,14 +173,26 @@ class Watch:
                 self._say(Kind.PROBE if self._flushed_at is None else Kind.BYE, rank)
         return self._knock_at
 
+    @property
+    def _may_drop(self) -> bool:
+        return self.expendable and self._settings.rank == 0
+
+    def _blame(self, ranks: Iterable[int], cause: str, failure: str) -> None:
+        if self._may_drop:
+            self.dropped = dict.fromkeys(ranks, cause) | self.dropped
+        else:
+            self.fail(failure)
+
     def _answer(self, probe: wire.Header, theirs: str) -> None:
         mine = dict(self._history.get(probe.stream, ())).get(probe.sequence, theirs)
         if mine != theirs:
-            calls = sorted([(probe.source, theirs), (self._settings.rank, mine)])
-            both = ", but ".join(f"rank {rank} called {call}" for rank, call in calls)
-            self.fail(f"the ranks disagree on call {probe.sequence}: {both}")
+            calls = {probe.source: theirs, self._settings.rank: mine}
+            self.disagree(f"call {probe.sequence}", calls)
         if self.failure:
             self._say(Kind.ABORT, probe.source, text=self.failure)
+        elif cause := self.dropped.get(probe.source):
+            text = f"the job went on without {self._name([probe.source])}, which {cause}"
+            self._say(Kind.ABORT, probe.source, text=text)
         else:
             self._say(Kind.ALIVE, probe.source)
 

@@ -13,7 +13,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-VERSION = 0xC1
+VERSION = 0xC2
 """The first byte: 0xC for closcast, and the version of the format."""
 HEADER = struct.Struct("!BBHHHIIQ")
 FRAMING = 14 + 20 + 8

@@ -2,6 +2,7 @@
 
 import array
 import itertools
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -217,6 +218,63 @@ def test_messages_keep_their_order_within_a_tag_and_pass_each_other_across_tags(
     assert succeed(2, program, per_host=per_host)[1] == [2, 0, 1]
 
 
+@pytest.mark.parametrize("per_host", [1, 3])
+def test_messages_of_any_size_come_from_any_rank_in_any_order_of_tags(per_host):
+    sizes = [0, 1, 8192, 8193, 700_000] * 3
+
+    def program(comm):
+        if comm.rank:
+            data = [values(comm.rank + tag, size) for tag, size in enumerate(sizes)]
+            sends = [comm.send(each, 0, tag, wait=False) for tag, each in enumerate(data)]
+            return [send.result() for send in sends]
+        senders = []
+        for tag, size in [*enumerate(sizes)][::-1] * 2:
+            senders.append(comm.receive(got := np.zeros(size, int), tag=tag).result())
+            assert np.array_equal(got, values(senders[-1] + tag, size))
+        return sorted(senders)
+
+    assert succeed(3, program, per_host=per_host)[0] == [1] * 15 + [2] * 15
+
+
+@pytest.mark.parametrize("per_host", [1, 2])
+def test_a_new_tag_for_each_step_costs_no_descriptor_and_no_stream(per_host):
+    def program(comm):
+        held = []
+        for tag in range(60):
+            data = np.zeros(1 + tag % 2 * 20_000)
+            comm.send(data, 1, tag) if comm.rank == 0 else comm.receive(data, 0, tag)
+            comm.barrier()
+            held.append(len(os.listdir("/proc/self/fd")) + len(comm._job.engine.endpoint.inboxes))
+        comm.barrier()
+        return held[-1] - held[10]
+
+    assert max(succeed(2, program, per_host=per_host)) <= 2
+
+
+@pytest.mark.parametrize("per_host", [1, 2])
+def test_blocks_of_an_alltoall_may_differ_in_size(per_host):
+    counts = np.random.default_rng(0).choice([0, 1, 5, 200_000], (4, 4))
+
+    def program(comm):
+        me, got = comm.rank, np.zeros(counts[:, comm.rank].sum(), int)
+        blocks = [values(4 * me + to, count) for to, count in enumerate(counts[me])]
+        comm.alltoallv(np.concatenate(blocks), counts[me], got, counts[:, me])
+        wanted = [values(4 * source + me, count) for source, count in enumerate(counts[:, me])]
+        return np.array_equal(got, np.concatenate(wanted))
+
+    assert all(succeed(4, program, per_host=per_host))
+
+
+def test_integers_combine_bit_by_bit():
+    def program(comm):
+        results = {op: np.array([0b1001 | 2 << comm.rank]) for op in ("and", "or", "xor")}
+        for op, mine in results.items():
+            comm.allreduce(mine, op)
+        return [mine[0] for mine in results.values()]
+
+    assert succeed(2, program) == [[0b1001, 0b1111, 0b0110]] * 2
+
+
 def test_subgroups_run_at_once_with_calls_that_do_not_block():
     def program(comm):
         groups = [comm, comm.subgroup([3, 1, 0]), comm.subgroup([2, 3]), comm.subgroup([2, 3])]
@@ -310,6 +368,10 @@ MISUSES = {
     "whole must hold 2 parts of 2 float64": lambda c: c.allgather(np.zeros(2), np.zeros(3)),
     "a block for each of 2 ranks": lambda c: c.alltoall(np.zeros(3), np.zeros(3)),
     "did you mean 'ring'": lambda c: c.allreduce(np.zeros(1), algorithm="rings"),
+    "float64 has no xor": lambda c: c.allreduce(np.zeros(1), "xor"),
+    "add up to its 2 elements": lambda c: c.alltoallv(bytes(2), [1, 2], bytearray(2), [1, 1]),
+    "must fit in 64 bits": lambda c: c.send(b"", 1 - c.rank, 1 << 63),
+    "positive number of seconds": lambda c: c.with_timeout(0),
     "with itself": lambda c: c.send(b"", c.rank),
     "names each rank once": lambda c: c.subgroup([0, 0]),
 }

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -30,7 +31,6 @@ DISAGREEMENTS = {
     "call": (lambda c, odd: c.barrier() if odd else c.reduce(np.zeros(4), 1), "barrier()"),
     "both send": (lambda c, odd: c.broadcast(np.zeros(4), c.rank), "root=1"),
     "none sends": (lambda c, odd: c.broadcast(np.zeros(4), 1 - c.rank), "root=1"),
-    "message": (lambda c, odd: c.receive(bytearray(3), 0) if odd else c.send(b"ab", 1), "3 uint8"),
 }
 
 
@@ -42,6 +42,63 @@ def test_ranks_that_disagree_are_both_told_how(case, per_host, impatient):
         assert isinstance(error, ClosCastError)
         assert "the ranks disagree on call 1: rank 0 called" in str(error)
         assert words in str(error)
+
+
+@pytest.mark.parametrize("per_host", [1, 2])
+@pytest.mark.parametrize("size", [2, 200_000])
+def test_the_two_sides_of_a_message_must_agree(size, per_host):
+    def program(comm):
+        comm.receive(bytearray(size + 1)) if comm.rank else comm.send(bytes(size), 1)
+
+    assert {str(error) for error in run_ranks(2, program, per_host=per_host)} == {
+        f"the ranks disagree on a message: rank 0 called send({size} uint8, to 1, tag=0), "
+        f"but rank 1 called receive({size + 1} uint8, from any rank, tag=0)"
+    }
+
+
+def test_counts_that_do_not_match_are_named():
+    def program(comm):
+        takes = [1, 1 + 2 * (comm.rank == 0)]
+        comm.alltoallv(bytes(2), [1, 1], bytearray(sum(takes)), takes)
+        comm.barrier()
+
+    for error in run_ranks(2, program):
+        assert "rank 1 sends 1 bytes to rank 0, which expects 3" in str(error)
+
+
+def test_a_receive_from_any_rank_fails_only_when_all_have_left(impatient):
+    def program(comm):
+        if comm.rank == 1:
+            threading.Event().wait(0.3)
+            comm.send(b"x", 0)
+        elif comm.rank == 0:
+            assert comm.receive(bytearray(1)).result() == 1
+            comm.receive(bytearray(1))
+
+    assert "rank 1 on h1, rank 2 on h2 exited" in str(run_ranks(3, program)[0])
+
+
+def test_a_time_out_holds_for_one_call_or_from_then_on():
+    def program(comm):
+        comm.timeout = 0.2
+        threading.Event().wait(0.5 * comm.rank)
+        comm.with_timeout(30).barrier()
+        threading.Event().wait(1.0 * comm.rank)
+        comm.barrier()
+
+    assert "barrier() on rank 0 waited 0.2 s" in str(run_ranks(2, program)[0])
+
+
+def test_a_stray_datagram_does_not_keep_an_idle_agent_awake():
+    def program(comm):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+            stranger.sendto(b"?", comm._job.engine.udp._knock.getsockname())
+        engine = comm._job.engine
+        before = engine.run(time.thread_time)
+        threading.Event().wait(0.3)
+        return engine.run(time.thread_time) - before
+
+    assert succeed(1, program)[0] < 0.03
 
 
 def test_one_rank_that_disagrees_fails_all_and_every_later_call(impatient):
@@ -67,7 +124,7 @@ def test_a_late_rank_is_waited_for(impatient):
 
 def test_ranks_that_wait_for_each_other_time_out():
     def program(comm):
-        comm._job.engine.watch._timeout = 1
+        comm.timeout = 1
         comm.receive(bytearray(1), 1 - comm.rank)
 
     for error in run_ranks(2, program):
@@ -124,7 +181,7 @@ RANK = """
 import numpy as np, closcast.agent
 comm = closcast.agent.init()
 comm.barrier()
-comm._job.engine.watch._timeout = 2
+comm.timeout = 2
 print("ready", flush=True)
 while True:
     comm.allreduce(np.zeros(1000))

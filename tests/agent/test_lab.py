@@ -62,7 +62,7 @@ def test_a_host_gets_one_unfragmented_copy_for_all_its_ranks(lab):
     for host, copies in {"h1": 0, "h2": 1, "h3": 1, "h4": 0}.items():
         packets = multicast_data(capture.packets(host))
         sizes = {packet[Closcast].sequence: len(packet[Raw]) for packet in packets}
-        assert sum(sizes.values()) == copies * (100_000 + 8)
+        assert sum(sizes.values()) == copies * (100_000 + 16)
         assert len(packets) <= 1.9 * len(sizes)  # A busy machine draws some needless repairs.
         assert all(packet[IP].flags == "DF" and packet[IP].len <= 1500 for packet in packets)
     assert leased(lab) == []

@@ -50,6 +50,7 @@ def test_the_innermost_launcher_names_the_rank_and_the_job(environment, wanted):
         ({"CLOSCAST_MTU": "68"}, "CLOSCAST_MTU must be"),
         ({"CLOSCAST_RATE": "fast"}, "CLOSCAST_RATE='fast'"),
         ({"CLOSCAST_GROUP": "10.0.0.1"}, "not a multicast address"),
+        ({"CLOSCAST_GROUP": "ff3e::1"}, "agents use IPv4 only"),
     ],
 )
 def test_a_wrong_variable_is_named(change, words):
@@ -65,9 +66,14 @@ def test_a_wrong_interface_or_no_way_to_meet_is_explained(tmp_path):
 
 
 def meeting(port, places, timeout=20):
+    """A place is a rank, a size and perhaps a job."""
     with ThreadPoolExecutor(len(places)) as pool:
         address = ("127.0.0.1", port)
-        futures = [pool.submit(meet, address, *place, place[0], timeout) for place in places]
+        launches = [
+            Launch(rank=rank, size=size, identity="".join(job), timeout=timeout)
+            for rank, size, *job in places
+        ]
+        futures = [pool.submit(meet, address, launch, launch.rank) for launch in launches]
     return [
         str(future.exception()) if future.exception() else future.result() for future in futures
     ]
@@ -85,6 +91,23 @@ def test_a_meeting_that_cannot_happen_says_why(free_port):
     assert "it is rank 1" in meeting(free_port, [(0, 3), (1, 3), (1, 3)])[0]
     assert meeting(free_port, [(0, 3)], 0.05) == ["these ranks did not start in time: 1, 2"]
     assert "rank 1 cannot meet the others" in meeting(free_port, [(1, 2)], 0.05)[0]
+
+
+def test_a_rank_of_another_job_is_refused_and_the_meeting_goes_on(free_port):
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(meeting, free_port, [(0, 2, "a")])
+        assert "rank 1 reached another job" in meeting(free_port, [(1, 2, "b")])[0]
+        assert meeting(free_port, [(1, 2, "a")]) == first.result() == [[0, 1]]
+
+
+def test_nodes_that_have_restarted_unequally_often_name_the_job_alike():
+    counts = [{"TORCHELASTIC_RESTART_COUNT": count} for count in "01"]
+    assert len({read_launch(TORCHRUN | count) for count in counts}) == 1
+
+
+def test_shared_memory_works_in_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert succeed(2, lambda comm: comm.barrier().done(), per_host=2) == [True, True]
 
 
 def test_a_refused_join_names_the_sysctl_and_falls_back(monkeypatch, caplog):

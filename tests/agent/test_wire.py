@@ -12,9 +12,9 @@ from closcast.agent.settings import Settings
 HEADER = wire.Header(wire.VERSION, wire.Kind.DATA, wire.MULTICAST, 3, 21, 0xA1B2C3D4, 0x11, 255)
 
 
-def test_the_bytes_of_version_1_stay_as_they_are():
+def test_the_bytes_of_version_2_stay_as_they_are():
     header, payload = wire.pack(HEADER, memoryview(b"hi"), 1448)
-    assert header.hex() == "c101000200030015a1b2c3d40000001100000000000000ff"
+    assert header.hex() == "c201000200030015a1b2c3d40000001100000000000000ff"
     assert payload == b"hi"
 
 

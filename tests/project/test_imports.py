@@ -13,6 +13,7 @@ from project.source import FILES, imports, installed_path
 # What each part may import, besides itself and `errors`. Each line names only earlier ones.
 MAY_IMPORT = {
     "errors": "",
+    "linux": "",
     "api": "",
     "failover": "api",
     "p4": "",
@@ -21,14 +22,14 @@ MAY_IMPORT = {
     "rules": "fabric trees",
     "client": "api failover fabric rules",
     "collectives": "fabric",
-    "agent": "api client collectives fabric",
+    "agent": "api client collectives fabric linux",
     "bench": "agent collectives fabric",
     "torch": "agent",
     "sim": "collectives fabric rules trees",
     "report": "fabric rules trees",
     "cli": "agent api bench client collectives fabric report rules sim trees",
     "controller": "api cli collectives fabric p4 report rules trees",
-    "mininet_topos": "agent api cli client fabric p4 rules",
+    "mininet_topos": "agent api cli client fabric linux p4 rules",
     "__init__": "agent client collectives fabric rules trees",
     "__main__": "cli",
 }

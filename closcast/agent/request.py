@@ -1,0 +1,64 @@
+"""What a program's thread hands to the engine's: a call to run, or a message to match."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from closcast.agent.execution import Combine, Confirm
+from closcast.agent.program import Program, Route
+from closcast.agent.streams import Reader, Writer
+
+
+@dataclass(slots=True)
+class Binding:
+    """A program and the streams that it runs on, which the engine fills in at its first run."""
+
+    program: Program
+    lane: int
+    """Even. It numbers the lane's unicast streams, and the next number its multicast ones."""
+    ranks: Sequence[int]
+    """The job's rank for each of the program's."""
+    description: str
+    confirm: Confirm = None
+    combine: Combine | None = None
+    streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    binding: Binding
+    buffers: tuple[memoryview, memoryview]
+    timeout: float
+    finish: Callable[[], None] | None = None
+    future: Future[None] = field(default_factory=Future)
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """One side of a message: a send or a receive."""
+
+    sending: bool
+    peer: int | None
+    """None receives from any rank."""
+    tag: int
+    data: memoryview
+    contents: str
+    """Such as `10 float64`. The two sides must agree on it."""
+    timeout: float
+    bind: Callable[[int], Binding]
+    """How to move the data to or from a peer, if it is too large for an envelope."""
+    finish: Callable[[], None] | None = None
+    future: Future[int] = field(default_factory=Future)
+    """Gives the peer."""
+
+    @property
+    def description(self) -> str:
+        return describe_message(self.sending, self.contents, self.peer, self.tag)
+
+
+def describe_message(sending: bool, contents: str, peer: int | None, tag: int) -> str:
+    whom = "any rank" if peer is None else peer
+    call = f"send({contents}, to" if sending else f"receive({contents}, from"
+    return f"{call} {whom}, tag={tag})"

@@ -11,6 +11,7 @@ _HOMES = {
     "closcast.agent": ("Communicator", "init"),
     "closcast.client": ("Client",),
     "closcast.collectives": ("CollectiveAlgorithm", "Schedule"),
+    "closcast.copying": ("PushError", "PushReport", "push"),
     "closcast.errors": ("ClosCastError", "InputError", "RefusedError"),
     "closcast.fabric": ("Fabric", "Group", "load_fabric", "load_groups"),
     "closcast.rules": ("GroupEntry", "Options", "Rule", "RuleTable"),
@@ -33,6 +34,8 @@ __all__ = [
     "InputError",
     "Options",
     "Plan",
+    "PushError",
+    "PushReport",
     "RefusedError",
     "Request",
     "Route",
@@ -45,6 +48,7 @@ __all__ = [
     "load_fabric",
     "load_groups",
     "plan",
+    "push",
     "walk",
 ]
 
@@ -52,6 +56,7 @@ if TYPE_CHECKING:
     from closcast.agent import Communicator, init
     from closcast.client import Client
     from closcast.collectives import CollectiveAlgorithm, Schedule
+    from closcast.copying import PushError, PushReport, push
     from closcast.errors import ClosCastError, InputError, RefusedError
     from closcast.fabric import Fabric, Group, load_fabric, load_groups
     from closcast.rules import GroupEntry, Options, Rule, RuleTable

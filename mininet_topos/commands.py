@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import subprocess
 import sys
@@ -94,9 +95,10 @@ def lab(running: Lab, command: tuple[str, ...]) -> None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--lab", "fabric", required=True, metavar="FABRIC", help="A spec or a file.")
 @click.option("-n", "ranks", type=click.IntRange(1), metavar="N", help="Ranks; one on each host.")
+@click.option("--keep-going", is_flag=True, help="Let the other ranks finish when one fails.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @_lab_options
-def run(running: Lab, command: tuple[str, ...], ranks: int | None) -> None:
+def run(running: Lab, command: tuple[str, ...], ranks: int | None, keep_going: bool) -> None:
     """Run COMMAND as a job, with one rank on each host of a new lab.
 
     Ranks get your files and environment, plus RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR,
@@ -110,7 +112,8 @@ def run(running: Lab, command: tuple[str, ...], ranks: int | None) -> None:
 
     job = running.launch(command, ranks, capture_output=False)
     try:
-        failed = first_failure(job, timeout=float("inf"))
+        failed = first_failure(job, timeout=math.inf)
+        _await(job, math.inf if keep_going else 0)
     except KeyboardInterrupt:
         _end(job, signal.SIGINT)
         raise
@@ -126,11 +129,11 @@ def _end(job: list[Process], number: int) -> None:
     _await(job)
 
 
-def _await(job: list[Process]) -> None:
+def _await(job: list[Process], seconds: float = _GRACE_SECONDS) -> None:
     from .waiting import wait_until
 
     with suppress(TimeoutError):
-        wait_until(lambda: None not in [rank.poll() for rank in job], "ranks", _GRACE_SECONDS)
+        wait_until(lambda: None not in [rank.poll() for rank in job], "ranks", seconds)
 
 
 @click.command()

@@ -37,12 +37,17 @@ class _End:
     def __init__(self, stream: int, pending: dict[_End, None]) -> None:
         self.stream = stream
         self.written = self.read = 0
+        self.ring = memoryview(b"")
         self.channel: socket.socket | None = None
         self._pending = pending
 
     def tell(self) -> None:
         """Send the counter to the other end."""
         raise NotImplementedError
+
+    def close(self) -> None:
+        """Unmap the ring now, rather than when Python next collects garbage."""
+        self.ring.release()
 
 
 class RingWriter(_End):
@@ -54,7 +59,7 @@ class RingWriter(_End):
         self._peer = peer
         self._file: int | None = memfd_create("closcast")
         os.ftruncate(self._file, RING)
-        self._ring = memoryview(mmap.mmap(self._file, RING))
+        self.ring = memoryview(mmap.mmap(self._file, RING))
         self._confirm_up_to = 0
         self._full = False
 
@@ -65,9 +70,9 @@ class RingWriter(_End):
             return 0
         at = self.written % RING
         first = min(size, RING - at)
-        self._ring[at : at + first] = data[:first]
+        self.ring[at : at + first] = data[:first]
         if first < size:
-            self._ring[: size - first] = data[first:size]
+            self.ring[: size - first] = data[first:size]
         self.written += size
         self._pending[self] = None
         return size
@@ -92,11 +97,15 @@ class RingWriter(_End):
             os.close(self._file)
             self._file = None
 
+    def close(self) -> None:
+        super().close()
+        if self._file is not None:
+            os.close(self._file)
+
 
 class RingReader(_End):
     def __init__(self, stream: int, pending: dict[_End, None]) -> None:
         super().__init__(stream, pending)
-        self.ring = memoryview(b"")
         self.confirm_up_to = 0
         self._told = 0
 
@@ -177,6 +186,8 @@ class SharedMemory:
     def close(self) -> None:
         for each in (self._listener, *self._outward.values(), *self._inward):
             each.close()
+        for end in (*self._writers.values(), *self._readers.values()):
+            end.close()
         self._writers.clear()
         self._readers.clear()
 

@@ -25,7 +25,11 @@ def init(
     `interface` the name or address of the fabric's. The defaults are `CLOSCAST_TIMEOUT` (or 300),
     `CLOSCAST_API` and `CLOSCAST_INTERFACE`.
     """
-    given: dict[str, Any] = {"timeout": timeout, "api": api, "interface": interface}
+    return join(timeout=timeout, api=api, interface=interface)
+
+
+def join(**given: Any) -> World:
+    """`given` holds fields of the launch. Those that are not None override the environment."""
     given = {name: value for name, value in given.items() if value is not None}
     return World(replace(read_launch(os.environ), **given))
 
@@ -49,6 +53,15 @@ class World(Communicator):
     def choice(self, collective: str, size: int, root: int = 0) -> str:
         """The algorithm that `auto` takes."""
         return choose(Call(collective, self._lane.layout, size, root))
+
+    def go_on_without_failed_ranks(self) -> None:
+        """From now on rank 0 drops a rank that fails. The others may exchange only with rank 0."""
+        self._job.engine.watch.expendable = True
+
+    @property
+    def dropped(self) -> dict[int, str]:
+        """On rank 0, what became of each rank that it dropped."""
+        return self._job.engine.watch.dropped
 
     def close(self) -> None:
         """Leave the job, once all that this rank sent has arrived. It happens at exit too."""

@@ -15,6 +15,7 @@ COMMANDS = {
     "fabric": "closcast.cli.fabric:fabric",
     "group": "closcast.cli.group:group",
     "plan": "closcast.cli.plan:plan",
+    "push": "closcast.cli.push:push",
     "sim": "closcast.cli.sim:sim",
     "status": "closcast.cli.operate:status",
     "trace": "closcast.cli.operate:trace",

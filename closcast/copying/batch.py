@@ -1,0 +1,114 @@
+"""The unit of a push: a stretch of the source's entries, and a digest of each block in them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK = 8 << 10
+DIGEST = 16
+"""Bytes of each block's SHA-256 that are sent: 0.2% of the block."""
+BATCH_BLOCKS = 1024
+BATCH_ENTRIES = 32
+"""A host holds two files open for each entry of three batches, well within the usual 1,024."""
+PARTIAL_PREFIX, PARTIAL_SUFFIX = ".closcast-", ".part"
+
+Mask = NDArray[np.bool_]
+"""A flag for each block."""
+
+
+class Entry(NamedTuple):
+    """A name is never a path: it is in the folder that was last entered and not yet left."""
+
+    kind: Literal["enter", "leave", "link", "file", "abandon"]
+    """A file may take several entries. It ends in "abandon" if it could not be read whole."""
+    name: str
+    mode: int = 0
+    mtime: int = 0
+    size: int = 0
+    offset: int = 0
+    length: int = 0
+    link: str = ""
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.length // BLOCK)
+
+    @property
+    def last(self) -> bool:
+        return self.offset + self.length == self.size
+
+
+class Stretch(NamedTuple):
+    """What a batch has of one entry."""
+
+    entry: Entry
+    blocks: slice
+    digests: bytes
+
+
+@dataclass(slots=True)
+class Batch:
+    entries: list[Entry] = field(default_factory=list)
+    digests: bytes = b""
+    data: list[memoryview] = field(default_factory=list)
+    """Each entry's bytes, on rank 0 only."""
+
+    @property
+    def blocks(self) -> int:
+        return len(self.digests) // DIGEST
+
+    def add(self, entry: Entry, data: bytes = b"") -> None:
+        self.entries.append(entry)
+        self.data.append(memoryview(data))
+        self.digests += digests_of(data)
+
+    def stretches(self) -> Iterator[Stretch]:
+        first = 0
+        for entry in self.entries:
+            end = first + entry.blocks
+            yield Stretch(entry, slice(first, end), self.digests[first * DIGEST : end * DIGEST])
+            first = end
+
+    def pieces(self, mask: Mask) -> Iterator[tuple[int, slice]]:
+        """Each run of flagged blocks: the index of its entry, and its bytes within that."""
+        for index, (entry, blocks, _) in enumerate(self.stretches()):
+            for run in runs(mask[blocks], entry.length):
+                yield index, run
+
+    def size_of(self, mask: Mask) -> int:
+        return sum(run.stop - run.start for _, run in self.pieces(mask))
+
+    def encode(self) -> bytes:
+        return json.dumps(self.entries).encode() + b"\n" + self.digests
+
+    @classmethod
+    def decode(cls, message: bytes) -> Batch:
+        entries, _, digests = message.partition(b"\n")
+        return cls([Entry(*fields) for fields in json.loads(entries)], digests)
+
+
+def digests_of(data: bytes | memoryview) -> bytes:
+    view = memoryview(data)
+    starts = range(0, len(view), BLOCK)
+    return b"".join(sha256(view[start : start + BLOCK]).digest()[:DIGEST] for start in starts)
+
+
+def matches(data: bytes | memoryview, digests: bytes) -> Mask:
+    """Which blocks of `data` have these digests. It may be too short."""
+    found = digests_of(data).ljust(len(digests), b"\0")
+    ours, theirs = (np.frombuffer(each, f"V{DIGEST}") for each in (found, digests))
+    same: Mask = ours == theirs
+    return same
+
+
+def runs(mask: Mask, length: int) -> list[slice]:
+    """The bytes of each run of flagged blocks, in a stretch of `length` bytes."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)) * BLOCK
+    return [slice(start, min(stop, length)) for start, stop in edges.reshape(-1, 2).tolist()]

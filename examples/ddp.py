@@ -2,14 +2,12 @@
 
     closcast run --lab leafspine:spines=2,leaves=2,hosts=2 -- python examples/ddp.py
 
-A script of your own needs two changes: the import, and the backend's name.
+A script of your own needs one change: the backend's name.
 """
 
 import torch
 import torch.distributed as dist
 from torch import nn
-
-import closcast.torch  # noqa: F401
 
 
 def train(group: dist.ProcessGroup | None) -> tuple[torch.Tensor, float]:

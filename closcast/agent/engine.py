@@ -135,6 +135,8 @@ class Engine:
         return [*(running.request for running in self._running.values()), *waiting]
 
     def _begin_closing(self) -> None:
+        for mailbox in self._mailboxes.values():
+            mailbox.withdraw_receives()
         calls = [request.binding.description for request in self._requests()]
         calls += [each.description for box in self._mailboxes.values() for each in box.pending]
         if calls:

@@ -113,6 +113,14 @@ class Mailbox:
             self._check_at = min(checks, default=math.inf)
         return self._check_at
 
+    def withdraw_receives(self) -> None:
+        """End those that no send has matched. No other rank knows of them."""
+        while self._receives:
+            for message in self._receives.popitem()[1]:
+                del self.pending[message]
+                reason = f"the communicator was closed during {message.description}"
+                message.future.set_exception(ClosCastError(reason))
+
     def abandon(self, reason: str) -> None:
         messages = list(self.pending)
         for held in (self.pending, self._peers, self._sends, self._receives, self._offers):

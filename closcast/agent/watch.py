@@ -99,7 +99,7 @@ class Watch:
                 ranks,
                 f"made no progress for {call.timeout:g} s",
                 f"{call.description} on rank {self._settings.rank} waited {call.timeout:g} s for "
-                f"{name(ranks)}: make the same calls on every rank, or raise the time-out",
+                f"{name(ranks)}: make the same calls on every rank, or set a longer timeout for it",
             )
         for rank in ranks:
             self._say(Kind.PROBE, rank, call.lane, call.number, call.description)

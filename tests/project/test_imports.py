@@ -24,13 +24,14 @@ MAY_IMPORT = {
     "collectives": "fabric",
     "agent": "api client collectives fabric linux",
     "bench": "agent collectives fabric",
-    "torch": "agent",
+    "copying": "agent fabric",
+    "torch": "agent fabric",
     "sim": "collectives fabric rules trees",
     "report": "fabric rules trees",
-    "cli": "agent api bench client collectives fabric report rules sim trees",
+    "cli": "agent api bench client collectives copying fabric report rules sim trees",
     "controller": "api cli collectives fabric p4 report rules trees",
     "mininet_topos": "agent api cli client fabric linux p4 rules",
-    "__init__": "agent client collectives fabric rules trees",
+    "__init__": "agent client collectives copying fabric rules trees",
     "__main__": "cli",
 }
 HEAVY = {"fastapi", "matplotlib", "mininet", "networkx", "numpy", "os_ken", "pydantic", "rich"}

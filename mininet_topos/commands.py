@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 3
 _PAGE = "Serve the live page on this loopback port; 0 picks one, as the prompt does."
 
+_OWN_OPTIONS = ("command", "ranks", "keep_going")
 _target_option = click.option(
     "--target", default="ovs", show_default=True, metavar="NAME", help="ovs, bmv2 or dummy."
 )
@@ -50,7 +51,7 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
 
         from .lab import Lab
 
-        own = {key: settings.pop(key) for key in ("command", "ranks") if key in settings}
+        own = {key: settings.pop(key) for key in _OWN_OPTIONS if key in settings}
         try:
             daemon_args = shlex.split(serve)
         except ValueError as error:

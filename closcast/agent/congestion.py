@@ -64,8 +64,11 @@ class Window:
         # With two packets for each receiver, acknowledgements need never outnumber data.
         self.base = min(self.limit, max(least, first, 2 * receivers))
         self.size = float(self.base)
+        # A paced sender also has its host's queue, and its receivers' naps, to cover.
+        self._ample = min(self.limit, self.base * (2 if settings.rate else 1))
         self.threshold = math.inf
-        self.rtt = 0.01
+        self.rtt = self.path = 0.01
+        """`path` leaves out the wait in the sender's own queue, which it knows."""
         self.least_rtt = math.inf
         self.queue = self.loss = 0.0
         self._recovery = 0
@@ -80,13 +83,14 @@ class Window:
     def contested(self) -> bool:
         return self._standing >= STANDING_SCORE
 
-    def measured(self, rtt: float, own: float, tolerated: float) -> None:
-        """`own` is the part of the round trip that was spent in the two ranks' hosts."""
-        self.rtt += (rtt - self.rtt) * (1 if self.least_rtt == math.inf else 0.25)
+    def measured(self, rtt: float, backlog: float, load: Load) -> None:
+        weight = 1 if self.least_rtt == math.inf else 0.25
+        self.rtt += (rtt - self.rtt) * weight
+        self.path += (max(0.0, rtt - backlog) - self.path) * weight
         self.least_rtt = min(self.least_rtt, rtt)
-        queue = rtt - own - self.least_rtt
+        queue = rtt - backlog - load.delay - self.least_rtt
         self.queue += (queue - self.queue) * 0.25
-        score = 1 if queue > tolerated else -0.25
+        score = 1 if queue > load.tolerated else -0.25
         self._standing = min(max(0, self._standing + score), 2 * STANDING_SCORE)
 
     def advanced(self, packets: int, lost: int, *, limiting: bool) -> None:
@@ -114,5 +118,6 @@ class Window:
 
     def _back_off(self) -> None:
         congested = self.loss > HEAVY_LOSS or self.queue > LONG_QUEUE
-        floor = SMALLEST_WINDOW if congested else min(self.size, self.base)
-        self.size = self.threshold = max(floor, self.size * min(BACK_OFF, 1 - self.loss))
+        floor = SMALLEST_WINDOW if congested else self._ample
+        smaller = max(floor, self.size * min(BACK_OFF, 1 - self.loss))
+        self.size, self.threshold = min(self.size, smaller), smaller

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 
 from closcast.agent import wire
+from closcast.agent.bursts import Train
 from closcast.agent.congestion import Load
 from closcast.agent.inbox import Inbox
 from closcast.agent.outbox import Outbox
@@ -67,29 +68,29 @@ class Endpoint:
         for header, count, payload in wire.unpack(packets, self.settings.segment):
             self._accept(header, count, payload, now)
 
-    def landing(self, room: int) -> memoryview | None:
-        """Where the user wants the next burst, if it goes on from the last one."""
-        return self._latest.landing(room) if self._latest else None
+    def receive_train(self, train: Train, count: int, now: float) -> None:
+        """Take full packets. Those that a reader awaits go straight to its memory."""
+        for header, rows in train.runs(count):
+            inbox, packets = (
+                self.inboxes.get((header.stream, header.source)),
+                rows.stop - rows.start,
+            )
+            place = inbox.landing(header, packets) if inbox and self._is_ours(header) else None
+            self._accept(header, packets, train.payload(rows, place), now)
 
-    def receive_burst(
-        self, header: wire.Header, count: int, payload: memoryview, now: float, *, landed: bool
-    ) -> None:
-        """Take packets that a sieve has parted. Those that landed in the wrong place are moved."""
-        if landed and not (self._latest and self._latest.is_next(header)):
-            payload = memoryview(bytes(payload))
-        self._accept(header, count, payload, now)
+    def _is_ours(self, header: wire.Header) -> bool:
+        settings = self.settings
+        known = header.source < settings.size and header.source != settings.rank
+        return known and header.job == settings.job and header.version == wire.VERSION
 
     def _accept(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:
-        version, kind, flags, source, _, job, stream, sequence = header
-        settings = self.settings
-        if job != settings.job or version != wire.VERSION:
+        if not self._is_ours(header):
             return
-        if source >= settings.size or source == settings.rank:
-            return
+        _, kind, flags, source, _, _, stream, sequence = header
         self.heard[source] = now
         if kind == wire.DATA:
             inbox = self.inboxes.get((stream, source)) or self._new_inbox(header)
-            if inbox and 0 < len(payload) <= count * settings.segment:
+            if inbox and 0 < len(payload) <= count * self.settings.segment:
                 inbox.on_data(header, count, payload, now)
                 self._latest, self._data_at = inbox, now
         elif kind == wire.ACK:
@@ -100,8 +101,16 @@ class Endpoint:
         elif kind == wire.POLL:
             if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
                 inbox.on_poll(sequence, now)
+        elif kind == wire.Kind.PARITY:
+            if inbox := self.inboxes.get((stream, source)):
+                inbox.on_parity(header, payload, now)
         else:
             self.notices.append((header, bytes(payload)))
+
+    @property
+    def waiting(self) -> int:
+        """Bytes of the latest stream that have come, and wait behind a gap."""
+        return self._latest.waiting if self._latest else 0
 
     def transmit(self, now: float) -> list[wire.Datagram]:
         """What to send now. Sets `deadline`, the time to call again if nothing happens first."""
@@ -112,7 +121,7 @@ class Endpoint:
         for inbox in [inbox for inbox in self._due if inbox.deadline <= now]:
             if ack := inbox.acknowledge(now):
                 out.append(ack)
-                self._link.spend(wire.FRAMING + sum(map(len, ack.pieces)))
+                self._link.spend(wire.FRAMING + wire.HEADER.size + len(ack.payload))
         if due := [outbox for outbox in self.busy if outbox.deadline <= now]:
             self._share_link(due, now, out)
         deadlines = [inbox.deadline for inbox in self._due] + [box.deadline for box in self.busy]

@@ -305,6 +305,7 @@ class Engine:
         if settings.rate and self._running:
             executions = [running.execution for running in self._running.values()]
             coming = min(each.inbound * (NAP_SHARE if each.forwards else 1) for each in executions)
+            coming -= self.endpoint.waiting
             worth = min(coming / settings.segment, NAP_PACKETS) * settings.frame * 8 / settings.rate
             if (nap := min(worth, LONGEST_NAP, deadline - time.monotonic())) >= SHORTEST_NAP:
                 time.sleep(nap)

@@ -63,6 +63,7 @@ class Execution:
         self.seal = seal
         self.combine = combine
         self.confirm = confirm
+        self.followed = program.followed
         self.moved = [0] * program.tasks
         self.finished = [False] * program.tasks
         self.remaining = program.tasks
@@ -171,7 +172,8 @@ class _Sending(_Queue):
         buffer, start, _ = task.reads[0]
         data = execution.buffers[buffer][start + moved : start + limit]
         if self.sealed:
-            written = self._writer.write(data, task.turn)
+            lent = execution.confirm == "end" and task.number not in execution.followed
+            written = self._writer.write(data, task.turn, lent=lent)
             if not written:
                 return False
         else:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 
 from closcast.agent import wire
+from closcast.agent.parity import xor
+from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue
 
@@ -37,7 +39,10 @@ class Inbox:
         """For each piece in `_ready`, the packet after it."""
         self._expected: memoryview | None = None
         self._early: dict[int, memoryview] = {}
-        self._consumed = self._highest = 0
+        self._shared = receivers > 1
+        self._recent = Retained(settings.segment)
+        self._gap_seen = -math.inf
+        self._consumed = self._highest = self._landed = self._stride = 0
         self._told_consumed = 0
         self._repairs = 0
         self._urgent: list[int] = []
@@ -54,15 +59,20 @@ class Inbox:
     def expect(self, target: memoryview | None) -> None:
         self._expected = target
 
-    def landing(self, room: int) -> memoryview | None:
-        """The reader's own memory for the next `room` bytes. Until they come it may hold others."""
-        if self._expected is None or self._early or len(self._expected) < self._ready.size + room:
+    def landing(self, header: wire.Header, count: int) -> memoryview | None:
+        """The reader's own memory for these full packets, if they are the next that it awaits."""
+        if self._expected is None or header.kind != wire.DATA or header.sequence != self.received:
             return None
-        return self._expected[self._ready.size :]
+        place = self._expected[self._ready.size :]
+        if self._early or len(place) < count * self._settings.segment or self._lossy:
+            return None
+        self._landed = self.received + count
+        return place
 
-    def is_next(self, header: wire.Header) -> bool:
-        mine = (self.stream, self.source, self.received)
-        return (header.stream, header.source, header.sequence) == mine
+    @property
+    def waiting(self) -> int:
+        """Bytes that have come, and wait behind a gap."""
+        return len(self._early) * self._settings.segment
 
     def skip(self, expected: bytes) -> bool:
         if found := self._ready.skip(expected):
@@ -88,6 +98,20 @@ class Inbox:
         if header.flags & wire.URGENT and self._consumed <= first and first not in self._urgent:
             self._urgent.append(first)
             self._urgent.sort()
+
+    def on_parity(self, header: wire.Header, payload: memoryview, now: float) -> None:
+        first, end, segment = header.sequence, header.sequence + header.stride, len(payload)
+        self._heard_group = True
+        if end <= self.received or header.stride > self._settings.parity_span:
+            return
+        unread = range(max(first, self.received), end)
+        missing = [packet for packet in unread if packet not in self._early]
+        others = self._recent.packets(first, self.received) if first < self.received else []
+        others += [self._early[packet] for packet in unread if packet in self._early]
+        whole = sum(map(len, others)) == (header.stride - 1) * self._settings.segment
+        if len(missing) == 1 and whole and segment == self._settings.segment:
+            mended = header._replace(sequence=missing[0], stride=self._stride)
+            self.on_data(mended, 1, xor([payload, *others], segment), now)
 
     def on_poll(self, sent: int, now: float) -> None:
         if sent <= self._consumed + self._settings.capacity:
@@ -123,7 +147,17 @@ class Inbox:
             if opened or (self._urgent and self._consumed > self._urgent[0]):
                 self._answer_by(0.0)
 
+    @property
+    def _lossy(self) -> bool:
+        """Parity is likely, and needs copies that the reader cannot overwrite."""
+        return self._shared and self.received < self._gap_seen + self._settings.capacity
+
     def _deliver(self, payload: memoryview, end: int) -> None:
+        if end <= self._landed:
+            self._recent.bursts.clear()
+        elif self._shared:
+            self._recent.bursts.append(Burst(self.received, payload))
+            self._recent.forget_before(end - self._settings.parity_span)
         self._ready.put(payload)
         self.available = self._ready.size
         self._ends.append(end)
@@ -141,7 +175,9 @@ class Inbox:
             self._answer_by(0.0)
 
     def _advance(self, first: int, end: int, stride: int, now: float) -> None:
+        self._stride = stride
         if first > self._highest:
+            self._gap_seen = first
             self._gap_at = min(self._gap_at, now + REORDERING + self._jitter())
             self._schedule()
         phase = self._settings.rank

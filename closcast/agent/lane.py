@@ -71,11 +71,9 @@ class Lane:
         algorithm: str = "auto",
         finish: Callable[[], None] | None = None,
         timeout: float | None = None,
-        eager: bool = False,
     ) -> Future[None]:
-        """Run a schedule on flat arrays. `eager` treats any size as one below `EAGER`."""
-        eager = eager or data.nbytes <= EAGER
-        binding = self._collective(collective, data.size, data.dtype, root, op, algorithm, eager)
+        """Run a schedule on flat arrays."""
+        binding = self._collective(collective, data.size, data.dtype, root, op, algorithm)
         buffers = bytes_of(data), bytes_of(result)
         timeout = timeout or self.job.launch.timeout
         return self._engine().submit(Request(binding, buffers, timeout, finish))
@@ -138,7 +136,6 @@ class Lane:
         root: int,
         op: str | None,
         algorithm: str,
-        eager: bool,
     ) -> Binding:
         combine = None if op is None else combiner(op, dtype)
         call = Call(collective, self.layout, count * dtype.itemsize, root, seed=self.job.number)
@@ -157,7 +154,7 @@ class Lane:
         # only word from its receivers proves that to a sender.
         confirm: Confirm = None
         if collective in ROOTED:
-            confirm = "start" if eager else "end"
+            confirm = "start" if call.size <= EAGER else "end"
         return Binding(program, self.number, self.ranks, description, confirm, combine)
 
     def _bind_uneven(

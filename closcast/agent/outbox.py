@@ -2,44 +2,40 @@
 
 Packets are kept until every receiver has them. New ones leave as the slowest receiver's buffer,
 the smallest congestion window and the pacers allow. A packet that several receivers miss is
-repaired by multicast; one that a single receiver misses, or that one misses again, by unicast. A
-receiver that multicast has stopped reaching is *deaf*, and gets copies of its own until it hears
-the group again. Silence is never taken for loss: the sender polls, and repairs what is reported.
+repaired by multicast, and different receivers' losses by one parity. A lone loss, or one that a
+receiver misses again, goes by unicast. A receiver that multicast has stopped reaching is *deaf*,
+and gets copies of its own until it hears the group again. Silence is never taken for loss: the
+sender polls, and repairs what is reported.
 """
 
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections import deque
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple
 
 from closcast.agent import wire
-from closcast.agent.congestion import YIELD, Load, Window
+from closcast.agent.bursts import burst_limit
+from closcast.agent.congestion import LOSS_MEMORY, YIELD, Load, Window
 from closcast.agent.inbox import SPREAD
 from closcast.agent.pacing import BURST, Pacer
+from closcast.agent.parity import mendable, xor
 from closcast.agent.receiver import Receiver
+from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
 
-UNSENT_BYTES = 512 << 10
+UNSENT_BYTES = 1 << 20
 GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
-SLACK = 0.02
-"""Seconds allowed for a napping or busy receiver to get round to answering."""
+HOLD, HELD_PACKETS = 0.06, 32
+"""While new data fills the link, repairs wait so long, or for so many, to share parities."""
+SLACK, LOSSY_SLACK = 0.02, 0.008
+"""Seconds allowed for a napping or busy receiver to answer. Fewer, if a loss is as likely."""
 IDLE = 0.04
 """Seconds without anything to send, after which the sender asks whether all has arrived."""
 LONGEST_WAIT = 1.0
 DEAF_AFTER = 3
-
-
-class _Burst(NamedTuple):
-    first: int
-    payload: memoryview
-    sent_at: float
-    backlog: float
 
 
 class Outbox:
@@ -63,23 +59,27 @@ class Outbox:
         self._starting = False
         self._turns: deque[tuple[int, Turn]] = deque()
         """The turn of each unsent write, with the stream's length at its end."""
-        self._kept: list[_Burst] = []
+        self._kept = Retained(settings.segment)
         self._wanted: dict[int, set[int]] = {}
-        self._repair_at = 0.0
+        self._wanted_since = 0.0
         self._confirm_at = 0
         """The stream's length when word was last asked for."""
         self._confirm_up_to = 0
         self._crowd = self._rivals = 1
         self._active_at = self._served_at = 0.0
         self._polls = 0
+        self._repaired_at = -math.inf
+        """The packets that had been sent at the last repair."""
         self._survey()
 
-    def write(self, data: memoryview, turn: Turn) -> int:
+    def write(self, data: memoryview, turn: Turn, *, lent: bool = False) -> int:
         size = min(len(data), UNSENT_BYTES - self.unsent.size)
-        if size < len(data) and size < UNSENT_BYTES // 2:
-            return 0
+        if size < len(data):
+            if size < UNSENT_BYTES // 2:
+                return 0
+            size -= (self.unsent.size + size) % self._settings.segment  # Split no packet.
         self._starting |= not self.unsent.size
-        self.unsent.put(memoryview(bytes(data[:size])))
+        self.unsent.put(data[:size] if lent else memoryview(bytes(data[:size])))
         self._written += size
         self._turns.append((self._written, turn))
         self._take_turn()
@@ -125,11 +125,11 @@ class Outbox:
         if receiver is None or ack.highest > self.sent or ack.received < receiver.received:
             return
         if ack.received > receiver.received or ack.consumed > receiver.consumed:
-            self._active_at, self._polls = now, 0
+            self._active_at, self._polls = max(now, self._active_at), 0
         if ack.highest > receiver.highest and ack.delay is not None:
-            burst = self._kept[self._find(ack.highest - 1)]
+            burst = self._kept.holding(ack.highest - 1)
             rtt = max(1e-6, now - burst.sent_at - ack.delay)
-            receiver.window.measured(rtt, burst.backlog + load.delay, load.tolerated)
+            receiver.window.measured(rtt, burst.backlog, load)
         receiver.learn(ack, heard_group or not self.copies, self.sent, self._rivals)
         if receiver.unheard >= DEAF_AFTER:
             self.deaf.add(rank)
@@ -137,7 +137,7 @@ class Outbox:
             self.deaf.discard(rank)
         for packet in receiver.repairs_due(ack.gaps, self._rivals, now):
             if not self._wanted:
-                self._repair_at = now + GATHER if self.copies else now
+                self._wanted_since = now
             self._wanted.setdefault(packet, set()).add(rank)
         self._stale = True
         self._wake()
@@ -146,7 +146,7 @@ class Outbox:
         """At the deadline, call this, then `send`, then `rest`. Each adds packets to `out`."""
         if self._stale:
             self._survey()
-        if self._wanted and now >= self._repair_at:
+        if self._wanted and now >= self._repair_at():
             self._repair(now, link, out)
 
     @property
@@ -168,7 +168,9 @@ class Outbox:
             return False
         targets = [wire.GROUP, *self.deaf] if self.copies else list(self._receivers)
         affordable = max(1, int(allowed) // (frame * max(1, len(targets), self.copies)))
-        count = min(affordable, self._edge - self.sent, wire.burst_limit(segment))
+        count = min(affordable, self._edge - self.sent, self._settings.train)
+        if (in_one_piece := len(self.unsent.pieces[0]) // segment) >= burst_limit(segment):
+            count = min(count, in_one_piece)  # Joining pieces would copy them.
         size = min(self.unsent.size, count * segment)
         if 0 < (ahead := self._confirm_at - self._written + self.unsent.size) <= size:
             if ahead > segment:  # A burst has one set of flags, so the urgent packet goes alone.
@@ -177,10 +179,12 @@ class Outbox:
                 size, self._confirm_up_to = min(size, segment), self.sent + 1
         payload, count = self.unsent.take(size), -(-size // segment)
         self._emit(targets, self.sent, payload, link, out)
-        self._kept.append(_Burst(self.sent, payload, now, link.backlog))
+        self._kept.bursts.append(Burst(self.sent, payload, now, link.backlog))
         self._pacer.spend(size + count * (frame - segment))
         self.sent += count
-        self._active_at = self._served_at = now
+        self._active_at, self._served_at = now + link.backlog, now
+        if self.sent == self._confirm_up_to and self._lossy:
+            self.hurry()  # The last packet may be lost too, and no later one would show that.
         while self._turns and self._turns[0][0] <= self._written - self.unsent.size:
             self._turns.popleft()
         self._take_turn()
@@ -188,15 +192,19 @@ class Outbox:
 
     def rest(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
         """Poll if it is time, and set the next deadline."""
-        deadline = self._poll(now, out)
+        deadline = self._poll(now, link, out)
         if self._wanted:
-            deadline = min(deadline, max(self._repair_at, link.refilled()))
+            deadline = min(deadline, max(self._repair_at(), link.refilled()))
         if self.unsent.size and self.sent < self._edge:
             frames = -(-self.unsent.size // self._settings.segment) * self._settings.frame + 1
             deadline = min(deadline, max(link.refilled(frames), self._pacer.refilled(frames)))
         self.deadline = deadline
         if deadline == math.inf:
             del self._busy[self]
+
+    @property
+    def _lossy(self) -> bool:
+        return self.sent < self._repaired_at + LOSS_MEMORY
 
     def _wake(self) -> None:
         self.deadline = 0.0
@@ -213,48 +221,79 @@ class Outbox:
         """Sum up the receivers, once for a batch of acknowledgements."""
         settings, receivers = self._settings, self._receivers.values()
         received = consumed = edge = window = 1 << 64
-        rtt = 0.0
+        rtt = path = 0.0
         for receiver in receivers:
             own = receiver.window.share(self._rivals)
             window, edge = min(window, own), min(edge, receiver.highest + own - receiver.repairing)
             received, consumed = min(received, receiver.received), min(consumed, receiver.consumed)
-            rtt = max(rtt, receiver.window.rtt)
-        self._received, self._consumed, self._rtt = received, consumed, rtt
+            rtt, path = max(rtt, receiver.window.rtt), max(path, receiver.window.path)
+        self._received, self._consumed, self._path = received, consumed, path
         self._edge = min(edge, consumed + settings.capacity)
         self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
         yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
         share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / self._crowd)
         self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
-        if self._kept:
-            del self._kept[: len(self._kept) if received >= self.sent else self._find(received)]
+        if received >= self.sent:
+            self._kept.bursts.clear()
+        else:
+            self._kept.forget_before(received)
         self._stale = False
 
-    def _find(self, packet: int) -> int:
-        return bisect_right(self._kept, packet, key=attrgetter("first")) - 1
+    def _repair_at(self) -> float:
+        if not self.copies:
+            return self._wanted_since
+        streaming = self.unsent.size and self.sent < self._edge and len(self._receivers) > 1
+        pressing = self.sent - self._received > self._settings.capacity // 2
+        held = streaming and not pressing and len(self._wanted) < HELD_PACKETS
+        return self._wanted_since + (HOLD if held else GATHER)
 
     def _repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
-        segment = self._settings.segment
-        for packet in sorted(self._wanted):
+        for packets in mendable(self._wanted, self._settings.parity_span if self.copies else 0):
             if link.allowance(now) < self._settings.frame:
                 return
-            needy = {
-                rank: receiver
-                for rank in self._wanted.pop(packet)
-                if (receiver := self._receivers.get(rank)) and receiver.received <= packet
-            }
-            if not needy:
-                continue
-            burst = self._kept[self._find(packet)]
-            payload = burst.payload[(packet - burst.first) * segment :][:segment]
-            hopeful = [rank for rank, receiver in needy.items() if receiver.hears(packet)]
-            targets = list(needy)
-            if 0 < self.copies < len(hopeful):
-                targets = [wire.GROUP, *needy.keys() - hopeful]
-            self._emit(targets, packet, payload, link, out)
-            self.repairs += len(targets)
-            self._active_at = now
-            for receiver in needy.values():
-                receiver.repaired_at[packet] = now
+            needs = {packet: needy for packet in packets if (needy := self._take_wanted(packet))}
+            if needs and not self._mend(needs, link, out):
+                for packet, needy in needs.items():
+                    self._resend(packet, needy, link, out)
+            for packet, needy in needs.items():
+                self._active_at, self._repaired_at = now + link.backlog, self.sent
+                for receiver in needy.values():
+                    receiver.repaired_at[packet] = now + link.backlog
+
+    def _take_wanted(self, packet: int) -> dict[int, Receiver]:
+        return {
+            rank: receiver
+            for rank in self._wanted.pop(packet)
+            if (receiver := self._receivers.get(rank)) and receiver.received <= packet
+        }
+
+    def _mend(
+        self, needs: dict[int, dict[int, Receiver]], link: Pacer, out: list[wire.Datagram]
+    ) -> bool:
+        """Send one parity for all, if that will do."""
+        settings, first, end = self._settings, min(needs), max(needs) + 1
+        if len(needs) <= max(1, self.copies) or end == self._confirm_up_to:
+            return False  # A parity cannot say that a packet is urgent.
+        pieces = self._kept.packets(first, end)
+        heard = all(each.hears(packet) for packet in needs for each in needs[packet].values())
+        if not heard or sum(map(len, pieces)) < (end - first) * settings.segment:
+            return False
+        parity = xor(pieces, settings.segment)
+        one = settings.control(wire.Kind.PARITY, wire.GROUP, self.stream, first, parity)
+        out.append(one._replace(header=one.header._replace(stride=end - first)))
+        link.spend(settings.frame * self.copies)
+        self.repairs += 1
+        return True
+
+    def _resend(
+        self, packet: int, needy: dict[int, Receiver], link: Pacer, out: list[wire.Datagram]
+    ) -> None:
+        hopeful = [rank for rank, receiver in needy.items() if receiver.hears(packet)]
+        targets = list(needy)
+        if 0 < self.copies < len(hopeful):
+            targets = [wire.GROUP, *needy.keys() - hopeful]
+        self._emit(targets, packet, self._kept.packets(packet, packet + 1)[0], link, out)
+        self.repairs += len(targets)
 
     def _emit(
         self,
@@ -272,18 +311,18 @@ class Outbox:
             flags = urgent | (wire.MULTICAST if target == wire.GROUP else 0)
             identity = (settings.rank, self._stride, settings.job, self.stream)
             header = wire.Header(wire.VERSION, wire.Kind.DATA, flags, *identity, first)
-            pieces = wire.pack(header, payload, settings.segment)
-            out.append(wire.Datagram(target, self.stream, pieces))
+            out.append(wire.Datagram(target, self.stream, header, payload))
             link.spend(framed * (self.copies if target == wire.GROUP else 1))
 
-    def _poll(self, now: float, out: list[wire.Datagram]) -> float:
+    def _poll(self, now: float, link: Pacer, out: list[wire.Datagram]) -> float:
         """Ask the laggards for news if it is overdue. Says when to look again."""
         blocked = self.unsent.size and self.sent >= self._edge
         expecting = blocked or self._consumed < self._confirm_up_to
         if not expecting and (self.unsent.size or self._received >= self.sent):
             return math.inf
         # A poll follows the data, so an early one does no harm. In mid-transfer it only adds ACKs.
-        wait = (2 if blocked else 1) * self._rtt + SLACK + SPREAD * len(self._receivers)
+        slack = LOSSY_SLACK if self._lossy and not blocked else SLACK
+        wait = (2 if blocked else 1) * self._path + slack + SPREAD * len(self._receivers)
         wait += 0 if expecting else IDLE
         if now >= self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls):
             targets, flags = self.laggards(), 0
@@ -291,5 +330,5 @@ class Outbox:
                 targets, flags = [wire.GROUP], wire.MULTICAST
             poll = partial(self._settings.control, wire.Kind.POLL, stream=self.stream, flags=flags)
             out.extend(poll(target, sequence=self.sent) for target in targets)
-            self._active_at, self._polls = now, min(self._polls + 1, 20)
+            self._active_at, self._polls = now + link.backlog, min(self._polls + 1, 20)
         return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)

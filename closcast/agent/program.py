@@ -51,6 +51,8 @@ class Program:
     staging: int = 0
     inbound: int = 0
     """Bytes that come over the network."""
+    followed: set[int] = field(default_factory=set)
+    """The tasks that others wait for. A send that is not among them is never overwritten."""
 
 
 class Surroundings(NamedTuple):
@@ -152,6 +154,7 @@ class _Compiler:
         task = Task(self.program.tasks, reads, writes, _size(reads or writes), after, *how, turn)
         self.program.routes.setdefault(route, []).append(task)
         self.program.tasks += 1
+        self.program.followed.update(earlier for earlier, _ in after)
         return task.number
 
     def _after(self, op: Operation, mine: Span | None) -> tuple[tuple[int, int | None], ...]:

@@ -44,7 +44,7 @@ class Receiver:
         missing, earlier = list(islice(chain(*gaps), self.window.share(crowd))), self.repaired_at
         self.repairing = len(missing)
         self.repaired_at = {packet: earlier[packet] for packet in missing if packet in earlier}
-        overdue = now - 1.5 * self.window.rtt - LEAST_PATIENCE
+        overdue = now - 1.5 * self.window.path - LEAST_PATIENCE
         due = [packet for packet in missing if earlier.get(packet, -math.inf) < overdue]
         if (again := sum(packet in earlier for packet in due)) > 1:
             self.window.repairs_lost(again, now)

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from closcast.agent import wire
+from closcast.agent.bursts import TRAIN, burst_limit
 
 STREAM_BYTES = 4 << 20
 RANK_BYTES = 64 << 20
 SMALLEST_CAPACITY = 128
+LONGEST_PARITY = 96
+FAST = 1e9
+"""Bits a second from which the CPU matters more than taking turns on the link."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,25 @@ class Settings:
         """Bytes of a full packet on the link."""
         return wire.FRAMING + wire.HEADER.size + self.segment
 
+    @cached_property
+    def parity_span(self) -> int:
+        """The most packets that one parity covers, and so that a receiver keeps once read."""
+        return min(LONGEST_PARITY, self.capacity // 8)
+
+    @cached_property
+    def train(self) -> int:
+        """Packets that a stream sends before the next has its turn."""
+        return burst_limit(self.segment) * (TRAIN if (self.rate or FAST) >= FAST else 1)
+
     def control(
         self,
         kind: wire.Kind,
         destination: int,
         stream: int = 0,
         sequence: int = 0,
-        body: bytes = b"",
+        body: wire.Piece = b"",
         flags: int = 0,
     ) -> wire.Datagram:
         """One packet that is not data."""
         fields = (wire.VERSION, kind, flags, self.rank, 0, self.job, stream, sequence)
-        return wire.Datagram(destination, stream, [wire.HEADER.pack(*fields), body])
+        return wire.Datagram(destination, stream, wire.Header(*fields), body)

@@ -63,7 +63,7 @@ class RingWriter(_End):
         self._confirm_up_to = 0
         self._full = False
 
-    def write(self, data: memoryview, turn: Turn) -> int:
+    def write(self, data: memoryview, turn: Turn, *, lent: bool = False) -> int:
         size = min(len(data), RING - (self.written - self.read))
         self._full = size < len(data)
         if self._full and size < RING // 4:

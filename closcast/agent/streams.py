@@ -23,8 +23,11 @@ class Turn(NamedTuple):
 
 
 class Writer(Protocol):
-    def write(self, data: memoryview, turn: Turn) -> int:
-        """Copy as much as there is room for, and say how much."""
+    def write(self, data: memoryview, turn: Turn, *, lent: bool = False) -> int:
+        """Copy as much as there is room for, and say how much.
+
+        Data that is `lent` stays as it is until it has been confirmed, and needs no copy.
+        """
 
     def confirm(self) -> None:
         """Ask for word, as soon as may be, that everything written so far has been read."""

@@ -13,9 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
 from closcast.agent import wire
+from closcast.agent.bursts import TRAIN, Train, burst_limit
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.interfaces import Interface
 from closcast.agent.poller import Poller
@@ -35,8 +34,8 @@ SEND_PATIENCE = _TIME.pack(0, 20_000)
 """A full send buffer holds the sender for up to 20 ms. After that the packet counts as lost."""
 OVERHEAD = 1.5
 """What the kernel charges a socket for each byte of a queued packet, roughly."""
-BATCH_PACKETS, BATCH_BURSTS = 256, 8
-"""Taken from one socket before the rest get a turn: little enough to stay in the CPU's cache."""
+BATCH_PACKETS = 256
+"""Taken from one socket before the rest get a turn."""
 BURST_MEMORY = 8
 """Single packets in a row after which no more bursts are expected."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
@@ -80,11 +79,11 @@ class Udp:
         """With `loop`, multicasts also reach the other sockets of this host."""
         self._endpoint, self._peers, self._poller, self._refused = endpoint, peers, poller, refused
         endpoint.queued = self._queued
-        self._sieve = wire.Sieve(endpoint.settings.segment)
+        self._segment = endpoint.settings.segment
+        self._train = Train(self._segment)
         self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_LOOP, loop)
         with suppress(OSError):
-            size = wire.HEADER.size + endpoint.settings.segment
-            self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, size)
+            self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, self._train.packet_size)
             self._offload = True
         poller.add(self._data, partial(self._receive, self._data))
         poller.add(self._knock, self._take_errors)
@@ -107,20 +106,25 @@ class Udp:
             member.close()
 
     def send(self, datagrams: Iterable[wire.Datagram]) -> None:
-        for destination, stream, pieces in datagrams:
-            if destination == wire.GROUP:
-                for address in self.routes.get(stream, ()):
-                    self._send(pieces, address)
+        for destination, stream, header, payload in datagrams:
+            bursts: Sequence[wire.Piece]
+            if len(payload) > self._segment:
+                bursts = self._train.pack(header, payload, burst_limit(self._segment))
             else:
-                self._send(pieces, self._peers[destination])
+                bursts = [wire.HEADER.pack(*header) + payload]
+            to_group = destination == wire.GROUP
+            for address in self.routes.get(stream, ()) if to_group else [self._peers[destination]]:
+                for burst in bursts:
+                    self._send(burst, address)
 
     def knock(self, datagrams: Iterable[wire.Datagram]) -> None:
         """Send these so that a closed port is reported."""
-        for destination, _, pieces in datagrams:
+        for destination, _, header, text in datagrams:
             # The first attempt may only collect the error that an earlier packet drew.
             for _attempt in range(2):
                 with suppress(OSError):
-                    self._knock.sendmsg(pieces, (), _CONFIRM, self._peers[destination])
+                    packet = wire.HEADER.pack(*header) + text
+                    self._knock.sendto(packet, _CONFIRM, self._peers[destination])
                     break
 
     def close(self) -> None:
@@ -146,19 +150,19 @@ class Udp:
         addresses = socket.inet_aton(group) + socket.inet_aton(self.interface.address)
         return addresses + _INT.pack(self.interface.index)
 
-    def _send(self, pieces: list[wire.Piece], address: Address) -> None:
-        if len(pieces) > 2 and not self._offload:
-            for at in range(0, len(pieces), 2):
-                self._send(pieces[at : at + 2], address)
+    def _send(self, burst: wire.Piece, address: Address) -> None:
+        if not self._offload and len(burst) > self._train.packet_size:
+            for packet in wire.split(bytes(burst), self._train.packet_size):
+                self._send(packet, address)
             return
         try:
-            self._data.sendmsg(pieces, (), _CONFIRM, address)
+            self._data.sendto(burst, _CONFIRM, address)
         except OSError as error:
             # Before Linux 6.11, a device without checksum offload refuses bursts.
             if self._offload and error.errno in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):
                 self._offload = False
                 self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 0)
-                self._send(pieces, address)
+                self._send(burst, address)
             elif error.errno == errno.EMSGSIZE:
                 raise ClosCastError(
                     f"packets are too large for the path to {address[0]}: "
@@ -168,7 +172,7 @@ class Udp:
 
     def _receive(self, source: socket.socket) -> None:
         if self._bursts:
-            self._sift(source, time.monotonic())
+            self._receive_bursts(source, time.monotonic())
             return
         packets = []
         try:
@@ -183,24 +187,22 @@ class Udp:
             pass
         self._endpoint.receive(packets, _last_arrival(source))
 
-    def _sift(self, source: socket.socket, now: float) -> None:
-        """While bursts come, receive their payloads straight into the user's buffer."""
-        for _ in range(BATCH_BURSTS):
-            landing = self._endpoint.landing(self._sieve.room)
-            place = landing or np.empty(self._sieve.room, np.uint8).data
-            pieces = self._sieve.pieces(place)
-            try:
-                length, joined, _, _ = source.recvmsg_into(pieces, _ANCILLARY, _DONT_WAIT)
-            except BlockingIOError:
-                return
-            size = _INT.unpack(joined[0][2])[0] if joined else length
-            self._bursts = BURST_MEMORY if joined else max(0, self._bursts - 1)
-            if joined and (burst := self._sieve.burst(length, size)):
-                payload = place[: length - burst[1] * wire.HEADER.size]
-                self._endpoint.receive_burst(*burst, payload, now, landed=landing is not None)
-            else:
-                data = b"".join(pieces if joined else pieces[:4])[:length]
-                self._endpoint.receive(wire.split(data, size), now)
+    def _receive_bursts(self, source: socket.socket, now: float) -> None:
+        """Line up full packets in the train, until it is full or some other kind comes."""
+        train, full, rest = self._train, 0, []
+        with suppress(BlockingIOError):
+            for _ in range(TRAIN):
+                room = train.memory[full * train.packet_size :]
+                length, joined, _, _ = source.recvmsg_into([room], _ANCILLARY, _DONT_WAIT)
+                size = _INT.unpack(joined[0][2])[0] if joined else length
+                self._bursts = BURST_MEMORY if joined else max(0, self._bursts - 1)
+                count = length // size if size == train.packet_size else 0
+                full += count
+                if rest := wire.split(bytes(room[count * size : length]), size):
+                    break
+        if full:
+            self._endpoint.receive_train(train, full, now)
+        self._endpoint.receive(rest, now)
 
     def _take_errors(self) -> None:
         with suppress(OSError):

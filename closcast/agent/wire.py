@@ -1,17 +1,11 @@
-"""The packets that ranks exchange, and their bytes. docs/wire-format.md describes each field.
-
-Data moves in *bursts*: consecutive packets laid end to end, which is the form that the kernel's
-UDP segmentation and receive offloads take and give. Vectored calls join and part headers and
-payloads, so a burst costs one system call and Python copies none of it.
-"""
+"""The packets that ranks exchange, and their bytes. docs/wire-format.md describes each field."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import IntEnum
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 VERSION = 0xC2
 """The first byte: 0xC for closcast, and the version of the format."""
@@ -48,6 +42,7 @@ class Kind(IntEnum):
     ABORT = 6
     BYE = 7
     FAREWELL = 8
+    PARITY = 9
 
 
 DATA, ACK, POLL = int(Kind.DATA), int(Kind.ACK), int(Kind.POLL)
@@ -70,8 +65,9 @@ class Datagram(NamedTuple):
 
     destination: int
     stream: int
-    pieces: list[Piece]
-    """Each packet's header, and then its payload."""
+    header: Header
+    """Of the first packet."""
+    payload: Piece
 
 
 class Ack(NamedTuple):
@@ -110,19 +106,6 @@ def segment_size(mtu: int) -> int:
     return mtu - 20 - 8 - HEADER.size
 
 
-def burst_limit(segment: int) -> int:
-    """The most packets that the kernel takes in one call."""
-    return min(64, MAX_DATAGRAM // (HEADER.size + segment))
-
-
-def pack(header: Header, payload: memoryview, segment: int) -> list[Piece]:
-    """The pieces of a burst, numbered from the header's sequence on. The payload is not copied."""
-    if len(payload) <= segment:
-        return [HEADER.pack(*header), payload]
-    count = -(-len(payload) // segment)
-    return _interleave(_headers(header, count), payload, segment)
-
-
 def split(data: bytes, size: int) -> list[bytes]:
     """The packets that the kernel has joined."""
     if size < HEADER.size:
@@ -148,47 +131,3 @@ def unpack(packets: Iterable[bytes], segment: int) -> list[tuple[Header, int, me
             following = (header.sequence + len(payloads)) & _LAST_SEQUENCE
             awaiting[packet[:_COMMON] + _SEQUENCE.pack(following)] = burst
     return [(header, len(payloads), memoryview(b"".join(payloads))) for header, payloads in bursts]
-
-
-class Sieve:
-    """Has the kernel put a burst's headers in one place, and its payloads end to end in another."""
-
-    def __init__(self, segment: int) -> None:
-        count = -(-MAX_DATAGRAM // (HEADER.size + segment))
-        self.room = count * segment
-        """Bytes that a place for payloads must have."""
-        self._segment = segment
-        self._headers = bytearray(count * HEADER.size)
-        self._slots = [memoryview(self._headers)[cut] for cut in _cuts(HEADER.size, count)]
-
-    def pieces(self, place: memoryview) -> list[Any]:
-        """The buffers to receive into."""
-        return _interleave(self._slots, place, self._segment)
-
-    def burst(self, length: int, size: int) -> tuple[Header, int] | None:
-        """The first header and the packet count, if what came is a run of consecutive packets."""
-        count, header = -(-length // size), Header._make(HEADER.unpack_from(self._headers))
-        if size != HEADER.size + self._segment or length - (count - 1) * size <= HEADER.size:
-            return None
-        if header.kind != DATA or header.sequence + count > _LAST_SEQUENCE:
-            return None
-        consecutive = self._headers.startswith(b"".join(_headers(header, count)))
-        return (header, count) if consecutive else None
-
-
-def _headers(first: Header, count: int) -> list[bytes]:
-    common = HEADER.pack(*first)[:_COMMON]
-    numbers = map(_SEQUENCE.pack, range(first.sequence, first.sequence + count))
-    return list(map(common.__add__, numbers))
-
-
-def _interleave(headers: Sequence[Piece], payload: memoryview, segment: int) -> list[Piece]:
-    pieces = [*headers, *headers]
-    pieces[::2] = headers
-    pieces[1::2] = map(payload.__getitem__, _cuts(segment, len(headers)))
-    return pieces
-
-
-@cache
-def _cuts(size: int, count: int) -> list[slice]:
-    return [slice(index * size, (index + 1) * size) for index in range(count)]

@@ -7,6 +7,7 @@ import random
 from collections import Counter
 
 from closcast.agent import wire
+from closcast.agent.bursts import Train
 from closcast.agent.endpoint import Endpoint
 from closcast.agent.settings import Settings
 from closcast.agent.streams import Turn
@@ -37,6 +38,7 @@ class Network:
         self.sent = Counter()
         """Packets by kind, and by whether they went to the group."""
         self.overflows = 0
+        self._train = Train(self.endpoints[0].settings.segment)
         self._free = Counter()
         self._events, self._order = [], itertools.count()
         self._alarms = [math.inf] * size
@@ -77,10 +79,10 @@ class Network:
         wanted = self.programs[rank]()
         datagrams += endpoint.transmit(self.now) + watch.out
         watch.out = []
-        for datagram in datagrams:
-            for at in range(0, len(datagram.pieces), 2):
-                packet = b"".join(datagram.pieces[at : at + 2])
-                self._carry(rank, datagram.destination, packet)
+        for destination, _, header, payload in datagrams:
+            packets = self._train.pack(header, payload, 1) or [wire.HEADER.pack(*header)]
+            for packet in packets:
+                self._carry(rank, destination, bytes(packet))
         alarm = max(min(endpoint.deadline, wanted), self.now + 1e-4)
         if alarm < self._alarms[rank]:
             self._alarms[rank] = alarm

@@ -2,7 +2,6 @@
 
 import math
 import random
-from statistics import median
 
 import pytest
 from agent.simulated import JOB, STREAM, Network, Transfer
@@ -47,7 +46,15 @@ def test_a_broadcast_fills_the_link_with_sparse_feedback():
 
 def test_light_loss_at_every_receiver_is_not_taken_for_congestion():
     times = [Transfer(Network(16, loss=0.01, seed=seed), MIB).finish() for seed in range(3)]
-    assert line_time(MIB) / median(times) > 0.75
+    assert line_time(MIB) / max(times) > 0.88  # Repairs of single packets would allow 0.84.
+
+
+def test_one_parity_mends_the_different_losses_of_several_receivers():
+    network, losses = Network(5), [lose_once(20 + 3 * rank, [rank]) for rank in (1, 2, 3)]
+    network.drops = lambda *packet: any(lose(*packet) for lose in losses)
+    Transfer(network, 300 * 1448).finish()
+    assert network.sent[Kind.PARITY, True] == 1
+    assert (network.sent[Kind.DATA, True], network.sent[Kind.DATA, False]) == (300, 0)
 
 
 def test_senders_that_share_the_receivers_links_overflow_no_queue():
@@ -163,6 +170,8 @@ def test_stray_and_malformed_packets_change_nothing():
                 (VERSION, Kind.DATA, 0, 0, JOB, STREAM, 100, b""),
                 (VERSION, Kind.DATA, 0, 0, JOB, STREAM, 100, bytes(3000)),
                 (VERSION, Kind.POLL, 0, 0, JOB, STREAM, far, b""),
+                (VERSION, Kind.PARITY, 0, 0, JOB, STREAM, far, bytes(1448)),
+                (VERSION, Kind.PARITY, 0, 0, JOB, STREAM, 100, b""),
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, full),
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, far, bytes(20)),
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, b"short"),

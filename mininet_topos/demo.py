@@ -28,6 +28,7 @@ TIMES_EXACT = 5
 _CANDIDATES = 1000
 _MEMBERS = (6, 12)
 _SENDERS_TRIED = 2
+_TOLERANCE = 0.15
 
 
 def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
@@ -49,6 +50,7 @@ def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, An
         )
     return {
         "ok": ok,
+        "warnings": surprises(collectives),
         "fabric": FABRIC,
         "target": target,
         "flow_budget": FLOW_BUDGET,
@@ -58,6 +60,20 @@ def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, An
         **collectives,
         "seconds": round(time.monotonic() - start, 1),
     }
+
+
+def surprises(collectives: dict[str, Any]) -> list[str]:
+    """The collectives whose captured bytes are far from the prediction."""
+    return [
+        f"The {name} put {ratio:.2f} times the predicted bytes on the links: "
+        + (
+            "packets were sent again, as when the CPU is short."
+            if ratio > 1
+            else "some were missed."
+        )
+        for name, row in collectives.items()
+        if abs((ratio := row["captured_bytes"] / row["predicted_bytes"]) - 1) > _TOLERANCE
+    ]
 
 
 def _too_many_groups(fabric: Fabric, seed: int) -> tuple[list[Group], int]:
@@ -173,8 +189,11 @@ def show(result: dict[str, Any]) -> None:
         links.add_row(name, *sizes, right, f"{row['seconds']} s")
     console = Console(highlight=False)
     console.print(rules, links)
+    for warning in result["warnings"]:
+        console.print(warning)
+    verdict = "FAILED" if not result["ok"] else "OK, but see above" if result["warnings"] else "OK"
     console.print(
         f"{result['groups_delivered']} groups reached each member once, with {result['strays']} "
         "stray copies.\nCaptured bytes include acknowledgements and repairs.\n"
-        f"{'OK' if result['ok'] else 'FAILED'}, in {result['seconds']} s."
+        f"{verdict}, in {result['seconds']} s."
     )

@@ -19,6 +19,8 @@ from closcast.agent.pacing import DEPTH, Pacer
 from closcast.agent.settings import Settings
 
 MAX_INBOXES = 1 << 18
+OVERTAKING = 0.5
+"""Seconds without any data from a group, after which what is missing is taken to be lost."""
 DUPLEX = 0.1
 """Seconds after its last data for which a rank counts as receiving."""
 
@@ -93,19 +95,32 @@ class Endpoint:
             if inbox and 0 < len(payload) <= count * self.settings.segment:
                 inbox.on_data(header, count, payload, now)
                 self._latest, self._data_at = inbox, now
+                if flags & wire.MULTICAST and (group := self.outboxes.get((stream, wire.GROUP))):
+                    group.delivered_at = now
         elif kind == wire.ACK:
             outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
                 load = Load.of(self._link, receiving=now < self._data_at + DUPLEX)
                 outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, load)
         elif kind == wire.POLL:
-            if inbox := self.inboxes.get((stream, source)) or self._new_inbox(header):
-                inbox.on_poll(sequence, now)
+            self._answer_poll(header, payload, now)
         elif kind == wire.Kind.PARITY:
             if inbox := self.inboxes.get((stream, source)):
                 inbox.on_parity(header, payload, now)
         else:
             self.notices.append((header, bytes(payload)))
+
+    def _answer_poll(self, poll: wire.Header, asked: memoryview, now: float) -> None:
+        inbox = self.inboxes.get((poll.stream, poll.source)) or self._new_inbox(poll)
+        if inbox is None or not wire.is_asked(asked, self.settings.rank):
+            return
+        group = self.outboxes.get((poll.stream, wire.GROUP))
+        # A unicast takes another path than the group's data. While that delivers, what the poll
+        # tells of may only have been overtaken, so it is no evidence of a loss.
+        if poll.flags & wire.MULTICAST or not group or now > group.delivered_at + OVERTAKING:
+            inbox.on_poll(poll.sequence, now)
+        else:
+            inbox.on_poll(0, now)
 
     @property
     def waiting(self) -> int:

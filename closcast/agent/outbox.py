@@ -35,6 +35,7 @@ SLACK, LOSSY_SLACK = 0.02, 0.008
 IDLE = 0.04
 """Seconds without anything to send, after which the sender asks whether all has arrived."""
 LONGEST_WAIT = 1.0
+GROUP_POLLS = 3
 DEAF_AFTER = 3
 
 
@@ -47,6 +48,8 @@ class Outbox:
         self.copies = 0
         """Addresses that a packet for the group goes to. 0 if there is no group."""
         self.deaf: set[int] = set()
+        self.delivered_at = -math.inf
+        """When the group last brought this rank data from another."""
         self.deadline = math.inf
         self.sent = 0
         self.repairs = 0
@@ -324,11 +327,26 @@ class Outbox:
         slack = LOSSY_SLACK if self._lossy and not blocked else SLACK
         wait = (2 if blocked else 1) * self._path + slack + SPREAD * len(self._receivers)
         wait += 0 if expecting else IDLE
-        if now >= self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls):
-            targets, flags = self.laggards(), 0
-            if self.copies and not self._polls and 2 * len(targets) > len(self._receivers):
-                targets, flags = [wire.GROUP], wire.MULTICAST
-            poll = partial(self._settings.control, wire.Kind.POLL, stream=self.stream, flags=flags)
-            out.extend(poll(target, sequence=self.sent) for target in targets)
+        if now >= self._next_poll(wait):
+            out += self._polls_for(self.laggards())
             self._active_at, self._polls = now + link.backlog, min(self._polls + 1, 20)
-        return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)
+        return self._next_poll(wait)
+
+    def _next_poll(self, wait: float) -> float:
+        """One of a crowd waits while the others' data still comes: its own may be as slow."""
+        since = self._active_at
+        if self._crowd > 1 and self.copies and not self._lossy and not self.unsent.size:
+            since = max(since, self.delivered_at)
+        growth = 1.5 if self._crowd == 1 else 2.0
+        return since + min(LONGEST_WAIT, wait * growth**self._polls)
+
+    def _polls_for(self, ranks: list[int]) -> list[wire.Datagram]:
+        """A poll follows the data through the group. Unicast is for when that seems broken."""
+        poll = partial(
+            self._settings.control, wire.Kind.POLL, stream=self.stream, sequence=self.sent
+        )
+        if not self.copies or not ranks:
+            return [poll(rank) for rank in ranks]
+        alone = ranks if self._polls >= GROUP_POLLS else self.deaf.intersection(ranks)
+        to_group = poll(wire.GROUP, body=wire.asking(ranks), flags=wire.MULTICAST)
+        return [to_group, *map(poll, alone)]

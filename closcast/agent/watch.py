@@ -1,6 +1,7 @@
 """Why a call has stalled, and when a rank may leave. No I/O.
 
-A rank that has waited a while sends a PROBE, describing its call, to the ranks that it waits for.
+A rank that has waited a while sends a PROBE, describing its call, to more and more of those that it
+waits for.
 One that made another call under that number fails the job. So does the prober, if the rank's port
 is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
 
@@ -47,6 +48,8 @@ class Watched:
     """With infinity, it waits for as long as the ranks answer."""
     moved_at: float
     probed_at: float = -math.inf
+    fan_out: int = 1
+    """How many ranks it last probed."""
     needs_all: bool = True
     """False if any one of the awaited ranks can end it."""
 
@@ -101,7 +104,10 @@ class Watch:
                 f"{call.description} on rank {self._settings.rank} waited {call.timeout:g} s for "
                 f"{name(ranks)}: make the same calls on every rank, or set a longer timeout for it",
             )
-        for rank in ranks:
+        # If all ranks probed all at once, they would add to the very queues that they wait behind.
+        call.fan_out = 2 * call.fan_out if call.probed_at > call.moved_at else 1
+        call.fan_out, heard = min(call.fan_out, wire.MAX_RANKS), self._endpoint.heard
+        for rank in sorted(ranks, key=lambda rank: heard.get(rank, -math.inf))[: call.fan_out]:
             self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
         call.probed_at = now
         return self.next_check(call)

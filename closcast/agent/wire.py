@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ FRAMING = 14 + 20 + 8
 """Bytes of Ethernet, IPv4 and UDP around each packet."""
 MAX_DATAGRAM = 65_507
 MAX_RANKS = 65_536
-MAX_GAPS = 64
+MAX_GAPS = MAX_ASKED = 64
 GROUP = -1
 """The destination of a packet for all of its stream's receivers."""
 
@@ -99,6 +99,15 @@ class Ack(NamedTuple):
         if not consumed <= received <= highest or any(gap.stop > highest for gap in gaps):
             return None
         return cls(received, consumed, highest, None if delay == _NO_DELAY else delay / 1e6, gaps)
+
+
+def asking(ranks: Sequence[int]) -> bytes:
+    """The body of a POLL that only these ranks are to answer. An empty one asks all."""
+    return struct.pack(f"!{len(ranks)}H", *ranks) if len(ranks) <= MAX_ASKED else b""
+
+
+def is_asked(body: memoryview, rank: int) -> bool:
+    return not body or rank in struct.unpack_from(f"!{len(body) // 2}H", body)
 
 
 def segment_size(mtu: int) -> int:

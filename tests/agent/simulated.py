@@ -24,6 +24,10 @@ class Network:
         self.loss = faults.pop("loss", 0)
         self.duplication = faults.pop("duplication", 0)
         self.jitter = faults.pop("jitter", 0)
+        self.slow = faults.pop("slow", None)
+        """Copies a second, of a software switch. Trees pass through one, and unicast another."""
+        self.carried = 0
+        """Bytes that reached a rank."""
         self.drops = lambda source, target, header: False
         """Further losses, at the test's choice."""
         self.endpoints = [
@@ -97,7 +101,11 @@ class Network:
         for target in targets if at_switch else ():
             if self.random.random() < self.loss or self.drops(source, target, header):
                 continue
-            if arrival := self._cross(("down", target), at_switch, packet):
+            if self.slow:
+                turn = max(at_switch, self._free["switch", to_group]) + 1 / self.slow
+                at_switch = self._free["switch", to_group] = turn
+            if arrival := self._cross(("down", target, self.slow and to_group), at_switch, packet):
+                self.carried += len(packet) + wire.FRAMING
                 for _ in range(1 + (self.random.random() < self.duplication)):
                     when = arrival + self.random.random() * self.jitter
                     heapq.heappush(self._events, (when, next(self._order), target, packet))

@@ -31,31 +31,45 @@ class Train:
         self._segment = segment
         count = TRAIN * -(-MAX_DATAGRAM // self.packet_size)
         self.memory = memoryview(bytearray(count * self.packet_size))
-        fields = [("kind", ">u8"), ("stream", ">u8"), ("sequence", ">u8"), ("data", f"V{segment}")]
-        rows = np.frombuffer(self.memory, fields)
-        self._kinds, self._streams, self._sequences, self._data = (rows[name] for name, _ in fields)
-        self._steps = np.arange(count, dtype=np.uint64)
+        rows = np.frombuffer(self.memory, [("header", ">u8", 3), ("data", f"V{segment}")])
+        self._headers, self._data = rows["header"], rows["data"]
+        self._places = np.arange(count, dtype=np.uint64)
 
-    def pack(self, header: Header, payload: Piece, together: int) -> list[memoryview]:
-        """Packets numbered from the header's on, in bursts of `together`. Valid until next time."""
+    def pack(self, header: Header, payload: Piece, together: int) -> Iterator[memoryview]:
+        """Packets numbered from the header's on, in bursts of `together`. Each replaces the last."""
         full, rest = divmod(len(payload), self._segment)
-        count, size = full + bool(rest), self.packet_size
+        room, size = min(together, full + 1), self.packet_size
         HEADER.pack_into(self.memory, 0, *header)
-        self._kinds[1:count], self._streams[1:count] = self._kinds[0], self._streams[0]
-        self._sequences[:count] = self._steps[:count] + header.sequence
-        self._data[:full] = np.frombuffer(payload, self._data.dtype, full)
-        end = full * size
-        if rest:
-            self.memory[end + HEADER.size : (end := end + HEADER.size + rest)] = payload[-rest:]
-        step = together * size
-        return [self.memory[start : min(end, start + step)] for start in range(0, end, step)]
+        self._headers[1:room] = self._headers[0]
+        numbers = np.arange(header.sequence, header.sequence + full + room, dtype=">u8")
+        rows = np.frombuffer(payload, self._data.dtype, full)
+        sequences, data, burst = (
+            self._headers[:room, 2],
+            self._data[:room],
+            self.memory[: room * size],
+        )
+        for first in range(0, whole := full - full % room, room):
+            sequences[...], data[...] = numbers[first : first + room], rows[first : first + room]
+            yield burst
+        if (left := full - whole) or rest:
+            sequences[...], data[:left], end = (
+                numbers[whole : whole + room],
+                rows[whole:],
+                left * size,
+            )
+            if rest:
+                self.memory[end + HEADER.size : (end := end + HEADER.size + rest)] = payload[-rest:]
+            yield self.memory[:end]
 
     def runs(self, count: int) -> Iterator[tuple[Header, slice]]:
         """Among the first `count` packets, which are full, each run of one stream's next data."""
-        kinds, streams, numbers = (a[:count] for a in (self._kinds, self._streams, self._sequences))
-        breaks = numbers[1:] - numbers[:-1] != 1
-        breaks |= (kinds[1:] != kinds[:-1]) | (streams[1:] != streams[:-1])
-        for start, stop in pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), count]):
+        # Less its place, a packet's number is the same all through a run, as is the rest.
+        headers = self._headers[:count].astype(np.uint64)
+        headers[:, 2] -= self._places[:count]
+        starts = [0]
+        if (flat := headers.tobytes()) != flat[: HEADER.size] * count:
+            starts += ((headers[1:] != headers[:-1]).any(axis=1).nonzero()[0] + 1).tolist()
+        for start, stop in pairwise([*starts, count]):
             step = stop - start if self.memory[start * self.packet_size + 1] == DATA else 1
             for row in range(start, stop, step or 1):
                 fields = HEADER.unpack_from(self.memory, row * self.packet_size)

@@ -25,7 +25,7 @@ from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
 
-UNSENT_BYTES = 1 << 20
+UNSENT_BYTES = 2 << 20
 GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
 HOLD, HELD_PACKETS = 0.06, 32
@@ -172,8 +172,8 @@ class Outbox:
         targets = [wire.GROUP, *self.deaf] if self.copies else list(self._receivers)
         affordable = max(1, int(allowed) // (frame * max(1, len(targets), self.copies)))
         count = min(affordable, self._edge - self.sent, self._settings.train)
-        if (in_one_piece := len(self.unsent.pieces[0]) // segment) >= burst_limit(segment):
-            count = min(count, in_one_piece)  # Joining pieces would copy them.
+        # Joining pieces copies them, so only one burst may span several.
+        count = min(count, max(len(self.unsent.pieces[0]) // segment, burst_limit(segment)))
         size = min(self.unsent.size, count * segment)
         if 0 < (ahead := self._confirm_at - self._written + self.unsent.size) <= size:
             if ahead > segment:  # A burst has one set of flags, so the urgent packet goes alone.

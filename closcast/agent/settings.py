@@ -45,7 +45,7 @@ class Settings:
     @cached_property
     def train(self) -> int:
         """Packets that a stream sends before the next has its turn."""
-        return burst_limit(self.segment) * (TRAIN if (self.rate or FAST) >= FAST else 1)
+        return burst_limit(self.segment) * (2 * TRAIN if (self.rate or FAST) >= FAST else 1)
 
     def control(
         self,

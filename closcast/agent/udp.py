@@ -34,7 +34,7 @@ SEND_PATIENCE = _TIME.pack(0, 20_000)
 """A full send buffer holds the sender for up to 20 ms. After that the packet counts as lost."""
 OVERHEAD = 1.5
 """What the kernel charges a socket for each byte of a queued packet, roughly."""
-BATCH_PACKETS = 256
+BATCH_PACKETS, BATCH_TRAINS = 256, 2
 """Taken from one socket before the rest get a turn."""
 BURST_MEMORY = 8
 """Single packets in a row after which no more bursts are expected."""
@@ -107,14 +107,15 @@ class Udp:
 
     def send(self, datagrams: Iterable[wire.Datagram]) -> None:
         for destination, stream, header, payload in datagrams:
-            bursts: Sequence[wire.Piece]
+            bursts: Iterable[wire.Piece]
             if len(payload) > self._segment:
                 bursts = self._train.pack(header, payload, burst_limit(self._segment))
             else:
                 bursts = [wire.HEADER.pack(*header) + payload]
             to_group = destination == wire.GROUP
-            for address in self.routes.get(stream, ()) if to_group else [self._peers[destination]]:
-                for burst in bursts:
+            addresses = self.routes.get(stream, ()) if to_group else [self._peers[destination]]
+            for burst in bursts:
+                for address in addresses:
                     self._send(burst, address)
 
     def knock(self, datagrams: Iterable[wire.Datagram]) -> None:
@@ -172,7 +173,9 @@ class Udp:
 
     def _receive(self, source: socket.socket) -> None:
         if self._bursts:
-            self._receive_bursts(source, time.monotonic())
+            for _ in range(BATCH_TRAINS):
+                if not self._receive_train(source, time.monotonic()):
+                    break
             return
         packets = []
         try:
@@ -187,9 +190,9 @@ class Udp:
             pass
         self._endpoint.receive(packets, _last_arrival(source))
 
-    def _receive_bursts(self, source: socket.socket, now: float) -> None:
-        """Line up full packets in the train, until it is full or some other kind comes."""
-        train, full, rest = self._train, 0, []
+    def _receive_train(self, source: socket.socket, now: float) -> bool:
+        """Line up full packets, until some other kind comes. True if more may be waiting."""
+        train, full, rest, more = self._train, 0, [], False
         with suppress(BlockingIOError):
             for _ in range(TRAIN):
                 room = train.memory[full * train.packet_size :]
@@ -200,9 +203,12 @@ class Udp:
                 full += count
                 if rest := wire.split(bytes(room[count * size : length]), size):
                     break
+            more = bool(self._bursts)
         if full:
             self._endpoint.receive_train(train, full, now)
-        self._endpoint.receive(rest, now)
+        if rest:
+            self._endpoint.receive(rest, now)
+        return more
 
     def _take_errors(self) -> None:
         with suppress(OSError):

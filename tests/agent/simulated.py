@@ -84,7 +84,9 @@ class Network:
         datagrams += endpoint.transmit(self.now) + watch.out
         watch.out = []
         for destination, _, header, payload in datagrams:
-            packets = self._train.pack(header, payload, 1) or [wire.HEADER.pack(*header)]
+            packets = (
+                self._train.pack(header, payload, 1) if payload else [wire.HEADER.pack(*header)]
+            )
             for packet in packets:
                 self._carry(rank, destination, bytes(packet))
         alarm = max(min(endpoint.deadline, wanted), self.now + 1e-4)

@@ -32,7 +32,7 @@ def runs(packets):
 @given(st.binary(min_size=101, max_size=1000))
 def test_a_burst_reads_the_same_whole_and_packet_by_packet(payload):
     packets, full = pack(payload), len(payload) // 100
-    assert b"".join(Train(100).pack(HEADER, payload, 3)) == b"".join(packets)
+    assert b"".join(map(bytes, Train(100).pack(HEADER, payload, 3))) == b"".join(packets)
     assert wire.unpack(packets, 100) == [(HEADER, len(packets), payload)]
     assert runs(packets[:full]) == [(HEADER, full, payload[: full * 100])]
 

@@ -7,11 +7,11 @@ from .site import Site
 from .target import Target
 from .wiring import Port, Wiring
 
-_NO_LOSS = "table netdev loss\ndelete table netdev loss\n"
+_NO_LOSS = "table netdev {table}\ndelete table netdev {table}\n"
 _SILENCE = """qdisc replace dev {interface} clsact
 filter add dev {interface} egress prio 1 u32 match u32 0 0 action mirred egress redirect dev void
 """
-_LOSS = """table netdev loss {{
+_LOSS = """table netdev {table} {{
     chain arrivals {{
         type filter hook ingress device "{interface}" priority 0
         ip protocol != igmp numgen random mod 1000000 <= {last_lost} drop
@@ -84,8 +84,10 @@ class Faults(Site):
             raise InputError(f"loss is a percentage from 0 to 100, not {percent}")
         lost = round(percent * 10_000)
         for host in [self[name] for name in hosts or [h.name for h in self.fabric.hosts]]:
-            rules = _LOSS.format(interface=host.interface, last_lost=lost - 1) if lost else ""
-            host.run(["nft", "-f", "-"], input=_NO_LOSS + rules)
+            table = f"loss{self.fabric.index[host.name]}"  # A server's NICs share their nftables.
+            rules = _NO_LOSS + (_LOSS if lost else "")
+            script = rules.format(table=table, interface=host.interface, last_lost=lost - 1)
+            host.run(["nft", "-f", "-"], input=script)
 
     def _ports_between(self, a: str, b: str) -> list[Port]:
         return [p for link in parse_down(self.fabric, f"{a}-{b}") for p in self.wiring.ends[link]]

@@ -135,9 +135,11 @@ class Host(Place):
         details = wiring.fabric.host(wiring.fabric.index[name])
         self.name, self.ip, self.mac, self.ipv6 = name, details.ip, details.mac, details.ipv6
         self.interface = wiring.interface(name)
+        self._is_nic = wiring.is_nic(name)
 
     def _variables(self) -> dict[str, str]:
-        return {**super()._variables(), "GLOO_SOCKET_IFNAME": self.interface}
+        own = {"CLOSCAST_INTERFACE": self.interface} if self._is_nic else {}
+        return {**super()._variables(), "GLOO_SOCKET_IFNAME": self.interface, **own}
 
     def __repr__(self) -> str:
         return f"<Host {self.name} {self.ip}>"

@@ -157,9 +157,15 @@ class Lab(Faults):
         env: Mapping[str, str] | None = None,
         capture_output: bool = True,
     ) -> list[Process]:
-        """Start `n` ranks of a job; by default, one on each host."""
-        homes = self.hosts if hosts is None else [self[name] for name in hosts]
-        count = len(homes) if n is None else n
+        """Start `n` ranks of a job; by default, one on each host, or each NIC of a server."""
+        chosen = self.hosts if hosts is None else [self[name] for name in hosts]
+        named, fabric = {host.name for host in chosen}, self.fabric
+        homes = [
+            [self[nic] for nic in fabric.servers.get(host.name, [host.name])]
+            for host in chosen
+            if fabric.host_named(host.name).server not in named
+        ]
+        count = sum(map(len, homes)) if n is None else n
         port = next(self._master_ports)
         return ranks.launch(homes, command, count, env or {}, capture_output, port)
 

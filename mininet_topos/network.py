@@ -30,6 +30,9 @@ class _Host(node.Host):  # type: ignore[misc]
     def _popen(self, cmd: list[str], **params: Any) -> Any:
         # MPI and torchrun tell machines apart by hostname, so each host gets its own.
         own = ["unshare", "--uts"] if self.shell is None else ["nsenter", f"-t{self.pid}", "-u"]
+        if self.shell is None and (server := self.params.get("server")):
+            # A further NIC joins its server's namespaces, where mnexec's -n would make new ones.
+            own, cmd = ["nsenter", f"-t{server.pid}", "-u", "-n"], ["mnexec", "-cd", *cmd[2:]]
         return super()._popen([*own, *cmd], **params)
 
 
@@ -86,6 +89,8 @@ class Network(net.Mininet):  # type: ignore[misc]
         super().__init__(host=_Host, switch=_Switch, link=_Link, intf=_Interface, controller=None)
         self.wiring = wiring
         self.down: frozenset[int] = frozenset()
+        names = wiring.names
+        self._servers = {names[h.name]: h.server and names[h.server] for h in wiring.fabric.hosts}
         self.topo = FabricTopo(wiring.fabric)
         self.buildFromTopo(self.topo)
         self.pids = {host.name: self[wiring.names[host.name]].pid for host in wiring.fabric.hosts}
@@ -93,8 +98,17 @@ class Network(net.Mininet):  # type: ignore[misc]
             with self.entered(host):
                 _silence_ipv6()
         self._batch("ip", None, wiring.cables(self.pids))
-        for host in self.pids:
-            self._configure(host)
+        for nics in wiring.fabric.servers.values():
+            for host in nics:
+                self._configure(host)
+
+    def addHost(self, name: str, **params: Any) -> Any:
+        """A server's first NIC is made before its others."""
+        if name not in self:
+            if server := self._servers[name]:
+                params["server"] = self.addHost(server, **self.topo.nodeInfo(server))
+            super().addHost(name, **params)
+        return self[name]
 
     def _configure(self, name: str) -> None:
         wiring = self.wiring
@@ -108,7 +122,8 @@ class Network(net.Mininet):  # type: ignore[misc]
             for interface in {wiring.interface(name), *(p.interface for p in wiring.ports[name])}:
                 switch_off(handle, interface, TX_CHECKSUM)
         host, details = self[wiring.names[name]], wiring.fabric.host(wiring.fabric.index[name])
-        host.cmd(f"echo {host} > /proc/sys/kernel/hostname || hostname {host}")
+        if not details.server:
+            host.cmd(f"echo {host} > /proc/sys/kernel/hostname || hostname {host}")
         host.defaultIntf().ip, host.defaultIntf().mac = details.ip, details.mac
 
     def shape(self, shared_socket: bool) -> None:

@@ -15,31 +15,34 @@ MASTER_PORTS = (*range(29_500, 32_768, 2), *range(10_000, 20_000, 2))
 
 
 def launch(
-    hosts: Sequence[Host],
+    servers: Sequence[Sequence[Host]],
     command: Command,
     count: int,
     env: Mapping[str, str],
     capture_output: bool,
     master_port: int,
 ) -> list[Process]:
-    """One rank on each of the first hosts; with more ranks than hosts, neighbours share one."""
-    if not hosts:
+    """One rank on each of the first NICs; with more ranks than NICs, neighbours share a server."""
+    if not servers:
         raise InputError("a job needs hosts, and this lab runs none: choose the target ovs or bmv2")
     if not 1 <= count <= MAX_RANKS:
         raise InputError(f"a job has 1 to {MAX_RANKS} ranks, not {count}")
-    homes = [hosts[rank * min(count, len(hosts)) // count] for rank in range(count)]
+    seats = [server for server in servers for _ in server]
+    homes = [seats[rank * min(count, len(seats)) // count] for rank in range(count)]
     job = {
         "WORLD_SIZE": str(count),
-        "MASTER_ADDR": homes[0].ip,
+        "MASTER_ADDR": homes[0][0].ip,
         "MASTER_PORT": str(master_port),
         "CLOSCAST_JOB": secrets.token_hex(8),
     }
     ranks = []
-    for rank, host in enumerate(homes):
+    for rank, nics in enumerate(homes):
+        local = rank - homes.index(nics)
+        host = nics[local % len(nics)]
         own = {
             "RANK": str(rank),
-            "LOCAL_RANK": str(rank - homes.index(host)),
-            "LOCAL_WORLD_SIZE": str(homes.count(host)),
+            "LOCAL_RANK": str(local),
+            "LOCAL_WORLD_SIZE": str(homes.count(nics)),
         }
         ranks.append(host.start(command, env={**job, **own, **env}, capture_output=capture_output))
     return ranks

@@ -14,6 +14,7 @@ from .topos import mininet_names
 
 _BOND = "bond0"
 _FIRST_INDEX = 100
+_FIRST_TABLE = 1000
 _LAST_RESORT = 2000
 """A metric that any default route of the user's own beats."""
 _ETHERNET_HEADER = 14
@@ -61,6 +62,10 @@ class Wiring:
     def is_switch(self, name: str) -> bool:
         return self.fabric.is_switch(self.fabric.node(name))
 
+    def is_nic(self, host: str) -> bool:
+        """Whether it shares its namespace with other NICs of one server."""
+        return len(self.fabric.servers.get(host, ())) != 1
+
     def other_end(self, port: Port) -> Port:
         a, b = self.ends[port.link]
         return b if port == a else a
@@ -97,7 +102,13 @@ class Wiring:
     def host_settings(self, name: str) -> dict[str, int]:
         """Sysctls below `net`. IPv6 is to be usable at once, and to say no more than it must."""
         is_router, own = name in self.fabric.routers, f"ipv6/conf/{self.interface(name)}"
-        settings = {"ipv4/ip_forward": int(is_router)}
+        settings = (
+            {} if self.fabric.host_named(name).server else {"ipv4/ip_forward": int(is_router)}
+        )
+        if self.is_nic(name):  # Each NIC speaks for its own address only.
+            own_only = {"arp_ignore": 1, "arp_announce": 2, "rp_filter": 0}
+            for device in ("all", self.interface(name)):
+                settings |= {f"ipv4/conf/{device}/{key}": value for key, value in own_only.items()}
         if self.fabric.has_ipv6:
             settings["ipv6/conf/all/forwarding"] = int(is_router)
             quiet = "accept_dad", "router_solicitations", "addr_gen_mode", "disable_ipv6"
@@ -116,6 +127,12 @@ class Wiring:
             own.append(IPv6Address(host.ipv6))
             others = {IPv6Network((h.ipv6, 64), strict=False) for h in fabric.hosts if h.ipv6}
             subnets += (subnet for subnet in others if not subnet.is_link_local)
+        if host.server:
+            # What is sent from this NIC's address leaves by it. All else leaves by the first.
+            table = _FIRST_TABLE + fabric.servers[host.server].index(name)
+            yield f"rule add from {host.ip} table {table}"
+            yield f"route add default {device} table {table}"
+            return
         for subnet in subnets:
             if not any(ip in subnet for ip in own):
                 yield f"route add {subnet} {device}"

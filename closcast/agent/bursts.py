@@ -36,7 +36,7 @@ class Train:
         self._places = np.arange(count, dtype=np.uint64)
 
     def pack(self, header: Header, payload: Piece, together: int) -> Iterator[memoryview]:
-        """Packets numbered from the header's on, in bursts of `together`. Each replaces the last."""
+        """Packets numbered from the header's on, in bursts of `together`. They share memory."""
         full, rest = divmod(len(payload), self._segment)
         room, size = min(together, full + 1), self.packet_size
         HEADER.pack_into(self.memory, 0, *header)

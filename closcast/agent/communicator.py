@@ -7,7 +7,6 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -16,7 +15,7 @@ import numpy as np
 from closcast.agent.arrays import Array, Borrowed, divide
 from closcast.agent.job import Job
 from closcast.agent.lane import Lane
-from closcast.agent.multicast import Multicast, Placement
+from closcast.agent.multicast import Multicast, Placement, open_groups
 from closcast.collectives import Layout
 from closcast.errors import InputError
 from closcast.fabric.names import some
@@ -39,9 +38,7 @@ class Communicator:
         self._job, self._placement = job, placement
         self._timeout = job.launch.timeout
         self._lane = Lane(job, name, ranks, layout)
-        control = Lane(job, (name, "control"), ranks, replace(layout, multicast=False))
-        self._multicast = Multicast(control, self._lane.number + 1, placement)
-        self._lane.layout = replace(layout, multicast=self._multicast.usable)
+        self._groups = open_groups(self._lane, placement)
         self._subgroups: list[Communicator] = []
         self._subgroups_made: Counter[tuple[int, ...]] = Counter()
 
@@ -56,7 +53,7 @@ class Communicator:
     @property
     def multicast(self) -> bool:
         """Whether the algorithms that need multicast can run."""
-        return self._multicast.usable
+        return self._lane.layout.multicast
 
     @property
     def timeout(self) -> float:
@@ -261,8 +258,9 @@ class Communicator:
         if self._lane.closed:
             return []
         self._lane.closed = True
-        self._multicast.settle()
-        return [self._multicast, *(each for sub in self._subgroups for each in sub._wind_down())]
+        for group in self._groups:
+            group.settle()
+        return [*self._groups, *(each for sub in self._subgroups for each in sub._wind_down())]
 
     def _run(
         self,

@@ -26,7 +26,7 @@ from closcast.agent.mailbox import Mailbox
 from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
 from closcast.agent.program import Route
-from closcast.agent.request import Binding, Message, Request
+from closcast.agent.request import Binding, Message, Request, stream_number
 from closcast.agent.shared import SharedMemory
 from closcast.agent.streams import Reader, Writer
 from closcast.agent.udp import Udp
@@ -272,13 +272,13 @@ class Engine:
         readers: dict[Route, Reader] = {}
         writers: dict[Route, Writer] = {}
         for route in binding.program.routes:
-            stream, rank = binding.lane + route.multicast, binding.ranks[route.peer]
+            stream = stream_number(binding.lane, route.multicast)
             if route.kind == "receive":
-                readers[route] = self._reader(stream, rank)
+                readers[route] = self._reader(stream, binding.ranks[route.peer])
             elif route.multicast:
                 writers[route] = self.endpoint.outboxes[stream, wire.GROUP]
             elif route.kind == "send":
-                writers[route] = self._writer(stream, rank)
+                writers[route] = self._writer(stream, binding.ranks[route.peer])
         return readers, writers
 
     def _reader(self, stream: int, rank: int) -> Reader:

@@ -91,7 +91,7 @@ class Job:
         return outward[0] if self.daemon and len(outward) == 1 else interfaces.named("lo")
 
     def _ask_daemon(self, candidates: list[Interface]) -> Interface | None:
-        """The interface that is on the daemon's fabric."""
+        """The interface that is on the daemon's fabric. A server's ranks take its NICs in turn."""
         daemon = Client(self.launch.api, timeout=min(DAEMON_PATIENCE, self.launch.timeout / 2))
         try:
             location = daemon.locate(each.address for each in candidates)
@@ -99,11 +99,12 @@ class Job:
             self.no_daemon = str(error)
             return None
         self.daemon, self._headroom = daemon, location["headroom"]
-        for each, host, rate in zip(candidates, location["hosts"], location["rates"], strict=True):
-            if host:
-                self._rate = self._rate or rate
-                return each
-        return None
+        found = zip(location["hosts"], candidates, location["rates"], strict=True)
+        if not (nics := [(each, rate) for host, each, rate in found if host]):
+            return None
+        interface, rate = nics[self.launch.local_rank % len(nics)]
+        self._rate = self._rate or rate
+        return interface
 
     def _card(self, interface: Interface, port: int) -> Card:
         name = f"closcast-{secrets.token_hex(8)}"

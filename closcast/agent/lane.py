@@ -34,7 +34,7 @@ from closcast.collectives.model import BLOCKED, ROOTED
 from closcast.errors import ClosCastError
 
 PROGRAMS_KEPT = 256
-CUT_THROUGH = {"chain", "ring", "multicast"}
+CUT_THROUGH = {"chain", "ring", "striped-ring", "multicast"}
 """Algorithms whose slices would only add messages, since agents forward by the byte."""
 EAGER = 256 << 10
 """Up to this many bytes, a sender goes on once its receivers have begun the call. Waiting for the
@@ -47,14 +47,19 @@ class Lane:
         """`ranks` are the job's, and `name` is the same on all of them and unique in the job."""
         self.job, self.name, self.ranks, self.layout = job, name, ranks, layout
         self.rank = ranks.index(job.launch.rank)
-        self.number = digest(name) & ~1
+        self.number = digest(name) & ~3
         self._envelopes = digest(name, "envelopes") & ~1
         near = job.engine.shared.neighbours
         self.neighbours = {rank for rank, in_job in enumerate(ranks) if in_job in near}
         own_rate, paths = job.engine.endpoint.settings.rate, 1
         if layout.kind == "mesh" and layout.rate and own_rate:
             paths = max(1, round(own_rate / layout.rate))
-        self._surroundings = Surroundings(len(ranks), self.neighbours, paths)
+        self.rail: list[int] = []
+        """The ranks of this one's rail, if it is on one."""
+        if layout.stripes > 1:
+            self.rail = layout.rails[:, (layout.rails == self.rank).any(axis=0)].ravel().tolist()
+        others = [rank for rank in self.rail if rank != self.rank]
+        self._surroundings = Surroundings(len(ranks), self.neighbours, paths, others)
         self.closed = False
         self._collective = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
         self._uneven = lru_cache(PROGRAMS_KEPT)(self._bind_uneven)
@@ -192,4 +197,4 @@ def _copy(
     reads: tuple[Span, ...],
     writes: tuple[Span, ...],
 ) -> Operation:
-    return Operation(kind, step, peer, False, reads, writes, False, False, ())
+    return Operation(kind, step, peer, 0, reads, writes, False, False, ())

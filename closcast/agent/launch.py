@@ -22,6 +22,7 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 # Not torchrun's count of restarts, which each node keeps for itself.
 _IDENTITY = ("CLOSCAST_JOB", "TORCHELASTIC_RUN_ID")
 _JOB_NAMES = (
@@ -42,6 +43,8 @@ class Launch:
     """The same on every rank of a job, and on no other job's."""
     identity: str = ""
     """What tells it from another job that was given the same `master` and port."""
+    local_rank: int = 0
+    """Among the ranks of this machine, which take its NICs in turn."""
     one_node: bool = False
     """The launcher says that every rank is on this machine."""
     master: str | None = None
@@ -92,6 +95,7 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
         size=size,
         job=next(filter(None, map(joined, _JOB_NAMES)), ""),
         identity=joined(_IDENTITY),
+        local_rank=next((get(name, int) for name in _LOCAL_RANKS if name in environment), 0) or 0,
         one_node=environment.get("LOCAL_WORLD_SIZE", "") == environment.get("WORLD_SIZE"),
         master=get("MASTER_ADDR", str),
         master_port=get("MASTER_PORT", int),

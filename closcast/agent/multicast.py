@@ -11,11 +11,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from closcast.agent.lane import Lane
+from closcast.agent.request import stream_number
 from closcast.client import Client
+from closcast.collectives import EVERYONE, RAIL
 from closcast.errors import ClosCastError
 
 LONGEST_LEASE = 30.0
@@ -65,6 +67,23 @@ class Lease:
             with suppress(ClosCastError):
                 if self._daemon.renew([self._name]):
                     self._add(self.address)
+
+
+def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
+    """Get a group for all of a lane's ranks, and one for each rail. Sets the lane's layout."""
+    job, layout = lane.job, replace(lane.layout, multicast=False)
+    control = Lane(job, (lane.name, "control"), lane.ranks, layout)
+    groups = [Multicast(control, stream_number(lane.number, EVERYONE), placement)]
+    usable = groups[0].usable
+    if usable and layout.stripes > 1:
+        if lane.rail:
+            ranks = [lane.ranks[rank] for rank in lane.rail]
+            rail = Lane(job, (lane.name, "rail", ranks[0]), ranks, layout.subset(lane.rail))
+            groups.append(Multicast(rail, stream_number(lane.number, RAIL), placement))
+        if not Lane(job, (lane.name, "rails"), lane.ranks, layout).unanimous(groups[-1].usable):
+            layout = replace(layout, nics=())  # Multicast still works, on one NIC at a time.
+    lane.layout = replace(layout, multicast=usable)
+    return groups
 
 
 class Multicast:
@@ -135,7 +154,7 @@ class Multicast:
             return launch.group, None
         if not self._placement.hosts:
             return None, self._placement.unknown
-        name = f"job-{self._job.number:08x}-{self._stream:08x}"
+        name = f"job-{self._job.number:08x}-{self._control.number:08x}"
         seconds = max(1.0, min(LONGEST_LEASE, launch.timeout))
         try:
             self._lease = Lease(self._daemon(), name, self._hosts(), seconds)

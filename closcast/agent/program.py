@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from closcast.agent.streams import Turn
-from closcast.collectives import DATA, EVERYONE, SCRATCH, Operation, Part, Span
+from closcast.collectives import DATA, EVERYONE, RAIL, SCRATCH, Operation, Part, Span
 
 STAGING = SCRATCH + 1
 _NOTHING = Span(DATA, 0, 0)
@@ -26,7 +26,8 @@ class Route(NamedTuple):
 
     kind: Literal["receive", "local", "send"]
     peer: int = 0
-    multicast: bool = False
+    multicast: int = 0
+    """The group, or 0 for a unicast."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,8 @@ class Surroundings(NamedTuple):
     """The other ranks that share this one's memory."""
     paths: int = 1
     """How many of the links between switches this host's own link can fill, as on a mesh."""
+    rail: Collection[int] = ()
+    """The other ranks of this one's rail."""
 
 
 def compile_part(part: Part, itemsize: int, surroundings: Surroundings) -> Program:
@@ -69,11 +72,15 @@ def compile_part(part: Part, itemsize: int, surroundings: Surroundings) -> Progr
 
 class _Compiler:
     def __init__(self, part: Part, itemsize: int, surroundings: Surroundings) -> None:
-        ranks, neighbours, self._paths = surroundings
+        ranks, neighbours, self._paths, rail = surroundings
         self.program = Program(scratch=part.scratch * itemsize)
         self._itemsize = itemsize
         self._neighbours = neighbours
-        self._remote = ranks - 1 > len(neighbours)
+        self._groups = {
+            EVERYONE: (ranks - 1, neighbours),
+            RAIL: (len(rail), [peer for peer in rail if peer in neighbours]),
+        }
+        """How many others each has, and those of them that shared memory serves."""
         self._made: dict[int, list[tuple[int, Span | None]]] = defaultdict(list)
         """For each operation, the tasks that touch its memory, with their range if they stream."""
         operations = part.operations
@@ -101,9 +108,10 @@ class _Compiler:
             span = self._stage(spans)
             after = ((self._copy(index, op, spans, (span,)), None),)
         routes = [Route("send", op.peer)]
-        if op.peer == EVERYONE:
-            routes = [Route("send", EVERYONE, True)] if self._remote else []
-            routes += [Route("send", peer) for peer in self._neighbours]
+        if op.multicast:
+            others, near = self._groups[op.multicast]
+            routes = [Route("send", op.peer, op.multicast)] if others > len(near) else []
+            routes += [Route("send", peer) for peer in near]
         crowd = max(1, self._crowds[op.step])
         # A multicast's crowd comes over one tree, while unicasts may each have a path.
         turn = Turn(op.step, crowd * self._paths if op.multicast else max(crowd, self._paths))
@@ -119,7 +127,7 @@ class _Compiler:
     def _receive(self, index: int, op: Operation) -> None:
         spans = self._bytes(op.writes) or (_NOTHING,)
         remote = op.peer not in self._neighbours
-        route = Route("receive", op.peer, op.multicast and remote)
+        route = Route("receive", op.peer, op.multicast if remote else 0)
         self.program.inbound += _size(spans) if remote else 0
         if len(spans) > 1:
             span = self._stage(spans)

@@ -9,6 +9,12 @@ from dataclasses import dataclass, field
 from closcast.agent.execution import Combine, Confirm
 from closcast.agent.program import Program, Route
 from closcast.agent.streams import Reader, Writer
+from closcast.collectives import EVERYONE, RAIL
+
+
+def stream_number(lane: int, group: int) -> int:
+    """Of the lane's unicast streams if `group` is 0. Those of a multicast group are odd."""
+    return lane + {0: 0, EVERYONE: 1, RAIL: 3}[group]
 
 
 @dataclass(slots=True)
@@ -17,7 +23,7 @@ class Binding:
 
     program: Program
     lane: int
-    """Even. It numbers the lane's unicast streams, and the next number its multicast ones."""
+    """A multiple of four, which `stream_number` makes the numbers of its streams from."""
     ranks: Sequence[int]
     """The job's rank for each of the program's."""
     description: str

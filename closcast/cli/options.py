@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -72,11 +72,9 @@ def _count(least: int, most: int | None = None) -> dict[str, Any]:
     return {"type": click.IntRange(least, most), "metavar": "N"}
 
 
+ENCODING_HELP = "auto, exact, bitmap, prefix, merge, header, or file.py:name."
 _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
-    "encoding": (
-        "auto, exact, bitmap, prefix, merge, header, or file.py:name.",
-        {"metavar": "NAME"},
-    ),
+    "encoding": (ENCODING_HELP, {"metavar": "NAME"}),
     "algorithm": ("default, peel, optimal, networkx, or file.py:name.", {"metavar": "NAME"}),
     "flow_budget": ("The most flow entries on any switch.", _count(1)),
     "group_budget": ("The most group entries on any switch.", _count(0)),
@@ -102,16 +100,17 @@ overflow_option = _planning_option("overflow", _PLANNING["overflow"][0], **_PLAN
 algorithm_option = _planning_option("algorithm", _PLANNING["algorithm"][0], metavar="NAME")
 
 
-def planning_options(command: Command) -> Command:
+def planning_options(command: Command, without: Collection[str] = ()) -> Command:
     """Adds a flag for each field of `Options`, and passes them on as one argument, `options`."""
+    flags = {field: flag for field, flag in _PLANNING.items() if field not in without}
 
     @wraps(command)
     def gathered(*args: Any, **kwargs: Any) -> Any:
-        options = Options(**{field: kwargs.pop(field) for field in _PLANNING})
+        options = Options(**{field: kwargs.pop(field) for field in flags})
         return command(*args, options=options, **kwargs)
 
     decorated: Command = gathered
-    for field, (text, settings) in reversed(_PLANNING.items()):
+    for field, (text, settings) in reversed(flags.items()):
         decorated = _planning_option(field, text, **settings)(decorated)
     return decorated
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, defaultdict
-from dataclasses import asdict
-from itertools import islice
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from closcast.cli.options import (
+    ENCODING_HELP,
     damaged_fabric,
     down_options,
     json_option,
@@ -19,6 +21,8 @@ from closcast.cli.options import (
     print_json,
     progress,
 )
+from closcast.cli.plan_sweep import PlanRow, document, draw, print_rows
+from closcast.cli.results import ResultFiles, budgets_option, csv_option, plot_option, swept
 from closcast.errors import ClosCastError, InputError
 from closcast.rules import Options
 
@@ -33,7 +37,9 @@ _LARGE = 10_000
 @click.command()
 @click.argument("fabric")
 @click.argument("groups")
-@planning_options
+@swept("--encoding", "encodings", str, "NAME", ENCODING_HELP)
+@budgets_option
+@partial(planning_options, without=("encoding", "flow_budget"))
 @down_options
 @click.option(
     "--export",
@@ -52,21 +58,28 @@ _LARGE = 10_000
     metavar="N",
     help="Check at most N packets; by default, what takes seconds.",
 )
+@csv_option
+@plot_option
 @json_option
 def plan(
     fabric: str,
     groups: str,
+    encodings: list[str],
+    flow_budgets: list[int | None],
     options: Options,
     down: str,
     seed: int,
     export: Path | None,
     report: Path | None,
     sample: int | None,
+    csv_file: Path | None,
+    plot_file: Path | None,
     as_json: bool,
 ) -> None:
     """Fit the GROUPS file into FABRIC's switches, offline, and check the rules.
 
-    Exits with 1 if a group is refused.
+    Exits with 1 if a group is refused. Several encodings or budgets make a sweep, with a row for
+    each pair, in which a refusal is only a result.
 
     \b
     Example:
@@ -74,32 +87,48 @@ def plan(
       closcast plan fattree:k=8 groups.json --flow-budget 100 --export rules
     """
     from closcast.fabric import load_groups
+    from closcast.report import check_report
+    from closcast.rules.export import check_export
     from closcast.rules.plan import offline as planning
 
+    pairs = product(encodings or [options.encoding], flow_budgets or [None])
+    cases = [replace(options, encoding=name, flow_budget=budget) for name, budget in pairs]
+    if len(cases) > 1 and (export or report):
+        raise InputError("--export and --report take one encoding and one budget")
     # A plan is millions of objects and no garbage, which the collector would read again and again.
     if gc.isenabled():
         gc.disable()
         click.get_current_context().call_on_close(gc.enable)
-    network = damaged_fabric(fabric, down, seed)
-    _spare_inputs([fabric, groups], [report, export and export / "groups.json"])
-    wanted = load_groups(groups, network)
-    with progress("planning", len(wanted)) as planned:
-        result = planning.plan(network, wanted, progress=planned, **asdict(options))
-    with progress("checking") as walked:
-        audit = result.audit(sample=sample, seed=seed, progress=walked)
+    network, files = damaged_fabric(fabric, down, seed), ResultFiles(csv_file, plot_file)
+    files.check(PlanRow)
+    if report:
+        check_report(report)
+    if export:
+        check_export(export, inputs=[groups])
+    wanted, title = load_groups(groups, network), f"{Path(groups).name} on {Path(fabric).name}"
+
+    def solve(case: Options) -> tuple[Plan, Audit]:
+        with progress("planning", len(wanted)) as planned:
+            made = planning.plan(network, wanted, progress=planned, **asdict(case))
+        with progress("checking") as walked:
+            return made, made.audit(sample=sample, seed=seed, progress=walked)
+
+    if len(cases) > 1:
+        rows = [_row(*solve(case)) for case in cases]
+        show = partial(print_json, document(rows)) if as_json else partial(print_rows, rows)
+        files.write(rows, partial(draw, rows, title), show)
+        return
+    result, audit = solve(cases[0])
     if export and audit.ok:
         result.export(export)
     if report:
         from closcast.report import write_report
 
         with progress("drawing") as drawn:
-            title = f"{Path(groups).name} on {Path(fabric).name}"
             write_report(report, result.planner, title, drawn)
-    summary = _summary(result, audit)
-    if as_json:
-        print_json(summary)
-    else:
-        click.echo(_text(summary, seed))
+    summary, rows = _summary(result, audit), [PlanRow.of(result, audit)]
+    show = partial(print_json, summary) if as_json else partial(click.echo, _text(summary, seed))
+    files.write(rows, partial(draw, rows, title), show)
     if len(wanted) > _LARGE:
         _abandon(result, wanted)
     _fail_if_unfit(result, audit)
@@ -112,10 +141,10 @@ def _abandon(*objects: object) -> None:
     gc.freeze()
 
 
-def _spare_inputs(inputs: list[str], outputs: list[Path | None]) -> None:
-    for output in outputs:
-        if output and output.resolve() in {Path(name).resolve() for name in inputs}:
-            raise InputError(f"{output} is an input, and would be overwritten: write elsewhere")
+def _row(result: Plan, audit: Audit) -> PlanRow:
+    gc.collect()  # The plan before this one.
+    _fail_if_wrong(audit)
+    return PlanRow.of(result, audit)
 
 
 def _summary(result: Plan, audit: Audit) -> dict[str, Any]:
@@ -170,9 +199,13 @@ def _text(summary: dict[str, Any], seed: int) -> str:
     return "\n".join(lines)
 
 
-def _fail_if_unfit(result: Plan, audit: Audit) -> None:
+def _fail_if_wrong(audit: Audit) -> None:
     if not audit.ok:
         raise ClosCastError("\n  ".join(["the rules are wrong:", *audit.faults]))
+
+
+def _fail_if_unfit(result: Plan, audit: Audit) -> None:
+    _fail_if_wrong(audit)
     if result.refused:
         reasons = list(islice(result.refused.values(), _REFUSALS_SHOWN))
         if len(result.refused) > _REFUSALS_SHOWN:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,29 +22,25 @@ from closcast.cli.options import (
     progress,
     seed_option,
 )
+from closcast.cli.results import (
+    ResultFiles,
+    budgets_option,
+    counted,
+    csv_option,
+    plot_option,
+    print_table,
+    swept,
+)
 from closcast.errors import InputError
 from closcast.fabric import load_fabric, parse_hosts
 from closcast.fabric.units import format_size, format_time
 
 if TYPE_CHECKING:
     from closcast.sim.sweep import Row, Sweep
+    from closcast.sim.timeline import TimelineRow
 
 _COUNT = click.IntRange(min=1)
-_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-_PICTURES = (".png", ".svg", ".pdf")
-
-
-def _swept(flag: str, name: str, each: Any, metavar: str, text: str) -> Callable[..., Any]:
-    """An option that takes several values: with commas between them, or by being repeated."""
-
-    def split(context: click.Context, option: click.Parameter, given: Sequence[str]) -> list[Any]:
-        items = (item.strip() for values in given for item in values.split(","))
-        parse = click.types.convert_type(each)
-        return list(dict.fromkeys(parse(item, option, context) for item in items))
-
-    return click.option(
-        flag, name, multiple=True, callback=split, metavar=f"{metavar},...", help=text
-    )
+_ARRIVALS = ("loads", "trace", "failing", "controller_delay")
 
 
 def _count(flag: str, text: str, default: int | None = None) -> Callable[..., Any]:
@@ -61,16 +57,17 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @click.command()
 @click.argument("collective")
 @click.argument("source", metavar="FABRIC")
-@_swept(
+@swept(
     "--algorithm",
     "algorithms",
     str,
     "NAME",
     "auto (default), a name, file.py:name, or all.",
 )
-@_swept("--size", "sizes", SIZE, "BYTES", "The whole buffer, as in nccl-tests; 1M by default.")
-@_swept("--ranks", "ranks", _COUNT, "N", "In each job; by default, enough to fill the hosts.")
-@_swept("--encoding", "encodings", str, "NAME", "Of multicast: as for plan, or optimal.")
+@swept("--size", "sizes", SIZE, "BYTES", "The whole buffer, as in nccl-tests; 1M by default.")
+@swept("--ranks", "ranks", _COUNT, "N", "In each job; by default, enough to fill the hosts.")
+@swept("--encoding", "encodings", str, "NAME", "As for plan, optimal, or over time unicast.")
+@click.option("--tree", metavar="NAME", help="default, peel, optimal, networkx, or file.py:name.")
 @click.option(
     "--down",
     "downs",
@@ -80,8 +77,18 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 )
 @click.option("--hosts", metavar="HOSTS", help="Use only these, such as h1-h4,h9.")
 @_count("--ranks-per-host", "Ranks that share each host and its memory.")
-@_count("--jobs", "Jobs that run at once, on different hosts.", 1)
-@_choice("--placement", "packed contiguous scattered every", "Which hosts a job gets.")
+@_count("--jobs", "Jobs that run at once, on different hosts; or that arrive under --load.")
+@click.option(
+    "--placement",
+    type=click.Choice(["packed", "contiguous", "scattered", "every"]),
+    help="Which hosts a job gets; packed by default, and contiguous over time.",
+)
+@swept("--load", "loads", PERCENT, "PERCENT", "Jobs arrive over time, and offer the NICs so much.")
+@click.option("--trace", metavar="FILE", help="Jobs arrive over time, as this CSV file lists them.")
+@click.option("--failing", metavar="LINKS", help="Links that fail while jobs arrive: A-B or 2%.")
+@click.option(
+    "--controller-delay", type=TIME, help="Until a group's rules are in; 200us by default."
+)
 @_count("--trials", "Repeat with other failures and placements.", 1)
 @click.option("--root", type=click.IntRange(min=0), default=0, metavar="RANK", help="0 by default.")
 @click.option(
@@ -91,7 +98,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
     help="Pieces in a pipeline; by default it goes by size.",
 )
 @_choice("--routing", "minimal valiant adaptive", "The last two are for a dragonfly.")
-@_count("--flow-budget", "The most flow entries on any switch.")
+@budgets_option
 @click.option("--over-cover", is_flag=True, help="Under prefix, fewer copies and some strays.")
 @overflow_option
 @_choice("--nic", "ideal onload offload", "Sets the next four, which can also be given.")
@@ -101,9 +108,10 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @click.option("--copy-rate", type=RATE, help="Of a core that copies memory.")
 @click.option("--overhead", type=PERCENT, default="0", help="Packet headers, on top of the data.")
 @click.option("--pipelined", is_flag=True, help="As agents run: no barrier between steps.")
+@_count("--pieces", "Pipelined, pass each message on in so many; 8 by default.")
 @click.option("--check", "checked", is_flag=True, help="First prove each schedule right.")
-@click.option("--csv", "csv_file", type=_FILE, help="Write the results here.")
-@click.option("--plot", "plot_file", type=_FILE, help="Draw them here: .png, .svg or .pdf.")
+@csv_option
+@plot_option
 @seed_option
 @json_option
 def sim(
@@ -118,28 +126,52 @@ def sim(
     Example:
       closcast sim allreduce mesh:rows=8,cols=8 --algorithm tidalmesh --size 1G
       closcast sim broadcast fattree:k=8 --algorithm all --size 64K,8M --plot out.png
+      closcast sim broadcast rail:units=4,hosts=4 --load 20% --jobs 100 --encoding auto,unicast
     """
-    from closcast.sim.sweep import write_csv
+    arrivals = {name: value for name in _ARRIVALS if (value := given.pop(name)) not in (None, [])}
+    over_time = bool(arrivals.keys() & {"loads", "trace"})
+    if arrivals and not over_time:
+        raise InputError("--failing and --controller-delay need --load or --trace")
+    if given["pieces"] and not given["pipelined"]:
+        raise InputError("--pieces needs --pipelined")
+    given["placement"] = given["placement"] or ("contiguous" if over_time else "packed")
+    sweep, files = _sweep(source, given), ResultFiles(csv_file, plot_file)
+    title = f"{sweep.collective} on {source}"
+    if over_time:
+        _over_time(sweep, arrivals, files, title, as_json)
+    else:
+        _at_once(sweep, files, title, as_json)
 
-    for file in filter(None, (csv_file, plot_file)):
-        if not file.parent.is_dir():
-            raise InputError(f"{file}: there is no folder {file.parent}")
-    if plot_file and plot_file.suffix.lower() not in _PICTURES:
-        raise InputError(f"{plot_file}: a plot's name must end in {', '.join(_PICTURES)}")
-    sweep = _sweep(source, given)
+
+def _at_once(sweep: Sweep, files: ResultFiles, title: str, as_json: bool) -> None:
+    from closcast.sim.sweep import Row
+
+    def draw(path: Path) -> None:
+        from closcast.sim.plot import write_plot
+
+        write_plot(path, rows, title)
+
+    files.check(Row)
     rows = _run(sweep)
-    # The files come first, since `| head` cuts printing short. If they fail, it still prints.
-    try:
-        if csv_file:
-            with _writing(csv_file):
-                write_csv(csv_file, rows)
-        if plot_file:
-            from closcast.sim.plot import write_plot
+    files.write(rows, draw, partial(_print_json if as_json else _print_table, rows, sweep))
 
-            with _writing(plot_file):
-                write_plot(plot_file, rows, f"{sweep.collective} on {source}")
-    finally:
-        (_print_json if as_json else _print_table)(rows, sweep)
+
+def _over_time(
+    sweep: Sweep, arrivals: dict[str, Any], files: ResultFiles, title: str, as_json: bool
+) -> None:
+    from closcast.sim.timeline import Timeline, TimelineRow
+
+    def draw(path: Path) -> None:
+        from closcast.sim.plot import write_timeline_plot
+
+        write_timeline_plot(path, rows, f"{rows[0].jobs:,} jobs: {title}")
+
+    files.check(TimelineRow)
+    loads = [percent / 100 for percent in arrivals.pop("loads", ())]
+    with progress("simulated jobs") as report:
+        rows = Timeline(sweep=sweep, loads=loads, **arrivals).run(report)
+    results = {"results": list(map(asdict, rows))}
+    files.write(rows, draw, partial(print_json, results) if as_json else partial(_print_jobs, rows))
 
 
 def _sweep(source: str, given: dict[str, Any]) -> Sweep:
@@ -159,17 +191,9 @@ def _sweep(source: str, given: dict[str, Any]) -> Sweep:
 def _run(sweep: Sweep) -> list[Row]:
     """A sweep counts its runs. A lone run, which can be long too, counts its steps."""
     runs = sweep.runs()
-    counted, done = "runs" if runs > 1 else "steps", count(1)
-    with progress(f"simulated {counted}", runs if runs > 1 else None) as report:
-        return sweep.run(lambda what: report(next(done)) if what == counted else None)
-
-
-@contextmanager
-def _writing(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
+    unit, done = "runs" if runs > 1 else "steps", count(1)
+    with progress(f"simulated {unit}", runs if runs > 1 else None) as report:
+        return sweep.run(lambda what: report(next(done)) if what == unit else None)
 
 
 def _print_json(rows: list[Row], sweep: Sweep) -> None:
@@ -185,16 +209,33 @@ def _print_table(rows: list[Row], sweep: Sweep) -> None:
         "hosts": lambda row: row.hosts,
         "size": lambda row: format_size(row.size),
         "algorithm": lambda row: f"auto: {row.chosen}" if row.algorithm == "auto" else row.chosen,
-        "encoding": lambda row: row.encoding,
+        "encoding": lambda row: ": ".join(dict.fromkeys([row.asked_encoding, row.encoding])),
+        "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
         "mean time" if several else "time": lambda row: format_time(row.seconds),
         "99th": lambda row: format_time(row.p99_seconds) if several else "",
         "lower bound": lambda row: format_time(row.lower_bound_seconds),
         "link bytes": lambda row: format_size(row.link_bytes),
         "steps": lambda row: f"{row.steps:,}",
     }
-    cells = [[name, *map(cell, rows)] for name, cell in columns.items() if any(map(cell, rows))]
-    widths = [max(map(len, column)) for column in cells]
-    for line in zip(*cells, strict=True):
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    print_table(rows, columns)
     if not sweep.pipelined:
         click.echo("Each step ends in a barrier; --pipelined takes them out.")
+
+
+def _print_jobs(rows: list[TimelineRow]) -> None:
+    print_table(
+        rows,
+        {
+            "load": lambda row: f"{row.load * 100:g}%" if row.load else "",
+            "down": lambda row: row.down,
+            "algorithm": lambda row: "" if row.algorithm == "auto" else row.algorithm,
+            "encoding": lambda row: row.asked_encoding,
+            "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
+            "mean time": lambda row: format_time(row.seconds),
+            "99th": lambda row: format_time(row.p99_seconds),
+            "link bytes": lambda row: format_size(row.link_bytes),
+            "peak flows": lambda row: f"{row.peak_flows:,}" if row.peak_flows else "",
+            "refused": lambda row: f"{row.refused:,}",
+            "jobs carried by": lambda row: counted(row.carried),
+        },
+    )

@@ -7,7 +7,9 @@ every rank chooses alike. The tests hold these choices against the simulator.
 import math
 from collections.abc import Callable, Iterator
 
+from closcast.collectives.algorithms.direct import MOST_PAIRED
 from closcast.collectives.algorithms.relay import best_ring, gpus_of
+from closcast.collectives.algorithms.stripes import can_stripe, one_rail
 from closcast.collectives.estimate import Estimate
 from closcast.collectives.grid import full_grid
 from closcast.collectives.model import Call
@@ -15,14 +17,28 @@ from closcast.errors import InputError
 
 Candidates = Iterator[tuple[str, float]]
 
-_MOST_DIRECT = 256
-"""Beyond this many ranks, sending to all at once swamps the receivers' buffers."""
+_STRIPED = {"multicast": "multicast", "chain": "striped-ring", "ring": "striped-ring"}
 
 
 def choose(call: Call) -> str:
     """The name of the algorithm that `auto` takes. Of equals, the first listed wins."""
-    candidates = _CANDIDATES[call.collective](Estimate(call.layout, call.size))
+    time = Estimate(call.layout, call.size)
+    candidates = _CANDIDATES[call.collective](time)
+    if can_stripe(call):
+        candidates = _with_stripes(call, time, candidates)
     return min(candidates, key=lambda candidate: candidate[1])[0]
+
+
+def _with_stripes(call: Call, time: Estimate, unstriped: Candidates) -> Candidates:
+    """Here `multicast` is striped, and of its unstriped forms only the broadcast has a name."""
+    for name, seconds in unstriped:
+        if name != "multicast" or call.collective == "broadcast":
+            yield "multicast-tree" if name == "multicast" else name, seconds
+    rail = one_rail(call)
+    inside = 2 * (time.step(0, time.layout.stripes, talkers=0) + time.copy)
+    for name, seconds in _CANDIDATES[call.collective](Estimate(rail.layout, rail.size)):
+        if name in _STRIPED:
+            yield _STRIPED[name], seconds + inside
 
 
 def _broadcast(time: Estimate) -> Candidates:
@@ -35,7 +51,7 @@ def _trees(time: Estimate) -> Candidates:
     yield "binomial", time.binomial()
     yield "binary-tree", time.pipeline(time.ranks.bit_length() - 1, 2)
     yield "tree-shuffle" if time.spans_dragonfly else "chain", time.pipeline(time.ranks - 1, 1)
-    if time.ranks <= _MOST_DIRECT:
+    if time.all_at_once:
         yield "direct", time.step(time.ranks - time.cores, time.ranks - 1)
 
 
@@ -76,9 +92,9 @@ def _reduce_scatter(time: Estimate) -> Candidates:
 
 def _alltoall(time: Estimate) -> Candidates:
     ranks, hosts, cores = time.ranks, time.hosts, time.cores
-    if ranks <= _MOST_DIRECT:
+    if time.all_at_once and ranks <= MOST_PAIRED:
         # Spread evenly, a dragonfly's global links are no more crowded than a host's own.
-        spread = time.shifts() / 2 if time.layout.kind == "mesh" else cores * (1 - 1 / hosts)
+        spread = time.shifts() / 2 if time.layout.kind == "mesh" else time.sharing * (1 - 1 / hosts)
         yield "direct", time.step(spread, 2 * (ranks - 1), cores)
     yield from _pairwise(time)
     yield "bruck", time.exchanges(1 / 2) + 2 * time.copy
@@ -98,7 +114,7 @@ def _pairwise(time: Estimate) -> Candidates:
 
 def _gather(time: Estimate) -> Candidates:
     yield "binomial", time.gather()
-    if time.ranks <= _MOST_DIRECT:
+    if time.all_at_once:
         yield "direct", time.step(time.others, time.ranks - 1)
 
 

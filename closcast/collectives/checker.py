@@ -12,7 +12,7 @@ from typing import NamedTuple
 from closcast.collectives.model import (
     BLOCKED,
     DATA,
-    EVERYONE,
+    RAIL,
     RESULT,
     SCRATCH,
     Schedule,
@@ -149,13 +149,16 @@ class _Replay:
 
     def _receivers(self, transfer: Transfer) -> list[int]:
         positions = self.call.ranks + len(self.schedule.relays)
-        if not (0 <= transfer.src < positions and EVERYONE <= transfer.dst < positions):
+        if not (0 <= transfer.src < positions and RAIL <= transfer.dst < positions):
             raise ScheduleError(f"there is no such position: {transfer.src} to {transfer.dst}")
-        if transfer.dst != EVERYONE:
+        if transfer.dst >= 0:
             return [transfer.dst]
         if not self.call.layout.multicast:
             raise ScheduleError("it multicasts, but the layout has no multicast")
-        return [position for position in range(self.call.ranks) if position != transfer.src]
+        audience = self.schedule.audience(transfer.src, transfer.dst).tolist()
+        if transfer.dst == RAIL and (not audience or self.call.layout.stripes == 1):
+            raise ScheduleError(f"position {transfer.src} multicasts to its rail, but is on none")
+        return [position for position in audience if position != transfer.src]
 
     def _check_writable(self, cell: Cell) -> None:
         position, buffer, _ = cell

@@ -11,6 +11,7 @@ import numpy as np
 from closcast.collectives.layout import ASSUMED_RATE, Layout
 from closcast.collectives.patterns import distances
 
+_FEW_RANKS, _RECEIVE_BUFFER = 256, 4 << 20
 _HASHED = 1.1
 """On a Clos, flows that leave a leaf together now and then share an uplink."""
 
@@ -23,7 +24,11 @@ class Estimate:
         self.spans_dragonfly = layout.kind == "dragonfly" and self.pods > 1
         self.cores = self.ranks / self.hosts
         self.wire = 8 * size / (layout.rate or ASSUMED_RATE) * (self.hosts > 1)
-        self.copy = 8 * size / (layout.copy_rate or math.inf)
+        self.sharing = self.cores / layout.stripes
+        """Ranks on each NIC."""
+        self.copy = 8 * size / min(layout.copy_rate or math.inf, layout.inside_rate or math.inf)
+        self.all_at_once = self.ranks <= _FEW_RANKS or size <= _RECEIVE_BUFFER or not layout.burst
+        """Whether all may send to one rank in one step, without swamping its buffer."""
         self.rounds = len(distances(self.ranks))
         self.others = 1 - 1 / self.ranks
         """The part of a buffer that belongs to other ranks."""
@@ -42,13 +47,13 @@ class Estimate:
         if distance < self.cores:
             return 0
         if distance < self.ranks / self.switches:
-            return self.cores
+            return self.sharing
         per_pod = self.ranks / self.pods
         if self.layout.kind == "dragonfly":
             return per_pod if distance >= per_pod else self.ranks / self.switches
         if self.layout.kind == "mesh":
             return distance if distance < per_pod else distance / per_pod * self.cores
-        return self.cores * (_HASHED if self.switches < self.hosts else 1)
+        return self.sharing * (_HASHED if self.switches < self.hosts else 1)
 
     def shifts(self) -> float:
         """The mean crowding over all distances."""

@@ -26,7 +26,10 @@ class Layout:
     """The ranks' places in a fabric. It survives `dataclasses.asdict` and JSON."""
 
     places: Sequence[Sequence[int]]
-    """Each rank's (pod or dragonfly group, switch, host). Equal hosts share memory."""
+    """Each rank's (pod or dragonfly group, switch, host). Equal hosts share memory.
+
+    A server with several NICs is one host here, and is where its first NIC is.
+    """
     kind: str = "clos"
     """`dragonfly`, `mesh` and `gpus` have algorithms of their own."""
     rate: float | None = None
@@ -46,8 +49,13 @@ class Layout:
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()
     """Of a server, whose hosts are its GPUs: bits a second between each two. `rate` is PCIe's."""
+    nics: Sequence[int] = ()
+    """Each rank's NIC, as a host of the fabric. Empty if every server has only one."""
+    inside_rate: float | None = None
+    """Bits a second between each GPU of a server and the others, if known."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "nics", tuple(self.nics))
         if not len(self.places):
             raise InputError("a collective needs at least one rank")
         object.__setattr__(self, "places", tuple(map(tuple, self.places)))
@@ -64,19 +72,24 @@ class Layout:
         fabric = fabric.intact
         shape = fabric.shape
         kind = shape.kind if shape and shape.kind in ("dragonfly", "mesh", "gpus") else "clos"
-        places = []
+        places, nics, inside = [], [], []
         for name in hosts:
             node = fabric.node(name)
             if fabric.is_switch(node):
                 raise InputError(f"{name} is a switch, and ranks run on hosts")
+            nics.append(node - len(fabric.switches))
+            node = fabric.index[fabric.host(node).server or name]
+            inside.append(fabric.host(node).inside)
             switch = fabric.leaf(node)
             places.append((fabric.pods[switch] or 0, switch, node - len(fabric.switches)))
         layout = cls(
             places,
             kind=kind,
-            rate=min((link.rate for link in fabric.links if link.rate), default=None),
+            rate=fabric.slowest_rate,
             multicast=multicast,
             columns=shape.parameters["cols"] if shape and kind == "mesh" else 0,
+            nics=nics if len(fabric.servers) < len(fabric.hosts) else (),
+            inside_rate=min(filter(None, inside), default=None),
         )
         return _with_nvlinks(layout, fabric) if kind == "gpus" else layout
 
@@ -85,7 +98,32 @@ class Layout:
 
     def subset(self, ranks: Iterable[int]) -> Layout:
         """The layout of a subgroup, whose ranks are numbered in the order given."""
-        return replace(self, places=[self.places[rank] for rank in ranks])
+        ranks = list(ranks)
+        nics = [self.nics[rank] for rank in ranks] if self.nics else ()
+        return replace(self, places=[self.places[rank] for rank in ranks], nics=nics)
+
+    @cached_property
+    def nic(self) -> Ints:
+        """The fabric's host through which each rank sends and receives."""
+        return np.array(self.nics, np.int64) if self.nics else self.array[:, HOST]
+
+    @cached_property
+    def rails(self) -> Ints:
+        """A row for each server, with the first rank on each NIC. A column is a *rail*.
+
+        There are as many rails as the server that uses the fewest NICs has.
+        """
+        servers: dict[int, dict[int, int]] = {}
+        for rank, nic in zip(self.order.tolist(), self.nic[self.order].tolist(), strict=True):
+            servers.setdefault(self.places[rank][HOST], {}).setdefault(nic, rank)
+        count = min(map(len, servers.values()))
+        rows = [[ranks[nic] for nic in sorted(ranks)[:count]] for ranks in servers.values()]
+        return np.array(rows, np.int64)
+
+    @property
+    def stripes(self) -> int:
+        """Over how many NICs a buffer can be spread between the servers."""
+        return self.rails.shape[1] if self.nics and len(self.rails) > 1 else 1
 
     @property
     def message_bytes(self) -> float:

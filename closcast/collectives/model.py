@@ -44,6 +44,8 @@ DATA, RESULT, SCRATCH = range(3)
 
 EVERYONE = -1
 """The destination of a multicast: the group of all the other ranks."""
+RAIL = -2
+"""The destination of one stripe's multicast: the ranks of the sender's rail, one on each server."""
 
 Column = int | Ints
 """A value for each transfer, or one for all."""
@@ -155,7 +157,7 @@ class Step:
         table = self.table()
         if position is not None:
             src, dst = table[:2]
-            table = table[:, (src == position) | (dst == position) | (dst == EVERYONE)]
+            table = table[:, (src == position) | (dst == position) | (dst < 0)]
         return sorted(map(Transfer._make, table.T.tolist()), key=lambda transfer: transfer.src)
 
 
@@ -200,6 +202,17 @@ class Schedule:
     def order(self) -> Ints:
         """The rank at each position."""
         return self.call.root_first(self.call.layout.order if self.ranks is None else self.ranks)
+
+    @cached_property
+    def rails(self) -> Ints:
+        """The layout's rails, as positions."""
+        return np.argsort(self.order)[self.call.layout.rails]
+
+    def audience(self, src: int, dst: int) -> Ints:
+        """The positions that a transfer reaches. Those of a multicast may include its sender."""
+        if dst == RAIL:
+            return self.rails[:, (self.rails == src).any(axis=0)].ravel()
+        return np.arange(self.call.ranks) if dst == EVERYONE else np.array([dst])
 
     def steps(self, position: int | None = None) -> Iterable[Step]:
         """Every step, with at least the transfers that touch `position` (by default, with all)."""

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from closcast.collectives.model import BLOCKED, EVERYONE, SCRATCH, Schedule, Step
+from closcast.collectives.model import BLOCKED, RAIL, SCRATCH, Schedule, Step
 from closcast.errors import InputError
 
 Address = tuple[int, int]
@@ -35,8 +35,9 @@ class Operation:
     kind: Literal["send", "receive", "local"]
     step: int
     peer: int
-    """The other rank, or EVERYONE for the sender of a multicast."""
-    multicast: bool
+    """The other rank, or for the sender of a multicast its group."""
+    multicast: int
+    """The group, EVERYONE or RAIL, or 0 for a unicast."""
     reads: tuple[Span, ...]
     writes: tuple[Span, ...]
     reduce: bool
@@ -104,6 +105,8 @@ def _step_messages(schedule: Schedule, number: int, step: Step, me: int) -> list
     found: dict[tuple[int, int, int], Message] = {}
     for transfer in step.transfers(me):
         src, dst = transfer.src, transfer.dst
+        if dst == RAIL and me not in schedule.audience(src, dst):
+            continue
         new = Message(number, src, dst, bool(transfer.reduce), [], [])
         message = found.setdefault((src, dst, transfer.reduce), new)
         if src == me:
@@ -118,8 +121,8 @@ def _operation(schedule: Schedule, message: Message, me: int, length: int) -> Op
     return Operation(
         kind="local" if other == me else "send" if message.src == me else "receive",
         step=message.step,
-        peer=EVERYONE if other == EVERYONE else int(schedule.order[other]),
-        multicast=message.dst == EVERYONE,
+        peer=other if other < 0 else int(schedule.order[other]),
+        multicast=min(message.dst, 0),
         reads=_spans(schedule, message.reads, length),
         writes=_spans(schedule, message.writes, length),
         reduce=message.reduce,

@@ -34,7 +34,8 @@ class Star:
         self.rank, self.size = comm.rank, comm.size
         self.sent = 0
         self._comm = comm.with_timeout(math.inf) if comm.rank else comm
-        self._algorithm = "multicast" if multicast else "direct"
+        # Not `multicast`, whose stripes would pass through other ranks.
+        self._algorithm = "multicast-tree" if multicast else "direct"
 
     def start(self, data: Array) -> Callable[[], object]:
         """Begin to spread rank 0's array. Returns what waits for the end."""

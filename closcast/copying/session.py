@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from closcast.agent.job import digest
+from closcast.agent.shared import host_identity
 from closcast.agent.world import World, join
 from closcast.copying.destination import Destination
 from closcast.copying.exchange import Star, exchange
@@ -71,9 +72,9 @@ def push_among(
     on_report: Callable[[PushReport], object] | None = None,
 ) -> PushReport:
     """Rank 0 calls `on_report` before any rank returns, since a launcher may then end the job."""
-    began, host = time.monotonic(), f"{socket.gethostname()}/{world.interface.address}"
+    began, host = time.monotonic(), socket.gethostname()
     path = fill_in(dest, world.hostnames[world.rank], world.rank)
-    writers = _writers(world, host, path)
+    writers = _writers(world, f"{host}/{host_identity()}", path)
     comm = world if len(writers) == world.size else world.subgroup(writers)
     everyone = Star(world, multicast=False)
     world.barrier()

@@ -13,11 +13,15 @@ from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
 class Builder:
     """A fabric being built. A cable takes the next free port at each end."""
 
-    def __init__(self, rate: float | None, delay: float, ipv6: bool = False) -> None:
+    def __init__(
+        self, rate: float | None, delay: float, ipv6: bool = False, inside: float | None = None
+    ) -> None:
+        self.inside = inside
         self.ipv6 = ipv6
         self.rate = rate
         self.delay = delay
         self._last_port: dict[str, int] = {}
+        self._servers = 0
         self._hosts: list[Host] = []
         self._links: list[Link] = []
 
@@ -26,18 +30,31 @@ class Builder:
         self._last_port.update(dict.fromkeys(names, 0))
         return names
 
-    def hosts(self, leaves: list[str], each: int, pod_size: int, speedup: int = 1) -> None:
-        """Put `each` hosts on each leaf. Every `pod_size` leaves in a row are a pod."""
-        rate = self.rate and self.rate * speedup
-        sizes = len(leaves) // pod_size, pod_size, each
+    def hosts(
+        self, leaves: list[str], each: int, pod_size: int, speedup: int = 1, nics: int = 1
+    ) -> None:
+        """Put `each` servers on each leaf. Every `pod_size` leaves in a row are a pod.
+
+        The servers' n-th NICs take neighbouring ports, so that one prefix label covers them.
+        """
+        sizes = len(leaves) // pod_size, pod_size, each * nics
         for position, leaf in enumerate(leaves):
             block = leaf_block(*divmod(position, pod_size), sizes)
-            for offset in range(1, each + 1):
-                number, ip = len(self._hosts) + 1, ip_text(block + offset)
-                ipv6 = parse_address(f"fd00::{ip.replace('.', ':')}") if self.ipv6 else None
-                host = Host(f"h{number}", ip, default_mac(number), ipv6)
-                self._hosts.append(host)
-                self._links.append(Link(host.name, 0, leaf, self._plug(leaf), rate, self.delay))
+            for first in range(1, each + 1):
+                ports = range(first, each * nics + 1, each)
+                self.server([(leaf, port, block) for port in ports], speedup)
+
+    def server(self, nics: list[tuple[str, int, int]], speedup: int = 1) -> None:
+        """Each NIC has a leaf, a port there, and the leaf's block of addresses."""
+        self._servers += 1
+        name, rate = f"h{self._servers}", self.rate and self.rate * speedup
+        for number, (leaf, port, block) in enumerate(nics):
+            ip, mac = ip_text(block + port), default_mac(len(self._hosts) + 1)
+            ipv6 = parse_address(f"fd00::{ip.replace('.', ':')}") if self.ipv6 else None
+            server, inside = (name, None) if number else (None, self.inside)
+            self._hosts.append(Host(nic_name(name, number), ip, mac, ipv6, False, server, inside))
+            self._links.append(Link(self._hosts[-1].name, 0, leaf, port, rate, self.delay))
+            self._last_port[leaf] = max(self._last_port[leaf], port)
 
     def cable(self, a: str, b: str) -> None:
         self._links.append(Link(a, self._plug(a), b, self._plug(b), self.rate, self.delay))
@@ -66,6 +83,10 @@ def leaf_block(pod: int, leaf: int, sizes: tuple[int, int, int]) -> int:
     bits = (pods - 1).bit_length(), (leaves - 1).bit_length(), (hosts + 1).bit_length()
     _, leaf_bits, host_bits = bits if max(bits) > 8 else (8, 8, 8)
     return (10 << 24) + ((pod << leaf_bits | leaf) << host_bits)
+
+
+def nic_name(server: str, number: int) -> str:
+    return f"{server}-nic{number}" if number else server
 
 
 def default_mac(number: int) -> str:

@@ -26,7 +26,15 @@ SWITCH_KEYS: dict[str, Any] = {
     "masks": truth,
     "in_port": truth,
 }
-HOST_KEYS: dict[str, Any] = {"ip": parse_ip, "mac": parse_mac, "ipv6": parse_ipv6, "router": truth}
+HOST_KEYS: dict[str, Any] = {
+    "ip": parse_ip,
+    "mac": parse_mac,
+    "ipv6": parse_ipv6,
+    "router": truth,
+    "nics": whole(1, 256),
+    "server": parse_node_name,
+    "inside": parse_rate,
+}
 LINK_KEYS: dict[str, Any] = {"rate": parse_rate, "delay": parse_delay, "cost": positive}
 _PORT = whole(0)
 
@@ -117,7 +125,8 @@ def _ends(draft: Draft, endpoint: str) -> list[End]:
 
 def _settings(node: Switch | Host) -> dict[str, Any]:
     values = ((field, getattr(node, field.name)) for field in fields(node)[1:])
-    return {field.name: value for field, value in values if value != field.default}
+    settings = {field.name: value for field, value in values if value != field.default}
+    return settings | ({"inside": format_rate(settings["inside"])} if "inside" in settings else {})
 
 
 def _link_document(link: Link) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ipaddress import IPv4Address
 from itertools import count
 from typing import Any
 
-from closcast.fabric.builder import default_mac, leaf_block
+from closcast.fabric.builder import default_mac, leaf_block, nic_name
 from closcast.fabric.identifiers import ip_text
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
 from closcast.fabric.names import suggest
@@ -66,6 +66,7 @@ class Draft:
                 self.link(node.at, (host, None), (switch, None))
 
     def finish(self, whole: Value) -> Fabric:
+        self._part_nics()
         switches = self._switches()
         if not switches:
             raise whole.error("the fabric has no switches")
@@ -88,6 +89,48 @@ class Draft:
             if value is not None and owners.setdefault(value, name) != name:
                 raise node.at.error(f"duplicate {key} {value}: {owners[value]!r} has it too")
         self._nodes[name] = node
+
+    def _part_nics(self) -> None:
+        """Make a host of each link of those that declare `nics`, in the order of its ports."""
+        counts = {name: node.settings.pop("nics", 0) for name, node in self._nodes.items()}
+        if any(counts.values()):
+            links = self._cables()
+            ports: dict[str, list[int]] = defaultdict(list)
+            for link in links:
+                ports[link.a].append(link.a_port)
+                ports[link.b].append(link.b_port)
+            renamed: dict[End, End] = {}
+            nodes, self._nodes = self._nodes, {}
+            for name, node in nodes.items():
+                self._add(name, node)
+                if counts[name] and counts[name] != len(ports[name]):
+                    raise node.at.error(
+                        f"{name!r} has nics: {counts[name]}, so it needs a link for each, "
+                        f"but has {len(ports[name])}"
+                    )
+                for number, port in enumerate(sorted(ports[name])[1 : counts[name]], start=1):
+                    self.host(node.at, nic_name(name, number), server=name)
+                    renamed[name, port] = nic_name(name, number), 0
+            ends = (((link.a, link.a_port), (link.b, link.b_port)) for link in links)
+            self._links = [
+                (renamed.get(a, a), renamed.get(b, b), settings)
+                for (a, b), (*_, settings) in zip(ends, self._links, strict=True)
+            ]
+        self._check_servers()
+
+    def _check_servers(self) -> None:
+        nics = {name: node for name, node in self._nodes.items() if "server" in node.settings}
+        links = Counter(end[0] for a, b, _ in self._links for end in (a, b)) if nics else Counter()
+        for name, node in nics.items():
+            first = self._nodes.get(server := node.settings["server"])
+            if first is None or first.is_switch or server in nics:
+                raise node.at.error(
+                    f"the server of {name!r} must be a host that names no server, not {server!r}"
+                )
+            if links[name] > 1 or links[server] > 1:
+                raise node.at.error(f"each NIC of the server {server!r} must have only one link")
+            if "inside" in node.settings:
+                raise node.at.error(f"`inside` belongs to the server {server!r}, not to {name!r}")
 
     def _plug(self, at: Value, name: str, port: int | None, peer: str) -> _Node:
         node = self._nodes.get(name)

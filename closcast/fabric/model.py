@@ -43,7 +43,10 @@ class Switch:
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """An end point. No tree or route passes through one."""
+    """An end point, with one address. No tree or route passes through one.
+
+    A machine with several NICs is a *server*, and each of its NICs is a host.
+    """
 
     name: str
     ip: str
@@ -51,6 +54,10 @@ class Host:
     ipv6: str | None = None
     router: bool = False
     """It leads to other networks, so its frames may have any source address."""
+    server: str | None = None
+    """For a further NIC of a server, the first one, whose name is also the server's."""
+    inside: float | None = None
+    """On a server's first NIC: bits a second, each way, between each GPU and the others."""
 
     def address(self, ipv6: bool) -> int:
         """The source of its own packets. Without a given IPv6 address, its link-local one."""
@@ -191,6 +198,29 @@ class Fabric:
     @cached_property
     def host_names(self) -> frozenset[str]:
         return frozenset(self.names[len(self.switches) :])
+
+    @cached_property
+    def slowest_rate(self) -> float | None:
+        return min((link.rate for link in self.links if link.rate), default=None)
+
+    @cached_property
+    def servers(self) -> dict[str, list[str]]:
+        """Each machine by its name, with its NICs in order. Most have only one."""
+        if self.intact is not self:
+            return self.intact.servers
+        servers = {host.name: [host.name] for host in self.hosts if not host.server}
+        for host in self.hosts:
+            if host.server:
+                servers[host.server].append(host.name)
+        return servers
+
+    def nics(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """These hosts by their servers, where a server's name stands for all of its NICs."""
+        found: dict[str, dict[str, None]] = {}
+        for name in names:
+            server = self.host(self.node(name)).server or name
+            found.setdefault(server, {}).update(dict.fromkeys(self.servers.get(name, [name])))
+        return {server: list(nics) for server, nics in found.items()}
 
     @cached_property
     def owners(self) -> dict[int, str]:

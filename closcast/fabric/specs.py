@@ -6,7 +6,7 @@ from inspect import signature
 
 from closcast.errors import InputError
 from closcast.fabric.builder import Builder
-from closcast.fabric.clos import fattree, leafspine
+from closcast.fabric.clos import fattree, leafspine, rail
 from closcast.fabric.dragonfly import dragonfly
 from closcast.fabric.mesh import mesh
 from closcast.fabric.model import Fabric
@@ -17,6 +17,7 @@ from closcast.fabric.value import truth
 SPECS: dict[str, Callable[..., Fabric]] = {
     "leafspine": leafspine,
     "fattree": fattree,
+    "rail": rail,
     "dragonfly": dragonfly,
     "mesh": mesh,
 }
@@ -26,7 +27,9 @@ SPECS: dict[str, Callable[..., Fabric]] = {
 def build_spec(kind: str, arguments: str) -> Fabric:
     """The fabric `kind:arguments`."""
     _, *parameters = signature(SPECS[kind]).parameters
-    given = parse_arguments(arguments, [*parameters, "rate", "delay", "ipv6"])
+    common = ["inside"] * ("nics" in parameters) + ["rate", "delay", "ipv6"]
+    given = parse_arguments(arguments, [*parameters, *common])
+    inside = parse_rate(given.pop("inside")) if "inside" in given else None
     ipv6 = truth(given.pop("ipv6", False))
     rate = parse_rate(given.pop("rate")) if "rate" in given else None
     delay = parse_delay(given.pop("delay", 0))
@@ -34,7 +37,7 @@ def build_spec(kind: str, arguments: str) -> Fabric:
         if not re.fullmatch("0*[1-9][0-9]{0,17}", value):
             raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
     return SPECS[kind](
-        Builder(rate, delay, ipv6), **{name: int(value) for name, value in given.items()}
+        Builder(rate, delay, ipv6, inside), **{name: int(value) for name, value in given.items()}
     )
 
 

@@ -16,12 +16,14 @@ from hashlib import sha256
 from string import Template
 from typing import TYPE_CHECKING
 
-from closcast.report.files import asset, write
+from closcast.outputs.files import check_output, write_output
+from closcast.report.files import asset
 from closcast.report.views import GroupViewer, all_groups, listing_order, overview, row
 
 if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
 
+_MARK = '<meta name="generator" content="closcast">'
 GROUPS_IN_A_PART = 500
 MOST_DELIVERIES = 10_000_000
 """Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
@@ -62,7 +64,11 @@ def write_report(
         "rows": [row(planner, group) for group in groups],
         "groupsInAPart": GROUPS_IN_A_PART,
     }
-    write(path, _page([_packed(document), *parts], connect="'none'"))
+    write_output(path, _page([_packed(document), *parts], connect="'none'").encode(), _MARK)
+
+
+def check_report(path: str | os.PathLike[str]) -> None:
+    check_output(path, _MARK)
 
 
 def _packed(document: object) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from closcast.fabric import Fabric
-from closcast.report.files import asset, write
+from closcast.outputs.files import write_output
+from closcast.report.files import asset
 from closcast.report.layout import LONGEST_LABEL, Layout, lay_out
 from closcast.trees import Tree, tree_cost
 
@@ -40,7 +41,8 @@ def write_svg(
         else:
             kind = "host" + (" sender" if node == root else " receiver" * (node in terminals))
         _draw_node(svg, fabric, layout, node, kind)
-    write(path, tostring(svg, encoding="unicode") + "\n")
+    svg.set("class", "closcast-tree")
+    write_output(path, tostring(svg, encoding="utf-8") + b"\n", 'class="closcast-tree"')
 
 
 def _add(

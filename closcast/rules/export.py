@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import io
 from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
 
 from closcast.errors import InputError
 from closcast.fabric import Group, write_groups
 from closcast.fabric.identifiers import ip_text, mac_text, multicast_mac
+from closcast.outputs.files import FilePath
+from closcast.outputs.folders import check_folder, write_folder
 from closcast.rules.model.table import (
     ARP,
     CONTROLLER,
@@ -32,6 +35,8 @@ from closcast.rules.model.table import (
     ToGroup,
 )
 
+_GROUPS, _RULES = "groups.json", (".flows", ".groups")
+_LONGEST_STEM = 240
 _UNTAGGED = "vlan_tci=0x0000/0x1fff"
 _ETH_TYPES = {IPV4: "ip", ARP: "arp", IPV6: "ipv6"}
 _ADDRESS_FIELDS: dict[int | None, tuple[str, str]] = {
@@ -42,24 +47,33 @@ _ADDRESS_FIELDS: dict[int | None, tuple[str, str]] = {
 _PORTS = {IN_PORT: "IN_PORT", CONTROLLER: "CONTROLLER:65535"}
 
 
-def export(
-    directory: str | os.PathLike[str], tables: Mapping[str, RuleTable], groups: Iterable[Group]
-) -> None:
+def export(directory: FilePath, tables: Mapping[str, RuleTable], groups: Iterable[Group]) -> None:
     """Write `<switch>.flows` and `<switch>.groups` for each switch, and `groups.json`."""
+    files = {}
     for switch, table in tables.items():
         _check_exportable(switch, table)
-    folder = Path(directory)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for switch, table in tables.items():
-            rules = sorted(table.rules.values(), key=lambda rule: (rule.table, -rule.priority))
-            entries = sorted(table.groups.values(), key=lambda entry: entry.id)
-            _write(folder / f"{switch}.flows", (f"{_UNTAGGED},{rule_text(r)}" for r in rules))
-            _write(folder / f"{switch}.groups", map(group_text, entries))
-        with open(folder / "groups.json", "w", encoding="utf-8") as file:
-            write_groups(groups, file)
-    except OSError as error:
-        raise InputError(f"cannot export to {error.filename or folder}: {error.strerror}") from None
+        rules = sorted(table.rules.values(), key=lambda rule: (rule.table, -rule.priority))
+        entries = sorted(table.groups.values(), key=lambda entry: entry.id)
+        files[f"{_stem(switch)}.flows"] = _text(f"{_UNTAGGED},{rule_text(r)}" for r in rules)
+        files[f"{_stem(switch)}.groups"] = _text(map(group_text, entries))
+    write_groups(groups, listing := io.StringIO())
+    write_folder(directory, files | {_GROUPS: listing.getvalue().encode()}, _RULES)
+
+
+def check_export(directory: FilePath, inputs: Iterable[FilePath]) -> None:
+    """Raise InputError if `export` would have to refuse the folder, or would replace an input."""
+    check_folder(directory, [_GROUPS], _RULES)
+    listing = Path(directory, _GROUPS)
+    if listing.resolve() in {Path(name).resolve() for name in inputs}:
+        raise InputError(f"{listing} is an input, and would be overwritten: write elsewhere")
+
+
+def _stem(switch: str) -> str:
+    """A name that is too long for a file is cut, and ends in a digest of all of it."""
+    name = switch.encode()
+    if len(name) <= _LONGEST_STEM:
+        return switch
+    return f"{name[: _LONGEST_STEM - 9].decode(errors='ignore')}~{sha256(name).hexdigest()[:8]}"
 
 
 def rule_text(rule: Rule) -> str:
@@ -125,7 +139,7 @@ def _addresses(pattern: Masked) -> str:
 
 
 def _check_exportable(switch: str, table: RuleTable) -> None:
-    if Path(switch).name != switch:
+    if "/" in switch:
         raise InputError(f"cannot export switch {switch!r}: its name is no file name")
     kinds = {type(action) for rule in table.rules.values() for action in rule.actions}
     if kinds & {DecodeBitmap, PushHeader}:
@@ -135,5 +149,5 @@ def _check_exportable(switch: str, table: RuleTable) -> None:
         )
 
 
-def _write(path: Path, lines: Iterable[str]) -> None:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+def _text(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()

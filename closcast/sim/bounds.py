@@ -17,12 +17,15 @@ def lower_bound(network: Network, call: Call, latency: float) -> float:
     """Seconds, for a job that has the fabric to itself."""
     fabric = network.fabric
     nodes, switches = np.arange(len(fabric.names)), len(fabric.switches)
-    members = call.layout.array[:, HOST] + switches
-    with_hosts = nodes.copy()
-    with_hosts[members] = network.head[network.uplinks(members - switches)]
+    members = call.layout.nic + switches
+    # No cut parts a server, so each of its NICs counts as the one that its first rank has.
+    _, first, server = np.unique(call.layout.array[:, HOST], return_index=True, return_inverse=True)
+    by_host, with_hosts = nodes.copy(), nodes.copy()
+    by_host[members] = members[first][server]
+    with_hosts[members] = network.head[network.uplinks(by_host[members] - switches)]
     pods = [switch if pod is None else len(nodes) + pod for switch, pod in enumerate(fabric.pods)]
     by_pod = np.hstack([pods, nodes[switches:]])[with_hosts]
-    cuts = (_cut_bound(network, call, part, members) for part in (nodes, with_hosts, by_pod))
+    cuts = (_cut_bound(network, call, part, members) for part in (by_host, with_hosts, by_pod))
     return max(cuts) + latency * (call.ranks > 1)
 
 

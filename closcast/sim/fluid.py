@@ -182,7 +182,7 @@ class Clock:
         change = ends[ends * _CLOSE < np.where(full, last, 0)[flows.resource]].min(initial=np.inf)
         if self._slack:
             change = max(change, self._slack * needed.max())
-        firsts = np.flatnonzero(np.diff(self._batch, prepend=-1))
+        firsts = np.concatenate(([0], (self._batch[1:] != self._batch[:-1]).nonzero()[0] + 1))
         return float(min(change, np.maximum.reduceat(needed, firsts).min()))
 
     def _time_for_all(self) -> float | None:

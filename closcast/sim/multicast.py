@@ -5,11 +5,13 @@ So a simulated multicast pays for whatever its encoding costs, extra copies and 
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from closcast.collectives.model import Call
+from closcast.collectives.model import EVERYONE, RAIL, Schedule
 from closcast.errors import InputError, RefusedError
 from closcast.fabric.group import Group
 from closcast.fabric.model import Fabric
@@ -23,8 +25,16 @@ MOST_SENDERS = 1024
 """Every sender's packet is walked to every rank, which takes the square of this."""
 
 
+class Carriage(NamedTuple):
+    """How one sender's multicast travels."""
+
+    paths: Paths
+    encoding: str
+    """The one that really carries it, which need not be the one that was asked for."""
+
+
 def planning_options(
-    encoding: str, flow_budget: int | None, over_cover: bool, overflow: str
+    encoding: str, flow_budget: int | None, over_cover: bool, overflow: str, tree: str = "default"
 ) -> Options:
     """`optimal` stands for exact rules on the best trees, whatever the budget."""
     if encoding == "optimal":
@@ -33,87 +43,104 @@ def planning_options(
     # Unicast rules are slow to make at scale. They matter here for the room that they take, and
     # because agents may write labels only on switches that closcast has to itself.
     alone = flow_budget is None and encoding != "prefix"
-    return Options(
-        encoding=encoding,
-        flow_budget=flow_budget,
-        multicast_only=alone,
-        over_cover=over_cover,
-        overflow=overflow,
-    )
+    options = Options(encoding=encoding, algorithm=tree, flow_budget=flow_budget, overflow=overflow)
+    return replace(options, multicast_only=alone, over_cover=over_cover)
 
 
-def group_of(fabric: Fabric, call: Call, job: int) -> Group:
-    names = [fabric.hosts[host].name for *_, host in call.layout.places]
-    members = tuple(dict.fromkeys(names))
-    senders = (names[call.root],) if call.collective == "broadcast" else members
-    return Group(f"job{job + 1}", members, senders)
+def groups_of(fabric: Fabric, schedule: Schedule, job: int) -> dict[tuple[int, int], Group]:
+    """The groups that a schedule multicasts to, by each (sending position, destination)."""
+    sends: dict[tuple[int, int], None] = {}
+    for step in schedule.steps(0) if schedule.call.layout.multicast else ():
+        if np.any(np.less(step.dst, 0)):
+            src, dst = step.table()[:2]
+            sends |= dict.fromkeys(zip(src[dst < 0].tolist(), dst[dst < 0].tolist(), strict=True))
+    if not sends or len({host for *_, host in schedule.call.layout.places}) == 1:
+        return {}
+    names = [fabric.hosts[nic].name for nic in schedule.call.layout.nic[schedule.order]]
+    rails = {int(at): rail for (_, rail), at in np.ndenumerate(schedule.rails)}
+    senders: dict[int, list[tuple[int, int]]] = {}
+    for src, dst in sends:
+        senders.setdefault(rails.get(src, EVERYONE) if dst == RAIL else dst, []).append((src, dst))
+    groups: dict[tuple[int, int], Group] = {}
+    for rail, own in senders.items():
+        members = tuple(dict.fromkeys(names[at] for at in schedule.audience(*own[0])))
+        sending = tuple(dict.fromkeys(names[src] for src, _ in own))
+        if len(sending) > MOST_SENDERS:
+            raise InputError(
+                f"multicast from every rank is simulated on at most {MOST_SENDERS:,} hosts, "
+                f"not {len(sending):,}"
+            )
+        name = f"job{job + 1}" + (f"-rail{rail + 1}" if rail >= 0 else "")
+        groups |= dict.fromkeys(own, Group(name, members, sending))
+    return groups
 
 
 class Multicaster:
-    """One group for each job, all planned together when the first of them multicasts."""
+    """Groups that never change, all planned together when the first of them is sent to."""
 
     def __init__(self, network: Network, groups: Sequence[Group], options: Options) -> None:
-        self.network = network
-        self._groups = groups
-        self._options = options
-        self._known: dict[tuple[int, int], Paths] = {}
+        self._network, self._groups, self._options = network, groups, options
+        self._known: dict[tuple[str, str], Carriage] = {}
 
-    def paths(self, job: int, host: int) -> Paths:
-        """Those of one flow from `host` to the rest of its job."""
-        if (job, host) not in self._known:
-            self._known[job, host] = self._paths(self._walks(job, host))
-        return self._known[job, host]
+    def carriage(self, group: Group, sender: str) -> Carriage:
+        if (group.name, sender) not in self._known:
+            rules = self._network, self._planner, self._walker
+            found = by_labels(*rules, group.receivers, sender) or by_group(*rules, group, sender)
+            self._known[group.name, sender] = found
+        return self._known[group.name, sender]
 
     @cached_property
     def _planner(self) -> Planner:
-        if (senders := max(len(group.senders or ()) for group in self._groups)) > MOST_SENDERS:
-            raise InputError(
-                f"multicast from every rank is simulated on at most {MOST_SENDERS:,} hosts, "
-                f"not {senders:,}"
-            )
-        return Planner.load(self.network.fabric, self._groups, self._options)
+        return Planner.load(self._network.fabric, self._groups, self._options)
 
     @cached_property
     def _walker(self) -> Walker:
         return Walker(self._planner.fabric, self._planner.tables, frozen=True)
 
-    def _walks(self, job: int, host: int) -> list[Walk]:
-        group, sender = self._groups[job], self.network.fabric.hosts[host].name
-        others = [name for name in group.receivers if name != sender]
-        addresses = self._addresses(group.name, sender, others)
-        walks = [self._walker.walk(sender, address) for address in addresses]
-        if missed := set(others).difference(*(walk.delivered for walk in walks)):
-            raise InputError(f"a multicast from {sender} does not reach {min(missed)}")
-        return walks
 
-    def _addresses(self, group: str, sender: str, receivers: list[str]) -> tuple[str, ...]:
-        """Under `prefix` the sender writes a label on each copy, if labels can reach everyone."""
-        if self._options.encoding == "prefix":
-            with suppress(RefusedError):
-                return self._planner.labels(sender, receivers, may_stray=True).addresses
-        if group in self._planner.refused:
-            raise RefusedError(f"the group of {group} is refused: {self._planner.refused[group]}")
-        return (str(self._planner.groups[group].address),)
+def by_labels(
+    network: Network, planner: Planner, walker: Walker, receivers: Sequence[str], sender: str
+) -> Carriage | None:
+    """Under `prefix` the sender writes a label on each copy, if labels can reach everyone."""
+    if planner.options.encoding == "prefix":
+        with suppress(RefusedError):
+            others = [name for name in receivers if name != sender]
+            addresses = planner.labels(sender, others, may_stray=True).addresses
+            return Carriage(_paths(network, walker, sender, addresses, receivers), "prefix")
+    return None
 
-    def _paths(self, walks: list[Walk]) -> Paths:
-        crossings = [crossing for walk in walks for crossing in walk.copies.items()]
-        arc = np.array([self._arc(*port) for port, _ in crossings], np.int64)
-        copies = np.array([count for _, count in crossings], float)
-        delay = max(map(self._delay, walks), default=0.0)
-        return Paths(np.zeros(len(arc), np.int64), arc, copies, np.array([delay]))
 
-    def _delay(self, walk: Walk) -> float:
-        """To the last host. Hops come depth first, so `arrivals` holds the path to each."""
-        delays, arrivals, longest = self.network.delay, [0.0], 0.0
-        for hop in walk.hops if delays.any() else ():
-            arrivals[hop.depth + 1 :] = [
-                arrivals[hop.depth] + delays[self._arc(hop.switch, hop.in_port)]
-            ]
-            for port, _ in hop.outputs:
-                longest = max(longest, arrivals[-1] + delays[self._arc(hop.switch, port)])
-        return float(longest)
+def by_group(
+    network: Network, planner: Planner, walker: Walker, group: Group, sender: str
+) -> Carriage:
+    if group.name in planner.refused or group.name not in planner.groups:
+        reason = planner.refused.get(group.name, "it has no rules")
+        raise RefusedError(f"the group of {group.name} is refused: {reason}")
+    address = str(planner.groups[group.name].address)
+    paths = _paths(network, walker, sender, [address], group.receivers)
+    return Carriage(paths, planner.encoding(group.name))
 
-    def _arc(self, name: str, port: int) -> int:
-        fabric = self.network.fabric
-        node = fabric.index[name]
-        return self.network.arc(node, fabric.ports[node][port])
+
+def _paths(
+    network: Network, walker: Walker, sender: str, to: Sequence[str], receivers: Sequence[str]
+) -> Paths:
+    walks = [walker.walk(sender, address) for address in to]
+    if missed := set(receivers).difference([sender], *(walk.delivered for walk in walks)):
+        raise RefusedError(f"a multicast from {sender} does not reach {min(missed)}")
+    crossings = [crossing for walk in walks for crossing in walk.copies.items()]
+    arc = np.array([network.arc_at(*port) for port, _ in crossings], np.int64)
+    copies = np.array([count for _, count in crossings], float)
+    delay = max((_delay(network, walk) for walk in walks), default=0.0)
+    return Paths(np.zeros(len(arc), np.int64), arc, copies, np.array([delay]))
+
+
+def _delay(network: Network, walk: Walk) -> float:
+    """To the last host. Hops come depth first, so `arrivals` holds the path to each."""
+    delays, arrivals, longest = network.delay, [0.0], 0.0
+    for hop in walk.hops if network.has_delay else ():
+        arrivals[hop.depth + 1 :] = [
+            arrivals[hop.depth] + delays[network.arc_at(hop.switch, hop.in_port)]
+        ]
+        for port, _ in hop.outputs:
+            longest = max(longest, arrivals[-1] + delays[network.arc_at(hop.switch, port)])
+    return float(longest)

@@ -30,6 +30,7 @@ class Network:
         self.tail: Ints = np.array(fabric.ends).ravel()
         self.head: Ints = np.array(fabric.ends)[:, ::-1].ravel()
         self.delay: Floats = np.repeat([link.delay for link in fabric.links], 2)
+        self.has_delay = bool(self.delay.any())
         stated = np.repeat([link.rate or 0 for link in fabric.links], 2)
         at_host = np.maximum(self.tail, self.head) >= len(fabric.switches)
         is_mesh = fabric.shape is not None and fabric.shape.kind == "mesh"
@@ -42,6 +43,16 @@ class Network:
         self._uplink = np.array(
             [self.arc(h, first[0][1]) if first else -1 for h, first in first_links]
         )
+        # A host with several links is an active-backup bond, whose other links carry nothing.
+        active = np.isin(np.arange(len(self.live)) // 2, self._uplink // 2)
+        self.live &= active | ~at_host
+        firsts = (fabric.host_named(host.server or host.name) for host in fabric.hosts)
+        self.inside: Floats = np.array([(first.inside or np.inf) / 8 for first in firsts])
+        """For each NIC, bytes a second between its GPU and the rest of its server."""
+
+    def arc_at(self, name: str, port: int) -> int:
+        node = self.fabric.index[name]
+        return self.arc(node, self.fabric.ports[node][port])
 
     def arc(self, node: int, link: int) -> int:
         """The arc by which `node` sends on `link`."""

@@ -16,7 +16,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from closcast.collectives.model import EVERYONE
+from closcast.collectives.model import EVERYONE, RAIL
 from closcast.collectives.parts import Address, Message, messages, with_dependencies
 from closcast.errors import InputError
 from closcast.sim.fluid import Clock
@@ -44,11 +44,11 @@ class _Task:
 
 
 class Pipelined:
-    def __init__(self, job: Job, clock: Clock, tick: Callable[[], None]) -> None:
+    def __init__(self, job: Job, clock: Clock, tick: Callable[[], None], pieces: int) -> None:
         self.job = job
         self.clock = clock
         self._tick = tick
-        self._pieces = self._count_pieces()
+        self._pieces = min(pieces, self._count_pieces())
         self._arrivals: dict[tuple[int, ...], _Task] = defaultdict(_Task)
         self._known: dict[tuple[int, int, int], Traffic] = {}
 
@@ -59,19 +59,20 @@ class Pipelined:
         self._finish(beginning)
 
     def _count_pieces(self) -> int:
-        """How many each message is cut into."""
-        total, chunks, ranks = 0, 0, self.job.schedule.call.ranks
+        """The most that each message can be cut into."""
+        total, chunks, call = 0, 0, self.job.schedule.call
+        reach = [call.ranks, len(call.layout.rails)]
         for step in self.job.schedule.steps():
             self.job.steps += 1
             sent = Messages.of(step)
-            total += int(np.where(sent.dst == EVERYONE, ranks, 1).sum())
+            total += int(np.select([sent.dst == EVERYONE, sent.dst == RAIL], reach, 1).sum())
             chunks += int(sent.chunks.sum())
             if total > MOST_MESSAGES:
                 raise InputError(
                     f"the schedule has over {MOST_MESSAGES:,} messages, too many to pipeline: "
                     "simulate it step by step"
                 )
-        return max(1, min(PIECES, MOST_PIECES // max(total, chunks // 10, 1)))
+        return max(1, MOST_PIECES // max(total, chunks // 10, 1))
 
     def _add_tasks(self, position: int, beginning: _Task) -> None:
         whole = list(messages(self.job.schedule, position))
@@ -141,9 +142,7 @@ class Pipelined:
             self.clock.after(traffic.delay, partial(self._finish, arrival))
             self._finish(task)
 
-        self.clock.start(
-            traffic.flows, when_sent, (self.job.first_core + message.src, message.step)
-        )
+        self.clock.start(traffic.flows, when_sent, (int(self.job.core[message.src]), message.step))
 
     def _traffic(self, src: int, dst: int, chunks: int) -> Traffic:
         """That of the whole message, but with the flows of one piece."""

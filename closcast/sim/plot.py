@@ -1,18 +1,17 @@
 """A sweep as a picture: time against what was swept, a line for each algorithm."""
 
-import textwrap
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from closcast.fabric.units import format_size
+from closcast.outputs.figures import MARKERS, Measure, panels, plot_measures, split
 from closcast.sim.sweep import Row
+from closcast.sim.timeline import TimelineRow
 
 _Label = Callable[[Row], str]
 _SETTINGS: dict[str, _Label] = {
@@ -20,6 +19,7 @@ _SETTINGS: dict[str, _Label] = {
     "size": lambda row: format_size(row.size),
     "links down": lambda row: row.down or "none",
     "ranks": lambda row: str(row.ranks),
+    "flow budget": lambda row: str(row.flow_budget or ""),
 }
 _MOST_TICKS = 12
 _MOST_PANELS = 24
@@ -27,37 +27,49 @@ _MOST_PANELS = 24
 
 def write_plot(path: Path, rows: Sequence[Row], title: str) -> None:
     """The first setting that varies runs along each panel, and the others make the panels."""
+    # A budget means nothing to unicast, whose rows stand beside each one.
+    budgets = list(dict.fromkeys(row.flow_budget for row in rows if row.encoding)) or [None]
+    rows = [
+        replace(row, flow_budget=budget)
+        for row in rows
+        for budget in ([row.flow_budget] if row.encoding else budgets)
+    ]
     varying = [name for name, label in _SETTINGS.items() if len(set(map(label, rows))) > 1]
-    panels = _split(rows, lambda row: ", ".join(f"{n}: {_SETTINGS[n](row)}" for n in varying[1:]))
-    shown = list(panels.items())[:_MOST_PANELS]
-    if len(shown) < len(panels):
-        title += f" (the first {len(shown)} of {len(panels)} panels)"
-    columns = min(len(shown), 2 if len(shown) == 4 else 3)
-    lines = -(-len(shown) // columns)
-    # Names are the user's text, so a dollar sign must not start mathematics.
-    with rc_context({"text.parse_math": False}):
-        figure = Figure((3 + 4.5 * columns, 0.6 + 3.8 * lines), layout="constrained")
-        figure.suptitle(textwrap.fill(title, 30 + 45 * columns))
-        for number, (heading, some) in enumerate(shown, start=1):
-            axes = figure.add_subplot(lines, columns, number, title=heading)
+    groups = split(rows, lambda row: ", ".join(f"{n}: {_SETTINGS[n](row)}" for n in varying[1:]))
+    shown = dict(list(groups.items())[:_MOST_PANELS])
+    if len(shown) < len(groups):
+        title += f" (the first {len(shown)} of {len(groups)} panels)"
+    with panels(path, title, list(shown)) as all_axes:
+        for axes, some in zip(all_axes, shown.values(), strict=True):
             if varying:
-                _lines(axes, some, varying[0], list(_split(rows, _series)))
+                _lines(axes, some, varying[0], list(split(rows, _series)))
             else:
                 _bars(axes, some)
-        legend = {
-            label: handle
-            for axes in figure.axes
-            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-        }
-        figure.legend(legend.values(), legend.keys(), loc="outside right center", frameon=False)
-        figure.savefig(path, dpi=130)
+
+
+def write_timeline_plot(path: Path, rows: Sequence[TimelineRow], title: str) -> None:
+    measures = [
+        Measure("mean completion time", "s", lambda row: row.seconds),
+        Measure("99th percentile", "s", lambda row: row.p99_seconds),
+        Measure("bytes on links", "B", lambda row: row.link_bytes),
+        Measure("peak flows on a switch", "", lambda row: row.peak_flows),
+        Measure("jobs refused", "", lambda row: row.refused),
+    ]
+    settings: dict[str, Callable[[TimelineRow], str]] = {
+        "load": lambda row: f"{row.load * 100:g}%" if row.load else "",
+        "flow budget": lambda row: str(row.flow_budget or ""),
+        "links down": lambda row: row.down or "none",
+        "algorithm": lambda row: row.algorithm,
+        "encoding": lambda row: row.asked_encoding,
+    }
+    plot_measures(path, title, rows, measures, settings)
 
 
 def _lines(axes: Axes, rows: list[Row], setting: str, names: list[str]) -> None:
     label = _SETTINGS[setting]
-    ticks, series = _split(rows, label), _split(rows, _series)
+    ticks, series = split(rows, label), split(rows, _series)
     place = {tick: number for number, tick in enumerate(ticks)}
-    for number, (name, marker) in enumerate(zip(names, cycle("os^vDPX"))):
+    for number, (name, marker) in enumerate(zip(names, cycle(MARKERS))):
         some, colour = series.get(name, []), f"C{number}"
         x = [place[label(row)] for row in some]
         means = [row.seconds for row in some]
@@ -91,13 +103,9 @@ def _bars(axes: Axes, rows: list[Row]) -> None:
 
 
 def _series(row: Row) -> str:
-    """`auto` stays one line, whether or not it multicasts."""
-    plain = not row.encoding or row.algorithm == row.encoding == "auto"
-    return row.algorithm if plain else f"{row.algorithm} ({row.encoding})"
-
-
-def _split(rows: Sequence[Row], label: _Label) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[label(row)].append(row)
-    return groups
+    """`auto` stays one line, whatever it takes. Other encodings say when another stood in."""
+    asked = row.asked_encoding
+    if not asked or row.algorithm == asked == "auto":
+        return row.algorithm
+    stood_in = asked not in ("auto", "optimal") and row.encoding not in ("", asked)
+    return f"{row.algorithm} ({asked}{f', really {row.encoding}' * stood_in})"

@@ -31,15 +31,20 @@ _UNKNOWN, _NO_ROUTE = 0, -1
 
 class Router:
     def __init__(self, network: Network, routing: str, seed: int) -> None:
-        fabric = self.fabric = network.fabric
+        self.routing = routing
+        self._seed = seed
+        self.adopt(network)
+
+    def adopt(self, network: Network) -> None:
+        """Forget all routes, and find them on this network."""
+        fabric, routing = network.fabric, self.routing
         if routing not in ROUTINGS:
             raise InputError(f"unknown routing {routing!r}: choose from {', '.join(ROUTINGS)}")
         is_dragonfly = fabric.shape is not None and fabric.shape.kind == "dragonfly"
         if routing != "minimal" and (fabric.down or not is_dragonfly):
             raise InputError(f"{routing} routing needs a dragonfly with every link up")
-        self.network = network
-        self.routing = routing
-        self._seed = seed
+        self.network, self.fabric = network, fabric
+        vars(self).pop("_rules", None)
         self._by_switch = has_routing(fabric) and not fabric.down
         destinations = fabric.switches if self._by_switch else fabric.hosts
         # Arcs are stored plus one: zero then means unknown, and untouched pages take no memory.

@@ -3,19 +3,16 @@
 Within a trial, all algorithms and sizes meet the same failed links and the same placement.
 """
 
-import csv
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from closcast.collectives import (
-    EVERYONE,
     Call,
     Layout,
     Schedule,
@@ -26,10 +23,13 @@ from closcast.collectives import (
 )
 from closcast.errors import InputError
 from closcast.fabric import Fabric, parse_down
+from closcast.rules.options import Options
 from closcast.sim.costs import Costs
-from closcast.sim.multicast import MOST_SENDERS, planning_options
-from closcast.sim.placement import Allocation, allocations
-from closcast.sim.simulator import Simulator, Timing
+from closcast.sim.multicast import planning_options
+from closcast.sim.pipelined import PIECES
+from closcast.sim.placement import Allocation, Placer
+from closcast.sim.simulator import Simulator, Timing, simulable
+from closcast.trees import find_algorithm
 
 MOST_CHECKED = 256
 
@@ -46,7 +46,9 @@ class Row:
     chosen: str
     """What `auto` took; otherwise the algorithm again."""
     encoding: str
-    """Empty if nothing is multicast."""
+    """What really carried the multicasts. Empty if there are none."""
+    asked_encoding: str
+    flow_budget: int | None
     size: int
     ranks: int
     down: str
@@ -74,7 +76,8 @@ class _Case(NamedTuple):
     hosts: str
     size: int
     algorithm: str
-    encoding: str
+    asked_encoding: str
+    flow_budget: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,26 +91,36 @@ class Sweep:
     encodings: Sequence[str] = ("auto",)
     hosts: Sequence[str] = ()
     ranks_per_host: int | None = None
-    jobs: int = 1
+    jobs: int | None = None
     placement: str = "packed"
     trials: int = 1
     root: int = 0
     slices: int | None = None
     routing: str = "minimal"
     costs: Costs = field(default_factory=Costs)
-    flow_budget: int | None = None
+    tree: str = "default"
+    flow_budgets: Sequence[int | None] = (None,)
     over_cover: bool = False
     overflow: str = "refuse"
     pipelined: bool = False
+    pieces: int = PIECES
     checked: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
         """A slip in the last setting must not wait for the others' runs."""
-        for encoding in self.encodings:
-            planning_options(encoding, self.flow_budget, self.over_cover, self.overflow)
+        find_algorithm(self.tree)
+        for encoding in set(self.encodings) - {"unicast"}:
+            self.options(encoding, None)
         for down in self.downs:
             parse_down(self.fabric, down, self.seed)
+
+    def options(self, encoding: str, flow_budget: int | None) -> Options:
+        return planning_options(encoding, flow_budget, self.over_cover, self.overflow, self.tree)
+
+    def simulator(self, down: frozenset[int], seed: int) -> Simulator:
+        fabric = self.fabric.with_down(down)
+        return Simulator(fabric, costs=self.costs, routing=self.routing, seed=seed)
 
     def runs(self) -> int:
         """How many times `run` will report one."""
@@ -115,6 +128,8 @@ class Sweep:
         return len(self.downs) * self.trials * placed * len(self.sizes)
 
     def run(self, progress: Progress = lambda what: None) -> list[Row]:
+        if "unicast" in self.encodings:
+            raise InputError("--encoding unicast needs --load or --trace: name an --algorithm")
         timings: dict[_Case, list[Timing]] = defaultdict(list)
         chosen: dict[_Case, set[str]] = defaultdict(set)
         for scene, size in ((scene, size) for scene in self._scenes() for size in self.sizes):
@@ -134,30 +149,30 @@ class Sweep:
         hosts = self._host_names(scene.layouts[0]) if self.placement == "every" else ""
         for algorithm in self._algorithms(calls):
             names = [
-                choose(_simulable(call)) if algorithm == "auto" else algorithm for call in calls
+                choose(simulable(call)) if algorithm == "auto" else algorithm for call in calls
             ]
             schedules = list(map(self._schedule, calls, names))
-            for encoding in self.encodings if any(map(_multicasts, schedules)) else [""]:
+            rules = product(self.encodings, self.flow_budgets)
+            for encoding, budget in rules if any(map(_multicasts, schedules)) else [("", None)]:
                 timings = scene.simulator.run(
                     *schedules,
                     pipelined=self.pipelined,
                     encoding=encoding or "auto",
-                    flow_budget=self.flow_budget,
+                    pieces=self.pieces,
+                    tree=self.tree,
+                    flow_budget=budget,
                     over_cover=self.over_cover,
                     overflow=self.overflow,
                     progress=partial(progress, "steps"),
                 )
-                yield (
-                    _Case(scene.down, calls[0].ranks, hosts, size, algorithm, encoding),
-                    names,
-                    timings,
-                )
+                case = _Case(scene.down, calls[0].ranks, hosts, size, algorithm, encoding, budget)
+                yield case, names, timings
 
     def _algorithms(self, calls: list[Call]) -> list[str]:
         """As asked, where `all` stands for those that serve every job."""
         names = [name for name in self.algorithms if name != "all"]
         if "all" in self.algorithms:
-            serving = [algorithms_for(_simulable(call)) for call in calls]
+            serving = [algorithms_for(simulable(call)) for call in calls]
             names += [name for name in serving[0] if all(name in some for some in serving)]
         return list(dict.fromkeys(names))
 
@@ -167,21 +182,14 @@ class Sweep:
         for down, seed in product(self.downs, range(self.seed, self.seed + self.trials)):
             failed = parse_down(self.fabric, down, seed)
             if simulator is None or simulator.fabric.down != failed:
-                fabric = self.fabric.with_down(failed)
-                simulator = Simulator(fabric, costs=self.costs, routing=self.routing, seed=seed)
+                simulator = self.simulator(failed, seed)
             for ranks in self.ranks:
                 for allocation in self._allocations(ranks, seed):
                     yield _Scene(down, simulator, list(map(simulator.layout, allocation)), seed)
 
     def _allocations(self, ranks: int | None, seed: int) -> list[Allocation]:
-        return allocations(
-            self.hosts or [host.name for host in self.fabric.hosts],
-            self.placement,
-            jobs=self.jobs,
-            ranks=ranks,
-            per_host=self.ranks_per_host,
-            seed=seed,
-        )
+        placer = Placer(self.fabric, self.hosts, self.placement, self.ranks_per_host, seed)
+        return placer.allocations(self.jobs or 1, ranks)
 
     def _schedule(self, call: Call, algorithm: str) -> Schedule:
         made = schedule(call, algorithm)
@@ -199,6 +207,7 @@ class Sweep:
         return Row(
             collective=self.collective,
             chosen=" ".join(sorted(chosen)),
+            encoding=" ".join(sorted(set().union(*(sample.encodings for sample in samples)))),
             **case._asdict(),
             seconds=float(np.mean(seconds)),
             p99_seconds=float(np.percentile(seconds, 99)),
@@ -210,20 +219,6 @@ class Sweep:
         )
 
 
-def _simulable(call: Call) -> Call:
-    """The call, without multicast if it would have too many senders to simulate."""
-    if call.collective == "broadcast" or call.ranks <= MOST_SENDERS:
-        return call
-    return replace(call, layout=replace(call.layout, multicast=False))
-
-
 def _multicasts(made: Schedule) -> bool:
     steps = made.steps(0) if made.call.layout.multicast else ()
-    return any(np.any(np.equal(step.dst, EVERYONE)) for step in steps)
-
-
-def write_csv(path: Path, rows: Sequence[Row]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, [column.name for column in fields(Row)])
-        writer.writeheader()
-        writer.writerows(map(asdict, rows))
+    return any(np.any(np.less(step.dst, 0)) for step in steps)

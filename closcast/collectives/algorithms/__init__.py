@@ -31,10 +31,11 @@ _RING = f"broadcast reduce {_LAPS}"
 ALGORITHMS = {
     "multicast": Entry(multicast.multicast, "broadcast allreduce allgather barrier"),
     "multicast-halving": Entry(multicast.multicast_halving, "allreduce"),
-    "multicast-tree": Entry(multicast.multicast_tree, "allreduce allgather"),
+    "multicast-tree": Entry(multicast.multicast_tree, "broadcast allreduce allgather"),
     "direct": Entry(direct.direct, "broadcast reduce alltoall gather scatter"),
     "chain": Entry(trees.chain, "broadcast reduce"),
     "ring": Entry(ring.ring, _RING),
+    "striped-ring": Entry(ring.striped_ring, "broadcast allreduce allgather"),
     "binomial": Entry(trees.binomial, "broadcast reduce allreduce gather scatter barrier"),
     "binary-tree": Entry(trees.binary_tree, "broadcast reduce allreduce"),
     "recursive-doubling": Entry(doubling.recursive_doubling, "allreduce allgather barrier"),

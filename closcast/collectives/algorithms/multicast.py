@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from closcast.collectives.algorithms.doubling import Cube
 from closcast.collectives.algorithms.ring import Ring
+from closcast.collectives.algorithms.stripes import can_stripe, striped
 from closcast.collectives.algorithms.trees import binomial_spread
 from closcast.collectives.model import EVERYONE, Call, Schedule, Step, Steps, View
 from closcast.collectives.patterns import backwards, in_turn
@@ -16,6 +17,8 @@ from closcast.errors import InputError
 
 def multicast(call: Call) -> Schedule:
     """Each owner multicasts its block, after a ring has reduced it if there is reducing to do."""
+    if can_stripe(call):
+        return striped(call, multicast)
     if call.collective in ("broadcast", "barrier"):
         return multicast_tree(call)
     if call.collective == "allgather":

@@ -34,7 +34,7 @@ class _Hosts:
     def inside(self, view: View) -> tuple[Ints, Ints, Ints]:
         """Every (host's first position, i, j) in view, for the exchanges within a host."""
         firsts = np.unique(view.senders() // self.c) * self.c
-        first, i, j = np.meshgrid(firsts, np.arange(self.c), np.arange(self.c), indexing="ij")
+        first, i, j = np.ix_(firsts, np.arange(self.c), np.arange(self.c))
         return first, i, j
 
     def across(self, view: View, shift: int) -> tuple[Ints, Ints]:

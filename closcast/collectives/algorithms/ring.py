@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from closcast.collectives.algorithms.stripes import can_stripe, striped
 from closcast.collectives.algorithms.trees import chain
 from closcast.collectives.model import ROOTED, Call, Schedule, Step, Steps, View
 from closcast.collectives.patterns import in_turn
+from closcast.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,13 @@ def ring(call: Call) -> Schedule:
         return chain(call)
     laps = Ring.of(call)
     return Schedule(call, laps.phases(call.collective), laps.chunks)
+
+
+def striped_ring(call: Call) -> Schedule:
+    """A ring of the servers on each rail."""
+    if not can_stripe(call):
+        raise InputError(
+            "it needs ranks on several NICs of each of several servers, "
+            "and for an allgather equally many on each NIC"
+        )
+    return striped(call, ring)

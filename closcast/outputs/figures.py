@@ -1,0 +1,88 @@
+"""Plots, fit for a paper."""
+
+import io
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from closcast.outputs.files import PLOT, write_output
+
+R = TypeVar("R")
+MARKERS = "os^vDPX"
+# Names are the user's text, so a dollar sign must not start mathematics. Publishers refuse
+# matplotlib's default Type 3 fonts, and 42 embeds TrueType.
+_STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42}
+
+
+class Measure(NamedTuple):
+    name: str
+    unit: str
+    of: Callable[[Any], float]
+
+
+@contextmanager
+def panels(path: Path, title: str, headings: Sequence[str]) -> Iterator[list[Axes]]:
+    """Axes to draw on. They are then given one legend, and written to `path`."""
+    columns = min(len(headings), 2 if len(headings) == 4 else 3)
+    lines = -(-len(headings) // columns)
+    with rc_context(_STYLE):
+        figure = Figure((3 + 4.5 * columns, 0.6 + 3.8 * lines), layout="constrained")
+        figure.suptitle(textwrap.fill(title, 30 + 45 * columns))
+        yield [figure.add_subplot(lines, columns, n, title=t) for n, t in enumerate(headings, 1)]
+        legend = {
+            label: handle
+            for axes in figure.axes
+            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        if legend:
+            figure.legend(legend.values(), legend.keys(), loc="outside right center", frameon=False)
+        kind, picture = path.suffix.lower()[1:], io.BytesIO()
+        figure.savefig(picture, format=kind, dpi=130, metadata={"Creator": PLOT})
+    write_output(path, picture.getvalue(), PLOT)
+
+
+def plot_measures(
+    path: Path,
+    title: str,
+    rows: Sequence[R],
+    measures: Sequence[Measure],
+    settings: Mapping[str, Callable[[R], str]],
+) -> None:
+    """A panel for each measure. The first setting runs along it, and the others make its lines.
+
+    Settings that never change are left out, and a row without one lies level across it.
+    """
+    varying = [name for name, label in settings.items() if len({*map(label, rows)} - {""}) > 1]
+    along, *others = varying or list(settings)[-1:]
+    ticks = [tick for tick in split(rows, settings[along]) if tick]
+    series = split(rows, lambda row: ", ".join(filter(None, (settings[n](row) for n in others))))
+    with panels(path, title, [measure.name for measure in measures]) as all_axes:
+        for axes, measure in zip(all_axes, measures, strict=True):
+            for (name, some), marker in zip(series.items(), cycle(MARKERS)):
+                values = {settings[along](row): measure.of(row) for row in some}
+                heights = [values.get(tick, values.get("", float("nan"))) for tick in ticks]
+                if along == list(settings)[-1]:  # The last has names, between which nothing lies.
+                    axes.bar(ticks, heights)
+                else:
+                    axes.plot(ticks, heights, marker=marker, fillstyle="none", label=name)
+            axes.set(xlabel=along, ylim=(0, None))
+            if measure.unit:
+                axes.yaxis.set_major_formatter(EngFormatter(measure.unit))
+            axes.set_axisbelow(True)
+            axes.grid(alpha=0.3)
+
+
+def split(rows: Sequence[R], label: Callable[[R], str]) -> dict[str, list[R]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[label(row)].append(row)
+    return groups

@@ -13,7 +13,7 @@ LONGEST_NAP = 0.02
 """Seconds for which a rank that expects much more may leave packets unread."""
 BURST = 7
 """Packets that a slow stream saves up and sends together, which its receivers handle as one."""
-USE_MEMORY = 0.15
+USE_MEMORY = 0.4
 """Seconds over which the use of a link is averaged."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from hashlib import sha256
+from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 BLOCK = 8 << 10
 DIGEST = 16
-"""Bytes of each block's SHA-256 that are sent: 0.2% of the block."""
+"""Bytes of each block's BLAKE2b digest: 0.2% of the block."""
 BATCH_BLOCKS = 1024
 BATCH_ENTRIES = 32
 """A host holds two files open for each entry of three batches, well within the usual 1,024."""
@@ -97,7 +97,7 @@ class Batch:
 def digests_of(data: bytes | memoryview) -> bytes:
     view = memoryview(data)
     starts = range(0, len(view), BLOCK)
-    return b"".join(sha256(view[start : start + BLOCK]).digest()[:DIGEST] for start in starts)
+    return b"".join(blake2b(view[at : at + BLOCK], digest_size=DIGEST).digest() for at in starts)
 
 
 def matches(data: bytes | memoryview, digests: bytes) -> Mask:

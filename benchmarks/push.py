@@ -52,7 +52,7 @@ def udpcast(lab: Lab, source: Path, folder: Path, settings: str) -> float:
     sender, *hosts = lab.hosts
     receivers = [
         host.start(
-            f"udp-receiver --nokbd --interface {host.interface} -f {folder / host.name / source.name}"
+            f"udp-receiver --interface {host.interface} -k -f {folder / host.name / source.name}"
         )
         for host in hosts
     ]
@@ -84,10 +84,8 @@ def main(size: int, losses: list[float], scratch: Path) -> None:
             lab.loss(loss)
             for peer, settings in [*((uftp, s) for s in UFTP), *((udpcast, s) for s in UDPCAST)]:
                 empty()
-                show(
-                    f"{loss:g}% loss: {peer.__name__} {settings}",
-                    peer(lab, source, folder, settings),
-                )
+                seconds = peer(lab, source, folder, settings)
+                show(f"{loss:g}% loss: {peer.__name__} {settings}", seconds)
             empty()
             show(f"{loss:g}% loss: closcast push", push(lab, source, folder)[0])
         lab.loss(0)

@@ -18,7 +18,7 @@ from report.browser import Browser
 
 from closcast import load_fabric, plan
 from closcast.fabric.workload import tenant_groups
-from closcast.report import overview, write_report
+from closcast.report import list_groups, overview, write_report
 
 
 @contextmanager
@@ -35,6 +35,7 @@ def main(count: int, folder: Path, path: Path) -> None:
     for which in "the first", "each later":
         with timed(f"{which} overview for the live page"):
             overview(planner)
+            list_groups(planner)
     with timed("write the report"):
         write_report(path, planner)
     last = f"g{count}"
@@ -47,6 +48,9 @@ def main(count: int, folder: Path, path: Path) -> None:
         with timed("pick it"):
             browser.click("#results .group", last)
             browser.until(lambda: browser.texts(".cell.tree"))
+        with timed("list a host's groups, the first time"):
+            browser.click("#group-detail .name")
+            browser.until(lambda: browser.texts("#sends .group"))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The simulator beside the lab: agents run each schedule on shaped links, and the times compare.
 
-    python benchmarks/sim_against_lab.py [clos] [mesh] [dragonfly]
+    python benchmarks/sim_against_lab.py [clos] [mesh] [dragonfly] [rail] [fattree]
 
 The rates are low enough for the links, and not the processor, to be the limit. Both sides take the
 same schedule, routes and rules. The simulator is told the size of the agents' packet headers, and
@@ -25,6 +25,15 @@ PARTS = {
         "mesh:rows=4,cols=4,rate=2Mbit",
         "broadcast:multicast allreduce:tidalmesh allreduce:tidalmesh-dense "
         "allreduce:bidirectional-ring allreduce:ring-2d allreduce:rabenseifner",
+    ),
+    "rail": (
+        "rail:spines=2,units=2,hosts=2,nics=2,rate=5Mbit",
+        "broadcast:multicast broadcast:striped-ring allgather:multicast allgather:striped-ring "
+        "allreduce:multicast allreduce:striped-ring",
+    ),
+    "fattree": (
+        "fattree:k=4,rate=8Mbit",
+        "reduce:chain reduce-scatter:ring scatter:binomial allreduce:multicast-halving",
     ),
     "dragonfly": (
         "dragonfly:p=2,a=2,h=2,g=4,rate=5Mbit",

@@ -73,7 +73,8 @@ class Capture:
         self._lab = lab
         self._ports = {port.interface: port for ends in lab.wiring.ends for port in ends}
         self._selector = selectors.DefaultSelector()
-        for place in (lab, *lab.hosts):
+        # One tap sees all the NICs of a server.
+        for place in (lab, *(host for host in lab.hosts if host.name in lab.fabric.servers)):
             tap = place.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_ETH_P_ALL))
             tap.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
             tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)

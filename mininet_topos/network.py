@@ -9,18 +9,14 @@ from contextlib import contextmanager
 from ctypes import CDLL, get_errno
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock
+
+from mininet import link, net, node
 
 from closcast.errors import ClosCastError
 
 from .offloads import TX_CHECKSUM, switch_off
 from .topos import FabricTopo
 from .wiring import Wiring
-
-# Mininet imports distutils, which Python 3.12 removed, for a class that the lab does not use.
-sys.modules["distutils.version"] = Mock()
-
-from mininet import link, net, node  # noqa: E402
 
 _CLONE_NEWNET = 0x40000000
 _libc = CDLL(None, use_errno=True)

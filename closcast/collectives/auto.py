@@ -6,11 +6,15 @@ every rank chooses alike. The tests hold these choices against the simulator.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
+from closcast.collectives.algorithms import ALGORITHMS
 from closcast.collectives.algorithms.direct import MOST_PAIRED
 from closcast.collectives.algorithms.relay import best_ring, gpus_of
 from closcast.collectives.algorithms.stripes import can_stripe, one_rail
 from closcast.collectives.estimate import Estimate
+from closcast.collectives.gpu_time import MOST_GPUS, gpu_time
 from closcast.collectives.grid import full_grid
 from closcast.collectives.model import Call
 from closcast.errors import InputError
@@ -23,10 +27,23 @@ _STRIPED = {"multicast": "multicast", "chain": "striped-ring", "ring": "striped-
 def choose(call: Call) -> str:
     """The name of the algorithm that `auto` takes. Of equals, the first listed wins."""
     time = Estimate(call.layout, call.size)
+    if call.layout.nvlinks and time.cores == 1 and call.ranks <= MOST_GPUS:
+        return _best_on_gpus(call)
     candidates = _CANDIDATES[call.collective](time)
     if can_stripe(call):
         candidates = _with_stripes(call, time, candidates)
     return min(candidates, key=lambda candidate: candidate[1])[0]
+
+
+def _best_on_gpus(call: Call) -> str:
+    """Not a multicast, which GPUs lack, nor a ring through GPUs that have no rank."""
+    best, least, plain = "", math.inf, replace(call, layout=replace(call.layout, multicast=False))
+    for name, entry in ALGORITHMS.items():
+        if call.collective in entry.collectives.split() and name != "relay-ring-any":
+            with suppress(InputError):
+                if (seconds := gpu_time(entry.build(plain), least)) < least:
+                    best, least = name, seconds
+    return best
 
 
 def _with_stripes(call: Call, time: Estimate, unstriped: Candidates) -> Candidates:

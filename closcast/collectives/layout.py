@@ -49,6 +49,8 @@ class Layout:
     """Of a mesh, whose switches are numbered row by row."""
     nvlinks: Sequence[Sequence[float]] = ()
     """Of a server, whose hosts are its GPUs: bits a second between each two. `rate` is PCIe's."""
+    nvswitch: bool = False
+    """Each GPU's `nvlinks` are one link, to a switch."""
     nics: Sequence[int] = ()
     """Each rank's NIC, as a host of the fabric. Empty if every server has only one."""
     inside_rate: float | None = None
@@ -161,4 +163,4 @@ def _with_nvlinks(layout: Layout, fabric: Fabric) -> Layout:
         return 0 if a == b else rates[a].get(fabric.names[b], switched)
 
     nvlinks = [[between(a, b) for b in gpus] for a in gpus]
-    return replace(layout, nvlinks=nvlinks, rate=rates[0]["pcie"])
+    return replace(layout, nvlinks=nvlinks, rate=rates[0]["pcie"], nvswitch="nvswitch" in rates[0])

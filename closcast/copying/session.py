@@ -20,11 +20,10 @@ from closcast.copying.destination import Destination
 from closcast.copying.exchange import Star, exchange
 from closcast.copying.report import HostCopy, PushError, PushReport
 from closcast.copying.source import Source
-from closcast.errors import InputError
+from closcast.errors import InputError, shorten
 
 Progress = Callable[[int, int], object]
 MOST_LISTED = 100
-LONGEST_PROBLEM = 600
 
 
 def push(
@@ -102,7 +101,7 @@ def push_among(
             exchange(star, batches, None if is_copy else destination, done)
         finally:
             destination.close()
-        problem = destination.problem and _shorten(destination.problem)
+        problem = destination.problem and shorten(destination.problem)
         answers = star.collect_json([destination.written, destination.lacked, problem])
         if source:
             copies = [_copy(world, *each) for each in zip(writers, answers, strict=True)]
@@ -137,11 +136,6 @@ def _copy(world: World, rank: int, answer: bytes) -> HostCopy:
     with suppress(ValueError):  # A rank that was dropped left none, or half of one.
         return HostCopy(world.hostnames[rank], rank, *json.loads(answer))
     return HostCopy(world.hostnames[rank], rank, problem=f"rank {rank} {world.dropped[rank]}")
-
-
-def _shorten(text: str) -> str:
-    half = LONGEST_PROBLEM // 2
-    return text if len(text) <= LONGEST_PROBLEM else f"{text[:half]}...{text[-half:]}"
 
 
 def _listed(lines: list[str]) -> list[str]:

@@ -1,14 +1,16 @@
-"""containerlab topology files. Nodes of kind `linux` are hosts, and all others switches.
+"""containerlab topology files.
 
-An interface's last number is its port, as in `eth3`, `e1-3` and `ethernet-1/3`, wherever that
-tells a node's interfaces apart.
+A node of any kind but `linux` is a switch. One of kind `linux` may be either: its `role` label
+tells, or else its image, or else its place, since of two linked nodes one must be a switch.
 """
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
 from closcast.errors import InputError
-from closcast.fabric.draft import Draft, End
+from closcast.fabric.cabling import HOST_ROLES, SWITCH_ROLES, Cabled, number_ports
+from closcast.fabric.draft import Draft
 from closcast.fabric.identifiers import parse_node_name
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
@@ -16,19 +18,19 @@ from closcast.fabric.value import Value, text
 
 _OUTSIDE = ("host", "mgmt-net", "macvlan")
 """Endpoints on the machine that runs the lab, which is no part of the fabric."""
-_Interface = tuple[str, str]
+_ROUTER_IMAGE = re.compile(r"(?i)frr|quagga|bird|bgp|sonic|cumulus|vyos|openvswitch|\bovs\b")
 
 
 def read_containerlab(document: Value) -> Fabric:
     topology = document["topology"]
     topology.check_keys(["defaults", "kinds", "groups", "nodes", "links"], required=["nodes"])
     links = _inner_links(topology)
-    ports = _ports(links)
-    linked = {name for name, _ in ports}
+    ports = number_ports(links)
+    linked, hosts = {name for name, _ in ports}, _hosts(topology, links)
     draft = Draft()
     for key, node in topology["nodes"].items():
         name = Value(key, node.origin, node.path).read(parse_node_name)
-        if _kind(topology, node) != "linux":
+        if key not in hosts:
             draft.switch(node, name)
         elif name in linked:  # The others are tools on the management network.
             draft.host(node, name)
@@ -38,10 +40,26 @@ def read_containerlab(document: Value) -> Fabric:
     return draft.finish(topology)
 
 
-def _kind(topology: Value, node: Value) -> str | None:
-    group = topology["groups"][node.given(group=text).get("group", "")]
-    holders = (node, group, topology["defaults"])
-    return next(filter(None, (each.given(kind=_parse_kind).get("kind") for each in holders)), None)
+def _hosts(topology: Value, links: list[tuple[Value, list[Cabled]]]) -> set[str]:
+    hosts, unsure = set(), set()
+    for name, node in topology["nodes"].items():
+        holders = [node, topology["groups"][node.given(group=text).get("group", "")]]
+        kind = _inherited([*holders, topology["defaults"]], "kind", _parse_kind)
+        holders += topology["kinds"][kind], topology["defaults"]
+        role = _inherited([each["labels"] for each in holders], "role", text).lower()
+        if role in HOST_ROLES:
+            hosts.add(name)
+        elif kind == "linux" and role not in SWITCH_ROLES:
+            is_router = _ROUTER_IMAGE.search(_inherited(holders, "image", text))
+            unsure |= set() if is_router else {name}
+    pairs = [{name for name, _ in ends} for _, ends in links]
+    degree, candidates = Counter(name for pair in pairs for name in pair), hosts | unsure
+    between = {name for pair in pairs if pair <= candidates for name in pair if degree[name] > 1}
+    return hosts | (unsure - between)
+
+
+def _inherited(holders: list[Value], key: str, parse: Callable[[object], str]) -> str:
+    return next(filter(None, (each.given(**{key: parse}).get(key) for each in holders)), "")
 
 
 def _parse_kind(data: object) -> str:
@@ -52,7 +70,7 @@ def _parse_kind(data: object) -> str:
     return kind
 
 
-def _inner_links(topology: Value) -> list[tuple[Value, list[_Interface]]]:
+def _inner_links(topology: Value) -> list[tuple[Value, list[Cabled]]]:
     outside = set(_OUTSIDE) - topology["nodes"].mapping().keys()
     links = []
     for link in topology["links"].elements():
@@ -66,25 +84,10 @@ def _inner_links(topology: Value) -> list[tuple[Value, list[_Interface]]]:
     return links
 
 
-def _interface(end: Value) -> _Interface:
+def _interface(end: Value) -> Cabled:
     if isinstance(end.data, dict):
         return end["node"].read(text), end["interface"].read(text)
     name, colon, interface = end.read(text).partition(":")
     if not colon:
         raise end.error(f"{name!r} needs an interface, as in {name}:eth1")
     return name.strip(), interface.strip()
-
-
-def _ports(links: list[tuple[Value, list[_Interface]]]) -> dict[_Interface, End]:
-    numbers: dict[_Interface, int] = {}
-    for at, ends in links:
-        for end in ends:
-            if end in numbers:
-                raise at.error(f"the interface {':'.join(end)} is used twice")
-            digits = re.search(r"([0-9]{1,4})$", end[1])
-            numbers[end] = int(digits[1]) if digits else 0
-    uses = Counter((name, number) for (name, _), number in numbers.items())
-    return {
-        end: (end[0], number if number and uses[end[0], number] == 1 else None)
-        for end, number in numbers.items()
-    }

@@ -22,6 +22,8 @@ _SETTINGS: dict[str, Any] = {
     "source_address": text,
 }
 _KEYS = ["name", "receivers", "senders", *_SETTINGS]
+_CLOSING = ("senders", "private", "job", "source_specific", "source_address")
+"""Left out, these leave a group open. Left empty, they were more likely meant to close it."""
 
 
 def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
@@ -30,6 +32,9 @@ def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
     groups: dict[str, Group] = {}
     owners: dict[tuple[str, str | None], str] = {}
     for entry in _entries(parse_document(name, read_text(name, MAX_BYTES))):
+        for key in _CLOSING:
+            if entry.mapping().get(key, "") is None:
+                raise entry[key].error("this is empty: give it a value, or leave the key out")
         group = _read_group(entry, fabric)
         if groups.setdefault(group.name, group) is not group:
             raise entry["name"].error(f"the name {group.name!r} is used twice")

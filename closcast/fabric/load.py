@@ -13,14 +13,25 @@ from closcast.fabric.reading import parse_document, read_text
 from closcast.fabric.specs import SPECS, build_spec
 
 MAX_BYTES = 256 << 20
+FORMATS = (
+    "a fabric file in YAML or JSON, a containerlab topology, Graphviz, GML, GraphML, "
+    "a Mininet topology in Python, or the output of `nvidia-smi topo -m`"
+)
+_PREAMBLE = r"(?:\s|(?:#|//|Creator\b|Version\b)[^\n]*+|/\*(?:(?!\*/).)*+\*/)*+"
+_GRAPH = re.compile(
+    rf"\s*(?P<graphml><)|{_PREAMBLE}"
+    r"(?:(?P<gml>graph\s*\[)|(?P<dot>(?i:(?:strict\s+)?(?:di)?graph)\b[^{:]*\{))",
+    re.DOTALL,
+)
+_OUR_WORDS = re.compile(r"(?i)(switches|topology|groups)[\"']?\s*:|\b(di)?graph(ml)?\b")
+"""A file without any is in no format of ours."""
 
 
 def load_fabric(source: str | os.PathLike[str] | Fabric) -> Fabric:
     """The fabric that a spec such as `fattree:k=4` describes, or that a file holds.
 
-    The file may be a fabric file, a containerlab topology, GraphML or the output of
-    `nvidia-smi topo -m`. `file.py:Class,arg=value` builds a Mininet `Topo`. A `Fabric` stands for
-    itself.
+    The file may be in any of the `FORMATS`. `file.py:Class,arg=value` builds a Mininet `Topo`. A
+    `Fabric` stands for itself.
     """
     if isinstance(source, Fabric):
         return source
@@ -53,11 +64,16 @@ def _read_file(name: str, arguments: str) -> Fabric:
         return read_gpus(name, text, arguments)
     if arguments:
         raise InputError(f"{name}: only a GPU matrix takes arguments such as {arguments!r}")
-    if re.match(r"\s*<", text):
-        from closcast.fabric.graphml import read_graphml
+    opening = _GRAPH.match(text)
+    try:
+        if opening:
+            from closcast.fabric import graphs
 
-        return read_graphml(name, text)
-    document = parse_document(name, text)
-    return (
-        read_containerlab(document) if "topology" in document.mapping() else read_fabric(document)
-    )
+            return graphs.READERS[str(opening.lastgroup)](name, text)
+        document = parse_document(name, text)
+        is_lab = "topology" in document.mapping()
+        return read_containerlab(document) if is_lab else read_fabric(document)
+    except InputError as error:
+        if _OUR_WORDS.search(text):
+            raise
+        raise InputError(f"{error}\nThe formats that closcast reads are {FORMATS}.") from None

@@ -1,6 +1,6 @@
 """Reads a user's file: YAML, JSON, or JSON Lines, which becomes a list.
 
-JSON has a reader of its own because it is many times faster, and large files are JSON. Lists of
+JSON is tried first because its parser is many times faster, and large files are JSON. Lists of
 names become tuples of interned strings as they are read, so a million groups share their hosts.
 """
 
@@ -9,18 +9,16 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric.value import TWICE, KeyPath, Origin, Value
 
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_SPACE = re.compile(r"\s*")
-_PUNCTUATION = re.compile(r"[\s,:]*")
+_WORD = re.compile(r"\S")
+_LONGEST_REREAD = 4 << 20
+"""An error in a longer JSON document names its entry, but would take too long to find its line."""
 
 
 def read_text(path: str, limit: int) -> str:
@@ -42,11 +40,7 @@ def read_text(path: str, limit: int) -> str:
 
 
 def parse_document(name: str, text: str) -> Value:
-    if _JSON_START.match(text):
-        return _parse_json(name, text)
-    from closcast.fabric.yamlfile import parse_yaml
-
-    document = parse_yaml(name, text)
+    document = _parse_json(name, text) or _parse_yaml(name, text)
     if document.data is None:
         raise InputError(f"{name}: the file is empty")
     return document
@@ -65,51 +59,43 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_mapping)
 
 
-def _parse_json(name: str, text: str) -> Value:
-    values, starts = [], []
-    at = _skip(_SPACE, text, 0)
+def _parse_json(name: str, text: str) -> Value | None:
+    """None if it is not JSON as far as its first key, and so may be YAML."""
+    values: list[Any] = []
+    spans, end = [], 0
     try:
-        while at < len(text):
-            starts.append(at)
-            value, end = _DECODER.raw_decode(text, at)
+        while word := _WORD.search(text, end):
+            value, end = _DECODER.raw_decode(text, word.start())
+            if not values and not isinstance(value, dict | list):
+                return None
             values.append(value)
-            at = _skip(_SPACE, text, end)
+            spans.append(slice(word.start(), end))
     except json.JSONDecodeError as error:
+        if text.find('":', 0, error.pos) < 0:
+            return None
         near = " ".join(text[max(0, error.pos - 20) : error.pos + 20].split())
         cause = f"not valid JSON at column {error.colno}, near {near!r}: {error.msg.lower()}"
         raise InputError(f"{name}:{error.lineno}: {cause}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{name}: this JSON is nested too deeply, or has a huge number") from None
-    data = values if len(values) > 1 else values[0]
-    return Value(data, Origin(name, partial(_json_line, text, starts)))
+    origin = Origin(name, partial(_json_line, text, spans))
+    return Value(values if len(values) > 1 else values[0], origin) if values else None
 
 
-def _json_line(text: str, starts: list[int], path: KeyPath) -> int | None:
+def _json_line(text: str, spans: list[slice], path: KeyPath) -> int | None:
+    """JSON is YAML too, and that parser knows lines."""
     if not path:
         return None
-    at, path = (starts[int(path[0])], path[1:]) if len(starts) > 1 else (starts[0], path)
-    for wanted in path:
-        # The last of them, since the second of two equal keys is the one at fault.
-        at = max((start for key, start in _members(text, at) if key == wanted), default=at)
-    return text.count("\n", 0, at) + 1
+    span, path = (spans[int(path[0])], path[1:]) if len(spans) > 1 else (spans[0], path)
+    if span.stop - span.start > _LONGEST_REREAD:
+        return None
+    from closcast.fabric.yamlfile import line_in
+
+    line = line_in(text[span], path)
+    return line and line + text.count("\n", 0, span.start)
 
 
-def _members(text: str, at: int) -> Iterator[tuple[str | int, int]]:
-    """The key and the start of each member of the object or array that starts at `at`."""
-    if text[at] not in "{[":
-        return
-    keyed = text[at] == "{"
-    at = _skip(_SPACE, text, at + 1)
-    for key in count():
-        if text[at] in "}]":
-            return
-        if keyed:
-            key, end = _DECODER.raw_decode(text, at)
-            at = _skip(_PUNCTUATION, text, end)
-        yield key, at
-        at = _skip(_PUNCTUATION, text, _DECODER.raw_decode(text, at)[1])
+def _parse_yaml(name: str, text: str) -> Value:
+    from closcast.fabric.yamlfile import parse_yaml
 
-
-def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
-    match = pattern.match(text, at)
-    return match.end() if match else at
+    return parse_yaml(name, text)

@@ -30,6 +30,20 @@ def parse_yaml(name: str, text: str) -> Value:
         raise InputError(f"{name}:{line}: not valid YAML: {error.reason}") from None
 
 
+def line_in(text: str, path: KeyPath) -> int | None:
+    """Of the entry at `path`, or of the nearest around it. Of two equal keys, the second."""
+    try:
+        node = at = yaml.compose(text, yaml.CBaseLoader)
+    except yaml.YAMLError:
+        return None
+    for wanted in path:
+        if isinstance(node, yaml.MappingNode):
+            at, node = {key.value: (key, own) for key, own in node.value}.get(wanted, (at, None))
+        elif isinstance(node, yaml.SequenceNode) and isinstance(wanted, int):
+            at = node = node.value[wanted]
+    return _line(at)
+
+
 def _syntax_error(name: str, text: str, error: yaml.MarkedYAMLError) -> InputError:
     assert error.problem_mark
     line, column = error.problem_mark.line, error.problem_mark.column

@@ -73,7 +73,7 @@ class Drawing {
           strokeOpacity: 0.3 + 0.5 * share,
         };
         const live = busiest ? { class: "link busy", style } : { class: "link" };
-        const look = fabric.down.has(link) ? { class: "link down" } : live;
+        const look = fabric.down.has(link) ? { class: `link down ${fabric.down.get(link)}` } : live;
         const title = svg("title", {}, this.aboutLink(link));
         return svg("path", { ...look, d: pathOf(this.curve(2 * link)) }, title);
       });
@@ -84,7 +84,7 @@ class Drawing {
     const ways = [2 * link, 2 * link + 1].map(
       (arc) => `\n${size(fabric.bytes(arc))} to ${fabric.names[fabric.head(arc)]}`,
     );
-    const failed = fabric.down.has(link) ? " (failed)" : "";
+    const failed = fabric.down.has(link) ? ` (${fabric.down.get(link)})` : "";
     return fabric.linkName(link) + failed + (fabric.overview.bytes ? ways.join("") : "");
   }
 
@@ -112,6 +112,7 @@ class Drawing {
     const [start, end] = [a, b].map((node) => ({ x: fabric.x[node], y: fabric.y[node] }));
     const parallel = fabric.arcsFrom[a].filter((other) => fabric.head(other) === b);
     let bow = 14 * (parallel.indexOf(forward) - (parallel.length - 1) / 2);
+    bow += fabric.bows[`${a},${b}`] ?? 0;
     if (fabric.blocks.length && start.y === end.y) {
       bow += 16 + Math.abs(end.x - start.x) / 5;
     } else if (fabric.blocks.length) {
@@ -151,6 +152,7 @@ class Drawing {
       "switch",
       fullness > 0.72 && "dark",
       this.walk.reached.has(node) && "tree",
+      this.walk.entries.has(node) && "entry",
       fabric.offline.has(node) && "offline",
     );
     const width = fabric.box;
@@ -162,6 +164,7 @@ class Drawing {
       svg("rect", { ...box, class: "box", style: { fill: tableColour(fullness) } }),
       this.label(node, -2),
       svg("text", { class: "count", y: 10 }, fabric.flows(node, "/").replaceAll(",", "")),
+      this.walk.entries.has(node) && svg("path", { class: "mark", d: diamond(width / 2, -HALF_BOX) }),
     );
   }
 
@@ -179,6 +182,7 @@ class Drawing {
   }
 }
 
+const diamond = (x, y) => `M${x},${y - 6} l6,6 l-6,6 l-6,-6 z`;
 const pathOf = ([start, bend, end]) =>
   `M${start.x},${start.y} Q${bend.x},${bend.y} ${end.x},${end.y}`;
 

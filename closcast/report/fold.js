@@ -53,7 +53,7 @@ class Folding {
   picture() {
     const { fabric, walk } = this;
     const between = (arc) => fabric.isSwitch(fabric.ends[arc]) && fabric.isSwitch(fabric.head(arc));
-    const failed = [...fabric.down].map((link) => 2 * link);
+    const failed = [...fabric.down.keys()].map((link) => 2 * link);
     const treeLine = (arc) =>
       this.line(arc, classes("tree thin", !walk.useful.has(fabric.head(arc)) && "stray"));
     const failures = groupBy(failed, (arc) => this.lowerBlock(arc));
@@ -66,7 +66,7 @@ class Folding {
       this.bundles(),
       fabric.blocks.map((block) => this.frame(block, failures.get(block)?.length ?? 0)),
       failed.length <= MOST_FAILURES_DRAWN &&
-        failed.filter(between).map((arc) => this.line(arc, "down")),
+        failed.filter(between).map((arc) => this.line(arc, `down ${fabric.down.get(arc >> 1)}`)),
       walk.arcs.filter(between).map(treeLine),
       [...this.cells.keys()].map((node) => this.cell(node)),
     );
@@ -113,7 +113,7 @@ class Folding {
     const x = frame.x + frame.width / 2;
     const roomy = this.width / this.band(block.top).length > 6 * block.name.length;
     const caption = roomy ? block.name : /^pod (\d+)$/.exec(block.name)?.[1];
-    const about = block.name + (failures ? `\n${plural(failures, "failed link")}` : "");
+    const about = block.name + (failures ? `\n${plural(failures, "unused link")}` : "");
     const kind = classes("block folded", block === this.open && "open");
     const box = { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) };
     const bottom = frame.y + frame.height;
@@ -141,6 +141,7 @@ class Folding {
     const kind = classes(
       "cell",
       onTree && "tree",
+      walk.entries.has(node) && "entry",
       ["sender", "stray"].find((role) => roles.includes(role)),
       fabric.offline.has(node) && "offline",
       node === this.picked && "picked",

@@ -11,6 +11,7 @@ import cmath
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, combinations, pairwise
 from math import ceil, pi, sqrt
 
@@ -21,6 +22,9 @@ LONGEST_LABEL = 16
 _LETTER, _DOT, _GAP, _PADDING = 6.4, 10, 22, 6
 _MOST_NAMED_HOSTS = 40
 _LONGEST_ROW = 24
+_BOWS = sorted(range(-240, 241, 16), key=abs)
+_MOST_BENDING = 20_000
+"""Links times switches. A larger graph has too little free space for bending to help."""
 
 
 @dataclass(slots=True)
@@ -42,6 +46,8 @@ class Layout:
     places: dict[int, complex] = field(default_factory=dict)
     blocks: list[Block] = field(default_factory=list)
     """Empty unless the picture is in tiers."""
+    bows: dict[tuple[int, ...], int] = field(default_factory=dict)
+    """For two switches, the lower first, how far their link bends to pass the others by."""
     width: float = 0
     height: float = 0
 
@@ -64,6 +70,7 @@ def lay_out(fabric: Fabric, nodes: Collection[int] | None = None) -> Layout:
         _in_tiers(fabric, layout, hosts)
     else:
         _freely(fabric, layout, hosts)
+        _bend_links(fabric, layout, switches)
     return layout
 
 
@@ -165,7 +172,7 @@ def _dots(count: int, width: float) -> list[complex]:
 def _freely(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None:
     """Each switch's hosts fan out on the side that has no links."""
     kind = fabric.shape.kind if fabric.shape else None
-    pitch = layout.box + (110 if layout.named_hosts else 40)
+    pitch = layout.box + ((76 if kind == "mesh" else 110) if layout.named_hosts else 40)
     if fabric.shape and kind == "mesh":
         columns = fabric.shape.parameters["cols"]
         places = {s: pitch * complex(s % columns, s // columns * 0.85) for s in hosts}
@@ -192,6 +199,28 @@ def _freely(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None
     layout.places = {node: place - corner for node, place in places.items()}
     layout.width = max(xs) - corner.real + layout.box / 2 + 20
     layout.height = max(ys) - corner.imag + _MARGIN
+
+
+def _bend_links(fabric: Fabric, layout: Layout, switches: list[int]) -> None:
+    """A link under a third switch would seem to end there. Each bends as little as it can."""
+    import numpy as np
+
+    pairs = {tuple(sorted(ends)) for ends in fabric.ends if set(ends) <= layout.places.keys()}
+    pairs = {pair for pair in pairs if fabric.is_switch(pair[1])}
+    if len(pairs) * len(switches) > _MOST_BENDING:
+        return
+    places, along = np.array([layout.places[s] for s in switches]), np.linspace(0, 1, 80)[:, None]
+
+    def crossed(pair: tuple[int, ...], bow: int) -> int:
+        start, end = (layout.places[node] for node in pair)
+        bend = (start + end) / 2 + cmath.rect(bow, cmath.phase(end - start) - pi / 2)
+        away = (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end - places
+        under = (abs(away.real) < layout.box / 2 + 6) & (abs(away.imag) < 21)
+        return int(under.any(axis=0).sum()) - len(pair)
+
+    for pair in pairs:
+        if crossed(pair, 0):
+            layout.bows[pair] = min(_BOWS, key=partial(crossed, pair))
 
 
 def _widest_gap(angles: list[float]) -> tuple[float, float]:

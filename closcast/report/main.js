@@ -1,132 +1,180 @@
-// What is picked, and keeping the page up to date. The address after # remembers the picks.
+// What is picked, and keeping the page up to date. The address after # holds the picks.
 
 const WIDEST_UNFOLDED = 2000;
-const POLL_MILLISECONDS = 2000;
+const SMALLEST_FIT = 0.95;
+const [POLL, RETRY, OVERDUE, LEAST_PATIENCE] = [2000, 500, 2500, 4000]; // Milliseconds.
 
-const picks = new URLSearchParams(location.hash.slice(1));
 const parts = document.querySelectorAll('script[type="application/gzip"]');
-const source = parts.length ? new Report(parts) : new Daemon(picks.get("token"));
-const state = { fabric: null, listing: null, view: null, block: null, zoom: 1, turn: 0, drawn: "" };
+const source = parts.length ? new Report(parts) : new Daemon();
+const state = { fabric: null, picks: null, pages: {}, zoom: 1, turn: 0 };
+// The last answer for each pane, with its question. A pane never shows the answer to another.
+const answers = new Map();
 
-function remember(key, value) {
-  if (value === null) picks.delete(key);
-  else picks.set(key, value);
-  history.replaceState(null, "", `#${picks}`);
+// A token is kept for this tab, and leaves the address so that a copied link does not hold it.
+function readAddress() {
+  const fields = location.hash.slice(1).split("&");
+  const token = fields.find((field) => field.startsWith("token="));
+  state.picks = new URLSearchParams(fields.filter((field) => field !== token).join("&"));
+  if (!token) return;
+  const decoded = new URLSearchParams(token.replaceAll("+", "%2B")).get("token");
+  if (source.live) sessionStorage.setItem("token", decoded);
+  history.replaceState(null, "", `#${state.picks}`);
 }
 
-function pickNode(node) {
-  remember("node", state.fabric.names[node] ?? null);
-  if (node !== null) state.block = state.fabric.blockOf.get(node)?.name;
-  render();
+function pick(changes) {
+  const before = `${state.picks}`;
+  for (const [key, value] of Object.entries(changes)) {
+    if (value === null) state.picks.delete(key);
+    else state.picks.set(key, value);
+  }
+  if (`${state.picks}` !== before) history.pushState(null, "", `#${state.picks}`);
+  if ("node" in changes) state.pages = { results: state.pages.results };
+  if ("refused" in changes) state.pages.results = 0;
+  update();
 }
 
-function pickGroup(name) {
-  remember("group", name);
-  state.block = null;
-  refresh();
+const actions = {
+  pickNode: (node) => pick({ node: state.fabric.names[node] ?? null, pod: null }),
+  pickGroup: (name) => pick({ group: name, pod: null }),
+  openBlock: (block) => pick({ pod: block.name }),
+  // With "" all refused groups, with a name those that this switch refused, with null all groups.
+  filterRefused: (name) => pick({ refused: name }),
+  turnPage(list, page) {
+    state.pages[list] = page;
+    update();
+  },
+};
+
+function questions() {
+  const { picks, pages, fabric } = state;
+  const list = (pane, query) => [pane, ["groups", { ...query, page: pages[pane] ?? 0 }]];
+  const refused = picks.has("refused") ? { only: "refused", node: picks.get("refused") } : {};
+  const asked = [list("results", { search: byId("search").value.trim(), ...refused })];
+  if (picks.has("group")) asked.push(["group", ["group", picks.get("group")]]);
+  const node = fabric?.names.indexOf(picks.get("node")) ?? -1;
+  for (const only of node < 0 ? [] : fabric.isSwitch(node) ? ["entries"] : ["receives", "sends"]) {
+    asked.push(list(only, { only, node: picks.get("node") }));
+  }
+  return new Map(asked);
 }
 
-function openBlock(block) {
-  state.block = block.name;
-  render();
+function answerFor(pane) {
+  const known = answers.get(pane);
+  return known && known.question === JSON.stringify(questions().get(pane)) ? known.answer : undefined;
 }
 
 function render() {
-  const { fabric, view } = state;
+  const { fabric, picks, pages } = state;
+  if (!fabric) return;
   const node = fabric.names.indexOf(picks.get("node"));
+  const view = answerFor("group");
   const walk = new Walk(fabric, view);
-  const scene = { fabric, walk, picked: node < 0 ? null : node, pickNode, pickGroup, openBlock };
-  keepingScroll(() => {
-    const panes = pictures(scene).map((picture) => html("div", { class: "scroll" }, picture));
-    fill("pictures", panes);
-    byId("hint").hidden = byId("pictures").children.length < 2;
-    resize();
-    showTotals(scene);
-    showSummaries(scene);
-    showResults(scene, state.listing, byId("search").value.trim(), picks.get("group"));
-    showGroup(scene, picks.get("group"), view);
-    showNode(scene);
-  });
+  const scene = { fabric, walk, view, picks, pages, picked: node < 0 ? null : node, ...actions };
+  fill("pictures", pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)));
+  byId("hint").hidden = byId("pictures").children.length < 2;
+  resize();
+  showTotals(scene);
+  showSummaries(scene);
+  const results = answerFor("results");
+  if (results) showResults(scene, results, byId("search").value.trim());
+  showGroup(scene);
+  showNode(scene, answerFor);
 }
 
 function pictures(scene) {
-  const { fabric, walk, picked } = scene;
+  const { fabric, walk, picked, picks } = scene;
   if (fabric.width <= WIDEST_UNFOLDED || fabric.blocks.length < 2)
     return [new Drawing(scene).picture()];
   const open =
-    fabric.blocks.find((block) => block.name === state.block) ??
-    fabric.blockOf.get(walk.sender ?? picked) ??
+    fabric.blocks.find((block) => block.name === picks.get("pod")) ??
+    fabric.blockOf.get(picked ?? walk.sender) ??
     fabric.blocks.find((block) => !block.top);
   return [new Folding(scene, open).picture(), new Drawing(scene, open).picture()];
 }
 
-function keepingScroll(change) {
-  const panes = () => [...document.querySelectorAll(".scroll, .rows")];
-  const before = panes().map((pane) => [pane.scrollLeft, pane.scrollTop]);
-  change();
-  panes().forEach((pane, i) => before[i] && pane.scrollTo(...before[i]));
-}
-
-// At zoom 1 a picture fits its pane, and grows no more than is pleasant.
+// At zoom 1 a picture fits its pane. One that cannot fold scrolls rather than become illegible.
 function resize() {
   const all = document.querySelectorAll(".scroll svg");
   const room = Math.max(480, innerHeight - 280) / all.length;
+  const least = state.fabric?.blocks.length ? 0 : SMALLEST_FIT;
   for (const picture of all) {
     const { width, height } = picture.viewBox.baseVal;
     const fit = Math.min((byId("pictures").clientWidth - 26) / width, room / height, 1.5);
-    picture.setAttribute("width", width * fit * state.zoom);
-    picture.setAttribute("height", height * fit * state.zoom);
+    picture.setAttribute("width", width * Math.max(least, fit) * state.zoom);
+    picture.setAttribute("height", height * Math.max(least, fit) * state.zoom);
   }
 }
 
 function showStatus(text, bad) {
   byId("status").className = bad ? "bad" : "";
+  document.body.classList.toggle("stale", bad);
   fill("status", text);
 }
 
-// Answers may come out of order: only the latest question's is shown.
-async function refresh() {
+// Asks what is not known yet, or with `anew` everything. True if the source answered.
+async function refresh(anew) {
   const turn = ++state.turn;
-  const [search, group] = [byId("search").value.trim(), picks.get("group")];
+  const overdue = source.live && setTimeout(showStatus, OVERDUE, SILENT, true);
   try {
-    const overview = await source.overview(search);
-    const view = group === null ? null : await source.group(group);
-    if (turn !== state.turn) return;
-    showStatus(source.live ? "live" : "", false);
-    const drawn = JSON.stringify([search, group, source.live && [overview, view]]);
-    if (drawn === state.drawn) return;
-    const fabric = source.live || !state.fabric ? new Fabric(overview) : state.fabric;
-    Object.assign(state, { fabric, listing: overview, view, drawn });
-    render();
+    if (anew) state.fabric = new Fabric(await source.overview());
+    const open = [...questions()].filter(([pane]) => anew || answerFor(pane) === undefined);
+    for (const [pane, [what, query]] of open) {
+      const answer = await source[what](query);
+      const question = JSON.stringify([what, query]);
+      if (question === JSON.stringify(questions().get(pane))) answers.set(pane, { question, answer });
+    }
+    if (anew) showStatus(source.live ? "live" : "", false);
+    if (anew || turn === state.turn) render();
+    return true;
   } catch (error) {
     showStatus(error.message, true);
+    return false;
+  } finally {
+    clearTimeout(overdue);
   }
 }
 
-// A large fabric takes the daemon long to describe, so it is asked less often.
-async function poll() {
+function update() {
+  render();
+  return refresh(!state.fabric);
+}
+
+// A large fabric takes the daemon long to describe, so it is asked less often. The shorter of the
+// last two times counts, since one answer may have waited for a daemon that hung.
+async function poll(lastTime = 0) {
   const start = performance.now();
-  if (!document.hidden || !state.fabric) await refresh();
-  if (source.live) setTimeout(poll, Math.max(POLL_MILLISECONDS, 10 * (performance.now() - start)));
+  const answered = (document.hidden && state.fabric) || (await refresh(true));
+  const time = answered ? performance.now() - start : lastTime;
+  const pause = Math.max(POLL, 10 * Math.min(time, lastTime));
+  if (state.fabric) source.patience = Math.max(LEAST_PATIENCE, pause);
+  if (source.live) setTimeout(poll, answered ? pause : RETRY, time);
 }
 
 function zoom(factor) {
-  state.zoom = Math.min(16, Math.max(0.5, state.zoom * factor));
+  state.zoom = Math.min(16, Math.max(0.25, state.zoom * factor));
   resize();
 }
 
 let typing;
 byId("search").oninput = () => {
+  state.pages.results = 0;
   clearTimeout(typing);
-  typing = setTimeout(refresh, 120);
+  typing = setTimeout(update, 120);
 };
 byId("search").onkeydown = async (event) => {
   if (event.key !== "Enter") return;
-  await refresh();
-  byId("results").querySelector("button")?.click();
+  clearTimeout(typing);
+  await update();
+  if (!answerFor("results")) return;
+  render();
+  byId("results").querySelector(".row")?.click();
 };
 byId("zoom-in").onclick = () => zoom(Math.SQRT2);
 byId("zoom-out").onclick = () => zoom(1 / Math.SQRT2);
 addEventListener("resize", resize);
-addEventListener("hashchange", () => location.reload());
+addEventListener("popstate", () => {
+  readAddress();
+  update();
+});
+readAddress();
 poll();

@@ -4,7 +4,7 @@ class Fabric {
   constructor(overview) {
     Object.assign(this, overview.fabric);
     this.overview = overview;
-    this.down = new Set(overview.down);
+    this.down = new Map(overview.down.map(([link, why]) => [link, why === "down" ? "failed" : why]));
     this.offline = new Set(overview.offline);
     this.arcsFrom = this.names.map(() => []);
     this.ends.forEach((node, arc) => this.arcsFrom[node].push(arc));
@@ -40,8 +40,13 @@ class Fabric {
     return `${this.portName(2 * link)} – ${this.portName(2 * link + 1)}`;
   }
 
-  // Without a budget, a table is compared with the largest.
+  // Of its budget. A table without one is never full.
   fullness(node) {
+    return this.overview.flows[node] / (this.overview.flowBudgets[node] ?? Infinity);
+  }
+
+  // For ranking: without a budget, a table is compared with the largest.
+  share(node) {
     return this.overview.flows[node] / (this.overview.flowBudgets[node] ?? (this.mostFlows || 1));
   }
 
@@ -53,8 +58,10 @@ class Fabric {
 // Where one packet of the picked group goes. With no view, nowhere.
 class Walk {
   constructor(fabric, view) {
-    let arc = 0;
-    this.arcs = (view?.arcGaps ?? []).map((gap) => (arc += gap));
+    this.arcs = [...summed(view?.arcGaps ?? [])];
+    this.members = view && membersOf(view);
+    this.entries = new Set(this.members?.switches);
+    this.senders = new Set(this.members?.senders);
     this.sender = view?.sender ?? null;
     this.strays = new Set(view?.strays);
     this.missed = new Set(view?.missed);
@@ -73,8 +80,19 @@ class Walk {
     if (host === this.sender) return "sender";
     if (this.strays.has(host)) return "stray";
     if (this.missed.has(host)) return "missed";
-    return this.reached.has(host) ? "receiver" : "";
+    if (this.reached.has(host)) return "receiver";
+    return this.senders.has(host) ? "sender" : "";
   }
+}
+
+function summed(gaps) {
+  let sum = 0;
+  return Int32Array.from(gaps, (gap) => (sum += gap));
+}
+
+function membersOf({ senderGaps, receiverGaps, switchGaps }) {
+  const senders = senderGaps && summed(senderGaps);
+  return { senders, receivers: summed(receiverGaps), switches: summed(switchGaps) };
 }
 
 function groupBy(items, keyOf) {
@@ -101,20 +119,3 @@ function size(bytes) {
   const unit = ["B", "kB", "MB", "GB", "TB", "PB"][power];
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${unit}`;
 }
-
-// Strings among the children become text nodes, so no name is ever read as markup.
-function element(namespace, tag, attributes, children) {
-  const node = document.createElementNS(`http://www.w3.org/${namespace}`, tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name === "onclick") node.onclick = value;
-    else if (name === "style") Object.assign(node.style, value);
-    else node.setAttribute(name, value);
-  }
-  for (const child of children.flat(2)) if (child) node.append(child);
-  return node;
-}
-
-const html = (tag, attributes, ...children) => element("1999/xhtml", tag, attributes, children);
-const svg = (tag, attributes, ...children) => element("2000/svg", tag, attributes, children);
-const byId = (id) => document.getElementById(id);
-const classes = (...names) => names.filter(Boolean).join(" ");

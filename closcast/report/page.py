@@ -18,19 +18,21 @@ from typing import TYPE_CHECKING
 
 from closcast.outputs.files import check_output, write_output
 from closcast.report.files import asset
-from closcast.report.views import GroupViewer, all_groups, listing_order, overview, row
+from closcast.report.listing import order, row
+from closcast.report.views import GroupViewer, overview
 
 if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
 
 _MARK = '<meta name="generator" content="closcast">'
+_SCRIPTS = ("dom", "model", "source", "draw", "fold", "summaries", "details", "main")
 GROUPS_IN_A_PART = 500
 MOST_DELIVERIES = 10_000_000
 """Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
 
 
 def live_page() -> str:
-    """Asks for `report/overview?search=` and `report/group?name=`, beside its own address."""
+    """Asks for `report/overview`, `report/groups` and `report/group`, beside its own address."""
     return _page([], connect="'self'")
 
 
@@ -41,21 +43,21 @@ def write_report(
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
     """Walks one packet of each group, and writes the page. `progress` gets (done, total)."""
-    groups = sorted(all_groups(planner).values(), key=lambda group: listing_order(planner, group))
+    groups = sorted(planner.groups.values(), key=lambda group: order(planner, group))
     viewer, traffic = GroupViewer(planner), [0.0] * (2 * len(planner.fabric.links))
     parts, deliveries, walked = [], 0, 0
-    while walked < len(groups) and deliveries < MOST_DELIVERIES:
-        views = []
-        for group in groups[walked : walked + GROUPS_IN_A_PART]:
-            view, arc_bytes = viewer.view(group)
+    for first in range(0, len(groups), GROUPS_IN_A_PART):
+        views, walks = [], deliveries < MOST_DELIVERIES
+        for group in groups[first : first + GROUPS_IN_A_PART]:
+            view, arc_bytes = viewer.view(group, walked=walks)
             views.append(view)
             deliveries += len(group.receivers)
             for arc, count in arc_bytes.items():
                 traffic[arc] += group.weight * count
         parts.append(_packed(views))
-        walked += len(views)
+        walked += len(views) * walks
         if progress:
-            progress(walked, len(groups))
+            progress(first + len(views), len(groups))
     which = "each group" if walked == len(groups) else f"each of the {walked:,} heaviest groups"
     document = overview(planner) | {
         "title": title,
@@ -78,7 +80,7 @@ def _packed(document: object) -> str:
 
 def _page(parts: list[str], connect: str) -> str:
     style = asset("picture.css", "page.css")
-    script = asset("model.js", "source.js", "draw.js", "fold.js", "panel.js", "main.js")
+    script = asset(*(f"{name}.js" for name in _SCRIPTS))
     return Template(asset("page.html")).substitute(
         policy=f"default-src 'none'; img-src data:; connect-src {connect}; "
         f"style-src {_hashed(style)}; script-src {_hashed(script)}",

@@ -1,6 +1,7 @@
-// Where the documents come from: the page's own parts, or the daemon that served it.
+// Where the documents come from: the page's own parts, or the daemon that served it. Both answer
+// the same three questions, which views.py and listing.py describe.
 
-const LISTED = 100;
+const LISTED = 50;
 
 class Report {
   live = false;
@@ -16,49 +17,75 @@ class Report {
     return new Response(unpacked).json();
   }
 
-  async overview(search) {
-    const whole = await this.whole;
-    const wanted = search.toLowerCase();
-    const exact = ([name, address]) => name === search || address === search;
-    const found = whole.rows.filter(
-      ([name, address]) => name.toLowerCase().includes(wanted) || address.includes(wanted),
-    );
-    const rows = found.sort((a, b) => exact(b) - exact(a)).slice(0, LISTED);
-    return { ...whole, rows, matches: found.length };
+  overview() {
+    return this.whole;
   }
 
-  async group(name) {
+  async groups({ search = "", only = "", node = "", page = 0 }) {
+    const { rows, fabric } = await this.whole;
+    const wanted = search.toLowerCase();
+    const isKept = await this.filter(only, fabric.names.indexOf(node));
+    const exact = ([name, address]) => name === search || address === search;
+    const found = rows.filter(
+      (row, at) =>
+        isKept(row, at) && (row[0].toLowerCase().includes(wanted) || row[1].includes(wanted)),
+    );
+    found.sort((a, b) => exact(b) - exact(a));
+    return { rows: found.slice(page * LISTED, (page + 1) * LISTED), matches: found.length };
+  }
+
+  async filter(only, node) {
+    if (!only) return () => true;
+    if (only === "refused") return (row) => row[3] === "refused" && (node < 0 || row[4] === node);
+    const members = await (this.members ??= this.readMembers());
+    const key = { receives: "receivers", sends: "senders", entries: "switches" }[only];
+    return (_, at) => members[at][key]?.includes(node) ?? true; // No senders: any host may send.
+  }
+
+  async readMembers() {
+    const members = [];
+    for (let part = 1; part < this.parts.length; part++) {
+      for (const view of await this.unpack(part)) members.push(membersOf(view));
+    }
+    return members;
+  }
+
+  async group(wanted) {
     const { rows, groupsInAPart } = await this.whole;
-    const at = rows.findIndex((row) => row[0] === name);
+    const named = rows.findIndex((row) => row[0] === wanted);
+    const at = named < 0 ? rows.findIndex((row) => row[1] === wanted) : named;
     if (at < 0) return null;
-    const part = 1 + Math.floor(at / groupsInAPart);
-    const view = part < this.parts.length ? (await this.unpack(part))[at % groupsInAPart] : {};
-    return { ...view, row: rows[at] };
+    const part = await this.unpack(1 + Math.floor(at / groupsInAPart));
+    return { ...part[at % groupsInAPart], row: rows[at] };
   }
 }
 
 class Daemon {
   live = true;
+  patience = 30_000;
 
-  constructor(token) {
-    this.headers = token ? { Authorization: `Bearer ${token}` } : {};
-  }
-
-  ask(what, query) {
-    return fetch(`report/${what}?${new URLSearchParams(query)}`, { headers: this.headers });
-  }
-
-  async overview(search) {
-    const response = await this.ask("overview", { search }).catch(() => {
-      throw new Error("the daemon does not answer");
-    });
+  async ask(what, query) {
+    const token = sessionStorage.getItem("token");
+    const headers = token ? { Authorization: `Bearer ${token}` } : {};
+    const options = { headers, signal: AbortSignal.timeout(this.patience) };
+    const silent = () => Promise.reject(new Error(SILENT));
+    const response = await fetch(`report/${what}?${new URLSearchParams(query)}`, options).catch(silent);
     if (response.status === 401) throw new Error("add #token=… to this page's address");
     if (!response.ok) throw new Error(`the daemon answers with error ${response.status}`);
-    return response.json();
+    return response.json().catch(silent);
   }
 
-  async group(name) {
-    const response = await this.ask("group", { name });
-    return response.ok ? response.json() : null;
+  overview() {
+    return this.ask("overview", {});
+  }
+
+  groups(query) {
+    return this.ask("groups", query);
+  }
+
+  group(name) {
+    return this.ask("group", { name });
   }
 }
+
+const SILENT = "the daemon does not answer";

@@ -92,7 +92,7 @@ def _draw_links(svg: Element, fabric: Fabric, layout: Layout, tree: Tree) -> Non
 def _curve(layout: Layout, pair: tuple[int, ...], lane: float) -> tuple[complex, complex, complex]:
     """The ends and the control point. Parallel links, and those within a tier, bow aside."""
     start, end = (layout.places[node] for node in pair)
-    bow = 14 * lane
+    bow = 14 * lane + layout.bows.get(pair, 0)
     if layout.blocks and start.imag == end.imag:
         bow += 16 + abs(end - start) / 5
     elif layout.blocks:

@@ -7,15 +7,15 @@ the rules, so it shows what the switches would do, whatever the planner meant.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
-from heapq import nsmallest
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
 from closcast.report.layout import LONGEST_LABEL, lay_out
+from closcast.report.listing import row
 from closcast.rules.walk import Walk, Walker
 from closcast.trees.graph import per_fabric
 
@@ -23,65 +23,48 @@ if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
 
 Document = dict[str, Any]
-LISTED = 100
-"""How many groups the page lists at once."""
 
 
 def overview(
     planner: Planner,
-    search: str = "",
     link_bytes: Mapping[tuple[int, int], int] | None = None,
     offline: Collection[str] = (),
+    outages: Mapping[int, str] | None = None,
 ) -> Document:
-    """The fabric, its tables, and the first groups whose name or address contains `search`.
+    """The fabric and its tables.
 
-    `link_bytes` maps (link, sending node) to bytes. `offline` names disconnected switches.
+    `link_bytes` maps (link, sending node) to bytes, and `offline` names disconnected switches.
+    `outages` says why a link is unused. Without it, all such links have failed.
     """
-    fabric, wanted = planner.fabric, search.lower()
+    fabric = planner.fabric
     names = [switch.name for switch in fabric.switches]
-    groups = all_groups(planner)
-    found = [
-        group
-        for group in groups.values()
-        if wanted in group.name.lower() or wanted in (group.address or "")
-    ]
-    listed = nsmallest(LISTED, found, key=lambda group: listing_order(planner, group, search))
+    unicast = list(map(len, planner.base.unicast))
+    refusers = Counter(map(planner.refuser, planner.refused))
+    # The planner also keeps off a link that is back, until there is room for its rules.
+    why = (
+        dict.fromkeys(fabric.down, "down")
+        | dict.fromkeys(planner.held, "held")
+        | {**(outages or {})}
+    )
     traffic = [0] * (2 * len(fabric.links))
     for (link, node), count in (link_bytes or {}).items():
         traffic[arc(fabric, link, node)] = count
     return {
         "fabric": _fabric_view(fabric.intact),
-        "down": sorted(fabric.down),
+        "down": sorted(why.items()),
         "offline": [switch for switch, name in enumerate(names) if name in offline],
         "flows": [len(planner.tables[name].rules) for name in names],
+        "unicastFlows": unicast,
+        "staticFlows": [planner.base.size(switch) - own for switch, own in enumerate(unicast)],
         "flowBudgets": [planner.flow_budget(name) for name in names],
         "groupEntries": [len(planner.tables[name].groups) for name in names],
         "groupBudgets": [planner.group_budget(name) for name in names],
         "bytes": traffic if link_bytes else None,
         "bytesMeaning": "Sent so far, by the switches' port counters.",
-        "groups": len(groups),
+        "groups": len(planner.groups),
         "refused": len(planner.refused),
-        "matches": len(found),
-        "rows": [row(planner, group) for group in listed],
+        "refusers": [pair for pair in refusers.most_common() if pair[0] is not None],
     }
-
-
-def all_groups(planner: Planner) -> Mapping[str, Group]:
-    """Of a group that was refused from the start, the planner has kept only the name."""
-    never_placed = {name: Group(name, ()) for name in planner.refused if name not in planner.groups}
-    return {**planner.groups, **never_placed} if never_placed else planner.groups
-
-
-def listing_order(planner: Planner, group: Group, search: str = "") -> tuple[Any, ...]:
-    """An exact match, then the refused groups, then the heaviest; and g9 before g10."""
-    inexact = bool(search) and search not in (group.name, group.address)
-    return inexact, group.name not in planner.refused, -group.weight, len(group.name), group.name
-
-
-def row(planner: Planner, group: Group) -> list[Any]:
-    refused = group.name in planner.refused
-    encoding = "refused" if refused else planner.placement(group.name).encoding
-    return [group.name, group.address or "", len(group.receivers), encoding]
 
 
 def arc(fabric: Fabric, link: int, sender: int) -> int:
@@ -103,6 +86,7 @@ def _fabric_view(fabric: Fabric) -> Document:
         "x": [round(place.real) for place in places],
         "y": [round(place.imag) for place in places],
         "blocks": [asdict(block) for block in layout.blocks],
+        "bows": {f"{a},{b}": bow for (a, b), bow in layout.bows.items()},
         "width": round(layout.width),
         "height": round(layout.height),
         "box": layout.box,
@@ -111,12 +95,17 @@ def _fabric_view(fabric: Fabric) -> Document:
     }
 
 
-def group_view(planner: Planner, name: str) -> Document:
-    """Where one packet of a group goes."""
-    group = all_groups(planner).get(name)
-    if group is None:
-        raise InputError(f"there is no group {name!r}")
+def group_view(planner: Planner, name: str) -> Document | None:
+    """The members of the group with this name or address, and where one of its packets goes."""
+    at_address = (group for group in planner.groups.values() if group.address == name)
+    if not (group := planner.groups.get(name) or next(at_address, None)):
+        return None
     return GroupViewer(planner).view(group)[0] | {"row": row(planner, group)}
+
+
+def _gaps(numbers: Iterable[int]) -> list[int]:
+    """The gaps between sorted numbers compress far better than the numbers do."""
+    return [b - a for a, b in pairwise([0, *sorted(numbers)])]
 
 
 class GroupViewer:
@@ -128,31 +117,40 @@ class GroupViewer:
             planner.fabric, planner.tables, first_table=planner.options.first_table, frozen=True
         )
 
-    def view(self, group: Group) -> tuple[Document, dict[int, int]]:
+    def view(self, group: Group, *, walked: bool = True) -> tuple[Document, dict[int, int]]:
         """The view, and the bytes that the packet puts on each arc."""
-        fabric, index = self._fabric, self._fabric.index
+        fabric, index, rules = self._fabric, self._fabric.index, self._planner.rules_of(group.name)
+
+        def hosts(names: Iterable[str]) -> list[int]:
+            return _gaps(index[name] for name in names if name in index)
+
         view: Document = {
             "weight": group.weight,
             "private": group.private,
-            "senders": None if group.senders is None else len(group.senders),
+            "senderGaps": None if group.senders is None else hosts(group.senders),
+            "receiverGaps": hosts(group.receivers),
+            "switchGaps": _gaps(rules),
+            "entries": sum(map(len, rules.values())),
         }
         if group.name in self._planner.refused:
             return view | {"refused": self._planner.refused[group.name]}, {}
+        if not walked:
+            return view, {}
         sender = self._sender(group)
-        walk = self._walker.walk(sender, group.address or "") if sender else Walk()
+        address, source = group.address or "", group.source_address
+        walk = self._walker.walk(sender, address, source=source) if sender else Walk()
         arcs = {
             port: arc(fabric, fabric.ports[index[port[0]]][port[1]], index[port[0]])
             for port in walk.copies
         }
-        crossed = sorted(arcs[port] for port in walk.copies.elements())
         receivers = set(group.receivers) - {sender}
         view |= {
-            "entries": self._planner.placement(group.name).entries,
             "sender": index[sender] if sender else None,
-            # The gaps between sorted numbers compress far better than the numbers do.
-            "arcGaps": [b - a for a, b in pairwise([0, *crossed])],
+            "arcGaps": _gaps(arcs[port] for port in walk.copies.elements()),
             "strays": sorted(index[host] for host in walk.delivered.keys() - receivers),
-            "missed": sorted(index[host] for host in receivers - walk.delivered.keys()),
+            "missed": sorted(
+                index[host] for host in receivers - walk.delivered.keys() if host in index
+            ),
         }
         return view, {arcs[port]: count for port, count in walk.link_bytes.items()}
 
@@ -162,4 +160,6 @@ class GroupViewer:
         senders = group.senders
         if senders is None:
             senders = (*group.receivers, *(host.name for host in fabric.hosts[:1]))
-        return next((host for host in senders if fabric.adjacent[fabric.index[host]]), None)
+        return next(
+            (h for h in senders if h in fabric.index and fabric.adjacent[fabric.index[h]]), None
+        )

@@ -25,6 +25,10 @@ MOST_SENDERS = 1024
 """Every sender's packet is walked to every rank, which takes the square of this."""
 
 
+class UnreachedError(InputError, RefusedError):
+    """The failed links, or the room that is left after them, keep a multicast from a member."""
+
+
 class Carriage(NamedTuple):
     """How one sender's multicast travels."""
 
@@ -126,7 +130,7 @@ def _paths(
 ) -> Paths:
     walks = [walker.walk(sender, address) for address in to]
     if missed := set(receivers).difference([sender], *(walk.delivered for walk in walks)):
-        raise RefusedError(f"a multicast from {sender} does not reach {min(missed)}")
+        raise UnreachedError(f"a multicast from {sender} does not reach {min(missed)}")
     crossings = [crossing for walk in walks for crossing in walk.copies.items()]
     arc = np.array([network.arc_at(*port) for port, _ in crossings], np.int64)
     copies = np.array([count for _, count in crossings], float)

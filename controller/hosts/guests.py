@@ -114,7 +114,7 @@ class Guests:
         return kept not in self._heard
 
     def _admit(self, news: Sequence[Guest], now: float) -> bool:
-        limit, room = self._settings.addresses_per_port, self._planner.guest_room
+        limit, room = self._settings.addresses_per_port, self._planner.base.guest_room
         wanted, counts = dict.fromkeys(self._heard), self._counts.copy()
         for guest in map(self._as_kept, news):
             host, mac, ip = guest

@@ -7,6 +7,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import NonNegativeInt
 
 from closcast.errors import ClosCastError, InputError, RefusedError
 
@@ -59,7 +60,7 @@ def _page() -> Response:
 
 
 @_pages.get("/report/overview")
-async def _overview(daemon: Daemon, search: str = "") -> Response:
+async def _overview(daemon: Daemon) -> Response:
     from closcast.report import overview
 
     counts = await daemon.shell.port_counts()
@@ -67,9 +68,19 @@ async def _overview(daemon: Daemon, search: str = "") -> Response:
     def view(core: Core) -> Any:
         offline = [name for name, c in core.installer.channels.items() if not c.connected]
         sent = views.link_bytes(core.network.fabric, counts)
-        return overview(core.planner, search, sent, offline)
+        return overview(core.planner, sent, offline, views.unused_links(core))
 
     return JSONResponse(await daemon.read(view))
+
+
+@_pages.get("/report/groups")
+async def _groups(
+    daemon: Daemon, search: str = "", only: str = "", node: str = "", page: NonNegativeInt = 0
+) -> Response:
+    from closcast.report import list_groups
+
+    query = search, only, node, page
+    return JSONResponse(await daemon.read(lambda core: list_groups(core.planner, *query)))
 
 
 @_pages.get("/report/group")

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
 from itertools import chain, islice
+from typing import Literal
 
 from closcast import api
 from closcast.fabric import Fabric
@@ -21,6 +22,7 @@ from ..events import PortCounts
 from ..groups.membership import IGMP_PREFIX
 from ..install.channel import Channel
 from ..topology.moves import Moves
+from ..topology.network import Outage
 
 _MOST_LISTED = 1000
 """`status` names this many refused groups, and as many with receivers cut off."""
@@ -89,13 +91,14 @@ def switches(core: Core) -> list[api.SwitchStatus]:
     return [_switch(core, core.installer.channels[s.name]) for s in core.planner.fabric.switches]
 
 
-def links(core: Core) -> list[api.LinkStatus]:
+def unused_links(core: Core) -> dict[int, Outage | Literal["drained"]]:
     network = core.network
-    drained = dict.fromkeys(network.drained_links(network.drained))
-    return [
-        {"link": network.fabric.link_name(link), "state": state or "drained"}
-        for link, state in sorted({**drained, **network.outages()}.items())
-    ]
+    return {**dict.fromkeys(network.drained_links(network.drained), "drained"), **network.outages()}
+
+
+def links(core: Core) -> list[api.LinkStatus]:
+    name = core.network.fabric.link_name
+    return [{"link": name(link), "state": why} for link, why in sorted(unused_links(core).items())]
 
 
 def problems(core: Core) -> list[str]:

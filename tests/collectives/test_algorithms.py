@@ -11,6 +11,7 @@ from closcast.collectives import (
     COLLECTIVES,
     DATA,
     EVERYONE,
+    RAIL,
     RESULT,
     Call,
     Layout,
@@ -36,6 +37,11 @@ def layouts(rng):
         yield shuffled([(host // 6, host // 3, host) for host in rng.sample(range(18), ranks)])
     for hosts, cores in ((1, 3), (3, 2)):
         yield shuffled([(0, 0, host) for host in range(hosts)] * cores, multicast=False)
+    # Servers with several NICs: how many of them each uses, and the ranks on each NIC.
+    for counts, each in ((2, 2), 1), ((3, 3, 3), 1), ((2, 2), 2), ((2, 4, 3), 1):
+        nics = [8 * server + nic for server, n in enumerate(counts) for nic in range(n)] * each
+        rng.shuffle(nics)
+        yield Layout([(0, 0, nic // 8 * 8) for nic in nics], multicast=True, nics=nics)
     for rows, columns in ((1, 3), (2, 2), (3, 3), (3, 4)):
         nodes = [(0, node, node) for node in range(rows * columns)]
         yield shuffled(nodes, kind="mesh", columns=columns)
@@ -54,7 +60,7 @@ def run(plan, buffers, rng, operator):
     waiting = [
         (rank, *item) for rank, mine in enumerate(parts) for item in enumerate(mine.operations)
     ]
-    assert_streams_agree(parts)
+    assert_streams_agree(parts, plan.call.layout.rails)
     done, wire = set(), {}
     while waiting:
         rng.shuffle(waiting)
@@ -67,7 +73,7 @@ def run(plan, buffers, rng, operator):
         waiting = [item for item in waiting if item[:2] not in done]
 
 
-def assert_streams_agree(parts):
+def assert_streams_agree(parts, rails):
     """Agents put no tags on the wire, so both ends must list a stream's messages in one order."""
     sent, expected = defaultdict(list), defaultdict(list)
     for rank, mine in enumerate(parts):
@@ -75,14 +81,16 @@ def assert_streams_agree(parts):
             if op.kind == "receive":
                 expected[op.peer, rank, op.multicast].append((op.step, op.reduce))
             elif op.kind == "send":
-                for peer in set(range(len(parts))) - {rank} if op.multicast else [op.peer]:
+                rail = rails[:, (rails == rank).any(axis=0)].ravel().tolist()
+                groups = {0: [op.peer], EVERYONE: range(len(parts)), RAIL: rail}
+                for peer in set(groups[op.multicast]) - {rank}:
                     sent[rank, peer, op.multicast].append((op.step, op.reduce))
     assert sent == expected
 
 
 def attempt(rank, op, own, wire, operator):
     if op.kind == "receive":
-        values = wire.get((op.peer, EVERYONE if op.multicast else rank, (op.step, op.reduce)))
+        values = wire.get((op.peer, op.multicast or rank, (op.step, op.reduce)))
         if values is None:
             return False
     else:

@@ -80,7 +80,8 @@ class Browser:
         return sorted(text.splitlines()[0] for text in self.texts(f"{selector} > title"))
 
     def facts(self, selector):
-        return dict(zip(self.texts(f"{selector} dt"), self.texts(f"{selector} dd"), strict=True))
+        texts = self.texts(f"{selector} :is(dt, dd)")
+        return dict(zip(texts[::2], texts[1::2], strict=True))
 
     def click(self, selector, text=""):
         """With the mouse, on the first match whose text starts with `text`."""
@@ -91,6 +92,9 @@ class Browser:
         where = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for kind in "mousePressed", "mouseReleased":
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **where)
+
+    def press_enter(self):
+        self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", windowsVirtualKeyCode=13)
 
     def search(self, text):
         self.evaluate("document.getElementById('search').focus(); document.activeElement.select()")

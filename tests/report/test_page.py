@@ -1,31 +1,11 @@
-"""The page, in headless Chromium: as a file, and served live."""
-
-import json
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Lock, Thread
-from urllib.parse import parse_qsl, urlsplit
+"""The page as a file, in headless Chromium."""
 
 import pytest
-from report.browser import Browser
+from report.pages import MARKUP, pick, planned
 
-from closcast.errors import InputError
-from closcast.fabric import Fabric, Group, Host, Link, Switch, load_fabric, parse_down
-from closcast.fabric.workload import tenant_groups
-from closcast.mininet_topos import Lab
-from closcast.report import group_view, live_page, overview, page, write_report
-from closcast.rules.options import Options
-from closcast.rules.plan.planner import Planner
+from closcast.fabric import Fabric, Group, Host, Link, Switch
+from closcast.report import page, write_report
 from closcast.rules.walk import walk
-
-MARKUP = "</script><img src=x onerror=\"document.title='hit'\"><b>&amp; $parts é"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
 
 
 @pytest.fixture
@@ -38,19 +18,6 @@ def show(browser, tmp_path):
     yield show
     assert browser.errors() == []
     assert [url for url in browser.requests() if not url.startswith(("file:", "data:"))] == []
-
-
-def planned(spec, groups, down="", **options):
-    fabric = load_fabric(spec) if isinstance(spec, str) else spec
-    fabric = fabric.with_down(parse_down(fabric, down))
-    groups = tenant_groups(fabric, groups, "scattered") if isinstance(groups, int) else groups
-    return Planner.load(fabric, list(groups), Options(**options), None)
-
-
-def pick(browser, name):
-    browser.click("#results .group", name)
-    browser.until(lambda: browser.texts("#group-detail h3") == [name])
-    return browser.facts("#group-detail")
 
 
 def walked(planner, name):
@@ -73,7 +40,7 @@ def test_tables_failures_and_bytes(browser, show):
     assert heights[0] == heights[1] > heights[2] == heights[3], "leaves stand below spines"
 
     browser.click(".switch", "leaf2")
-    assert browser.texts("#node-detail .row") == [
+    assert browser.texts("#ports .row") == [
         "1 → h3:06 kB / 0 B",
         "2 → h4:04.5 kB / 0 B",
         "3 → spine1:20 B / 6 kB",
@@ -92,7 +59,9 @@ def test_a_picked_group_shows_the_walk_of_its_packet(browser, show):
     facts = pick(browser, name)
     strays = sorted(set(result.received) - set(group.receivers))
     assert facts["encoding"] == planner.placement(name).encoding
-    assert facts["strays"].startswith(f"{len(strays)} (")
+    assert sorted(facts["strays"].split(", ")) == strays
+    assert sorted(facts["receivers"].split(", ")) == sorted(group.receivers)
+    assert browser.names(".switch.entry") == sorted(planner.placement(name).switches)
     assert facts["link crossings"] == str(result.crossings)
     assert browser.names(".host.sender") == list(group.senders)
     assert browser.names(".host.receiver") == sorted(set(group.receivers) - set(group.senders))
@@ -112,9 +81,14 @@ def test_refused_groups_and_cut_off_receivers_are_told(browser, show):
     refused = min(planner.refused)
     show(planner, picks="#group=g0")
     assert browser.facts("#totals")["refused"] == str(len(planner.refused))
-    assert browser.facts("#group-detail")["not reached"] == "1 (h8)"
+    assert browser.facts("#group-detail")["not reached"] == "h8"
     assert browser.names(".host.missed") == ["h8"]
-    assert pick(browser, refused)["refused"] == planner.refused[refused]
+    browser.click("#refusers .row", "leaf1")
+    by_leaf1 = [name for name in planner.refused if " leaf1" in planner.refused[name]]
+    browser.until(lambda: len(browser.texts("#results .group")) == len(by_leaf1))
+    facts = pick(browser, refused)
+    assert facts["refused"] == planner.refused[refused]
+    assert (facts["address"], facts["senders"]) == (planner.groups[refused].address, "h1")
 
 
 def test_markup_in_names_stays_text(browser, show):
@@ -125,7 +99,7 @@ def test_markup_in_names_stays_text(browser, show):
     )
     show(planned(fabric, [Group(MARKUP, (f"{MARKUP} 2",), (f"{MARKUP} 1",))]), title=MARKUP)
     browser.search(MARKUP)
-    assert pick(browser, MARKUP)["sender"] == f"{MARKUP} 1"
+    assert pick(browser, MARKUP)["senders"] == f"{MARKUP} 1"
     browser.click(".switch")
     assert browser.texts("#node-detail h3") == [f"{MARKUP} s"]
     assert browser.evaluate("document.title") == f"closcast {MARKUP}"
@@ -138,8 +112,10 @@ def test_a_large_fabric_is_folded_and_searched(browser, show, monkeypatch):
     show(planner)
     assert len(browser.texts(".cell")) == len(planner.fabric.switches)
     assert len(browser.texts(".switch")) == 12
-    assert len(browser.texts("#results .group")) == 100
-    assert browser.texts("#results .note")[0].startswith("100 of 230 groups")
+    assert len(browser.texts("#results .group")) == 50
+    assert browser.texts("#results .pager span") == ["1\N{EN DASH}50 of 230"]
+    browser.click("#results .pager button", "Next")
+    browser.until(lambda: browser.texts("#results .group")[0].startswith("g51"))
 
     browser.search("G217")
     pick(browser, "g217")
@@ -150,6 +126,8 @@ def test_a_large_fabric_is_folded_and_searched(browser, show, monkeypatch):
     browser.click("#group-detail .close")
     browser.click(".folded", "pod 5")
     assert "leaf25" in browser.names(".switch")
+    browser.open(browser.evaluate("location.href"))
+    assert "leaf25" in browser.names(".switch"), "the address holds the open pod"
     browser.search("h400")
     browser.click("#results .node", "h400")
     assert browser.names(".host.picked") == ["h400"]
@@ -160,8 +138,8 @@ def test_past_the_limit_light_groups_are_only_listed(browser, show, monkeypatch)
     monkeypatch.setattr(page, "MOST_DELIVERIES", 1)
     groups = [Group("light", ("h2",), ("h1",)), Group("heavy", ("h3",), weight=2)]
     show(planned("fattree:k=4", groups))
-    assert pick(browser, "heavy")["sender"].endswith("(any host may send)")
-    assert "sender" not in pick(browser, "light")
+    assert pick(browser, "heavy")["tree drawn from"] == "h3"
+    assert "link crossings" not in pick(browser, "light")
     assert "heavier groups" in browser.texts("#group-detail .note")[0]
 
 
@@ -173,72 +151,61 @@ def test_fabrics_without_tiers(browser, show, spec):
     assert len(browser.names(".link.tree")) == len(walked(planner, "g2").copies)
 
 
-class Routes(BaseHTTPRequestHandler):
-    """The three routes that a daemon gives the page."""
-
-    def __init__(self, planner, lock, *arguments):
-        self.planner, self.lock = planner, lock
-        super().__init__(*arguments)
-
-    def do_GET(self):
-        url = urlsplit(self.path)
-        status, body = 200, live_page()
-        if url.path != "/":
-            status, body = self.document(url.path, dict(parse_qsl(url.query)))
-        self.send_response(status)
-        self.send_header("Content-Type", "text/html" if url.path == "/" else "application/json")
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def document(self, path, query):
-        if self.headers["Authorization"] != "Bearer secret":
-            return 401, ""
-        h1 = self.planner.fabric.node("h1")
-        counters = {(self.planner.fabric.ports[h1][0], h1): 2_500_000}
-        views = {
-            "/report/overview": partial(overview, link_bytes=counters, offline={"core4"}),
-            "/report/group": group_view,
-        }
-        try:
-            with self.lock:
-                return 200, json.dumps(views[path](self.planner, **query))
-        except InputError:
-            return 404, ""
-
-    def log_message(self, *_):
-        pass
+BOXES = "[...document.querySelectorAll('.switch .box')]"
+SMALL = "leafspine:spines=1,leaves=2,hosts=2"
+THREE = [
+    Group("leaf", ("h3",), ("h1",), address="239.9.9.9"),
+    Group("leafy", ("h1", "h3"), weight=1 / 3),
+    Group("other", ("h2",), ("h4",), weight=9),
+]
 
 
-def test_the_live_page_follows_the_daemon(browser):
-    planner, lock = planned("fattree:k=4", [Group(MARKUP, ("h5",), ("h1",))]), Lock()
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Routes, planner, lock)) as server:
-        Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/"
-        browser.open(url, ready="#status.bad")
-        assert "#token=" in browser.texts("#status")[0]
-
-        browser.open(f"{url}#token=secret")
-        assert browser.texts("#busiest .row") == ["h1:0 → leaf12.5 MB"]
-        assert browser.names(".switch.offline") == ["core4"]
-        assert pick(browser, MARKUP)["receivers"] == "1"
-        with lock:
-            planner.join(MARKUP, "h9")
-            planner.set_down(parse_down(planner.fabric, "leaf1-agg1"))
-        browser.until(lambda: browser.names(".host.receiver") == ["h5", "h9"])
-        browser.until(lambda: len(browser.names(".link.down")) == 1)
-        server.shutdown()
-    browser.until(lambda: browser.texts("#status") == ["the daemon does not answer"])
-    assert browser.names(".host.receiver") == ["h5", "h9"], "the last picture stays"
+def listed(browser, pane):
+    browser.until(lambda: ":" in "".join(browser.texts(f"#{pane} h2")))
+    return browser.evaluate(
+        f"[...document.querySelectorAll('#{pane} .group [title]')].map((n) => n.title)"
+    )
 
 
-def test_the_page_of_a_running_lab(browser):
-    with Lab("leafspine:spines=2,leaves=2,hosts=1", page_port=0) as lab:
-        lab.add_group("weights", ["h2"], ["h1"])
-        lab.fail_link("leaf1", "spine1")
-        browser.open(f"{lab.page}#group=weights")
-        browser.until(lambda: len(browser.names(".link.down")) == 1)
-        browser.until(lambda: browser.names(".switch.tree") == ["leaf1", "leaf2", "spine2"])
-        assert browser.names(".host.receiver") == ["h2"]
-        assert browser.texts("#status") == ["live"]
-        browser.until(lambda: browser.texts("#busiest .row"))
-        assert browser.errors() == []
+def test_a_host_and_a_switch_list_their_groups(browser, show):
+    show(planner := planned(SMALL, THREE, encoding="exact"), picks="#node=h1")
+    assert (listed(browser, "receives"), listed(browser, "sends")) == (["leafy"], ["leaf", "leafy"])
+    browser.click(".switch", "leaf2")
+    assert listed(browser, "entries") == ["other", "leaf", "leafy"]
+    facts, empty = browser.facts("#node-detail"), planned(SMALL, [], encoding="exact")
+    before, after = (len(each.tables["leaf2"].rules) for each in (empty, planner))
+    assert int(facts["static"]) + int(facts["unicast"]) == before
+    assert int(facts["of groups"]) == after - before and int(facts["unicast"]) > 0
+    assert len(set(browser.evaluate(f"{BOXES}.map((box) => box.style.fill)"))) == 1, "no budget"
+
+
+def test_enter_takes_what_was_typed_and_back_undoes_it(browser, show):
+    show(planned(SMALL, THREE))
+    for typed, name in ("leaf", "leaf"), ("afy", "leafy"):
+        browser.search(typed)
+        browser.press_enter()
+        browser.until(lambda name=name: browser.texts("#group-detail h3") == [name])
+    browser.until(lambda: browser.facts("#group-detail").get("weight") == "0.333")
+    browser.evaluate("history.back()")
+    browser.until(lambda: browser.texts("#group-detail h3") == ["leaf"])
+
+
+def test_an_address_picks_its_group_and_the_zoom_buttons_stay(browser, show):
+    show(planned(SMALL, THREE), picks="#group=239.9.9.9")
+    assert browser.texts("#group-detail h3") == ["leaf"]
+    place = "document.getElementById('zoom-in').getBoundingClientRect().toJSON()"
+    before = browser.evaluate(place)
+    for _ in range(4):
+        browser.click("#zoom-in")
+    assert browser.evaluate(place) == before
+
+
+def test_no_link_of_a_dragonfly_runs_under_a_third_switch(browser, show):
+    show(planned("dragonfly:p=1,a=4,h=1", 1))
+    touched = browser.evaluate(f"""[...document.querySelectorAll('path.link')].map((link) => {{
+        const points = [...Array(100).keys()].map((n) => link.getPointAtLength(
+            link.getTotalLength() * n / 99).matrixTransform(link.getScreenCTM()));
+        return {BOXES}.map((box) => box.getBoundingClientRect()).filter((b) => points.some(
+            (p) => b.left < p.x && p.x < b.right && b.top < p.y && p.y < b.bottom)).length;
+    }})""")
+    assert max(touched) == 2

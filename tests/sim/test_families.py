@@ -128,6 +128,20 @@ def test_relays_keep_gpu_allocations_off_pcie(dgx1, count, expected):
     assert on_pcie == expected
 
 
+@pytest.mark.parametrize("collective", ["broadcast", "reduce", "allreduce", "alltoall"])
+def test_auto_is_near_the_best_on_gpus(dgx1, collective):
+    settings = {"algorithms": ["auto", "all"], "sizes": [1 << 20], "ranks": [3, 8]}
+    rows = Sweep(fabric=dgx1.fabric, collective=collective, **settings).run()
+    for auto in (row for row in rows if row.algorithm == "auto"):
+        rivals = [row for row in rows if row.ranks == auto.ranks and "any" not in row.algorithm]
+        assert auto.seconds <= 1.25 * min(row.seconds for row in rivals)
+
+
+def test_auto_sends_a_small_buffer_directly_to_many_ranks():
+    layout = Simulator(load_fabric("leafspine:spines=2,leaves=20,hosts=16")).layout()
+    assert choose(Call("gather", layout, 4096)) == "direct"
+
+
 def test_a_relayed_ring_runs_at_the_rate_of_its_nvlinks(dgx1):
     call = Call("allreduce", dgx1.layout(["gpu0", "gpu1", "gpu4"]), 3 * 10**9, slices=50)
     pcie, relayed = (dgx1.run(schedule(call, name))[0] for name in ("nvlink-ring", "relay-ring"))

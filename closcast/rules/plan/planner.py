@@ -16,6 +16,7 @@ from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Group, Guest, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
+from closcast.rules.model.route import Rules
 from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Step, Update
 from closcast.rules.options import Options
@@ -118,14 +119,14 @@ class Planner:
         return [self.fabric.names[switch] for switch in self._ledger.base.cramped]
 
     @property
-    def guest_room(self) -> int:
-        """How many more entries learned addresses may take in the fullest table."""
-        return self._ledger.base.guest_room
+    def base(self) -> Base:
+        """The rules of no group."""
+        return self._ledger.base
 
     @property
     def resolves(self) -> bool:
         """Whether declared hosts can find each other without the daemon."""
-        return any(self._ledger.base.resolution)
+        return any(self.base.resolution)
 
     def at(self, address: str) -> list[Group]:
         """The groups that have an address."""
@@ -139,6 +140,13 @@ class Planner:
 
     def encoding(self, name: str) -> str:
         return encoding_of(self._record(name))
+
+    def rules_of(self, name: str) -> Rules:
+        return route.rules if (route := self._record(name).route) else {}
+
+    def refuser(self, name: str) -> int | None:
+        """The switch at which a group found no room."""
+        return refusal.switch if (refusal := self._record(name).refusal) else None
 
     def sharers(self, name: str) -> int:
         """How many groups share this one's rules, itself included."""

@@ -66,11 +66,7 @@ def surprises(collectives: dict[str, Any]) -> list[str]:
     """The collectives whose captured bytes are far from the prediction."""
     return [
         f"The {name} put {ratio:.2f} times the predicted bytes on the links: "
-        + (
-            "packets were sent again, as when the CPU is short."
-            if ratio > 1
-            else "some were missed."
-        )
+        + ("slow switches draw polls and repairs." if ratio > 1 else "some were missed.")
         for name, row in collectives.items()
         if abs((ratio := row["captured_bytes"] / row["predicted_bytes"]) - 1) > _TOLERANCE
     ]
@@ -152,7 +148,7 @@ def _step(job: list[Process], name: str) -> None:
 def _predict(lab: Lab, senders: list[str], address: str, size: int) -> dict[str, int]:
     """Bytes on all links if each sender's `size` bytes go once to the group, or to each host."""
     walker = Walker(lab.fabric, lab.client.tables(), frozen=True)
-    packets = -(-size // wire.segment_size(lab.wiring.mtu))
+    packets = -(-size // wire.segment_size(lab.wiring.mtu - lab.wiring.headroom))
     framed = size + packets * (wire.FRAMING + wire.HEADER.size)
 
     def on_links(sender: str, to: str) -> int:

@@ -33,7 +33,7 @@ LOSS_MEMORY = 256
 
 STANDING_QUEUE = 0.008
 STANDING_SCORE = 4
-"""Each round trip that shows a queue adds 1 to a score, and each other one takes off 1/4 to 1."""
+"""Each round trip that shows a queue adds 1 to a score, and each that does not takes off 1/4."""
 YIELD = 0.55
 ALONE, OWN_QUEUE = 0.88, 0.06
 """A sender that uses this much of its link may have made this many seconds of queue itself."""
@@ -73,8 +73,6 @@ class Window:
         self.queue = self.loss = 0.0
         self._recovery = 0
         self._standing = 0.0
-        # Any one receiver can make the sender yield, so among many each must show more.
-        self._fading = min(1.0, max(1 / 4, receivers / 16))
         self._repairs_lost_at = -math.inf
 
     def share(self, crowd: int) -> int:
@@ -92,7 +90,7 @@ class Window:
         self.least_rtt = min(self.least_rtt, rtt)
         queue = rtt - backlog - load.delay - self.least_rtt
         self.queue += (queue - self.queue) * 0.25
-        score = 1 if queue > load.tolerated else -self._fading
+        score = 1 if queue > load.tolerated else -0.25
         self._standing = min(max(0, self._standing + score), 2 * STANDING_SCORE)
 
     def advanced(self, packets: int, lost: int, *, limiting: bool) -> None:

@@ -25,7 +25,7 @@ from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue, Turn
 
-UNSENT_BYTES = 2 << 20
+UNSENT_BYTES, LENT_BYTES = 512 << 10, 2 << 20
 GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
 HOLD, HELD_PACKETS = 0.06, 32
@@ -34,7 +34,7 @@ SLACK, LOSSY_SLACK = 0.02, 0.008
 """Seconds allowed for a napping or busy receiver to answer. Fewer, if a loss is as likely."""
 IDLE = 0.04
 """Seconds without anything to send, after which the sender asks whether all has arrived."""
-LONGEST_WAIT = 1.0
+LONGEST_WAIT, SLOWEST_FABRIC = 1.0, 5.0
 GROUP_POLLS = 3
 DEAF_AFTER = 3
 
@@ -76,9 +76,10 @@ class Outbox:
         self._survey()
 
     def write(self, data: memoryview, turn: Turn, *, lent: bool = False) -> int:
-        size = min(len(data), UNSENT_BYTES - self.unsent.size)
+        room = LENT_BYTES if lent else UNSENT_BYTES
+        size = min(len(data), room - self.unsent.size)
         if size < len(data):
-            if size < UNSENT_BYTES // 2:
+            if size < room // 2:
                 return 0
             size -= (self.unsent.size + size) % self._settings.segment  # Split no packet.
         self._starting |= not self.unsent.size
@@ -333,12 +334,13 @@ class Outbox:
         return self._next_poll(wait)
 
     def _next_poll(self, wait: float) -> float:
-        """One of a crowd waits while the others' data still comes: its own may be as slow."""
-        since = self._active_at
-        if self._crowd > 1 and self.copies and not self._lossy and not self.unsent.size:
-            since = max(since, self.delivered_at)
-        growth = 1.5 if self._crowd == 1 else 2.0
-        return since + min(LONGEST_WAIT, wait * growth**self._polls)
+        if self._crowd == 1 or not self.copies or self._lossy:
+            return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)
+        # A crowd's multicasts can queue for seconds in a slow switch, and polls would add to that.
+        # If the others' data still came so long after ours left, ours may be as slow again.
+        slowness = min(max(0.0, self.delivered_at - self._served_at), SLOWEST_FABRIC)
+        since = max(self._active_at, self.delivered_at + slowness)
+        return since + min(SLOWEST_FABRIC, wait * 10**self._polls)
 
     def _polls_for(self, ranks: list[int]) -> list[wire.Datagram]:
         """A poll follows the data through the group. Unicast is for when that seems broken."""

@@ -25,6 +25,8 @@ from closcast.agent.wire import Kind
 from closcast.fabric.names import some
 
 FIRST_PROBE = 0.25
+RECENTLY = 5.0
+"""Seconds after an answer in which a rank is probed again only in its turn, one at a time."""
 SILENCE = 0.75
 """The share of the time-out after which a silent rank is blamed. Its news then reaches the ranks
 that wait for it only through others before their own time is up."""
@@ -107,8 +109,10 @@ class Watch:
         # If all ranks probed all at once, they would add to the very queues that they wait behind.
         call.fan_out = 2 * call.fan_out if call.probed_at > call.moved_at else 1
         call.fan_out, heard = min(call.fan_out, wire.MAX_RANKS), self._endpoint.heard
-        for rank in sorted(ranks, key=lambda rank: heard.get(rank, -math.inf))[: call.fan_out]:
-            self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
+        oldest = sorted(ranks, key=lambda rank: heard.get(rank, -math.inf))[: call.fan_out]
+        for turn, rank in enumerate(oldest):
+            if not turn or now - heard.get(rank, -math.inf) > min(limit / 4, RECENTLY):
+                self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
         call.probed_at = now
         return self.next_check(call)
 

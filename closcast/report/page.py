@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from closcast.outputs.files import check_output, write_output
 from closcast.report.files import asset
 from closcast.report.listing import order, row
-from closcast.report.views import GroupViewer, overview
+from closcast.report.views import Detail, GroupViewer, overview
 
 if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MARK = '<meta name="generator" content="closcast">'
 _SCRIPTS = ("dom", "model", "source", "draw", "fold", "summaries", "details", "main")
 GROUPS_IN_A_PART = 500
+ALWAYS_WALKED = 2000
 MOST_DELIVERIES = 10_000_000
 """Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
 
@@ -48,8 +49,9 @@ def write_report(
     parts, deliveries, walked = [], 0, 0
     for first in range(0, len(groups), GROUPS_IN_A_PART):
         views, walks = [], deliveries < MOST_DELIVERIES
+        detail: Detail = "members" if not walks else "walk" if first < ALWAYS_WALKED else "route"
         for group in groups[first : first + GROUPS_IN_A_PART]:
-            view, arc_bytes = viewer.view(group, walked=walks)
+            view, arc_bytes = viewer.view(group, detail)
             views.append(view)
             deliveries += len(group.receivers)
             for arc, count in arc_bytes.items():

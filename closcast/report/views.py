@@ -2,7 +2,8 @@
 
 Nodes and links go by their numbers. An *arc* is a link in one direction: twice the link's number,
 plus one if it runs from the link's second end. A group's view comes from walking a packet through
-the rules, so it shows what the switches would do, whatever the planner meant.
+the rules, so it shows what the switches would do, whatever the planner meant. In a large report,
+a route that is a plain tree may stand in for its walk, which takes ten times as long.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from closcast.fabric import Fabric, Group
 from closcast.report.layout import LONGEST_LABEL, lay_out
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
 
 Document = dict[str, Any]
+Detail = Literal["walk", "route", "members"]
+FRAME = 1500
 
 
 def overview(
@@ -117,9 +120,13 @@ class GroupViewer:
             planner.fabric, planner.tables, first_table=planner.options.first_table, frozen=True
         )
 
-    def view(self, group: Group, *, walked: bool = True) -> tuple[Document, dict[int, int]]:
+    def view(self, group: Group, detail: Detail = "walk") -> tuple[Document, dict[int, int]]:
         """The view, and the bytes that the packet puts on each arc."""
-        fabric, index, rules = self._fabric, self._fabric.index, self._planner.rules_of(group.name)
+        fabric, index, rules = (
+            self._fabric,
+            self._fabric.index,
+            self._planner.route(group.name).rules,
+        )
 
         def hosts(names: Iterable[str]) -> list[int]:
             return _gaps(index[name] for name in names if name in index)
@@ -134,11 +141,14 @@ class GroupViewer:
         }
         if group.name in self._planner.refused:
             return view | {"refused": self._planner.refused[group.name]}, {}
-        if not walked:
+        if detail == "members":
             return view, {}
         sender = self._sender(group)
+        if detail == "route" and sender and (tree := self._plain_tree(group, index[sender])):
+            view |= {"sender": index[sender], "arcGaps": _gaps(tree), "strays": [], "missed": []}
+            return view, dict.fromkeys(tree, FRAME)
         address, source = group.address or "", group.source_address
-        walk = self._walker.walk(sender, address, source=source) if sender else Walk()
+        walk = self._walker.walk(sender, address, size=FRAME, source=source) if sender else Walk()
         arcs = {
             port: arc(fabric, fabric.ports[index[port[0]]][port[1]], index[port[0]])
             for port in walk.copies
@@ -153,6 +163,21 @@ class GroupViewer:
             ),
         }
         return view, {arcs[port]: count for port, count in walk.link_bytes.items()}
+
+    def _plain_tree(self, group: Group, sender: int) -> list[int] | None:
+        """The arcs of a route that has one sender, and crosses each link of its tree just once."""
+        fabric, planner, route = self._fabric, self._planner, self._planner.route(group.name)
+        if len(group.senders or ()) != 1 or planner.encoding(group.name) not in ("exact", "bitmap"):
+            return None
+        hosts = {fabric.index.get(name, -1) for name in group.receivers} - {sender}
+        if -1 in hosts or not all(fabric.adjacent[host] for host in hosts):
+            return None
+        leaf, uplink = fabric.adjacent[sender][0]
+        if route.roots != (leaf,) or route.cost != 1 + len(route.links) + len(hosts):
+            return None
+        parents = {host: fabric.adjacent[host][0][1] for host in hosts} | route.tree(fabric)
+        downward = (arc(fabric, link, child) ^ 1 for child, link in parents.items())
+        return [arc(fabric, uplink, sender), *downward]
 
     def _sender(self, group: Group) -> str | None:
         """The first that has a live link. Where any host may send, a receiver goes first."""

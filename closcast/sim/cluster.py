@@ -4,7 +4,7 @@ A job asks the real planner for its groups when it arrives, waits for the contro
 them back when it ends. Under `prefix` it writes labels, so it needs no group and does not wait. A
 job whose group is refused, at the start or after a failure, starts again on unicast.
 
-A step that is under way when a link fails ends on its old paths. The next takes the new ones.
+Equal steps in a row are merged. One that is under way when a link fails ends on its old paths.
 """
 
 from __future__ import annotations
@@ -135,7 +135,9 @@ class Cluster:
             self._carried[" ".join(sorted(job.encodings)) or "unicast"] += 1
             self._tick()
 
-        start: Callable[[], None] = Stepped(job, self._clock, done=end, refused=fall_back).start
+        start: Callable[[], None] = Stepped(
+            job, self._clock, merged=True, done=end, refused=fall_back
+        ).start
         if self._planner and wanted and self._note(self._planner.put_many(wanted)).refused:
             self._release(job, wanted)
             start = fall_back

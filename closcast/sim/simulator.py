@@ -112,7 +112,7 @@ class Simulator:
             if pipelined:
                 clock.after(0, Pipelined(job, clock, progress, pieces).start)
             else:
-                clock.after(0, Stepped(job, clock, progress, alone=len(schedules) == 1).start)
+                clock.after(0, Stepped(job, clock, progress, merged=len(schedules) == 1).start)
         clock.run()
         return list(map(self._timing, jobs))
 

@@ -1,8 +1,12 @@
 """Timing with a barrier after each step: a job's next step starts when all of this one has arrived.
 
-Nothing is kept of a step but the last one's traffic, which a ring repeats thousands of times.
+A ring repeats one step thousands of times. Equal steps in a row can be *merged*, into one that is
+so many times as large and as late. That is exact for a job that is alone. Among other jobs it
+smooths over the moments at which the job would have paused.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from closcast.errors import RefusedError
@@ -17,56 +21,62 @@ class Stepped:
         clock: Clock,
         tick: Action = lambda: None,
         *,
-        alone: bool = False,
+        merged: bool,
         done: Action = lambda: None,
         refused: Action | None = None,
     ) -> None:
         """`refused` takes over if a multicast finds no rules. Without it, that is an error."""
-        self._done, self._refused = done, refused
         self.job = job
         self.clock = clock
-        self._tick = tick
-        self._alone = alone
-        self._steps = iter(job.schedule.steps())
-        self._last: tuple[Messages, Traffic] | None = None
-        self._network = job.network
-        self._began = 0.0
+        self._tick, self._done, self._refused = tick, done, refused
+        self._sends = self._merged() if merged else self._one_by_one()
 
     def start(self) -> None:
-        """Send the next step, or note the time if there is none.
+        """Send the next step, or note the time if there is none."""
+        try:
+            traffic = next(self._sends, None)
+        except RefusedError:
+            if not self._refused:
+                raise
+            self._refused()
+            return
+        if traffic is None:
+            self.job.seconds = self.clock.now
+            self._done()
+        else:
+            self.job.count(traffic)
+            self.clock.start(traffic.flows, partial(self.clock.after, traffic.delay, self.start))
 
-        With no other job about, a step that repeats the last one takes as long, and is not sent.
-        """
-        job, clock = self.job, self.clock
-        took, skipped = clock.now - self._began, 0.0
-        for step in self._steps:
-            job.steps += 1
+    def _merged(self) -> Iterator[Traffic]:
+        for messages, times in self._runs():
+            flows, delay, link_bytes, count = self._traffic(messages)
+            flows = replace(flows, size=flows.size * times, seconds=flows.seconds * times)
+            yield Traffic(flows, delay * times, link_bytes * times, count * times)
+
+    def _one_by_one(self) -> Iterator[Traffic]:
+        for messages, times in self._runs():
+            yield (traffic := self._traffic(messages))
+            for _ in range(times - 1):
+                yield self._traffic(messages) if self._adapts else traffic
+
+    def _runs(self) -> Iterator[tuple[Messages, int]]:
+        """Each step, and how many times in a row it comes."""
+        last, times = None, 0
+        for step in self.job.schedule.steps():
+            self.job.steps += 1
             self._tick()
-            try:
-                traffic, repeats = self._traffic(Messages.of(step))
-            except RefusedError:
-                if not self._refused:
-                    raise
-                self._refused()
-                return
-            job.count(traffic)
-            if not (repeats and self._alone):
-                clock.after(skipped, partial(self._send, traffic))
-                return
-            skipped += took
-        job.seconds = clock.now + skipped
-        self._done()
+            messages = Messages.of(step)
+            if last and not messages.same(last):
+                yield last, times
+                times = 0
+            last, times = messages, times + 1
+        if last:
+            yield last, times
 
-    def _traffic(self, messages: Messages) -> tuple[Traffic, bool]:
-        """These messages' traffic, and whether it is the last step's again."""
-        adapts = self.job.router.routing == "adaptive" and not self._alone
-        same_routes, self._network = self._network is self.job.network, self.job.network
-        if self._last and same_routes and not adapts and messages.same(self._last[0]):
-            return self._last[1], True
-        pending = self.clock.pending(len(self.job.network.capacity)) if adapts else 0
-        self._last = messages, self.job.traffic(messages, pending)
-        return self._last[1], False
+    @property
+    def _adapts(self) -> bool:
+        return self.job.router.routing == "adaptive"
 
-    def _send(self, traffic: Traffic) -> None:
-        self._began = self.clock.now
-        self.clock.start(traffic.flows, partial(self.clock.after, traffic.delay, self.start))
+    def _traffic(self, messages: Messages) -> Traffic:
+        pending = self.clock.pending(len(self.job.network.capacity)) if self._adapts else 0
+        return self.job.traffic(messages, pending)

@@ -43,7 +43,7 @@ class Network:
         """Packets by kind, and by whether they went to the group."""
         self.overflows = 0
         self._train = Train(self.endpoints[0].settings.segment)
-        self._free = Counter()
+        self.free = Counter()
         self._events, self._order = [], itertools.count()
         self._alarms = [math.inf] * size
 
@@ -104,8 +104,8 @@ class Network:
             if self.random.random() < self.loss or self.drops(source, target, header):
                 continue
             if self.slow:
-                turn = max(at_switch, self._free["switch", to_group]) + 1 / self.slow
-                at_switch = self._free["switch", to_group] = turn
+                turn = max(at_switch, self.free["switch", to_group]) + 1 / self.slow
+                at_switch = self.free["switch", to_group] = turn
             if arrival := self._cross(("down", target, self.slow and to_group), at_switch, packet):
                 self.carried += len(packet) + wire.FRAMING
                 for _ in range(1 + (self.random.random() < self.duplication)):
@@ -113,12 +113,12 @@ class Network:
                     heapq.heappush(self._events, (when, next(self._order), target, packet))
 
     def _cross(self, link, now, packet):
-        start = max(now, self._free[link])
+        start = max(now, self.free[link])
         if start - now > self.queue:
             self.overflows += 1
             return None
-        self._free[link] = start + (len(packet) + wire.FRAMING) * 8 / self.rate
-        return self._free[link] + 50e-6
+        self.free[link] = start + (len(packet) + wire.FRAMING) * 8 / self.rate
+        return self.free[link] + 50e-6
 
 
 class Transfer:

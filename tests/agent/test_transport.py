@@ -64,10 +64,11 @@ def test_senders_that_share_the_receivers_links_overflow_no_queue():
     assert line_time(15 * 64 << 10) / seconds > 0.85
 
 
-@pytest.mark.parametrize("slow", [300, 1000, 10_000])
-def test_data_that_slow_switches_only_delay_is_not_sent_again(slow):
+@pytest.mark.parametrize(("slow", "silence"), [(300, 0), (1000, 0), (1000, 3), (10_000, 0)])
+def test_data_that_slow_switches_only_delay_is_not_sent_again(slow, silence):
     """A unicast poll overtakes the multicasts that it asks about."""
     network = Network(16, rate=1e9, told=False, slow=slow)
+    network.free["switch", True] = network.now + silence  # As when all must first pass a bounce.
     Transfer(network, 10 * 1448, range(16)).finish()
     assert network.sent[Kind.DATA, False] + network.sent[Kind.DATA, True] == 16 * 10
     assert network.carried < 1.15 * 16 * 15 * 10 * 1514

@@ -16,7 +16,7 @@ from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Group, Guest, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
-from closcast.rules.model.route import Rules
+from closcast.rules.model.route import Route, nothing
 from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Step, Update
 from closcast.rules.options import Options
@@ -141,8 +141,8 @@ class Planner:
     def encoding(self, name: str) -> str:
         return encoding_of(self._record(name))
 
-    def rules_of(self, name: str) -> Rules:
-        return route.rules if (route := self._record(name).route) else {}
+    def route(self, name: str) -> Route:
+        return self._record(name).route or nothing()
 
     def refuser(self, name: str) -> int | None:
         """The switch at which a group found no room."""

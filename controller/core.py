@@ -221,7 +221,7 @@ class Core:
         if not self.gathering:
             self._plan(now)
         self.edge.advance(now)
-        self.installer.advance(now)
+        self.installer.advance(now, self.probes.queueing)
         self.rounds.send_greetings(now)
         self.catalog.save()
         self._journal.keep(self.installer.moves())

@@ -74,8 +74,11 @@ class Backlog:
                 self._growth.update(strand.growth)
                 self._may_start = True
 
-    def due(self, now: float) -> list[Job]:
-        """The jobs whose first step is to be sent now. The caller fills in `unconfirmed`."""
+    def due(self, now: float, queueing: float = 0) -> list[Job]:
+        """The jobs whose first step is to be sent now. The caller fills in `unconfirmed`.
+
+        A step that must let packets in flight pass also waits the seconds of `queueing`.
+        """
         self.deadline = math.inf
         for job in self._running:
             if job.sent and not job.unconfirmed:
@@ -89,7 +92,8 @@ class Backlog:
         if self._may_start and len(self._running) < len(self._jobs):
             self._start()
         self._may_start = False
-        return [job for job in self._running if not job.sent and self._is_due(job, now)]
+        pause = SETTLE + queueing
+        return [job for job in self._running if not job.sent and self._is_due(job, now, pause)]
 
     def _start(self) -> None:
         lanes: set[int] = set()
@@ -111,11 +115,11 @@ class Backlog:
             for switch in tight & job.switches:
                 first_round.setdefault(switch, job.round)
 
-    def _is_due(self, job: Job, now: float) -> bool:
+    def _is_due(self, job: Job, now: float, pause: float) -> bool:
         if job.idle_since is None:
             job.idle_since = now
-        if job.steps[0].settle and now < job.idle_since + SETTLE:
-            self.deadline = min(self.deadline, job.idle_since + SETTLE)
+        if job.steps[0].settle and now < job.idle_since + pause:
+            self.deadline = min(self.deadline, job.idle_since + pause)
             return False
         job.sent, job.idle_since = True, None
         return True

@@ -131,9 +131,9 @@ class Installer:
         self.mark = max(self.mark, int(self._dropped))
         self._backlog.add(int(self._dropped), Update(strands=strands))
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float, queueing: float = 0) -> None:
         """Send the steps that are due, in one batch for each switch."""
-        while due := self._backlog.due(now):
+        while due := self._backlog.due(now, queueing):
             shares: defaultdict[str, defaultdict[Job, list[Change]]]
             shares = defaultdict(lambda: defaultdict(list))
             for job in due:

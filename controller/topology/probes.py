@@ -5,6 +5,8 @@ other. A probe that is late proves nothing: the switch or its control channel ma
 opens an *inquiry*, which goes at the switches' own pace. The sender gets a burst of probes, and
 confirms that it has dealt with them. Then the receiver is asked what its port has counted. After
 three such rounds with no probe heard and no frame counted, the link is *silent*.
+
+Probes wait in the same queues as data, so they also tell how long a move must wait for packets.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import NamedTuple
 
 from .network import Network, Port
@@ -19,6 +22,7 @@ from .network import Network, Port
 PERIOD = 0.5
 MOST_A_SECOND = 2000
 """A fabric with more links gets a longer round."""
+_QUEUED, _QUEUES_ON_A_PATH, _LONGEST_QUEUEING = 0.025, 4, 3.0
 _LATE = 0.15
 _STRIKES, _BURST = 3, 4
 _CROSSING = 0.1
@@ -50,7 +54,10 @@ class Probes:
         self._round: list[tuple[Port, Port]] = []
         self._began, self._size, self._reverse = 0.0, 0, False
         self._sent: deque[tuple[float, Port, Port]] = deque()
-        self._unheard: set[Port] = set()
+        self._unheard: dict[Port, float] = {}
+        """When each port's last probe was sent, while it is on its way."""
+        self._delays: dict[Port, tuple[float, float]] = {}
+        """For a port whose last probe was slow: its seconds, and those of the one before."""
         self._inquiries: dict[Port, _Inquiry] = {}
         self._asked: dict[int, float] = {}
         self._counts: dict[int, _Counts] = {}
@@ -58,10 +65,22 @@ class Probes:
         """The switches that are known to pass probes on to us."""
 
     def heard(self, origin: Port, here: Port, now: float) -> None:
-        self._unheard.discard(origin)
+        if (sent := self._unheard.pop(origin, None)) is not None:
+            before, _ = self._delays.pop(origin, (0, 0))
+            if now - sent > _QUEUED:
+                self._delays[origin] = now - sent, before
         self._inquiries.pop(origin, None)
         self._hearing.add(here[0])
         self._network.set_silent(origin, False, now)
+
+    @property
+    def queueing(self) -> float:
+        """Seconds that a packet may spend in queues, with room for them to double.
+
+        One slow probe may only have met a busy daemon, so a queue counts once two in a row have.
+        """
+        standing = (min(pair) for port, pair in self._delays.items() if self._network.is_up(port))
+        return min(_LONGEST_QUEUEING, 2 * sum(nlargest(_QUEUES_ON_A_PATH, standing)))
 
     def counted(self, dpid: int, received: Mapping[int, int]) -> None:
         if dpid in self._asked:
@@ -86,7 +105,7 @@ class Probes:
             origin, far = self._round.pop()
             if is_up(origin, far):
                 self._send(origin, now)
-                self._unheard.add(origin)
+                self._unheard[origin] = now
                 self._sent.append((now, origin, far))
         if not self._round:
             self._begin_round(now)

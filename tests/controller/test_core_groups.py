@@ -250,8 +250,9 @@ def test_a_measured_rate_becomes_the_weight_with_hysteresis():
     assert groups["busy"].weight == 1
 
 
-def test_a_heavy_group_earns_the_entries_that_shorten_its_way():
-    world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=44).connect()
+@pytest.mark.parametrize("budget", [40, 42, 44])
+def test_a_heavy_group_earns_the_entries_that_shorten_its_way(budget):
+    world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=budget).connect()
     members = {f"g{a}-{b}": f"h{a} h{b}" for a in range(2, 5) for b in range(5, 13)}
     addresses = {name: world.add(name, hosts, "h1") for name, hosts in members.items()}
 

@@ -149,13 +149,17 @@ def promote(ledger: Ledger, record: Record) -> None:
     wanted = {s: count for s, count in more.items() if count > 0}
     light = [r for r in _served_on(ledger, wanted.keys()) if 2 * r.weight <= record.weight]
     names = [name, *(r.name for r in light)]
-    before, limit = _traffic(ledger, names), room.limit
-    room.limit = [max(0, most - wanted.get(s, 0)) for s, most in enumerate(limit)]
+    before, limit, horizon = _traffic(ledger, names), room.limit, room.horizon
+    # It is an exchange: no crowded table ends fuller than it is, so the entries freed cost nothing.
+    crowded = set(filter(room.price(record.weight), wanted))
+    as_now = [min(most, room.used[s]) if s in crowded else most for s, most in enumerate(limit)]
     try:
+        room.limit = [max(0, most - wanted.get(s, 0)) for s, most in enumerate(as_now)]
         evict(ledger, sorted(light, key=lambda r: r.weight), room.limit, Cause.REQUEST, wanted)
+        room.limit, room.horizon = as_now, 0
+        _improved(ledger, ledger.records[name])
     finally:
-        room.limit = limit
-    _improved(ledger, ledger.records[name])
+        room.limit, room.horizon = limit, horizon
     if _traffic(ledger, names) >= before:
         ledger.undo(mark)
 

@@ -74,7 +74,7 @@ def plot_measures(
                     axes.bar(ticks, heights)
                 else:
                     axes.plot(ticks, heights, marker=marker, fillstyle="none", label=name)
-            axes.set(xlabel=along, ylim=(0, None))
+            axes.set(xlabel=along, ylim=(0, 1.08 * max(map(measure.of, rows)) or 1))
             if measure.unit:
                 axes.yaxis.set_major_formatter(EngFormatter(measure.unit))
             axes.set_axisbelow(True)

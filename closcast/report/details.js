@@ -54,8 +54,10 @@ function showResults(scene, { rows, matches }, search) {
   const groups = rows.map((row) => groupEntry(scene, row));
   const isExact = search && rows[0]?.slice(0, 2).some((text) => text.toLowerCase() === wanted);
   const filter = picks.get("refused");
-  const chip = (label, value) =>
-    html("button", { "aria-pressed": `${filter === value}`, onclick: () => filterRefused(value) }, label);
+  const chip = (label, value) => {
+    const onclick = () => filterRefused(value);
+    return html("button", { "aria-pressed": `${filter === value}`, onclick }, label);
+  };
   fill(
     "filters",
     (fabric.overview.refused || filter !== null) && [
@@ -94,8 +96,13 @@ function showGroup(scene) {
   const named = (kind, nodes) => {
     const list = `${name} ${kind}`;
     const some = nodes.slice((pages[list] ?? 0) * MOST_NAMED).slice(0, MOST_NAMED);
-    const link = (node) => html("button", { class: "name", onclick: () => pickNode(node) }, fabric.names[node]);
-    const links = some.flatMap((node, at) => [at ? ", " : "", link(node)]);
+    const link = (node) =>
+      html("button", { class: "name", onclick: () => pickNode(node) }, fabric.names[node]);
+    const comma = (at) => at < some.length - 1 && ",";
+    const links = some.flatMap((node, at) => [
+      at > 0 && " ",
+      html("span", { class: "unbroken" }, link(node), comma(at)),
+    ]);
     return nodes.length ? [links, pager(scene, list, nodes.length, MOST_NAMED)] : "none";
   };
   const walked = walk.sender !== null;
@@ -119,7 +126,9 @@ function showGroup(scene) {
         view.missed?.length && ["not reached", named("missed", view.missed), "bad"],
       ]),
     ),
-    !view.refused && !view.arcGaps && note("This report has room only for the trees of heavier groups."),
+    !view.refused &&
+      !view.arcGaps &&
+      note("This report has room only for the trees of heavier groups."),
   );
 }
 

@@ -36,7 +36,8 @@ function patch(shown, wanted) {
   }
   for (const name of new Set([...shown.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
-    if (value === shown.getAttribute(name) || (shown.nodeName === "svg" && value === null)) continue;
+    if (value === shown.getAttribute(name)) continue;
+    if (value === null && shown.nodeName === "svg") continue;
     if (value === null) shown.removeAttribute(name);
     else if (name === "style") shown.style.cssText = value; // The policy forbids the attribute.
     else shown.setAttribute(name, value);

@@ -69,8 +69,8 @@ class Drawing {
       .map((link) => {
         const share = fabric.linkBytes(link) / (busiest || 1);
         const style = {
-          strokeWidth: 0.5 + (busiest ? (widest - 0.5) * share : 0.5),
-          strokeOpacity: 0.3 + 0.5 * share,
+          strokeWidth: 0.9 + (widest - 0.9) * share,
+          strokeOpacity: (links.length > 200 ? 0.3 : 0.55) + 0.35 * share,
         };
         const live = busiest ? { class: "link busy", style } : { class: "link" };
         const look = fabric.down.has(link) ? { class: `link down ${fabric.down.get(link)}` } : live;
@@ -164,7 +164,8 @@ class Drawing {
       svg("rect", { ...box, class: "box", style: { fill: tableColour(fullness) } }),
       this.label(node, -2),
       svg("text", { class: "count", y: 10 }, fabric.flows(node, "/").replaceAll(",", "")),
-      this.walk.entries.has(node) && svg("path", { class: "mark", d: diamond(width / 2, -HALF_BOX) }),
+      this.walk.entries.has(node) &&
+        svg("path", { class: "mark", d: diamond(width / 2, -HALF_BOX) }),
     );
   }
 

@@ -60,7 +60,8 @@ function questions() {
 
 function answerFor(pane) {
   const known = answers.get(pane);
-  return known && known.question === JSON.stringify(questions().get(pane)) ? known.answer : undefined;
+  const question = JSON.stringify(questions().get(pane));
+  return known && known.question === question ? known.answer : undefined;
 }
 
 function render() {
@@ -121,7 +122,8 @@ async function refresh(anew) {
     for (const [pane, [what, query]] of open) {
       const answer = await source[what](query);
       const question = JSON.stringify([what, query]);
-      if (question === JSON.stringify(questions().get(pane))) answers.set(pane, { question, answer });
+      const isStillAsked = question === JSON.stringify(questions().get(pane));
+      if (isStillAsked) answers.set(pane, { question, answer });
     }
     if (anew) showStatus(source.live ? "live" : "", false);
     if (anew || turn === state.turn) render();

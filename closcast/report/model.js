@@ -4,7 +4,8 @@ class Fabric {
   constructor(overview) {
     Object.assign(this, overview.fabric);
     this.overview = overview;
-    this.down = new Map(overview.down.map(([link, why]) => [link, why === "down" ? "failed" : why]));
+    const named = ([link, why]) => [link, why === "down" ? "failed" : why];
+    this.down = new Map(overview.down.map(named));
     this.offline = new Set(overview.offline);
     this.arcsFrom = this.names.map(() => []);
     this.ends.forEach((node, arc) => this.arcsFrom[node].push(arc));

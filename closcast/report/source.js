@@ -69,7 +69,8 @@ class Daemon {
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
     const options = { headers, signal: AbortSignal.timeout(this.patience) };
     const silent = () => Promise.reject(new Error(SILENT));
-    const response = await fetch(`report/${what}?${new URLSearchParams(query)}`, options).catch(silent);
+    const url = `report/${what}?${new URLSearchParams(query)}`;
+    const response = await fetch(url, options).catch(silent);
     if (response.status === 401) throw new Error("add #token=… to this page's address");
     if (!response.ok) throw new Error(`the daemon answers with error ${response.status}`);
     return response.json().catch(silent);

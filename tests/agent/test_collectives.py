@@ -299,7 +299,7 @@ def test_more_subgroups_than_one_socket_may_join():
             comm._job.launch = replace(launch, group=f"239.255.78.{number}")
             groups.append(comm.subgroup([0, 1]))
         groups[-1].broadcast(data := np.array([comm.rank + 7]), algorithm="multicast")
-        repairs = groups[-1]._multicast._outbox.repairs
+        repairs = groups[-1]._groups[0]._outbox.repairs
         return all(group.multicast for group in groups), data[0], repairs
 
     assert succeed(2, program) == [(True, 7, 0)] * 2

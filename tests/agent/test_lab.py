@@ -179,7 +179,7 @@ threading.Timer(0.05, go.set).start()
 moved = np.zeros(1)
 while not moved[0]:
     broadcast(500_000)
-    moved[0] = not comm._multicast._refining.is_alive()
+    moved[0] = not comm._groups[0]._refining.is_alive()
     comm.allreduce(moved, "min", algorithm="ring")
 broadcast(30_000)
 """

@@ -1,5 +1,7 @@
 """The `closcast` command: finds subcommands lazily, and turns errors into exit codes."""
 
+import os
+import sys
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any
@@ -34,6 +36,15 @@ def _all_commands() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="closcast.commands")} | COMMANDS
 
 
+def _flush() -> None:
+    """Meet a full disk here, and not as Python exits, which would say so in its own words."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_all_commands())
@@ -46,7 +57,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                _flush()
         except ClosCastError as error:
             click.echo(f"closcast: {error}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)

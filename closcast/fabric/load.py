@@ -17,11 +17,11 @@ FORMATS = (
     "a fabric file in YAML or JSON, a containerlab topology, Graphviz, GML, GraphML, "
     "a Mininet topology in Python, or the output of `nvidia-smi topo -m`"
 )
-_PREAMBLE = r"(?:\s|(?:#|//|Creator\b|Version\b)[^\n]*+|/\*(?:(?!\*/).)*+\*/)*+"
+_PREAMBLE = r"(?:\s|(?:#|//|Creator\b|Version\b)[^\n]*\n|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/)*"
+_LONGEST_PREAMBLE = 1 << 16
 _GRAPH = re.compile(
     rf"\s*(?P<graphml><)|{_PREAMBLE}"
-    r"(?:(?P<gml>graph\s*\[)|(?P<dot>(?i:(?:strict\s+)?(?:di)?graph)\b[^{:]*\{))",
-    re.DOTALL,
+    r"(?:(?P<gml>graph\s*\[)|(?P<dot>(?i:(?:strict\s+)?(?:di)?graph)\b[^{:]*\{))"
 )
 _OUR_WORDS = re.compile(r"(?i)(switches|topology|groups)[\"']?\s*:|\b(di)?graph(ml)?\b")
 """A file without any is in no format of ours."""
@@ -64,7 +64,7 @@ def _read_file(name: str, arguments: str) -> Fabric:
         return read_gpus(name, text, arguments)
     if arguments:
         raise InputError(f"{name}: only a GPU matrix takes arguments such as {arguments!r}")
-    opening = _GRAPH.match(text)
+    opening = _GRAPH.match(text, 0, _LONGEST_PREAMBLE)
     try:
         if opening:
             from closcast.fabric import graphs

@@ -62,10 +62,10 @@ def export(directory: FilePath, tables: Mapping[str, RuleTable], groups: Iterabl
 
 def check_export(directory: FilePath, inputs: Iterable[FilePath]) -> None:
     """Raise InputError if `export` would have to refuse the folder, or would replace an input."""
-    check_folder(directory, [_GROUPS], _RULES)
     listing = Path(directory, _GROUPS)
     if listing.resolve() in {Path(name).resolve() for name in inputs}:
         raise InputError(f"{listing} is an input, and would be overwritten: write elsewhere")
+    check_folder(directory, [_GROUPS], _RULES)
 
 
 def _stem(switch: str) -> str:

@@ -63,6 +63,6 @@ def test_a_misspelt_command_gets_a_suggestion():
     ],
 )
 def test_output_that_cannot_be_written_gives_no_traceback(ending, status, message):
-    script = f'"$0" -m closcast workload fattree {ending}'
+    script = f'PYTHONUNBUFFERED= "$0" -m closcast workload fattree {ending}'
     done = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (status, message)

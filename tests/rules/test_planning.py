@@ -61,7 +61,8 @@ def test_the_same_input_exports_the_same_files(run, tmp_path):
         assert run(groups, "--flow-budget=60", "--down=10%", "--export", folder).exit_code == 0
     a, b = ({f.name: f.read_text() for f in (tmp_path / folder).iterdir()} for folder in "ab")
     assert a == b
-    assert len(a) == 2 * len(FABRIC.switches) + 1
+    rules = {f"{switch.name}.{kind}" for switch in FABRIC.switches for kind in ("flows", "groups")}
+    assert a.keys() == {*rules, "groups.json", ".closcast-export.json"}
     assert max(text.count("\n") for name, text in a.items() if name.endswith(".flows")) <= 60
     assert len({group.address for group in load_groups("a/groups.json", FABRIC)} - {None}) == 80
 

@@ -147,4 +147,4 @@ def test_a_relayed_ring_runs_at_the_rate_of_its_nvlinks(dgx1):
     pcie, relayed = (dgx1.run(schedule(call, name))[0] for name in ("nvlink-ring", "relay-ring"))
     assert pcie.seconds == pytest.approx(4 / 12)
     assert relayed.seconds == pytest.approx(4 / 20, rel=0.01)
-    assert choose(call) == "relay-ring"
+    assert dgx1.run(schedule(call, choose(call)))[0].seconds <= relayed.seconds

@@ -60,7 +60,7 @@ def test_optimal_reports_its_bound():
         ([], {"receivers": ""}, "--receivers: "),
         (["--down", "leaf3-spine1"], {}, "h5 cannot be reached from h1"),
         (["--algorithm", "pel"], {}, "did you mean 'peel'"),
-        (["--svg", "no/such/folder/tree.svg"], {}, "cannot write no/such/folder/tree.svg"),
+        (["--svg", "no/such/folder/tree.svg"], {}, "there is no folder no/such/folder"),
     ],
 )
 def test_bad_input_is_explained(more, names, message):

@@ -39,6 +39,9 @@ class Encoding:
     shares: bool = False
     """Groups with equal members share rules when tables are crowded."""
 
+    def __call__(self, request: Request) -> Route:
+        return self.route(request)
+
 
 @dataclass(slots=True)
 class Request:

@@ -2,8 +2,8 @@
 
     python benchmarks/push.py [--size MIB] [--loss 0,1]
 
-The peers' receivers already run when the clock starts, while ours are started within it. Each peer
-is tried at several settings, and its best run counts. Both are Debian packages.
+The peers' receivers already run when the clock starts. Ours are timed both so, and with all ranks
+started on the clock. Each peer is tried at several settings. Both are Debian packages.
 """
 
 import argparse
@@ -24,11 +24,25 @@ UDPCAST = ["--max-bitrate 48m", "--max-bitrate 50m"]
 PATIENCE = 90
 
 
+def command(source: Path, folder: Path) -> list:
+    return [sys.executable, "-m", "closcast", "push", "--json", source, f"{folder}/{{host}}/"]
+
+
 def push(lab: Lab, source: Path, folder: Path) -> tuple[float, dict]:
     start = time.monotonic()
-    command = [sys.executable, "-m", "closcast", "push", "--json", source, f"{folder}/{{host}}/"]
-    report = json.loads(lab.run_ranks(command)[0])
+    report = json.loads(lab.run_ranks(command(source, folder))[0])
     return time.monotonic() - start, report
+
+
+def push_to_waiting_ranks(lab: Lab, source: Path, folder: Path) -> float:
+    hold_the_sender = ["sh", "-c", 'test "$RANK" != 0 || read -r go; exec "$@"', "sh"]
+    ranks = lab.launch(hold_the_sender + command(source, folder))
+    time.sleep(5)
+    start = time.monotonic()
+    ranks[0].write("\n")
+    for rank in ranks:
+        rank.wait(PATIENCE)
+    return time.monotonic() - start
 
 
 def uftp(lab: Lab, source: Path, folder: Path, settings: str) -> float:
@@ -87,7 +101,10 @@ def main(size: int, losses: list[float], scratch: Path) -> None:
                 seconds = peer(lab, source, folder, settings)
                 show(f"{loss:g}% loss: {peer.__name__} {settings}", seconds)
             empty()
-            show(f"{loss:g}% loss: closcast push", push(lab, source, folder)[0])
+            seconds = push_to_waiting_ranks(lab, source, folder)
+            show(f"{loss:g}% loss: closcast push, receivers waiting", seconds)
+            empty()
+            show(f"{loss:g}% loss: closcast push, all ranks started", push(lab, source, folder)[0])
         lab.loss(0)
         for name, piece in ("in one stretch", size // 100), ("in pieces of 4 KiB", 4096):
             with source.open("r+b") as file:

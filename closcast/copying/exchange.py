@@ -12,13 +12,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from closcast.agent import Communicator
 from closcast.agent.arrays import Array
-from closcast.copying.batch import BATCH_BLOCKS, Batch, Mask
+from closcast.copying.batch import BATCH_BLOCKS, BLOCK, Batch, Mask
 from closcast.copying.destination import Destination
 
 Pieces = list[tuple[int, int, memoryview]]
@@ -70,11 +71,13 @@ def exchange(
     upcoming, offered = next(batches, Batch()), Batch()
     wanted, moved = np.zeros(_BITMAP, np.uint8), 0
     arrived: tuple[Batch, Pieces] | None = None
+    # One is filled while the other is stored. Fresh memory would cost a fault for each page.
+    buffers = cycle(np.empty((2, BATCH_BLOCKS * BLOCK), np.uint8))
     while True:
         message = star.tell(wanted.tobytes() + upcoming.encode())
         batch = Batch.decode(message[_BITMAP:]) if star.rank else upcoming
         mask = np.unpackbits(np.frombuffer(message, np.uint8, _BITMAP)).view(bool)
-        data, pieces = _room(offered, mask) if star.rank else _pack(offered, mask)
+        data, pieces = (_room if star.rank else _pack)(offered, mask, next(buffers))
         finish = star.start(data) if len(data) else lambda: None
         if destination and arrived:
             destination.store(*arrived)
@@ -92,16 +95,17 @@ def exchange(
         destination.store(*arrived)
 
 
-def _pack(batch: Batch, mask: Mask) -> tuple[Array, Pieces]:
+def _pack(batch: Batch, mask: Mask, buffer: Array) -> tuple[Array, Pieces]:
     """What rank 0 sends, and the pieces for its own copy, which are all that there is."""
-    data = b"".join(batch.data[index][run] for index, run in batch.pieces(mask))
-    own = [(index, 0, whole) for index, whole in enumerate(batch.data) if whole]
-    return np.frombuffer(data, np.uint8), own
+    data, pieces = _room(batch, mask, buffer)
+    for index, start, piece in pieces:
+        piece[:] = batch.data[index][start : start + len(piece)]
+    return data, [(index, 0, whole) for index, whole in enumerate(batch.data) if whole]
 
 
-def _room(batch: Batch, mask: Mask) -> tuple[Array, Pieces]:
-    """A buffer for what rank 0 sends, and the pieces that will then be in it."""
-    data, pieces, at = np.empty(batch.size_of(mask), np.uint8), [], 0
+def _room(batch: Batch, mask: Mask, buffer: Array) -> tuple[Array, Pieces]:
+    """The part of a buffer that rank 0 will send, and the pieces that will then be in it."""
+    data, pieces, at = buffer[: batch.size_of(mask)], [], 0
     for index, run in batch.pieces(mask):
         pieces.append((index, run.start, data[at : (at := at + run.stop - run.start)].data))
     return data, pieces

@@ -73,9 +73,12 @@ class Incoming:
     def write(self, data: memoryview, offset: int) -> None:
         assert self._partial is not None
         self._unsynced += len(data)
+        start = offset
         while data:
             written = os.pwrite(self._partial, data, offset)
             data, offset = data[written:], offset + written
+        # The pages are dirty, so Linux keeps them, but starts to write them while more arrive.
+        os.posix_fadvise(self._partial, start, offset - start, os.POSIX_FADV_DONTNEED)
         if self._unsynced >= SYNC_BYTES:
             os.fdatasync(self._partial)
             self._unsynced = 0

@@ -69,6 +69,13 @@ def test_lab_runs_a_command_among_the_switches_and_ends_with_its_status():
     assert done.stdout.split() == ["leaf1", "leaf2", "spine1", "h3", "typed"]
 
 
+def test_run_can_let_the_other_ranks_finish():
+    script = "[ $RANK != 1 ] || exit 3; sleep 1; echo $RANK"
+    done = closcast("run", "--lab", TINY, "--no-daemon", "--keep-going", "sh", "-c", script)
+    assert (done.returncode, sorted(done.stdout.split())) == (1, ["0", "2", "3"])
+    assert "rank 1" in done.stderr
+
+
 def test_run_names_the_rank_that_failed():
     script = "echo $RANK of $WORLD_SIZE; nft list ruleset | grep -q numgen && [ $RANK != 4 ]"
     done = closcast("run", "--lab", TINY, "--no-daemon", "-n6", "--loss=1%", "sh", "-c", script)

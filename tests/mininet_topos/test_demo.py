@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from closcast.mininet_topos.demo import show
+from closcast.mininet_topos.demo import show, surprises
 
 
 def test_the_demo_does_the_whole_job(request, capsys):
@@ -22,3 +22,9 @@ def test_the_demo_does_the_whole_job(request, capsys):
 
     show(result)
     assert f"{result['allgather']['captured_bytes']:,}" in capsys.readouterr().out
+
+    result["allgather"]["captured_bytes"] = 3 * result["allgather"]["predicted_bytes"]
+    show(result | {"warnings": surprises({"allgather": result["allgather"]})})
+    printed = capsys.readouterr().out
+    assert "The allgather put 3.00 times the predicted bytes" in printed
+    assert "OK, but see above" in printed

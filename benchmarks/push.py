@@ -73,6 +73,7 @@ def udpcast(lab: Lab, source: Path, folder: Path, settings: str) -> float:
     time.sleep(1)
     start = time.monotonic()
     flags = f"--nokbd --full-duplex --interface {sender.interface} --min-receivers {len(hosts)}"
+    flags += " --rexmit-hello-interval 100"  # Or a receiver that misses the hello never joins.
     sender.run(f"udp-sender {flags} {settings} -f {source}", timeout=PATIENCE)
     for receiver in receivers:
         receiver.wait(PATIENCE)

@@ -59,7 +59,7 @@ class Fabric {
 // Where one packet of the picked group goes. With no view, nowhere.
 class Walk {
   constructor(fabric, view) {
-    this.arcs = [...summed(view?.arcGaps ?? [])];
+    this.arcs = summed(view?.arcGaps ?? []);
     this.members = view && membersOf(view);
     this.entries = new Set(this.members?.switches);
     this.senders = new Set(this.members?.senders);
@@ -88,7 +88,7 @@ class Walk {
 
 function summed(gaps) {
   let sum = 0;
-  return Int32Array.from(gaps, (gap) => (sum += gap));
+  return gaps.map((gap) => (sum += gap));
 }
 
 function membersOf({ senderGaps, receiverGaps, switchGaps }) {

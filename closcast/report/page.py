@@ -77,7 +77,7 @@ def check_report(path: str | os.PathLike[str]) -> None:
 
 def _packed(document: object) -> str:
     text = json.dumps(document, separators=(",", ":"))
-    return b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+    return b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
 def _page(parts: list[str], connect: str) -> str:

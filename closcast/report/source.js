@@ -12,7 +12,9 @@ class Report {
   }
 
   unpack(part) {
-    const bytes = Uint8Array.from(atob(this.parts[part].textContent), (c) => c.charCodeAt(0));
+    const text = atob(this.parts[part].textContent);
+    const bytes = new Uint8Array(text.length);
+    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
     const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
     return new Response(unpacked).json();
   }

@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
-from itertools import pairwise
+from functools import cached_property
+from operator import sub
 from typing import TYPE_CHECKING, Any, Literal
 
 from closcast.fabric import Fabric, Group
@@ -108,7 +109,8 @@ def group_view(planner: Planner, name: str) -> Document | None:
 
 def _gaps(numbers: Iterable[int]) -> list[int]:
     """The gaps between sorted numbers compress far better than the numbers do."""
-    return [b - a for a, b in pairwise([0, *sorted(numbers)])]
+    ordered = sorted(numbers)
+    return list(map(sub, ordered, [0, *ordered]))
 
 
 class GroupViewer:
@@ -129,7 +131,7 @@ class GroupViewer:
         )
 
         def hosts(names: Iterable[str]) -> list[int]:
-            return _gaps(index[name] for name in names if name in index)
+            return _gaps([index[name] for name in names if name in index])
 
         view: Document = {
             "weight": group.weight,
@@ -144,7 +146,7 @@ class GroupViewer:
         if detail == "members":
             return view, {}
         sender = self._sender(group)
-        if detail == "route" and sender and (tree := self._plain_tree(group, index[sender])):
+        if detail == "route" and sender and (tree := self._plain_tree(group, sender)):
             view |= {"sender": index[sender], "arcGaps": _gaps(tree), "strays": [], "missed": []}
             return view, dict.fromkeys(tree, FRAME)
         address, source = group.address or "", group.source_address
@@ -164,20 +166,25 @@ class GroupViewer:
         }
         return view, {arcs[port]: count for port, count in walk.link_bytes.items()}
 
-    def _plain_tree(self, group: Group, sender: int) -> list[int] | None:
+    @cached_property
+    def _last_arcs(self) -> dict[str, int]:
+        """The arc into each host that has a live link."""
+        fabric = self._fabric
+        ways = ((host.name, fabric.adjacent[fabric.index[host.name]]) for host in fabric.hosts)
+        return {name: arc(fabric, way[0][1], way[0][0]) for name, way in ways if way}
+
+    def _plain_tree(self, group: Group, sender: str) -> list[int] | None:
         """The arcs of a route that has one sender, and crosses each link of its tree just once."""
         fabric, planner, route = self._fabric, self._planner, self._planner.route(group.name)
         if len(group.senders or ()) != 1 or planner.encoding(group.name) not in ("exact", "bitmap"):
             return None
-        hosts = {fabric.index.get(name, -1) for name in group.receivers} - {sender}
-        if -1 in hosts or not all(fabric.adjacent[host] for host in hosts):
+        last = self._last_arcs
+        arcs = [last.get(name, -1) for name in group.receivers if name != sender]
+        leaf, _ = fabric.adjacent[fabric.index[sender]][0]
+        if -1 in arcs or route.roots != (leaf,) or route.cost != 1 + len(route.links) + len(arcs):
             return None
-        leaf, uplink = fabric.adjacent[sender][0]
-        if route.roots != (leaf,) or route.cost != 1 + len(route.links) + len(hosts):
-            return None
-        parents = {host: fabric.adjacent[host][0][1] for host in hosts} | route.tree(fabric)
-        downward = (arc(fabric, link, child) ^ 1 for child, link in parents.items())
-        return [arc(fabric, uplink, sender), *downward]
+        arcs += [arc(fabric, link, child) ^ 1 for child, link in route.tree(fabric).items()]
+        return [last[sender] ^ 1, *arcs]
 
     def _sender(self, group: Group) -> str | None:
         """The first that has a live link. Where any host may send, a receiver goes first."""

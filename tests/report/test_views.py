@@ -14,4 +14,4 @@ def test_a_route_stands_in_for_its_walk_only_where_they_agree(encoding, spec, bu
     viewer, groups = GroupViewer(planner), planner.groups.values()
     assert all(viewer.view(group, "route") == viewer.view(group) for group in groups)
     if encoding == "exact":
-        assert any(viewer._plain_tree(g, planner.fabric.node(g.senders[0])) for g in groups)
+        assert any(viewer._plain_tree(g, g.senders[0]) for g in groups)

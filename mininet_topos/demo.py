@@ -66,7 +66,7 @@ def surprises(collectives: dict[str, Any]) -> list[str]:
     """The collectives whose captured bytes are far from the prediction."""
     return [
         f"The {name} put {ratio:.2f} times the predicted bytes on the links: "
-        + ("slow switches draw polls and repairs." if ratio > 1 else "some were missed.")
+        + ("slow switches draw polls, repairs and more ARP." if ratio > 1 else "some were missed.")
         for name, row in collectives.items()
         if abs((ratio := row["captured_bytes"] / row["predicted_bytes"]) - 1) > _TOLERANCE
     ]

@@ -1,9 +1,8 @@
 """Why a call has stalled, and when a rank may leave. No I/O.
 
 A rank that has waited a while sends a PROBE, describing its call, to more and more of those that it
-waits for.
-One that made another call under that number fails the job. So does the prober, if the rank's port
-is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
+waits for. One that made another call under that number fails the job. So does the prober, if the
+rank's port is closed or it stays silent. Whoever fails the job sends the reason to all in an ABORT.
 
 Where ranks are *expendable*, rank 0 drops one that fails, and the job goes on. That is sound only
 for calls in which the others exchange nothing among themselves.
@@ -24,9 +23,9 @@ from closcast.agent.endpoint import Endpoint
 from closcast.agent.wire import Kind
 from closcast.fabric.names import some
 
-FIRST_PROBE = 0.25
+FIRST_PROBE, LONGEST_PAUSE = 0.25, 2.0
 RECENTLY = 5.0
-"""Seconds after an answer in which a rank is probed again only in its turn, one at a time."""
+"""Seconds after a probe or an answer in which a rank is probed only in its turn, one at a time."""
 SILENCE = 0.75
 """The share of the time-out after which a silent rank is blamed. Its news then reaches the ranks
 that wait for it only through others before their own time is up."""
@@ -50,6 +49,8 @@ class Watched:
     """With infinity, it waits for as long as the ranks answer."""
     moved_at: float
     probed_at: float = -math.inf
+    patience: float = FIRST_PROBE
+    """Seconds of a stall before its first probe. It doubles with each stall that ends well."""
     fan_out: int = 1
     """How many ranks it last probed."""
     needs_all: bool = True
@@ -71,6 +72,7 @@ class Watch:
         self._history: dict[int, deque[tuple[int, str]]] = defaultdict(
             lambda: deque(maxlen=HISTORY)
         )
+        self._probed_at: dict[int, float] = {}
         self._gone: set[int] = set()
         self._left: set[int] = set()
         self._closed_at: float | None = None
@@ -107,19 +109,21 @@ class Watch:
                 f"{name(ranks)}: make the same calls on every rank, or set a longer timeout for it",
             )
         # If all ranks probed all at once, they would add to the very queues that they wait behind.
-        call.fan_out = 2 * call.fan_out if call.probed_at > call.moved_at else 1
-        call.fan_out, heard = min(call.fan_out, wire.MAX_RANKS), self._endpoint.heard
-        oldest = sorted(ranks, key=lambda rank: heard.get(rank, -math.inf))[: call.fan_out]
-        for turn, rank in enumerate(oldest):
-            if not turn or now - heard.get(rank, -math.inf) > min(limit / 4, RECENTLY):
+        if call.probed_at > call.moved_at:
+            call.fan_out = min(2 * call.fan_out, wire.MAX_RANKS)
+        else:
+            call.fan_out, call.patience = 1, min(2 * call.patience, LONGEST_PAUSE)
+        for turn, rank in enumerate(sorted(ranks, key=self._last_contact)[: call.fan_out]):
+            if not turn or now - self._last_contact(rank) > min(limit / 4, RECENTLY):
+                self._probed_at[rank] = now
                 self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
         call.probed_at = now
         return self.next_check(call)
 
     def next_check(self, call: Watched) -> float:
-        longest = min(call.timeout / 16, 2.0)
+        longest = min(call.timeout / 16, LONGEST_PAUSE)
         if call.probed_at < call.moved_at:
-            return call.moved_at + min(FIRST_PROBE, longest)
+            return call.moved_at + min(call.patience, longest)
         return call.probed_at + min((call.probed_at - call.moved_at) / 2, longest)
 
     def disagree(self, subject: str, calls: Mapping[int, str]) -> None:
@@ -186,6 +190,10 @@ class Watch:
     @property
     def _may_drop(self) -> bool:
         return self.expendable and self._settings.rank == 0
+
+    def _last_contact(self, rank: int) -> float:
+        heard, probed = self._endpoint.heard, self._probed_at
+        return max(heard.get(rank, -math.inf), probed.get(rank, -math.inf))
 
     def _blame(self, ranks: Iterable[int], cause: str, failure: str) -> None:
         if self._may_drop:

@@ -60,7 +60,9 @@ def draw(
 
 def read_trace(path: str, fabric: Fabric, placer: Placer, collective: str) -> list[Arrival]:
     """A CSV file with a row for each job. docs/simulator.md lists the columns."""
-    rows = csv.reader(io.StringIO(read_text(path, _LARGEST_TRACE), newline=None))
+    content = read_text(path, _LARGEST_TRACE)
+    heading = content.lstrip().partition("\n")[0]
+    rows = csv.reader(io.StringIO(content, newline=None), delimiter=max(",;\t", key=heading.count))
     arrivals: list[Arrival] = []
     origin = Origin(path, lambda _: rows.line_num)
     try:

@@ -59,6 +59,12 @@ def test_a_load_is_repeatable_and_more_of_it_is_slower(tmp_path):
     assert b"/FontFile2" in picture and b"/Type3" not in picture
 
 
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_trace_may_have_another_delimiter(replay, delimiter):
+    trace = "time,size,hosts\n0,1MB,h1 h3\n"
+    assert replay(trace.replace(",", delimiter))[0]["seconds"] == replay(trace)[0]["seconds"]
+
+
 def test_a_trace_as_a_spreadsheet_saves_it(replay):
     clean = replay("time,size,ranks\n0,1M,2\n1,2M,3\n")
     assert replay('\ufeffSize, Time ,Ranks,\r\n"2M",1s,3,\r\n,,,\r\n1M,0,2,\r\n')[0]["jobs"] == 2

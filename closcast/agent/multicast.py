@@ -120,6 +120,8 @@ class Multicast:
 
     def leave(self) -> None:
         engine = self._job.engine
+        if self._joined:
+            engine.run(partial(self._outbox.part, self._job.launch.rank))
         for address in self._joined:
             engine.run(partial(engine.udp.leave, (address, self._job.group_port)))
         self._joined.clear()

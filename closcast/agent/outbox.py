@@ -71,6 +71,7 @@ class Outbox:
         self._crowd = self._rivals = 1
         self._active_at = self._served_at = 0.0
         self._polls = 0
+        self._parting = False
         self._repaired_at = -math.inf
         """The packets that had been sent at the last repair."""
         self._survey()
@@ -101,6 +102,11 @@ class Outbox:
         """Poll now, rather than wait for acknowledgements that come in their own time."""
         self._active_at, self._polls = -math.inf, 0
         self._wake()
+
+    def part(self, rank: int) -> None:
+        """A rank leaves. If it is of the group, the group may go too, and carry no more polls."""
+        if rank == self._settings.rank or rank in self._receivers:
+            self._parting, self.deadline = True, 0.0
 
     @property
     def done(self) -> bool:
@@ -334,7 +340,7 @@ class Outbox:
         return self._next_poll(wait)
 
     def _next_poll(self, wait: float) -> float:
-        if self._crowd == 1 or not self.copies or self._lossy:
+        if self._crowd == 1 or not self.copies or self._lossy or self._parting:
             return self._active_at + min(LONGEST_WAIT, wait * 1.5**self._polls)
         # A crowd's multicasts can queue for seconds in a slow switch, and polls would add to that.
         # If the others' data still came so long after ours left, ours may be as slow again.

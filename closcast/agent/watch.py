@@ -216,6 +216,8 @@ class Watch:
 
     def _bid_farewell(self, rank: int) -> None:
         self._left.add(rank)
+        for outbox in self._endpoint.busy:
+            outbox.part(rank)
         waiting = [box for box in self._endpoint.busy if not box.done and rank in box.laggards()]
         for outbox in waiting:
             outbox.hurry()

@@ -74,6 +74,20 @@ def test_data_that_slow_switches_only_delay_is_not_sent_again(slow, silence):
     assert network.carried < 1.15 * 16 * 15 * 10 * 1514
 
 
+@pytest.mark.parametrize("leaving", ["the rank that holds the group", "every rank"])
+def test_nobody_waits_long_for_a_group_that_has_been_given_back(leaving):
+    network = Network(4)
+    network.drops = lambda source, target, header: source and header.flags & wire.MULTICAST
+    transfer = Transfer(network, 1448, range(4))
+    if leaving == "every rank":
+        for rank, outbox in enumerate(transfer.outboxes):
+            outbox.part(rank)
+    else:
+        say = network.endpoints[0].settings.control
+        network.watches[0].out += [say(Kind.BYE, rank, 0, 0) for rank in (1, 2, 3)]
+    assert transfer.finish() < 2
+
+
 @pytest.mark.parametrize("queue", [0.005, 0.02, 0.1])
 def test_a_sender_finds_a_rate_that_it_was_not_told(queue):
     network = Network(3, told=False, queue=queue)

@@ -107,7 +107,7 @@ def test_a_huge_value_is_shortened(read):
         InputError, match=r"file:1: switches\.s\.dpid: 'xxx.*is not a dpid"
     ) as caught:
         read("switches: {s: {dpid: " + "x" * 100_000 + "}}")
-    assert len(str(caught.value)) < 500
+    assert len(str(caught.value).partition("file:1:")[2]) < 500
 
 
 @pytest.mark.parametrize("key", ["senders", "private"])

@@ -1,4 +1,4 @@
-"""The four topology-aware families in the simulator, and how well `auto` chooses among them.
+"""The four topology-aware families in the simulator.
 
     python benchmarks/collective_families.py dgx1.txt
 
@@ -9,15 +9,14 @@ import argparse
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations, product
-from statistics import mean, median
+from statistics import mean
 
-from closcast.collectives import COLLECTIVES, Call, algorithms_for, choose, schedule
+from closcast.collectives import Call, schedule
 from closcast.collectives.algorithms.relay import best_ring, gpus_of
 from closcast.fabric import load_fabric, parse_hosts
 from closcast.fabric.units import format_size
 from closcast.sim import Costs, Simulator
 from closcast.sim.costs import NICS
-from closcast.sim.placement import allocations
 from closcast.sim.sweep import Sweep
 
 FREE = Costs(latency=0)
@@ -116,29 +115,6 @@ def gpus(topology: str) -> Iterable[list[object]]:
         yield [count, len(layouts), len(poor), inside, anywhere, *cells]
 
 
-def auto(topology: str) -> Iterable[list[object]]:
-    """The time of auto's choice over that of the best, for all collectives at four sizes."""
-    for spec, ranks, per_host, placement, nic in (
-        ("fattree:k=4", 16, 1, "packed", "ideal"),
-        ("leafspine:spines=8,leaves=8,hosts=8", 48, 1, "scattered", "onload"),
-        ("leafspine:spines=4,leaves=4,hosts=2", 64, 8, "packed", "offload"),
-        ("dragonfly:p=4,a=8,h=4", 300, 1, "packed", "ideal"),
-        ("mesh:rows=4,cols=6", 24, 1, "packed", "ideal"),
-        (topology, 5, 1, "packed", "ideal"),
-    ):
-        simulator = Simulator(load_fabric(spec), costs=NICS[nic])
-        names = [host.name for host in simulator.fabric.hosts]
-        [[hosts]] = allocations(names, placement, jobs=1, ranks=ranks, per_host=per_host, seed=0)
-        ratios = []
-        for collective, size in product(COLLECTIVES, (2**10, 2**15, 2**20, 2**25)):
-            call = Call(collective, simulator.layout(hosts), size * (collective != "barrier"))
-            runnable = [name for name in algorithms_for(call) if not schedule(call, name).relays]
-            times = {name: seconds(simulator, call, name) for name in runnable}
-            ratios.append(times[choose(call)] / min(times.values()))
-        figures = (f"{figure(ratios):.2f}" for figure in (median, mean, max))
-        yield ["DGX-1" if spec == topology else spec, f"{ranks} {placement}", nic, *figures]
-
-
 def seconds(simulator: Simulator, call: Call, algorithm: str) -> float:
     return simulator.run(schedule(call, algorithm))[0].seconds
 
@@ -151,7 +127,6 @@ def main() -> None:
     table(f"NIC | block | {' | '.join(SCHEMES)} | best", multicore())
     relays = "on PCIe | with relays inside | with any | saved inside | saved with any"
     table(f"GPUs | allocations | {relays}", gpus(topology))
-    table("fabric | ranks | NIC | median | mean | worst", auto(topology))
     table("collective | algorithms | ranks | minimal | valiant | adaptive", dragonfly())
 
 

@@ -23,7 +23,7 @@ from closcast.rules.model.table import RuleTable
 from closcast.rules.static.unicast import unicast_rules
 from closcast.rules.walk import Walker
 from closcast.sim import Costs, Simulator
-from closcast.sim.placement import allocations
+from closcast.sim.placement import Placer
 
 
 class Case(NamedTuple):
@@ -90,10 +90,7 @@ def platform(fabric: Fabric, pairs: set[tuple[int, int]]) -> dict[str, Any]:
 def compare(case: Case, python: str) -> str:
     fabric = load_fabric(case.fabric)
     fabric = fabric.with_down(parse_down(fabric, case.down, 0))
-    names = [host.name for host in fabric.hosts]
-    [jobs] = allocations(
-        names, case.placement, jobs=case.jobs, ranks=case.ranks, per_host=1, seed=0
-    )
+    [jobs] = Placer(fabric, (), case.placement, 1, seed=0).allocations(case.jobs, case.ranks)
 
     began = time.perf_counter()
     simulator = Simulator(fabric, costs=Costs(latency=0))

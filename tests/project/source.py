@@ -15,7 +15,7 @@ def installed_path(path):
 
 
 def imports(path):
-    """Every ip_text name that the file imports, inside functions too."""
+    """Every dotted name that the file imports, inside functions too."""
     package = ".".join(installed_path(path).parent.parts)
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):

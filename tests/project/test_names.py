@@ -1,11 +1,13 @@
-"""The names that the manual shows exist in the code."""
+"""The names that the manual shows, and that the benchmarks import, exist in the code."""
 
 import inspect
 import keyword
+import pkgutil
 import re
 
 import pytest
 from project.manual import PAGES, ROOT
+from project.source import imports
 
 from closcast import Client, Plan, Walk
 from closcast.mininet_topos import Lab
@@ -51,6 +53,14 @@ def test_names_exist(page, words):
     assert misnamed(text) == []
     shown = set(re.findall(r"`(?:[\w.]+\.)?([a-zA-Z]+_\w+|[A-Z][a-z]+[A-Z]\w+)[(`=]", text))
     assert shown - words == set()
+
+
+def test_what_the_benchmarks_import_exists():
+    names = {name for path in (ROOT / "benchmarks").glob("*.py") for name in imports(path)}
+    ours = [name for name in names if name.startswith("closcast.")]
+    assert ours
+    for name in ours:
+        assert pkgutil.resolve_name(name) is not None
 
 
 def test_a_name_of_another_class_is_noticed():

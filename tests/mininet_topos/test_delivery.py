@@ -15,7 +15,7 @@ FAT_TREE = "fattree:k=4"
 
 def on(fabric, encoding, **settings):
     marker = pytest.mark.fabric(fabric, encoding=encoding, poll=0, **settings)
-    words = [fabric.partition(":")[0], encoding, *settings.keys() - {"target"}]
+    words = [fabric.partition(":")[0], encoding, *sorted(settings.keys() - {"target"})]
     return pytest.param(marks=marker, id="-".join(words))
 
 

@@ -15,7 +15,7 @@ from lab_stream import PORT, Stream
 from closcast.mininet_topos import Lab
 
 STAYING = ["h2", "h7", "h12"]
-BUDGETS = {"exact": None, "bitmap": None, "prefix": None, "merge": 32, "auto": 32}
+BUDGETS = {"exact": None, "bitmap": None, "prefix": None, "merge": 36, "auto": 36}
 ROUND = 20
 """Changes between readings of the members' sockets, so that those never fill."""
 

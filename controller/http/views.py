@@ -48,10 +48,9 @@ class Census:
 
     def count(self, names: Iterable[str], core: Core) -> None:
         for name in filter(core.planner.groups.__contains__, names):
-            placement = core.planner.placement(name)
-            self.encodings[placement.encoding] += 1
-            if placement.unreachable:
-                self.cut_off[name] = list(placement.unreachable)
+            self.encodings[core.planner.encoding(name)] += 1
+            if unreachable := core.planner.unreachable(name):
+                self.cut_off[name] = unreachable
 
 
 def status(census: Census, core: Core) -> api.Status:

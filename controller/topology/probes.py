@@ -63,6 +63,8 @@ class Probes:
         self._counts: dict[int, _Counts] = {}
         self._hearing: set[int] = set()
         """The switches that are known to pass probes on to us."""
+        self.queueing = 0.0
+        """Seconds that a packet may spend in queues, with room for them to double."""
 
     def heard(self, origin: Port, here: Port, now: float) -> None:
         if (sent := self._unheard.pop(origin, None)) is not None:
@@ -72,15 +74,6 @@ class Probes:
         self._inquiries.pop(origin, None)
         self._hearing.add(here[0])
         self._network.set_silent(origin, False, now)
-
-    @property
-    def queueing(self) -> float:
-        """Seconds that a packet may spend in queues, with room for them to double.
-
-        One slow probe may only have met a busy daemon, so a queue counts once two in a row have.
-        """
-        standing = (min(pair) for port, pair in self._delays.items() if self._network.is_up(port))
-        return min(_LONGEST_QUEUEING, 2 * sum(nlargest(_QUEUES_ON_A_PATH, standing)))
 
     def counted(self, dpid: int, received: Mapping[int, int]) -> None:
         if dpid in self._asked:
@@ -116,6 +109,9 @@ class Probes:
         for origin, inquiry in list(self._inquiries.items()):
             if not (is_up(origin, inquiry.far) and self._goes_on(origin, inquiry, now)):
                 del self._inquiries[origin]
+        # One slow probe may only have met a busy daemon, so a queue counts once two in a row have.
+        standing = (min(pair) for port, pair in self._delays.items() if self._network.is_up(port))
+        self.queueing = min(_LONGEST_QUEUEING, 2 * sum(nlargest(_QUEUES_ON_A_PATH, standing)))
 
     def _begin_round(self, now: float) -> None:
         self._reverse = not self._reverse

@@ -29,13 +29,16 @@ def encoding_of(record: Record) -> str:
     return shared if len(record.groups) > 1 else record.route.encoding
 
 
-def placement_of(ledger: Ledger, record: Record, group: Group) -> Placement:
+def unreachable_of(ledger: Ledger, record: Record, group: Group) -> list[str]:
     others = (host for host in group.receivers if (host,) != group.senders)
-    layout = ledger.layout_avoiding(record.avoid)
-    unreachable = tuple(layout.unreachable(group.senders, others))
+    return ledger.layout_avoiding(record.avoid).unreachable(group.senders, others)
+
+
+def placement_of(ledger: Ledger, record: Record, group: Group) -> Placement:
+    unreachable = tuple(unreachable_of(ledger, record, group))
     if record.state is State.WAITING or record.route is None:
         return Placement("none", 0, 0, (), unreachable)
     rules = record.route.rules
-    switches = tuple(layout.fabric.names[switch] for switch in rules)
+    switches = tuple(ledger.layout.fabric.names[switch] for switch in rules)
     entries = sum(map(len, rules.values()))
     return Placement(encoding_of(record), record.route.cost, entries, switches, unreachable)

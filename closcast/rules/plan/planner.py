@@ -25,7 +25,7 @@ from closcast.rules.order.sequencer import Sequencer
 from closcast.rules.plan import admission, batch, documents, reconfiguration, topology
 from closcast.rules.plan.batch import Progress
 from closcast.rules.plan.ledger import Ledger, Record, State
-from closcast.rules.plan.placement import Placement, encoding_of, placement_of
+from closcast.rules.plan.placement import Placement, encoding_of, placement_of, unreachable_of
 from closcast.rules.plan.reconfiguration import new_ledger
 from closcast.rules.route.encodings.prefix import Labels, agent_labels
 from closcast.rules.static.base import Base, Memory
@@ -156,7 +156,11 @@ class Planner:
         """Whether failures have left a group that has room with nobody to reach."""
         record = self._record(name)
         idle = record.state is State.SERVED and record.route is not None and not record.route.cost
-        return bool(idle and self.fabric.down and self.placement(name).unreachable)
+        return bool(idle and self.fabric.down and self.unreachable(name))
+
+    def unreachable(self, name: str) -> list[str]:
+        """The receivers that failures have cut off from a sender."""
+        return unreachable_of(self._ledger, self._record(name), self.groups[name])
 
     def placement(self, name: str) -> Placement:
         return placement_of(self._ledger, self._record(name), self.groups[name])

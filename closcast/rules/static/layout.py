@@ -152,6 +152,8 @@ class Layout:
     def unreachable(self, senders: Iterable[str] | None, receivers: Iterable[str]) -> list[str]:
         """The receivers that some sender with a live link cannot reach, or that none can."""
         homes, part = self.homes, self.component
+        if len(self.parts) == 1 and len(homes) == len(self.fabric.hosts):
+            return []
         parts = set(self.parts if senders is None else self.by_part(self.bitmaps(senders)))
         return [r for r in receivers if r not in homes or parts != {part[homes[r][0]]}]
 

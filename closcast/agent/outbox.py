@@ -18,7 +18,7 @@ from closcast.agent import wire
 from closcast.agent.bursts import burst_limit
 from closcast.agent.congestion import LOSS_MEMORY, YIELD, Load, Window
 from closcast.agent.inbox import SPREAD
-from closcast.agent.pacing import BURST, Pacer
+from closcast.agent.pacing import Pacer, burst_at
 from closcast.agent.parity import mendable, xor
 from closcast.agent.receiver import Receiver
 from closcast.agent.retained import Burst, Retained
@@ -56,7 +56,7 @@ class Outbox:
         self._settings = settings
         self._busy = busy
         self._receivers = {rank: Receiver(Window(len(receivers), settings)) for rank in receivers}
-        self._pacer = Pacer(math.inf, BURST * settings.frame)
+        self._pacer = Pacer(math.inf, settings.frame)
         self.unsent = ByteQueue()
         self._written = 0
         self._starting = False
@@ -171,7 +171,7 @@ class Outbox:
             return False
         if self._starting and self._crowd > 1:
             # Senders that began with equal bursts would keep sending them at the same moments.
-            self._pacer.restart((1 + self._settings.rank % BURST) * frame + 1, now)
+            self._pacer.restart(frame + self._settings.rank * frame % self._pacer.burst + 1, now)
         self._starting = False
         allowed = min(link.allowance(now), self._pacer.allowance(now), 1 << 30)
         if allowed < frame:
@@ -243,6 +243,7 @@ class Outbox:
         yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
         share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / self._crowd)
         self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
+        self._pacer.burst = burst_at(share, settings.frame) * settings.frame
         if received >= self.sent:
             self._kept.bursts.clear()
         else:

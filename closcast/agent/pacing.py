@@ -13,8 +13,15 @@ LONGEST_NAP = 0.02
 """Seconds for which a rank that expects much more may leave packets unread."""
 BURST = 7
 """Packets that a slow stream saves up and sends together, which its receivers handle as one."""
+LONGEST_SAVING = 0.08
+"""Seconds for which it saves. A crowd's bursts may meet at a switch, and queue there as long."""
 USE_MEMORY = 0.4
 """Seconds over which the use of a link is averaged."""
+
+
+def burst_at(rate: float, frame: int) -> int:
+    """The packets in a burst of a stream that sends so many bytes a second."""
+    return max(1, int(min(BURST, rate * LONGEST_SAVING / frame)))
 
 
 class Pacer:
@@ -24,7 +31,7 @@ class Pacer:
         self.rate = rate
         self.use = 1.0
         """The share of the rate that was used of late, while there was more to send."""
-        self._burst = burst
+        self.burst = burst
         self._debt = 0.0
         self._then = 0.0
 
@@ -62,8 +69,8 @@ class Pacer:
         """When there will be a quantum to send, or `most` bytes if that is less."""
         if self.rate == math.inf:
             return self._then
-        wanted = min(max(self._burst, QUANTUM * self.rate), most)
+        wanted = min(max(self.burst, QUANTUM * self.rate), most)
         return self._then + max(0.0, self._debt + wanted - self._depth()) / self.rate
 
     def _depth(self) -> float:
-        return max(2 * self._burst, DEPTH * self.rate)
+        return max(2 * self.burst, DEPTH * self.rate)

@@ -57,11 +57,12 @@ def test_one_parity_mends_the_different_losses_of_several_receivers():
     assert (network.sent[Kind.DATA, True], network.sent[Kind.DATA, False]) == (300, 0)
 
 
-def test_senders_that_share_the_receivers_links_overflow_no_queue():
-    network = Network(16, queue=0.06)
+@pytest.mark.parametrize(("rate", "queue"), [(20e6, 0.06), (5e6, 0.1)])
+def test_senders_that_share_the_receivers_links_overflow_no_queue(rate, queue):
+    network = Network(16, rate=rate, queue=queue)
     seconds = Transfer(network, 64 << 10, range(16)).finish()
     assert network.overflows == 0
-    assert line_time(15 * 64 << 10) / seconds > 0.85
+    assert line_time(15 * 64 << 10, rate) / seconds > 0.85
 
 
 @pytest.mark.parametrize(("slow", "silence"), [(300, 0), (1000, 0), (1000, 3), (10_000, 0)])

@@ -351,11 +351,11 @@ class Outbox:
 
     def _polls_for(self, ranks: list[int]) -> list[wire.Datagram]:
         """A poll follows the data through the group. Unicast is for when that seems broken."""
-        poll = partial(
-            self._settings.control, wire.Kind.POLL, stream=self.stream, sequence=self.sent
-        )
+        overdue = self._polls >= GROUP_POLLS
+        poll = partial(self._settings.control, wire.Kind.POLL, flags=wire.URGENT * overdue)
+        poll = partial(poll, stream=self.stream, sequence=self.sent)
         if not self.copies or not ranks:
             return [poll(rank) for rank in ranks]
-        alone = ranks if self._polls >= GROUP_POLLS else self.deaf.intersection(ranks)
+        alone = ranks if overdue else self.deaf.intersection(ranks)
         to_group = poll(wire.GROUP, body=wire.asking(ranks), flags=wire.MULTICAST)
         return [to_group, *map(poll, alone)]

@@ -106,7 +106,12 @@ class Udp:
             member.close()
 
     def send(self, datagrams: Iterable[wire.Datagram]) -> None:
-        for destination, stream, header, payload in datagrams:
+        for datagram in datagrams:
+            destination, stream, header, payload = datagram
+            if header.kind == wire.POLL and header.flags & wire.URGENT:
+                # A host reports a closed port only once a second, so no report may go unread.
+                self.knock([datagram])
+                continue
             bursts: Iterable[wire.Piece]
             if len(payload) > self._segment:
                 bursts = self._train.pack(header, payload, burst_limit(self._segment))

@@ -19,7 +19,7 @@ GROUP = -1
 """The destination of a packet for all of its stream's receivers."""
 
 URGENT = 1
-"""On DATA: acknowledge as soon as it has been read."""
+"""On DATA: acknowledge as soon as it has been read. On POLL: earlier ones brought no news."""
 MULTICAST = 2
 """On DATA and POLL: this copy went to the group. On ACK: one has come since the last ACK."""
 

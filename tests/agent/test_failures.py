@@ -138,6 +138,25 @@ def test_a_rank_that_has_left_is_named(per_host, impatient):
     assert all("rank 1 on h1 exited" in str(errors[rank]) for rank in (0, 2))
 
 
+def test_a_closed_port_is_noticed_whichever_packet_drew_the_report(impatient, monkeypatch):
+    """A host makes one report a second. Here the polls get them all, and the probes none."""
+    knock, left = udp.Udp.knock, threading.Event()
+
+    def without_probes(self, datagrams):
+        knock(self, [each for each in datagrams if each.header.kind != wire.Kind.PROBE])
+
+    def program(comm):
+        if comm.rank:
+            comm.close()
+            left.set()
+        else:
+            left.wait()
+            comm.with_timeout(8).send(bytes(16 << 20), 1)
+
+    monkeypatch.setattr(udp.Udp, "knock", without_probes)
+    assert "rank 1 on h1 exited" in str(run_ranks(2, program)[0])
+
+
 def test_leaving_with_a_call_unfinished_fails_the_job():
     def program(comm):
         return comm.barrier(wait=False) if comm.rank else comm.receive(bytearray(1), 1)

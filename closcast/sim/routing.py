@@ -128,9 +128,9 @@ class Router:
         assert self.fabric.shape
         group_size, choices = self.fabric.shape.parameters["a"], 1 + _DETOURS
         random = np.random.default_rng([self._seed, *here[:1], *there[:1]])
-        via = random.integers(len(self.fabric.switches), size=(len(here), choices))
+        drawn = random.integers(len(self.fabric.switches), size=(len(here), choices))
         stays = (here // group_size == there // group_size)[:, None] | (np.arange(choices) == 0)
-        via = np.where(stays, there[:, None], via).ravel()
+        via = np.where(stays, there[:, None], drawn).ravel()
         start, end = np.repeat(here, choices), np.repeat(there, choices)
         path, arc = np.hstack([self._between(start, via, via), self._between(via, end, end)])
         if self.routing == "valiant":

@@ -45,7 +45,8 @@ def test_an_installed_lab_runs_a_job_beside_a_users_own_controller_py(wheel, tmp
     python, site = tmp_path / "venv/bin/python", next(tmp_path.glob("venv/lib/*/site-packages"))
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel, cwd=site)
     # Python reads no .pth file in a folder added this way, so the checkout stays out of reach.
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (site / "borrowed.pth").write_text(borrowed := sysconfig.get_path("purelib"))
+    shutil.copy(f"{borrowed}/distutils-precedence.pth", site)  # For Mininet, from Python 3.12 on.
     (tmp_path / "controller.py").write_text("raise SystemExit('this is not our controller')")
     where = run(python, "-c", "import closcast.controller as c; print(c.__file__)", cwd=tmp_path)
     assert where.startswith(str(site))

@@ -81,7 +81,7 @@ def tto(call: Call) -> Schedule:
     def steps(view: View) -> Iterator[Step]:
         yield from map(mirrored, to_corner)
         for step in trees.up(view):
-            yield replace(step, reduce=np.less(step.dst, call.ranks))
+            yield replace(step, reduce=np.asarray(step.dst) < call.ranks)
         yield from trees.down(view)
         yield from to_corner
 

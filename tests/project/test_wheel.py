@@ -40,7 +40,7 @@ def test_the_wheel_has_every_file_under_one_name(wheel):
     assert "closcast/py.typed" in expected
 
 
-def test_an_installed_lab_runs_a_job_beside_a_users_own_controller_py(wheel, tmp_path):
+def test_the_installed_demo_runs_beside_a_users_own_controller_py(wheel, tmp_path):
     venv.create(tmp_path / "venv")
     python, site = tmp_path / "venv/bin/python", next(tmp_path.glob("venv/lib/*/site-packages"))
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel, cwd=site)
@@ -50,6 +50,4 @@ def test_an_installed_lab_runs_a_job_beside_a_users_own_controller_py(wheel, tmp
     (tmp_path / "controller.py").write_text("raise SystemExit('this is not our controller')")
     where = run(python, "-c", "import closcast.controller as c; print(c.__file__)", cwd=tmp_path)
     assert where.startswith(str(site))
-    closcast, fabric = python.with_name("closcast"), "leafspine:spines=1,leaves=2,hosts=1"
-    bench = [closcast, "bench", "broadcast", "-b", "64K", "--algorithm", "multicast", "--json"]
-    assert '"wrong": 0' in run(closcast, "run", "--lab", fabric, "--", *bench, cwd=tmp_path)
+    assert '"ok": true' in run(python.with_name("closcast"), "demo", "--json", cwd=tmp_path)

@@ -67,8 +67,8 @@ def test_a_full_table_keeps_the_room_to_take_a_group_out_of_a_block():
 @pytest.mark.parametrize("consent", [{"overflow": "merge"}, {"encoding": "merge"}])
 def test_what_does_not_fit_is_refused_unless_strays_are_allowed(senders, consent):
     fabric = load_fabric("fattree:k=4")
-    groups = list(tenant_groups(fabric, 240, "scattered", senders=senders))
-    strict, merged = (plan(fabric, groups, flow_budget=48, **more) for more in ({}, consent))
+    groups = list(tenant_groups(fabric, 400, "scattered", senders=senders))
+    strict, merged = (plan(fabric, groups, flow_budget=60, **more) for more in ({}, consent))
     assert (bool(strict.refused), strict.audit().strays) == (True, 0)
     assert (merged.refused, merged.audit().faults, merged.audit().strays > 0) == ({}, [], True)
 

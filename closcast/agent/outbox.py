@@ -171,7 +171,8 @@ class Outbox:
             return False
         if self._starting and self._crowd > 1:
             # Senders that began with equal bursts would keep sending them at the same moments.
-            self._pacer.restart(frame + self._settings.rank * frame % self._pacer.burst + 1, now)
+            first_burst = 1 + self._settings.rank % (self._pacer.burst // frame)
+            self._pacer.restart(first_burst * frame + 1, now)
         self._starting = False
         allowed = min(link.allowance(now), self._pacer.allowance(now), 1 << 30)
         if allowed < frame:
@@ -351,11 +352,13 @@ class Outbox:
 
     def _polls_for(self, ranks: list[int]) -> list[wire.Datagram]:
         """A poll follows the data through the group. Unicast is for when that seems broken."""
+        poll = partial(
+            self._settings.control, wire.Kind.POLL, stream=self.stream, sequence=self.sent
+        )
         overdue = self._polls >= GROUP_POLLS
-        poll = partial(self._settings.control, wire.Kind.POLL, flags=wire.URGENT * overdue)
-        poll = partial(poll, stream=self.stream, sequence=self.sent)
+        to_rank = partial(poll, flags=wire.URGENT if overdue else 0)
         if not self.copies or not ranks:
-            return [poll(rank) for rank in ranks]
+            return [to_rank(rank) for rank in ranks]
         alone = ranks if overdue else self.deaf.intersection(ranks)
         to_group = poll(wire.GROUP, body=wire.asking(ranks), flags=wire.MULTICAST)
-        return [to_group, *map(poll, alone)]
+        return [to_group, *map(to_rank, alone)]

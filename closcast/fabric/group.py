@@ -20,6 +20,9 @@ from closcast.fabric.identifiers import (
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import expand_range, suggest
 
+IGMP_PREFIX = "igmp:"
+"""Starts the name of every group that nobody declared."""
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
@@ -58,6 +61,16 @@ class Group:
     def may_share(self) -> bool:
         """Whether it may share rules with other groups."""
         return not (self.private or self.source_specific or self.job)
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether IGMP alone made it."""
+        return self.name.startswith(IGMP_PREFIX)
+
+    @property
+    def sole_sender(self) -> str | None:
+        senders = self.senders
+        return senders[0] if senders and senders.count(senders[0]) == len(senders) else None
 
     @property
     def source(self) -> str | None:

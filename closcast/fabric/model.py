@@ -2,7 +2,8 @@
 
 Users speak in names. Hot loops speak in numbers: a *node* is an index into `Fabric.names`
 (switches first, then hosts), and a *link* is an index into `Fabric.links`, so parallel links stay
-apart. A failure changes neither numbering.
+apart. An *arc* is one direction of a link: twice the link's number, plus one if it runs from the
+link's second end. So `arc ^ 1` is the way back. A failure changes no numbering.
 """
 
 from __future__ import annotations
@@ -160,6 +161,10 @@ class Fabric:
         """The node at the other end of `link`."""
         a, b = self.ends[link]
         return b if node == a else a
+
+    def arc(self, link: int, sender: int) -> int:
+        """The direction of `link` in which `sender` sends."""
+        return 2 * link + (sender != self.ends[link][0])
 
     def port(self, node: int, link: int) -> int:
         """The port of `node` that `link` is plugged into."""

@@ -35,6 +35,12 @@ def resolve(name: str, table: Mapping[str, T], what: str) -> T:
     return cast(T, found[attribute])
 
 
+def name_of(plugin: object) -> str:
+    """A name as it is, and a function as `file.py:name`."""
+    code = getattr(plugin, "__code__", None)
+    return f"{code.co_filename}:{code.co_name}" if code else str(plugin)
+
+
 def user_names(file: str) -> dict[str, Any]:
     """What a user's Python file defines. The file runs once, however often it is named."""
     if not Path(file).is_file():

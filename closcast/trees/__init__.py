@@ -1,12 +1,13 @@
 """Multicast trees: the cheapest set of live links that joins a root to its terminals."""
 
-from closcast.fabric.plugins import resolve
+from closcast.fabric.plugins import name_of, resolve
 from closcast.trees.baselines import networkx, peel
 from closcast.trees.branch import graft
 from closcast.trees.choose import default
+from closcast.trees.detour import detoured
 from closcast.trees.graph import components
 from closcast.trees.integer import optimal
-from closcast.trees.model import Load, Tree, TreeAlgorithm, tree_cost
+from closcast.trees.model import Load, Tree, TreeAlgorithm, pruned, rerooted, tree_cost
 from closcast.trees.plugin import checked
 
 ALGORITHMS: dict[str, TreeAlgorithm] = {
@@ -17,8 +18,10 @@ ALGORITHMS: dict[str, TreeAlgorithm] = {
 }
 
 
-def find_algorithm(name: str) -> TreeAlgorithm:
-    """One of `ALGORITHMS`, or a user's `file.py:name`, whose every tree is then checked."""
+def find_algorithm(name: str | TreeAlgorithm) -> TreeAlgorithm:
+    """One of `ALGORITHMS`, or a user's function or `file.py:name`, whose trees are then checked."""
+    if not isinstance(name, str):
+        return checked(name_of(name), name)
     algorithm = resolve(name, ALGORITHMS, "tree algorithm")
     return algorithm if name in ALGORITHMS else checked(name, algorithm)
 
@@ -30,7 +33,10 @@ __all__ = [
     "TreeAlgorithm",
     "components",
     "default",
+    "detoured",
     "find_algorithm",
     "graft",
+    "pruned",
+    "rerooted",
     "tree_cost",
 ]

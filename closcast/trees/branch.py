@@ -9,8 +9,8 @@ from closcast.trees.clos import clos_of
 from closcast.trees.graph import Graph, bits, graph_of, mask_of
 from closcast.trees.model import Load, Tree, reluctance, unreachable
 
-WEIGHED = 4
-"""Of switches with equal tables, how many have their links' loads compared."""
+WEIGHED = 8
+"""Of the switches with the emptiest tables, how many have their links' loads compared."""
 
 
 def graft(
@@ -49,34 +49,35 @@ def _descend(graph: Graph, layers: list[int], full: float, load: Load | None) ->
         hop = len(path)
         choices = list(bits(graph.around(path[-1]) & layers[hop]))
         if load and hop < len(layers) - 1:
-            choices = [switch for switch in choices if load.tables[switch] < full]
-            choices = _emptiest([s for s in choices if s in preferred] or choices, load)
+            roomy = [switch for switch in choices if load.tables[switch] < full]
+            choices = [switch for switch in choices if switch in preferred] or roomy
         if not choices:
             layers[hop - 1] ^= path.pop()
             if branch:
                 branch.popitem()
             continue
         turn = layers[-1].bit_length() % len(choices)
-        switch, *rivals = (choices[turn:] + choices[:turn])[:WEIGHED]
-        if load and rivals:
-            ends = path[-1] | layers[-1]
-            traffic = {
-                s: sum(load.links[n] for n in _links(graph, s, ends)) for s in [switch, *rivals]
-            }
-            switch = min(traffic, key=traffic.__getitem__)
-        parents = list(bits(graph.near[switch] & path[-1]))
-        branch[switch] = graph.links[switch][(_emptiest(parents, load) if load else parents)[0]]
+        choices = choices[turn:] + choices[:turn]
+        switch = _lightest(graph, choices, path[-1], layers[-1], load)
+        parent = _lightest(graph, list(bits(graph.near[switch] & path[-1])), 0, 1 << switch, load)
+        branch[switch] = graph.links[switch][parent]
         path.append(1 << switch)
     return branch
 
 
-def _emptiest(switches: list[int], load: Load) -> list[int]:
-    least = min([load.tables[switch] for switch in switches], default=0)
-    return [switch for switch in switches if load.tables[switch] == least]
+def _lightest(graph: Graph, switches: list[int], before: int, after: int, load: Load | None) -> int:
+    """The switch whose entry, with its links from one set and to another, costs least."""
+    if load is None or len(switches) == 1:
+        return switches[0]
 
+    def burden(switch: int) -> float:
+        links, near, ends = graph.links[switch], graph.near[switch], graph.ends
+        ways = [(other, links[other]) for other in bits(near & before)][:1]
+        ways += [(switch, links[other]) for other in bits(near & after)]
+        arcs = (2 * link + (ends[link][0] != sender) for sender, link in ways)
+        return load.price(switch) + load.toll(arcs)
 
-def _links(graph: Graph, switch: int, others: int) -> list[int]:
-    return [graph.links[switch][other] for other in bits(graph.near[switch] & others)]
+    return min(sorted(switches, key=load.tables.__getitem__)[:WEIGHED], key=burden)
 
 
 def _by_cost(fabric: Fabric, on_tree: set[int], terminal: int, load: Load | None) -> Tree:

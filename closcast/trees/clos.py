@@ -49,6 +49,11 @@ class Clos:
         self.pod = [NONE] * len(fabric.names)
         """For each node, its pod if it is a leaf."""
         self.leaves = sum(1 << s for s, tier in enumerate(self.tiers) if tier == LEAF)
+        self.downward = [
+            2 * link + (fabric.tiers[a] < fabric.tiers[b])
+            for link, (a, b) in enumerate(fabric.ends)
+        ]
+        """For each link, the arc that descends it."""
         self._find_pods()
         self.planes = self._find_planes()
         self.plane_lanes = [plane.lanes for plane in self.planes]
@@ -114,7 +119,7 @@ class Clos:
         return (switch for switch, own in enumerate(self.tiers) if own == tier)
 
 
-def _picker(places: Sequence[int]) -> Callable[[list[float]], Sequence[float]]:
+def _picker(places: Sequence[int]) -> Callable[[Sequence[float]], Sequence[float]]:
     first, last = places[0], places[-1]
     if list(places) == list(range(first, last + 1)) and first != NONE:
         return itemgetter(slice(first, last + 1))

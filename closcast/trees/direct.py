@@ -5,18 +5,15 @@ through one spine, or along one lane, has just those links. Failures only thin o
 the load picks from what is left.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
-from itertools import compress, repeat
-from operator import and_, eq
+from operator import and_
 
 from closcast.trees.clos import SPINE, Clos, Plane
 from closcast.trees.model import Load, Tree
 
-LINK_LOOKS = 64
-"""About how many links' loads to read for one choice: a big group weighs fewer candidates."""
 MANY = 16
-"""Of more choices than this, only two have their links compared. That still spreads the load."""
+"""Of more choices than this, only the two emptiest tables have their links compared."""
 
 
 def direct_tree(
@@ -66,7 +63,7 @@ def _through_a_spine(
     spines: Sequence[int] = clos.spines[clos.pod[root]]
     if shared.bit_count() < len(spines):
         spines = [spine for spine in spines if shared >> spine & 1]
-    spine = _pick_switch(clos, root, spines, [root, *leaves], load, root + sum(leaves))
+    spine = _pick_switch(clos, root, spines, leaves, load, root + sum(leaves))
     down = clos.graph.links[spine]
     tree = {spine: down[root]}
     for leaf in leaves:
@@ -86,8 +83,8 @@ def pick_lane(
 ) -> tuple[Plane, int]:
     """The plane and core of the best of `lanes`, which all reach `root` and `leaves` in `pods`."""
     plane = clos.planes[_pick_plane(clos, root, leaves, pods, lanes, load, turn)]
-    spines = [plane.spines[pod] for pod in pods]
     first, cores = plane.spines[clos.pod[root]], plane.live_cores(lanes)
+    spines = [plane.spines[pod] for pod in pods if root in leaves or plane.spines[pod] != first]
     return plane, _pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
 
 
@@ -95,23 +92,26 @@ def _pick_switch(
     clos: Clos,
     parent: int,
     choices: Sequence[int],
-    below: Sequence[int],
+    below: Collection[int],
     load: Load | None,
     turn: int,
 ) -> int:
     """The best of `choices`, each of which is above `parent` and joins all of `below`."""
     if load is None:
         return choices[turn % len(choices)]
-    links, tables, traffic = clos.graph.links, load.tables, load.links
+    links, downward = clos.graph.links, clos.downward
     for switch in clos.graph.across(parent, load.prefer) if load.prefer else ():
-        if tables[switch] < 1 and switch in choices:
+        if switch in choices:
             return switch
 
-    def link_load(switch: int) -> float:
-        down = links[switch]
-        return sum([traffic[down[node]] for node in below])
+    def burden(switch: int) -> float:
+        own = links[switch]
+        arcs = [downward[own[node]] for node in below]
+        arcs.append(downward[own[parent]] ^ 1)
+        return load.price(switch) + load.toll(arcs)
 
-    return _least(choices, [tables[s] for s in choices], link_load, len(below), turn)
+    fullness = list(map(load.tables.__getitem__, choices))
+    return min(_shortlist(choices, fullness, load, turn), key=burden)
 
 
 def _pick_plane(
@@ -124,53 +124,39 @@ def _pick_plane(
     turn: int,
 ) -> int:
     """The best plane that has one of `lanes`."""
+    live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
     if load is None:
-        live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
         return live[turn % len(live)]
-    links, tables, traffic = clos.graph.links, load.tables, load.links
-
-    def emptiest_core(number: int) -> float:
-        return min([tables[core] for core in clos.planes[number].live_cores(lanes)])
-
-    def link_load(number: int) -> float:
-        above, pod = clos.planes[number].spines, clos.pod
-        own = traffic[links[root][above[pod[root]]]]
-        return own + sum([traffic[links[leaf][above[pod[leaf]]]] for leaf in leaves])
-
     for spine in clos.graph.across(root, load.prefer) if load.prefer else ():
         for number in clos.planes_of[spine]:
-            if lanes & clos.plane_lanes[number]:
-                spines = clos.planes[number].spines
-                if max([tables[spines[pod]] for pod in pods]) < 1 and emptiest_core(number) < 1:
-                    return number
+            if number in live:
+                return number
+    links, downward, pod, fill = clos.graph.links, clos.downward, clos.pod, load.tables.__getitem__
 
-    live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
-    rows = [clos.plane_spines[pod](tables) for pod in pods]
-    fullest = list(map(max, zip(*rows, strict=True)))
+    def burden(number: int) -> tuple[float, float]:
+        plane = clos.planes[number]
+        above, core = plane.spines, min(plane.live_cores(lanes), key=fill)
+        spines, first = [above[each] for each in pods], above[pod[root]]
+        arcs = [downward[links[leaf][above[pod[leaf]]]] for leaf in leaves]
+        arcs.append(downward[links[root][first]] ^ 1)
+        if len(live) <= MANY:
+            # The core is not chosen yet, so those of a plane are taken to be equally busy.
+            arcs += [downward[links[core][spine]] ^ (spine == first) for spine in spines]
+        fullest = max(spines, key=fill)
+        toll = load.price(fullest) + load.price(core) + load.toll(arcs)
+        return toll, max(fill(fullest), fill(core))
+
+    rows = [clos.plane_spines[each](load.tables) for each in pods]
+    fullest = list(map(max, *rows)) if len(rows) > 1 else rows[0]
     if len(live) < len(fullest):
         fullest = [fullest[number] for number in live]
-    # Cores are many and seldom the fullest, so a plane's are read only once it is in the lead.
-    while True:
-        number = _least(live, fullest, link_load, len(leaves), turn)
-        at = live.index(number)
-        if (core := emptiest_core(number)) <= fullest[at]:
-            return number
-        fullest[at] = core
+    return min(_shortlist(live, fullest, load, turn), key=burden)
 
 
-def _least(
-    choices: Sequence[int],
-    fullness: list[float],
-    link_load: Callable[[int], float],
-    links_each: int,
-    turn: int,
-) -> int:
-    """The emptiest choice; of those, the one on the least loaded links; of those, the next up."""
-    least = min(fullness)
-    if fullness.count(least) == 1:
-        return choices[fullness.index(least)]
-    tied = list(compress(choices, map(eq, fullness, repeat(least))))
-    turn %= len(tied)
-    most = min(LINK_LOOKS // links_each, 2 if len(choices) > MANY else MANY)
-    weighed = (tied[turn:] + tied[:turn])[:most]
-    return min(weighed, key=link_load) if len(weighed) > 1 else tied[turn]
+def _shortlist(
+    choices: Sequence[int], fullness: Sequence[float], load: Load, turn: int
+) -> list[int]:
+    """The emptiest choices first; of equal ones, the next up."""
+    turn %= len(choices)
+    order = sorted([*range(turn, len(choices)), *range(turn)], key=fullness.__getitem__)
+    return [choices[at] for at in (order if load.thorough or len(order) <= MANY else order[:2])]

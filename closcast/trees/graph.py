@@ -161,7 +161,9 @@ class Graph:
         if self.twins and load:
             for node, link in tree.items():
                 if twins := self.twins.get(link):
-                    tree[node] = min(twins, key=lambda t: (t not in load.prefer, load.links[t]))
+                    arcs = [2 * twin + (self.ends[twin][0] == node) for twin in twins]
+                    best = min(arcs, key=lambda a: (a >> 1 not in load.prefer, load.toll([a])))
+                    tree[node] = best >> 1
         return tree
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Callable, Collection, Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from closcast.errors import InputError
@@ -13,20 +12,52 @@ Tree = dict[int, int]
 """For each node but the root, the link towards the root. Parents come before their children."""
 
 
+STEEPNESS = 8
+"""A link's burden grows as this power of its traffic, so the fullest links outweigh the rest."""
+
+
+def _free(switch: int) -> float:
+    return 0
+
+
 @dataclass(slots=True)
 class Load:
-    """How busy the fabric is. It decides between trees of equal cost, and never adds cost."""
+    """How busy the fabric is, and what that costs the group that a tree is for."""
 
-    tables: list[float]
+    tables: Sequence[float]
     """For each switch, from 0 (empty) to 1 (full)."""
-    links: MutableSequence[float]
-    """For each link, its traffic, in any one unit."""
+    arcs: Sequence[float]
+    """For each direction of each link, its traffic times its `slowness`."""
+    slowness: Sequence[float]
+    """For each direction, the usual link's rate over its own."""
+    weight: float = 1
+    """The group's own traffic."""
+    peak: float = 1
+    """The fullest of `arcs`."""
+    price: Callable[[int], float] = _free
+    """What an entry on a switch costs, in link crossings."""
     prefer: Sequence[int] = ()
-    """Links that climb from the root. They are taken unless they lead to a full table."""
+    """Links that climb from the root. They are taken wherever that lengthens no tree."""
+    thorough: bool = False
+    """Compare every choice, and not only a few."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> Load:
-        return cls([0.0] * len(fabric.switches), array("d", [0]) * len(fabric.links))
+        arcs = 2 * len(fabric.links)
+        return cls([0.0] * len(fabric.switches), [0.0] * arcs, [1.0] * arcs)
+
+    def toll(self, arcs: Iterable[int], share: float = 1) -> float:
+        """What it costs, in crossings, to put a share of the group's traffic on these arcs.
+
+        A small group pays STEEPNESS on the fullest arc, and half of that at nine tenths of it.
+        """
+        fill, slowness, scale = self.arcs, self.slowness, 1 / self.peak
+        step = max(self.weight * scale, 1e-9)
+        more, toll = step * share, 0.0
+        for arc in arcs:
+            before = fill[arc] * scale
+            toll += (before + more * slowness[arc]) ** STEEPNESS - before**STEEPNESS
+        return toll / step
 
 
 TreeAlgorithm = Callable[[Fabric, int, Collection[int], Load | None], Tree]
@@ -38,14 +69,34 @@ def tree_cost(fabric: Fabric, tree: Tree) -> float:
     return sum(fabric.links[link].cost for link in tree.values())
 
 
-def reluctance(load: Load, link: int, relays: Iterable[int]) -> float:
+def rerooted(fabric: Fabric, tree: Tree, root: int) -> Tree:
+    """The same links, hanging from another of the tree's nodes."""
+    turned, rest, node = {}, dict(tree), root
+    while node in rest:
+        link = rest.pop(node)
+        node = fabric.peer(node, link)
+        turned[node] = link
+    return turned | rest
+
+
+def pruned(fabric: Fabric, tree: Tree, terminals: Iterable[int]) -> Tree:
+    """The tree without its branches that hold no terminal."""
+    needed, ends = set(terminals), fabric.ends
+    for node, link in reversed(tree.items()):
+        if node in needed:
+            needed.update(ends[link])
+    return {node: link for node, link in tree.items() if node in needed}
+
+
+def reluctance(load: Load, link: int, relays: Collection[int]) -> float:
     """The load's objection to a link and the switches that it adds, as one number for searches.
 
-    A full table outweighs a preferred link, which outweighs other tables, and those the traffic.
+    A preferred link outweighs a full table, which outweighs dear entries and busy links.
     """
-    tables = sum(100 if (own := load.tables[relay]) >= 1 else own**4 + own for relay in relays)
-    traffic = load.links[link] / (1 + load.links[link])
-    return tables - 10 * (link in load.prefer) + traffic / 1000
+    fills = [load.tables[relay] for relay in relays]
+    toll = load.toll((2 * link, 2 * link + 1)) + sum(map(load.price, relays))
+    tables = sum(100 if fill >= 1 else fill / 1000 for fill in fills)
+    return tables + toll / (1 + toll) - 300 * (link in load.prefer)
 
 
 def unreachable(fabric: Fabric, root: int, terminal: int) -> InputError:

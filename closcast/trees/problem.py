@@ -99,7 +99,7 @@ def host_links(fabric: Fabric, host: int, load: Load | None) -> dict[int, int]:
     best: dict[int, int] = {}
     for switch, link in sorted(
         fabric.adjacent[host],
-        key=lambda pair: (fabric.links[pair[1]].cost, load.links[pair[1]] if load else 0),
+        key=lambda pair: (fabric.links[pair[1]].cost, load.arcs[2 * pair[1]] if load else 0),
     ):
         if fabric.is_switch(switch):
             best.setdefault(switch, link)

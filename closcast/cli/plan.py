@@ -91,7 +91,7 @@ def plan(
     from closcast.rules.export import check_export
     from closcast.rules.plan import offline as planning
 
-    pairs = product(encodings or [options.encoding], flow_budgets or [None])
+    pairs = product(encodings or [str(options.encoding)], flow_budgets or [None])
     cases = [replace(options, encoding=name, flow_budget=budget) for name, budget in pairs]
     if len(cases) > 1 and (export or report):
         raise InputError("--export and --report take one encoding and one budget")

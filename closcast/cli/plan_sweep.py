@@ -32,7 +32,7 @@ class PlanRow:
     @classmethod
     def of(cls, plan: Plan, audit: Audit) -> PlanRow:
         return cls(
-            asked_encoding=plan.options.encoding,
+            asked_encoding=str(plan.options.encoding),
             flow_budget=plan.options.flow_budget,
             groups=len(plan.groups) + len(plan.refused),
             refused=len(plan.refused),

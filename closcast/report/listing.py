@@ -57,7 +57,7 @@ def _filter(planner: Planner, only: str, node: str) -> Callable[[Group], bool]:
         "": lambda group: True,
         "receives": lambda group: node in group.receivers,
         "sends": lambda group: group.senders is None or node in group.senders,
-        "entries": lambda group: number in planner.route(group.name).rules,
+        "entries": lambda group: number in planner.route(group.name).entries,
         "refused": refused,
     }
     if only not in filters:

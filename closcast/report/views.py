@@ -1,7 +1,6 @@
 """What the page shows, as JSON documents: an overview of the fabric, and a view of each group.
 
-Nodes and links go by their numbers. An *arc* is a link in one direction: twice the link's number,
-plus one if it runs from the link's second end. A group's view comes from walking a packet through
+Nodes, links and arcs go by their numbers. A group's view comes from walking a packet through
 the rules, so it shows what the switches would do, whatever the planner meant. In a large report,
 a route that is a plain tree may stand in for its walk, which takes ten times as long.
 """
@@ -52,7 +51,7 @@ def overview(
     )
     traffic = [0] * (2 * len(fabric.links))
     for (link, node), count in (link_bytes or {}).items():
-        traffic[arc(fabric, link, node)] = count
+        traffic[fabric.arc(link, node)] = count
     return {
         "fabric": _fabric_view(fabric.intact),
         "down": sorted(why.items()),
@@ -69,10 +68,6 @@ def overview(
         "refused": len(planner.refused),
         "refusers": [pair for pair in refusers.most_common() if pair[0] is not None],
     }
-
-
-def arc(fabric: Fabric, link: int, sender: int) -> int:
-    return 2 * link + (sender != fabric.ends[link][0])
 
 
 @per_fabric
@@ -127,7 +122,7 @@ class GroupViewer:
         fabric, index, rules = (
             self._fabric,
             self._fabric.index,
-            self._planner.route(group.name).rules,
+            self._planner.route(group.name).entries,
         )
 
         def hosts(names: Iterable[str]) -> list[int]:
@@ -139,7 +134,7 @@ class GroupViewer:
             "senderGaps": None if group.senders is None else hosts(group.senders),
             "receiverGaps": hosts(group.receivers),
             "switchGaps": _gaps(rules),
-            "entries": sum(map(len, rules.values())),
+            "entries": sum(rules.values()),
         }
         if group.name in self._planner.refused:
             return view | {"refused": self._planner.refused[group.name]}, {}
@@ -152,7 +147,7 @@ class GroupViewer:
         address, source = group.address or "", group.source_address
         walk = self._walker.walk(sender, address, size=FRAME, source=source) if sender else Walk()
         arcs = {
-            port: arc(fabric, fabric.ports[index[port[0]]][port[1]], index[port[0]])
+            port: fabric.arc(fabric.ports[index[port[0]]][port[1]], index[port[0]])
             for port in walk.copies
         }
         receivers = set(group.receivers) - {sender}
@@ -171,7 +166,7 @@ class GroupViewer:
         """The arc into each host that has a live link."""
         fabric = self._fabric
         ways = ((host.name, fabric.adjacent[fabric.index[host.name]]) for host in fabric.hosts)
-        return {name: arc(fabric, way[0][1], way[0][0]) for name, way in ways if way}
+        return {name: fabric.arc(way[0][1], way[0][0]) for name, way in ways if way}
 
     def _plain_tree(self, group: Group, sender: str) -> list[int] | None:
         """The arcs of a route that has one sender, and crosses each link of its tree just once."""
@@ -183,7 +178,7 @@ class GroupViewer:
         leaf, _ = fabric.adjacent[fabric.index[sender]][0]
         if -1 in arcs or route.roots != (leaf,) or route.cost != 1 + len(route.links) + len(arcs):
             return None
-        arcs += [arc(fabric, link, child) ^ 1 for child, link in route.tree(fabric).items()]
+        arcs += [fabric.arc(link, child) ^ 1 for child, link in route.tree(fabric).items()]
         return [last[sender] ^ 1, *arcs]
 
     def _sender(self, group: Group) -> str | None:

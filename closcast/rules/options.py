@@ -1,6 +1,8 @@
 """How to plan: everything that shapes the rules, other than the fabric and the groups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 PRIORITIES = 100
 """closcast uses this many priorities, from `Options.first_priority` up."""
@@ -9,10 +11,10 @@ OVERFLOWS = ("refuse", "merge")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    encoding: str = "auto"
-    """A name, or `file.py:name`."""
-    algorithm: str = "default"
-    """The tree algorithm: a name, or `file.py:name`."""
+    encoding: str | Callable[..., Any] = "auto"
+    """A name, `file.py:name`, or the function itself."""
+    algorithm: str | Callable[..., Any] = "default"
+    """The tree algorithm, likewise."""
     flow_budget: int | None = None
     """Caps every switch; one with a smaller budget of its own keeps that."""
     group_budget: int | None = None

@@ -19,9 +19,11 @@ import numpy as np
 from closcast.collectives import Call, choose, schedule
 from closcast.errors import InputError
 from closcast.fabric import Group
+from closcast.fabric.identifiers import number as address_of
 from closcast.rules.model.update import Update
 from closcast.rules.options import Options
-from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.planner import Planner, Work
+from closcast.rules.plan.record import Wish
 from closcast.rules.walk import Walker
 from closcast.sim.arrivals import Arrival
 from closcast.sim.fluid import Clock
@@ -101,6 +103,8 @@ class Cluster:
         self._labelled.cache_clear()
         if self._planner:
             self._note(self._planner.set_down(self._simulator.fabric.down))
+            while self._planner.pending in (Work.REPAIR, Work.RETRY):
+                self._note(self._planner.work(1000))
             self._walker.fabric = self._planner.fabric
 
     def _arrive(self, number: int, arrival: Arrival) -> None:
@@ -138,7 +142,7 @@ class Cluster:
         start: Callable[[], None] = Stepped(
             job, self._clock, merged=True, done=end, refused=fall_back
         ).start
-        if self._planner and wanted and self._note(self._planner.put_many(wanted)).refused:
+        if self._planner and wanted and self._note(self._planner.want(_wishes(wanted))).refused:
             self._release(job, wanted)
             start = fall_back
         self._clock.after(self._delay if wanted else 0, start)
@@ -162,11 +166,17 @@ class Cluster:
     def _release(self, job: Job, groups: list[Group]) -> None:
         self._link_bytes, job.link_bytes = self._link_bytes + job.link_bytes, 0
         planner = self._planner
-        if planner and (held := [group.name for group in groups if group.name in planner.groups]):
-            self._note(planner.remove(*held))
+        if planner:
+            held = filter(None, (planner.groups.get(group.name) for group in groups))
+            self._note(planner.want([Wish(address_of(str(group.address)), ()) for group in held]))
 
     def _note(self, update: Update) -> Update:
         assert self._planner
         fullest = max(len(table.rules) for table in self._planner.tables.values())
         self._peak_flows = max(self._peak_flows, fullest)
         return update
+
+
+def _wishes(groups: Sequence[Group]) -> list[Wish]:
+    """A job's groups come and go with it, and it does without one that finds no room."""
+    return [Wish(None, (group,), alone=True, required=frozenset([group.name])) for group in groups]

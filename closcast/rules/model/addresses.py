@@ -1,4 +1,4 @@
-"""Which groups have which addresses, and the choice of new ones.
+"""Blocks of addresses, and the choice of an address for a new group.
 
 A group that stands alone takes its address from the lower half of the pool, with low bits that
 steer the way up. One that may come to share rules starts a *run* in the upper half, where others
@@ -6,8 +6,7 @@ can be put beside it. Allocation moves on through the pool before it reuses an a
 packet rarely meets a new group.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from ipaddress import IPv4Network
 
 from closcast.errors import InputError, RefusedError
@@ -52,26 +51,13 @@ def usable(address: int) -> bool:
 
 
 class Addresses:
-    def __init__(self, pool: str) -> None:
-        self._pool = multicast_range(pool, "the address pool")
+    def __init__(self, pool: str, is_taken: Callable[[int], bool]) -> None:
+        self._pool, self._is_taken = multicast_range(pool, "the address pool"), is_taken
         self._first, self._half = int(self._pool.network_address), self._pool.num_addresses // 2
-        self.users: dict[int, tuple[str, ...]] = {}
-        """Address -> the groups that have it."""
-        self.blocks: dict[Masked, str] = {}
-        """Each block of several addresses -> one of its groups."""
-        self.masks: Counter[int] = Counter()
-        """How many blocks have each mask."""
         self.turn = 0
         """Counts the addresses chosen, for whoever wants to take turns too."""
         self._turns: dict[int, int] = {}
         self._runs = 0
-
-    def covering(self, address: int) -> Masked | None:
-        """The block that an address lies in."""
-        for block in around_any(address, self.masks) if self.masks else ():
-            if block in self.blocks:
-                return block
-        return None
 
     def single(self, steering: Masked = ANYWHERE, bits: int = 0) -> int:
         """A free address with the steering bits if possible. The rest of its low `bits` rotate."""
@@ -98,12 +84,12 @@ class Addresses:
                 return first + self._runs % RUN
         return None
 
-    def beside(self, anchor: int) -> int | None:
+    def beside(self, anchor: int, used: Container[int]) -> int | None:
         """The unused address of a run that makes the smallest block with `anchor`."""
         if not 0 <= anchor - self._first - self._half < self._half:
             return None
         nearby = (anchor ^ distance for distance in range(1, min(RUN, self._half)))
-        return next((a for a in nearby if a not in self.users and usable(a)), None)
+        return next((a for a in nearby if a not in used and usable(a)), None)
 
     def _is_free(self, address: int) -> bool:
-        return usable(address) and address not in self.users and not self.covering(address)
+        return usable(address) and not self._is_taken(address)

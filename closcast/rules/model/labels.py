@@ -21,6 +21,8 @@ from closcast.rules.model.table import SetSourceMac
 
 PLAIN = 0xCA57_0000_0001
 """No label: a switch has wiped it."""
+ADMITTED = 0xCA57_0000_0000
+"""A leaf knows the packet's source, and lets it climb. Read as a bitmap, it names nobody."""
 PASSING = 0xCA57_0000_0010
 """With a colour added, the mark of an open route while it is being replaced."""
 

@@ -9,6 +9,8 @@ from closcast.rules.model.table import Match
 
 WAY_UP = 40
 """This and the next three: one more for a rule by port, and two more for a share of a lane."""
+STRANGER, ADMISSION = 41, 43
+"""On a leaf that decodes bitmaps, only packets from a known source go on to the way up."""
 GATE = 44
 """From here to NO_ENTRY, as `gate` says."""
 NO_ENTRY = 78
@@ -27,9 +29,11 @@ STATION = 94
 TRAP = 95
 RESOLUTION = 96
 """The ARP and neighbour discovery that may pass the traps, over the broadcast tree."""
+ADMITTED = 97
+"""In its next table, the way up for those; and two more for a share of a lane."""
+TURNS = frozenset([*range(GATE), ADMITTED, ADMITTED + 2])
+"""The static rules that packets meet as hosts sent them."""
 FLOODS = frozenset([*range(LINK_LOCAL, STATION), RESOLUTION])
-TWINS = frozenset([BRANCH, LINK_LOCAL + 1, BROADCAST + 1])
-"""The rules that take only packets which a gate has marked."""
 
 WIDEST = 10
 """A block has at most this many wild address bits."""

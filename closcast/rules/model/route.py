@@ -8,9 +8,10 @@ nothing, and each of its entries takes whatever comes to its address.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric
 from closcast.rules.model.table import IPV4, Masked, Match, Rule, family
@@ -18,20 +19,21 @@ from closcast.trees import Tree
 
 Bitmaps = dict[int, int]
 """Leaf -> some of its hosts, one bit for each."""
-Rules = dict[int, tuple[Rule, ...]]
+Rules = Mapping[int, tuple[Rule, ...]]
 """Switch -> some of its rules."""
 LinkName = tuple[str, int, str]
 """A link by one end, its port and the other end, which outlast a renumbering."""
 
+NO_RULES: Rules = MappingProxyType({})
 
-@dataclass(slots=True)
-class Demand:
+
+class Demand(NamedTuple):
     """The traffic of one group, or of one block of groups."""
 
     senders: Bitmaps
     receivers: Bitmaps
     address: Masked | None = None
-    """None until the planner has chosen one."""
+    """None only while the planner is choosing one. An encoding always finds it set."""
     weight: float = 1.0
     sole: int | None = None
     """The host that is its only sender, if it has only one."""
@@ -39,10 +41,10 @@ class Demand:
     """The source address that its rules require."""
     specific: bool = False
     """It takes its source's packets away from another group at the same address."""
-    guarded: tuple[int, ...] = ()
-    """If it is `specific`, the hosts that its source could be behind, plugged in or not."""
     by_port: bool = False
     """Its gates admit only its senders' own ports."""
+    climbs: bool = False
+    """Its gate may lie above the leaves, on the way up."""
     may_stray: bool = False
     exact: bool = False
 
@@ -51,88 +53,129 @@ class Demand:
         eth_type = family(self.address.value) if self.address else IPV4
         return Match(None, eth_type, None, None, self.source, self.address)
 
-    @property
-    def climbs(self) -> bool:
-        """Whether its gate may lie above the leaves, on the way up."""
-        return not self.by_port and (self.address is None or self.address.mask & 1 == 1)
+
+class Climb(NamedTuple):
+    """A gate above the leaves, to which the way up must lead."""
+
+    gate: int
+    arrival: int | None
+    """The link that packets must come in by, if the gate names one."""
+    leaf: int | None
+    """The only sender's. None if all senders meet at the gate."""
 
 
-@dataclass(slots=True)
+class Traffic(NamedTuple):
+    """What a route puts on the links between switches."""
+
+    arcs: Sequence[int]
+    shares: Sequence[float] | None = None
+    """For each arc, the copies that it carries of an average packet. None is one on each."""
+
+    @classmethod
+    def of(cls, shares: Mapping[int, float]) -> Traffic:
+        return cls(array("i", shares), array("f", shares.values()))
+
+    def items(self) -> Iterator[tuple[int, float]]:
+        return zip(self.arcs, self.shares or [1] * len(self.arcs), strict=True)
+
+
 class Route:
-    """The rules that carry one demand, and what an update needs to know about them."""
+    """How one demand is carried. Made like this, from finished rules, they are all gates.
 
-    encoding: str
-    rules: Rules
-    links: tuple[int, ...]
-    """The links between switches that it uses. In a tree, parents come first."""
-    cost: float
-    """Link crossings for one packet."""
-    waste: float = 0
-    """The crossings that more entries would save."""
-    roots: tuple[int, ...] = ()
-    """One for each part of the fabric that it serves; none if the links are no tree."""
-    colour: int | None = None
-    entrances: tuple[int, ...] = ()
-    """In an open route, the leaves whose entries are its gates."""
-    high_gate: int | None = None
-    """The switch above the leaves that holds its gate, to which the way up must lead."""
-    weight: float = 1.0
-    damaged: bool = False
-    """Planned while links were down, so their return may shorten it."""
+    `links` are the links between switches that it uses, and `cost` its link crossings for one
+    packet. Without `traffic`, each link counts as carrying one copy each way.
+    """
+
+    __slots__ = (
+        "branches",
+        "climb",
+        "colour",
+        "cost",
+        "encoding",
+        "entries",
+        "gates",
+        "is_detour",
+        "is_open",
+        "links",
+        "past",
+        "roots",
+        "traffic",
+        "waste",
+    )
+
+    def __init__(
+        self,
+        encoding: str,
+        rules: Rules,
+        links: Sequence[int],
+        cost: float,
+        waste: float = 0,
+        roots: tuple[int, ...] = (),
+        *,
+        traffic: Traffic | None = None,
+        branches: Rules = NO_RULES,
+    ) -> None:
+        self.encoding, self.links, self.cost = encoding, links, cost
+        self.gates, self.branches = rules, branches
+        """Its finished rules."""
+        self.entries = {switch: len(some) for switch, some in merged(rules, branches).items()}
+        """Switch -> how many flow entries it takes there."""
+        self.traffic = traffic or Traffic([2 * link + way for link in links for way in (0, 1)])
+        self.waste = waste
+        """The crossings that more entries would save."""
+        self.roots = roots
+        """If `links` are trees, with parents first: one root for each part of the fabric."""
+        self.colour: int | None = None
+        self.is_open = False
+        self.is_detour = False
+        """It may be longer than it would be on a whole and empty fabric."""
+        self.climb: Climb | None = None
+        self.past: tuple[int, ...] = ()
+        """The links that it has given up since it took its colour."""
 
     @property
-    def at_ingress(self) -> bool:
-        """It has nothing but gates, which label a packet for its whole way."""
-        return self.colour is None and not self.entrances
+    def rules(self) -> Rules:
+        return merged(*self.written())
+
+    def written(self) -> tuple[Rules, Rules]:
+        """Its gates, and its other rules."""
+        return self.gates, self.branches
+
+    def guard(self, gates: Iterable[tuple[int, Rule]]) -> None:
+        """Add these gates, each on its switch, where the route has none in the same place."""
+        own = {(s, rule.key) for s, rules in self.written()[0].items() for rule in rules}
+        for switch, gate in gates:
+            if (switch, gate.key) not in own:
+                self.gates = merged(self.gates, {switch: (gate,)})
+                self.entries[switch] = self.entries.get(switch, 0) + 1
+
+    def saving(self, switch: int) -> float:
+        """About how many crossings its entries on a switch save. Infinite if it must have them."""
+        return 1
 
     def tree(self, fabric: Fabric) -> Tree:
         """Node -> the link towards its root."""
-        tree: Tree = {}
-        for link in self.links:
-            a, b = fabric.ends[link]
-            tree[b if a in tree or a in self.roots else a] = link
-        return tree
+        return hanging(fabric, self.roots, self.links)
 
 
 def nothing() -> Route:
-    return Route("exact", {}, (), 0)
+    return Route("exact", NO_RULES, (), 0)
 
 
-def together(routes: Sequence[Route]) -> Route:
-    """Several routes as one: those of a fabric's parts, or all that take part in a move."""
-    if len(routes) == 1:
-        return routes[0]
-    whole = nothing()
-    for route in routes:
-        for switch, rules in route.rules.items():
-            whole.rules[switch] = whole.rules.get(switch, ()) + rules
-        whole.links += route.links
-        whole.roots += route.roots
-        whole.entrances += route.entrances
-        whole.cost, whole.waste = max(whole.cost, route.cost), max(whole.waste, route.waste)
-        whole.encoding = route.encoding if whole.encoding == "exact" else whole.encoding
-        whole.colour = whole.colour if route.colour is None else route.colour
-        whole.high_gate = whole.high_gate if route.high_gate is None else route.high_gate
-    return whole
+def merged(one: Rules, other: Rules) -> Rules:
+    if not (one and other):
+        return one or other
+    return {**one, **{switch: one.get(switch, ()) + rules for switch, rules in other.items()}}
 
 
-def rerooted(fabric: Fabric, tree: Tree, root: int) -> Tree:
-    """The same links, hanging from another of the tree's nodes."""
-    turned, rest, node = {}, dict(tree), root
-    while node in rest:
-        link = rest.pop(node)
-        node = fabric.peer(node, link)
-        turned[node] = link
-    return turned | rest
-
-
-def pruned(fabric: Fabric, tree: Tree, terminals: Iterable[int]) -> Tree:
-    """The tree without its branches that hold no terminal."""
-    needed, ends = set(terminals), fabric.ends
-    for node, link in reversed(tree.items()):
-        if node in needed:
-            needed.update(ends[link])
-    return {node: link for node, link in tree.items() if node in needed}
+def hanging(fabric: Fabric, roots: Sequence[int], links: Iterable[int]) -> Tree:
+    """The trees that these links make, given with parents first."""
+    tree: Tree = {}
+    ends = fabric.ends
+    for link in links:
+        a, b = ends[link]
+        tree[b if a in tree or a in roots else a] = link
+    return tree
 
 
 def acyclic(fabric: Fabric, links: Iterable[int]) -> Iterator[int]:
@@ -152,38 +195,54 @@ def acyclic(fabric: Fabric, links: Iterable[int]) -> Iterator[int]:
 
 
 def by_name(route: Route, fabric: Fabric) -> dict[str, Any]:
-    """A route's fields, with names in place of this fabric's numbers."""
-    names = fabric.names
+    """A route as finished rules, with names in place of this fabric's numbers."""
+    names, (gates, branches), climb = fabric.names, route.written(), route.climb
     return {
         **{key: getattr(route, key) for key in _NUMBERLESS},
-        "rules": {names[switch]: rules for switch, rules in route.rules.items()},
+        "gates": {names[switch]: rules for switch, rules in gates.items()},
+        "branches": {names[switch]: rules for switch, rules in branches.items()},
         "links": [name_link(fabric, link) for link in route.links],
         "roots": [names[root] for root in route.roots],
-        "entrances": [names[leaf] for leaf in route.entrances],
-        "high_gate": None if route.high_gate is None else names[route.high_gate],
+        "traffic": [[*name_link(fabric, arc >> 1), arc & 1, n] for arc, n in route.traffic.items()],
+        "climb": climb
+        and [
+            names[climb.gate],
+            None if climb.arrival is None else fabric.port(climb.gate, climb.arrival),
+            None if climb.leaf is None else names[climb.leaf],
+        ],
     }
 
 
-def by_number(named: dict[str, Any], fabric: Fabric) -> Route:
+def by_number(named: Mapping[str, Any], fabric: Fabric) -> Route:
     """Undoes `by_name`. If the fabric lacks a piece of the route, it is no tree any more."""
-
-    def switches(names: Iterable[str]) -> dict[int, str]:
-        nodes = ((fabric.index.get(name, len(fabric.names)), name) for name in names)
-        return {node: name for node, name in nodes if fabric.is_switch(node)}
-
-    route = Route(
-        rules={node: named["rules"][name] for node, name in switches(named["rules"]).items()},
-        links=find_links(fabric, named["links"]),
-        roots=tuple(switches(named["roots"])),
-        entrances=tuple(switches(named["entrances"])),
-        high_gate=next(iter(switches([named["high_gate"]])), None),
-        **{key: named[key] for key in _NUMBERLESS},
+    nodes = {
+        n: s
+        for n in (*named["gates"], *named["branches"], *named["roots"])
+        if fabric.is_switch(s := fabric.index.get(n, len(fabric.names)))
+    }
+    gates, branches = (
+        {nodes[name]: rules for name, rules in named[role].items() if name in nodes}
+        for role in ("gates", "branches")
     )
-    whole = (len(route.links), len(route.roots)) == (len(named["links"]), len(named["roots"]))
-    return route if whole else replace(route, roots=())
+    links, roots = find_links(fabric, named["links"]), tuple(map(nodes.get, named["roots"]))
+    is_whole = len(links) == len(named["links"]) and None not in roots
+    arcs = {
+        2 * x + way: n for *name, way, n in named["traffic"] for x in find_links(fabric, [name])
+    }
+    route = Route(
+        "", gates, links, 0, traffic=Traffic.of(arcs) if arcs else None, branches=branches
+    )
+    route.roots = tuple(nodes[name] for name in named["roots"]) if is_whole else ()
+    for key in _NUMBERLESS:
+        setattr(route, key, named[key])
+    if named["climb"] and named["climb"][0] in nodes:
+        name, port, leaf = named["climb"]
+        arrival = None if port is None else fabric.ports[nodes[name]].get(port, -1)
+        route.climb = Climb(nodes[name], arrival, leaf and fabric.index.get(leaf, -1))
+    return route
 
 
-_NUMBERLESS = "encoding", "cost", "waste", "colour", "weight", "damaged"
+_NUMBERLESS = "encoding", "cost", "waste", "colour", "is_open", "is_detour"
 
 
 def name_link(fabric: Fabric, number: int) -> LinkName:

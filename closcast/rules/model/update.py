@@ -34,29 +34,31 @@ class Step:
             (tables[switch].delete if delete else tables[switch].put)(entry)
 
 
-STATIC = -1
-"""The lane of the rules that belong to no group."""
+UNICAST, WAY_UP = -1, -2
+"""The subjects of the rules that belong to no group."""
 
 
 class Strand(NamedTuple):
     """The steps for one piece of traffic, which need not keep pace with those of another."""
 
     steps: list[Step]
-    lanes: Collection[int] | None
-    """The addresses whose rules it changes, and STATIC. None is everything."""
+    subjects: Collection[int] | None
+    """The addresses whose rules it changes, or UNICAST or WAY_UP. None is everything."""
     growth: Mapping[str, int]
     """The most entries that it adds to each switch at any moment."""
     round: int
     """The strands of one round fit the tables together, once the earlier rounds have ended."""
-    is_move: bool
-    """Traffic flows all the while, so the order of its steps and the static rules matter to it."""
+    after: Collection[int] = ()
+    """Further subjects, whose earlier changes it counts on."""
     is_joint: bool = False
-    """It changes static rules under flowing traffic, so all earlier moves must have ended."""
+    """It changes static rules under flowing traffic, so all earlier strands must have ended."""
+    is_addition: bool = False
+    """It only adds rules that no traffic had, so a cut can finish it just as well."""
 
     @classmethod
-    def alone(cls, steps: list[Step], *, lossy: bool = False) -> Strand:
-        """Steps that nothing may run beside."""
-        return cls(steps, None, {}, -1, not lossy and any(s.settle for s in steps), is_joint=True)
+    def alone(cls, steps: list[Step]) -> Strand:
+        """A cut, which nothing may run beside."""
+        return cls(steps, None, {}, -1, is_joint=True, is_addition=True)
 
 
 def most_growth(steps: Iterable[Step]) -> Counter[str]:
@@ -68,15 +70,20 @@ def most_growth(steps: Iterable[Step]) -> Counter[str]:
 class Update:
     """No step loops, duplicates or overflows."""
 
-    steps: list[Step] = field(default_factory=list)
+    strands: list[Strand] = field(default_factory=list)
     groups: set[str] = field(default_factory=set)
     """The groups that were added, removed, changed or placed anew."""
     refused: dict[str, str] = field(default_factory=dict)
-    """The groups that found no room, each with the switch and the budget that would do."""
+    """The requests that were turned down, each with its reason."""
     lossy: bool = False
-    """Some members who stay may miss packets: after a failure, or for want of spare entries."""
-    strands: list[Strand] = field(default_factory=list)
-    """The same changes, for a caller that runs several updates at once. If empty, it runs alone."""
+    """Some members who stay may miss packets, for want of room for two routes."""
+    is_optional: bool = False
+    """It only improves routes, so nobody needs to wait for it."""
+
+    @property
+    def steps(self) -> list[Step]:
+        """One strand after another."""
+        return [step for strand in self.strands for step in strand.steps]
 
     @property
     def changes(self) -> list[Change]:

@@ -10,21 +10,24 @@ colours, a hop lets every packet follow the old route or the new, and never a mi
     by stages  open routes have no colour, so each borrows one while the hop between them is made
     swap       a hop to nothing and a hop from nothing, which needs no room and loses packets
 
+No colour is used twice, and all the links that a colour ever has make one tree. So a marked packet
+cannot be doubled, however late a switch acts on a change.
+
 Each change falls in a numbered phase, so that the moves of many groups can share their steps.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Route, acyclic, nothing
+from closcast.rules.model.route import Climb, Route, Rules, acyclic
 from closcast.rules.model.table import GroupEntry, Masked, Rule, RuleKey
 from closcast.rules.static.layout import Layout
-from closcast.rules.static.way_up import BACK
 
 PHASES = PREPARE, DIVERT, OPEN, CHANGE, TURN, CLOSE, RELEASE, FINISH = range(8)
 """The phases of a hop. TURN is when the way up changes, with the old and the new gates open.
@@ -36,199 +39,194 @@ _OPENING, _CLOSING = {DIVERT, OPEN}, {CLOSE, RELEASE, FINISH}
 
 Edit = tuple[int, Rule | GroupEntry, bool]
 """A switch, an entry, and whether to delete it."""
+Placed = dict[tuple[int, RuleKey], Rule]
 
 
 @dataclass(slots=True)
 class Move:
     edits: dict[int, list[Edit]] = field(default_factory=lambda: defaultdict(list))
     """By phase."""
-    peak: Counter[int] = field(default_factory=Counter)
+    peak: dict[int, int] = field(default_factory=dict)
     """Switch -> the most entries that this traffic has there at any moment."""
     settle: set[int] = field(default_factory=set)
     """The phases that must wait for packets in flight, and for the switches' caches."""
     lossy: bool = False
-    urgent: bool = False
-    """It repairs what a failure has broken."""
 
 
-def ways(layout: Layout, old: Route, new: Route, *, covers: bool, hurry: bool) -> Iterator[Move]:
-    """The ways from one route to the other, best first. The last needs no spare entry.
+class Stage(NamedTuple):
+    """The rules that some traffic has at one moment of a move."""
 
-    A route that `covers` another takes packets which that one carries in its absence.
+    gates: Placed
+    branches: Placed
+    climb: Climb | None = None
+    is_open: bool = False
+
+    @classmethod
+    def of(cls, routes: Sequence[Route]) -> Stage:
+        gates, branches = Placed(), Placed()
+        for route in routes:
+            for placed, rules in zip((gates, branches), route.written(), strict=True):
+                placed.update(_placed(rules))
+        climb = next(filter(None, (route.climb for route in routes)), None)
+        return cls(gates, branches, climb, any(route.is_open for route in routes))
+
+    @property
+    def carries(self) -> bool:
+        return any(rule.actions for rule in self.gates.values())
+
+    def switches(self) -> set[int]:
+        return {switch for rules in (self.gates, self.branches) for switch, _ in rules}
+
+
+def _placed(rules: Rules) -> Placed:
+    return {(switch, rule[:3]): rule for switch, some in rules.items() for rule in some}
+
+
+def in_place(
+    layout: Layout, olds: Sequence[Route], old: Stage, news: Sequence[Route], *, hurry: bool
+) -> Move | None:
+    """The move, if no packet comes to harm by meeting some old rules and some new ones.
+
+    Marked routes must have one colour. Only a graft or a prune goes without a pause.
     """
-    flowing = all(_carries(route) if route.rules else covers for route in (old, new))
-    if not flowing:
-        yield _hops(layout, [old, new], set())
-    elif old.rules and new.rules and can_mix(layout, old, new):
-        yield in_place(layout, old, new, hurry=hurry)
-    elif not (old.entrances or new.entrances):
-        yield _hops(layout, [old, new], _CLOSING if hurry else _OPENING | _CLOSING)
-    elif all(layout.fabric.switches[s].set_field for s in (*old.entrances, *new.entrances)):
-        yield _by_stages(layout, old, new, hurry)
-    # Under a source-specific group's gates lies another group, so they stay, and drop.
-    for between in _muted(layout, new if new.rules else old), nothing():
-        move = _hops(layout, [old, between, new], set())
-        move.settle, move.lossy = {len(PHASES)}, flowing
-        yield move
-
-
-def can_mix(layout: Layout, old: Route, new: Route) -> bool:
-    """Whether a packet comes to no harm if some switches have the old rules and some the new."""
-    if old.at_ingress or new.at_ingress or old.colour != new.colour:
-        return False
-    links = {*old.links, *new.links}
-    one_tree = len(list(acyclic(layout.fabric, links))) == len(links)
-    if old.colour is None:
-        return one_tree
-    (old_gates, was), (new_gates, now) = _by_role(layout, old), _by_role(layout, new)
-    nested = old_gates.keys() <= new_gates.keys() or new_gates.keys() <= old_gates.keys()
-    # A gate that comes or goes below a high one takes a flowing sender, and needs its way ready.
-    all_low = old.high_gate is None and new.high_gate is None
-    if one_tree and (nested if all_low else old_gates.keys() == new_gates.keys()):
-        return True
-    gates = (*old_gates.values(), *new_gates.values())
-    if any(BACK in gate.actions and gate.match.in_port is None for gate in gates):
-        return was == now  # Its spare copy must find no branch of the other route.
-    return all(now.get(place, rule) == rule for place, rule in was.items())
-
-
-def in_place(layout: Layout, old: Route, new: Route, *, hurry: bool) -> Move:
-    """Only a graft or a prune goes without a pause."""
-    move, kept = Move(), old.rules.keys() & new.rules.keys()
-    if old.entrances:
-        _hop(move, 0, old, new, lambda route, switch, rule: switch in kept)
-    else:
-        _hop(move, 0, old, new, _gates(layout))
-    was, now = set(old.links), set(new.links)
+    before, after = ({link for route in some for link in route.links} for some in (olds, news))
+    ever = before.union(after, olds[0].past)
+    is_one_tree = after <= before or len(list(acyclic(layout.fabric, ever))) == len(ever)
+    if not (is_one_tree or (old.climb and news[0].climb and not olds[0].past)):
+        return None
+    new = Stage.of(news)
+    if not (old.carries and new.carries and (old.is_open or _marks_mix(old, new, is_one_tree))):
+        return None
+    move = Move()
+    if old.is_open:
+        # An entry on a switch that only one route has is reached from the entries that both have.
+        kept = old.switches() & new.switches()
+        old, new = (_gated_at(kept, stage) for stage in (old, new))
+    _hop(move, 0, old, new)
     rekeyed = OPEN in move.edits and CLOSE in move.edits
-    if (rekeyed or DIVERT in move.edits or not (was <= now or now <= was)) and not hurry:
+    if (rekeyed or DIVERT in move.edits or not (before <= after or after <= before)) and not hurry:
         move.settle |= _OPENING
     ports, specific = layout.fabric.ports, layout.priority + priority.SPECIFIC
     removed = [edit for phase in _CLOSING for edit in move.edits.get(phase, ())]
-    if not now <= was or any(
-        not now.isdisjoint(ports[switch].values())
-        or (old.entrances and isinstance(rule, Rule) and rule.priority >= specific)
+    if not after <= before or any(
+        not after.isdisjoint(ports[switch].values())
+        or (old.is_open and isinstance(rule, Rule) and rule.priority >= specific)
         for switch, rule, _ in removed
     ):
         move.settle |= _CLOSING
     return move
 
 
-def recoloured(layout: Layout, route: Route, colour: int) -> Route:
-    assert route.colour is not None
-    was, now = (layout.space | labels.COLOUR | number for number in (route.colour, colour))
-    old_mark, new_mark = labels.write(was), labels.write(now)
+def apart(layout: Layout, old: Stage, new: Stage, *, is_over: bool, hurry: bool) -> Move | None:
+    """The move that keeps the two routes' packets apart. None if a leaf that must mark cannot.
 
-    def anew(rule: Rule) -> Rule:
-        if rule.match.eth_src == (was, labels.WHOLE):
-            return rule._replace(match=rule.match._replace(eth_src=Masked(now, labels.WHOLE)))
-        return rule._replace(actions=tuple(new_mark if a == old_mark else a for a in rule.actions))
+    A route that `is_over` another takes packets which that one carries in its absence.
+    """
+    if not all(stage.carries if stage.gates else is_over for stage in (old, new)):
+        return _hops([old, new], set())
+    if not (old.is_open or new.is_open):
+        return _hops([old, new], _CLOSING if hurry else _OPENING | _CLOSING)
+    marking = (switch for stage in (old, new) if stage.is_open for switch, _ in stage.gates)
+    if not all(layout.fabric.switches[switch].set_field for switch in marking):
+        return None
+    # The old route need not be marked if the new gates cannot mistake its packets for new ones.
+    selective = new.gates and all(key[2].in_port or key[2].ip_src for _, key in new.gates)
+    alone = set() if is_over else old.switches() ^ new.switches()
+    stages = [old, *([_staged(layout, old, 0, alone)] if old.is_open and not selective else ())]
+    first = len(stages) - 1
+    stages += [_staged(layout, new, 2, alone)] if new.is_open else ()
+    move = _hops([*stages, new], {OPEN} | _CLOSING)
+    if hurry:
+        move.settle -= {stage * len(PHASES) + OPEN for stage in range(first + 1)}
+    return move
 
-    rules = {switch: tuple(map(anew, some)) for switch, some in route.rules.items()}
-    return replace(route, rules=rules, colour=colour)
+
+def swap(old: Stage, new: Stage) -> Move:
+    """A gate that both have stays, and drops meanwhile, so that nothing falls through it."""
+    kept = {place: dropping(gate) for place, gate in old.gates.items() if place in new.gates}
+    move = _hops([old, Stage(kept, {}), new], set())
+    move.settle, move.lossy = {len(PHASES)}, old.carries and new.carries
+    return move
 
 
 def dropping(rule: Rule) -> Rule:
     return rule._replace(actions=(), goto=None)
 
 
-def _by_stages(layout: Layout, old: Route, new: Route, hurry: bool) -> Move:
-    """The old route need not be marked if the new gates cannot mistake its packets for new ones."""
-    gates = _by_role(layout, new)[0].values()
-    selective = gates and all(g.match.in_port is not None or g.match.ip_src for g in gates)
-    stages = [old]
-    if old.entrances and not selective:
-        stages.append(_staged(layout, old, 0))
-    first = len(stages) - 1
-    if new.entrances:
-        stages.append(_staged(layout, new, 2))
-    move = _hops(layout, [*stages, new], {OPEN} | _CLOSING)
-    if hurry:
-        move.settle -= {stage * len(PHASES) + OPEN for stage in range(first + 1)}
-    return move
+def _marks_mix(old: Stage, new: Stage, is_one_tree: bool) -> bool:
+    was, now = old.gates.keys(), new.gates.keys()
+    if len({key[2].ip_src for _, key in (*was, *now)}) > 1:
+        return False
+    # A gate that comes or goes below a high one takes a flowing sender, and needs its way ready.
+    if is_one_tree and (was == now if old.climb or new.climb else was <= now or now <= was):
+        return True
+    if not (old.climb and new.climb):
+        return False
+    # A packet passes one high gate or the other, and must then meet the same branches.
+    if None in (old.climb.arrival, new.climb.arrival):
+        return old.branches == new.branches  # Its spare copy must find no branch of the other.
+    return all(new.branches.get(place, rule) == rule for place, rule in old.branches.items())
 
 
-def _staged(layout: Layout, route: Route, colour: int) -> Route:
-    """An open route as a marked one: its gates mark, and every entry has a twin for a branch."""
-    is_gate, rules = _gates(layout), {}
-    for switch, entries in route.rules.items():
-        gates, twins = [], []
-        for rule in entries:
-            rank = rule.priority - layout.priority
-            mark = labels.PASSING | colour | (priority.SPECIFIC <= rank < priority.NO_ENTRY)
-            if is_gate(route, switch, rule):
-                marking = (labels.write(mark), *rule.actions) if rule.actions else ()
-                gates.append(rule._replace(actions=marking))
-                if rule.match.in_port is not None:
-                    continue
-            rank = max(priority.BRANCH, rank + 1)
+def _gated_at(switches: set[int], stage: Stage) -> Stage:
+    rules = (stage.gates | stage.branches).items()
+    gates = {place: rule for place, rule in rules if place[0] in switches}
+    return Stage(gates, {place: rule for place, rule in rules if place not in gates}, None, True)
+
+
+def _staged(layout: Layout, stage: Stage, colour: int, alone: set[int]) -> Stage:
+    """An open route as a marked one: its gates mark, and its entries have twins for branches.
+
+    None is needed by a gate that no other switch sends to, or on a switch without hosts that this
+    route passes `alone`.
+    """
+    gates, twins = Placed(), Placed()
+    for (switch, key), rule in (stage.gates | stage.branches).items():
+        rank, is_gate = rule.priority - layout.priority, (switch, key) in stage.gates
+        mark = labels.PASSING | colour | (priority.SPECIFIC <= rank < priority.NO_ENTRY)
+        if is_gate:
+            marking = (labels.write(mark), *rule.actions) if rule.actions else ()
+            gates[switch, key] = rule._replace(actions=marking)
+        if switch in alone and not layout.host_links[switch]:
+            twins[switch, key] = rule
+        elif not (
+            is_gate and (rule.match.in_port or len(stage.gates) == 1 or _is_guard(layout, rule))
+        ):
             match = rule.match._replace(eth_src=Masked(mark, labels.WHOLE))
-            twins.append(Rule(rule.table, layout.priority + rank, match, rule.actions))
-        rules[switch] = (*gates, *twins)
-    return replace(route, rules=rules)
+            rank = layout.priority + max(priority.BRANCH, rank + 1)
+            twins[switch, (rule.table, rank, match)] = Rule(rule.table, rank, match, rule.actions)
+    return Stage(gates, twins)
 
 
-def _muted(layout: Layout, route: Route) -> Route:
-    """Just the gates that must never be absent, all dropping."""
-    muted, specific = nothing(), layout.priority + priority.SPECIFIC
-    for (switch, _), gate in _by_role(layout, route)[0].items():
-        if gate.priority >= specific and gate.match.eth_src is None:
-            muted.rules[switch] = (*muted.rules.get(switch, ()), dropping(gate))
-    return muted
+def _is_guard(layout: Layout, rule: Rule) -> bool:
+    return (
+        not rule.actions
+        and priority.SPECIFIC <= rule.priority - layout.priority < priority.NO_ENTRY
+    )
 
 
-def _carries(route: Route) -> bool:
-    return any(rule.actions for rules in route.rules.values() for rule in rules)
-
-
-_IsGate = Callable[[Route, int, Rule], bool]
-_Placed = dict[tuple[int, RuleKey], Rule]
-
-
-def _gates(layout: Layout) -> _IsGate:
-    def is_gate(route: Route, switch: int, rule: Rule) -> bool:
-        if rule.priority - layout.priority in priority.TWINS:
-            return False
-        if not route.entrances:
-            return True
-        if rule.match.in_port is None:
-            return switch in route.entrances
-        return rule.match.in_port in layout.host_ports(switch)
-
-    return is_gate
-
-
-def _by_role(layout: Layout, route: Route) -> tuple[_Placed, _Placed]:
-    """A route's gates, and its other rules."""
-    is_gate, roles = _gates(layout), (_Placed(), _Placed())
-    for switch, rules in route.rules.items():
-        for rule in rules:
-            roles[not is_gate(route, switch, rule)][switch, rule[:3]] = rule
-    return roles
-
-
-def _hops(layout: Layout, stages: list[Route], pauses: set[int]) -> Move:
-    move, is_gate = Move(), _gates(layout)
+def _hops(stages: list[Stage], pauses: set[int]) -> Move:
+    move = Move()
     for number, (before, after) in enumerate(pairwise(stages)):
-        _hop(move, number * len(PHASES), before, after, is_gate)
+        _hop(move, number * len(PHASES), before, after)
         move.settle |= {number * len(PHASES) + phase for phase in pauses}
     return move
 
 
-def _hop(move: Move, start: int, old: Route, new: Route, is_gate: _IsGate) -> None:
-    for switch in {**old.rules, **new.rules}:
-        before, after = old.rules.get(switch, ()), new.rules.get(switch, ())
-        if before == after:
-            continue
-        was, now = ({rule[:3]: rule for rule in rules} for rules in (before, after))
-        move.peak[switch] = max(move.peak[switch], len(was | now))
-        for key, rule in now.items():
-            if was.get(key) != rule:
-                opens = OPEN if new.high_gate in (None, switch) else DIVERT
-                phase = CHANGE if key in was else opens if is_gate(new, switch, rule) else PREPARE
-                move.edits[start + phase].append((switch, rule, False))
-        for key, rule in was.items():
-            if key not in now:
-                closes = CLOSE if old.high_gate in (None, switch) else RELEASE
-                phase = closes if is_gate(old, switch, rule) else FINISH
-                move.edits[start + phase].append((switch, rule, True))
+def _hop(move: Move, start: int, old: Stage, new: Stage) -> None:
+    was, now, edits = old.gates | old.branches, new.gates | new.branches, move.edits
+    counts: dict[int, int] = defaultdict(int)
+    for place, rule in now.items():
+        switch, before = place[0], was.get(place)
+        counts[switch] += 1
+        if before != rule:
+            opens = OPEN if not new.climb or new.climb.gate == switch else DIVERT
+            phase = CHANGE if before else opens if place in new.gates else PREPARE
+            edits[start + phase].append((switch, rule, False))
+    for place, rule in was.items():
+        if place not in now:
+            counts[switch := place[0]] += 1
+            closes = CLOSE if not old.climb or old.climb.gate == switch else RELEASE
+            edits[start + (closes if place in old.gates else FINISH)].append((switch, rule, True))
+    for switch, count in counts.items():
+        move.peak[switch] = max(move.peak.get(switch, 0), count)

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 
 from closcast.rules.model import priority
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.model.update import Step, difference
 from closcast.rules.order.moves import FINISH, PREPARE, TURN, Edit, Move
-from closcast.rules.route.room import Shortage
 from closcast.rules.static.base import Base
 from closcast.rules.static.unicast import unicast_steps
+from closcast.rules.static.unicast.tables import HOST_PRIORITY
 
 
 class Transition:
-    """Groups move between `before` and `after`, and their first round shares `during`.
+    """Its moves go in order: those `before`, then `turn` with the groups tied to it, then `after`.
 
-    A switch that cannot hold its old and its new rules at once must break before it makes: it
-    goes without unicast meanwhile, and if that is not enough, turns its way up early.
+    Groups must make the `room` for it. A switch that cannot hold its old and its new rules at once
+    even with no group breaks before it makes: meanwhile it reaches only its own hosts.
     """
 
-    def __init__(self, old: Base, new: Base) -> None:
+    def __init__(self, old: Base, new: Base, *, hurry: bool) -> None:
         self._old, self._new = old, new
         fabric, was = new.layout.fabric, old.layout.fabric
-        self._switches = range(len(fabric.switches))
-        nodes = (was.index.get(fabric.names[s]) for s in self._switches)
+        nodes = (was.index.get(switch.name) for switch in fabric.switches)
         self.former = [n if n is not None and was.is_switch(n) else None for n in nodes]
         """Each switch's number in the old base."""
         self._tables = {
@@ -34,59 +34,54 @@ class Transition:
         }
         self._old_routes, self._new_routes = old.unicast, new.unicast
         self._unicast = unicast_steps(was, self._old_routes, fabric, self._new_routes)
-        self._extra_unicast = self._unicast_peaks()
-        self._extra = {
-            s: len(a.rules.keys() - b.rules.keys()) for s, (a, b) in self._tables.items()
-        }
-
-    def capacity(self, *, with_unicast: bool) -> list[int]:
-        """What each switch can spare for groups while it makes before it breaks."""
-        new, most = self._new, list(self._new.capacity)
-        for s in {*self._extra, *self._extra_unicast}:
-            if (budget := new.layout.flow_budgets[s]) is not None:
-                unicast = (
-                    self._extra_unicast.get(s, 0) if with_unicast else -len(self._new_routes[s])
-                )
-                most[s] = min(most[s], budget - new.size(s) - self._extra.get(s, 0) - unicast)
-        return most
-
-    def capacity_at_first(self) -> list[int]:
-        """What each switch can spare under its new budget, before any static rule changes."""
-        most = list(self._new.capacity)
-        for s, budget in enumerate(self._new.layout.flow_budgets):
-            if budget is not None and (o := self.former[s]) is not None:
-                most[s] = min(most[s], budget - self._old.size(o))
-        return most
-
-    def plan(self, used: Sequence[int], *, hurry: bool) -> list[int]:
-        """Make the moves, for switches that hold so many groups' entries. Returns their room."""
-        room, bare = self.capacity(with_unicast=True), self.capacity(with_unicast=False)
-        tight = {s for s in self._switches if used[s] > room[s]}
-        emptying, refilling = Move(lossy=bool(tight)), Move(settle={0})
-        self.during = Move(settle={FINISH} if hurry else {TURN, FINISH})
-        for s in tight:
-            room[s] = bare[s] if used[s] <= bare[s] else self._new.capacity[s]
-            was = () if (o := self.former[s]) is None else self._old_routes[o]
-            emptying.edits[0] += self._broadest_first(s, was, delete=True)
-            refilling.edits[0] += self._broadest_first(s, self._new_routes[s], delete=False)[::-1]
+        self.room = list(new.capacity)
+        """What each switch can spare for groups all the while."""
+        extra = Counter(self._unicast_peaks())
         for s, (before, after) in self._tables.items():
-            if s in tight and used[s] > bare[s]:
+            extra[s] += len(before.rules.keys() - after.rules.keys())
+        for s, count in extra.items():
+            if (budget := new.layout.flow_budgets[s]) is not None:
+                self.room[s] = min(self.room[s], budget - new.size(s) - count)
+        # A table that is over a budget which has just shrunk may stay so for a moment longer.
+        over = [
+            0 if o is None else (new.layout.flow_budgets[s] or 0) - old.size(o)
+            for s, o in enumerate(self.former)
+        ]
+        self.tight = {s for s, room in enumerate(self.room) if room < min(0, over[s])}
+        self.room = [max(0, room) for room in self.room]
+        self._order(hurry)
+
+    @property
+    def leaves_a_live_gate(self) -> bool:
+        """Whether the way up turns away from a switch that packets can still reach."""
+        old, new = self._old.way_up, self._new.way_up
+        switches = old.departure(new)[0] if old and new and old is not new else ()
+        return any(len(self._new.layout.fabric.adjacent[s]) for s in switches)
+
+    def _order(self, hurry: bool) -> None:
+        emptying, refilling, tight = Move(), Move(settle={0}), self.tight
+        self.turn = Move(settle={FINISH} if hurry else {TURN, FINISH})
+        for s in tight:
+            was = [] if (o := self.former[s]) is None else self._old_routes[o]
+            now = self._new_routes[s]
+            own = {rule for rule in was if rule.priority == HOST_PRIORITY and rule in now}
+            if was != now:
+                emptying.edits[0] += self._broadest_first(s, set(was) - own, delete=True)
+                refilling.edits[0] += self._broadest_first(s, set(now) - own, delete=False)[::-1]
+        for s, (before, after) in self._tables.items():
+            if s in tight:
                 emptying.edits[0] += [(s, *change[1:]) for change in difference("", before, after)]
             else:
-                make_before_break(self.during, s, before, after, self._new.layout.priority)
-        if not self.during.edits:
-            self.during.settle.clear()
+                make_before_break(self.turn, s, before, after, self._new.layout.priority)
+        if not self.turn.edits:
+            self.turn.settle.clear()
         prompt = next((n for n, step in enumerate(self._unicast) if step.settle), None)
         narrowing, widening = self._resolution()
         emptying.edits[0][:0] = narrowing
         self.before = [emptying, self._as_move(self._unicast[:prompt], tight)]
         later = self._as_move(self._unicast[prompt:] if prompt else [], tight)
-        self.after = [later, refilling]
-        # What was narrowed must have settled first, and groups on their way have that pause too.
-        if narrowing:
-            self.during.settle.add(FINISH)
-        self.during.edits[FINISH] += widening
-        return room
+        # What was narrowed must have settled before anything widens.
+        self.after = [later, refilling, Move({0: widening}, settle={0} if narrowing else set())]
 
     def _resolution(self) -> tuple[list[Edit], list[Edit]]:
         """Hosts repeat their ARP, so its rules shrink to what both trees share, and then grow."""
@@ -115,7 +110,7 @@ class Transition:
         return move
 
     def _broadest_first(self, switch: int, rules: Iterable[Rule], *, delete: bool) -> list[Edit]:
-        ordered = sorted(rules, key=lambda rule: rule.priority)
+        ordered = sorted(rules, key=lambda rule: (rule.priority, str(rule)))
         return [(switch, self._new.relocated(rule), delete) for rule in ordered]
 
     def _unicast_peaks(self) -> dict[int, int]:
@@ -131,11 +126,6 @@ class Transition:
             (held[s].discard if delete else held[s].add)(rule.key)
             peaks[s] = max(peaks[s], len(held[s]) - len(new[s]))
         return peaks
-
-
-def worst_shortage(used: Sequence[int], capacity: Sequence[int]) -> Shortage | None:
-    pairs = enumerate(zip(used, capacity, strict=True))
-    return max((Shortage(n - most, s) for s, (n, most) in pairs if n > most), default=None)
 
 
 def make_before_break(
@@ -155,7 +145,7 @@ def make_before_break(
 
     for _, entry, delete in sorted(difference("", before, after), key=order):
         phase = FINISH if delete else PREPARE
-        if isinstance(entry, Rule) and entry.priority - first_priority < priority.GATE:
+        if isinstance(entry, Rule) and entry.priority - first_priority in priority.TURNS:
             old = None if delete else before.rules.get(entry.key)
             opens, closes = old and not old.actions, old and not entry.actions
             phase = PREPARE if opens else FINISH if closes else TURN

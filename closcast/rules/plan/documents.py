@@ -1,177 +1,172 @@
-"""A plan as JSON-able documents: one for the base, and one for each group.
+"""A plan as JSON-able documents: its setting, its base, and one for each holding.
 
-Everything is saved by name, the rules included. So a restart finds the very same tables, and one
-on a fabric that has changed meanwhile keeps as much of each route as still holds.
+Routes are saved by the numbers of the setting's fabric. A restart takes the plan up under that very
+setting, and then follows any change as a reload would. Finished rules are saved by name.
 """
 
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, astuple, fields, replace
-from hashlib import sha256
+from dataclasses import asdict, fields
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric import Fabric, Group, Switch
+from closcast.fabric import Fabric, Group, Host, Link, Switch
+from closcast.fabric.model import Shape as Spec
 from closcast.rules.model.document import entry_document, entry_from_document
-from closcast.rules.model.route import by_name, by_number, find_links, name_link
-from closcast.rules.model.table import Masked
+from closcast.rules.model.route import Climb, Route, Traffic, by_name, by_number
+from closcast.rules.model.table import Masked, Match, Rule, family
 from closcast.rules.options import Options
-from closcast.rules.plan import batch, blocks
-from closcast.rules.plan.ledger import Cause, Ledger, Record, Refusal, State
-from closcast.rules.plan.reroute import reroute
-from closcast.rules.static.base import Base, Memory
-from closcast.trees.graph import per_fabric
+from closcast.rules.plan.ledger import Ledger
+from closcast.rules.plan.record import Cause, Holding, Wish
+from closcast.rules.route.entries import Shape
+from closcast.rules.route.tree_route import TreeRoute
+from closcast.rules.static.base import Memory
+from closcast.rules.static.layout import Layout
 
-VERSION = 2
+VERSION = 3
 Document = dict[str, Any]
 
 
-def base_document(base: Base) -> Document:
-    fabric = base.layout.fabric
-    return {
-        "version": VERSION,
-        "setting": _setting(fabric, base.layout.options),
-        "wiring": _wiring(fabric),
-        **json.loads(json.dumps(asdict(base.memory()))),
-    }
+def as_document(record: Any) -> Document:
+    """A dataclass's fields, but for those at their defaults, so that a release may add one."""
+    pairs = ((field, getattr(record, field.name)) for field in fields(record))
+    return {f.name: list(v) if isinstance(v, tuple) else v for f, v in pairs if v != f.default}
 
 
-def group_document(ledger: Ledger, name: str) -> Document:
-    """The first group of a block holds the record of all."""
-    record, group, fabric = ledger.records[name], ledger.groups[name], ledger.layout.fabric
-    values = {field.name: getattr(group, field.name) for field in fields(group)}
-    document = {
-        "version": VERSION,
-        "group": {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()},
-        "with": record.name,
-    }
-    if name != record.name:
-        return document
-    route = record.route and by_name(record.route, fabric)
-    if route:
-        route["rules"] = {
-            s: list(map(entry_document, rules)) for s, rules in route["rules"].items()
-        }
-    text, switch = record.refusal or (None, None)
-    return document | {
-        "block": list(record.block or ()),
-        "state": record.state.name,
-        "loose": record.loose,
-        "route": route,
-        "refusal": text,
-        "short": None if switch is None else fabric.names[switch],
-        "avoid": [name_link(fabric, link) for link in sorted(record.avoid)],
-    }
+def group_from(document: Mapping[str, Any]) -> Group:
+    values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in document.items()}
+    return Group(**values)
 
 
-def memory_of(document: Mapping[str, Any] | None, fabric: Fabric, options: Options) -> Memory:
-    if not document:
-        return Memory()
-    _check_version(document)
-    memory = Memory(**{key: document[key] for key in asdict(Memory()) if key in document})
-    if document.get("setting") == _setting(fabric, options):
-        return memory
-    return replace(memory, way_up=None, unicast_shares={})
+def setting_document(fabric: Fabric, options: Options) -> Document:
+    parts = {name: list(map(as_document, getattr(fabric, name))) for name in ("switches", "hosts")}
+    links = [[x.a, x.a_port, x.b, x.b_port, x.rate, x.delay, x.cost] for x in fabric.links]
+    shape = fabric.shape and [fabric.shape.kind, dict(fabric.shape.parameters)]
+    return {**parts, "links": links, "shape": shape, "options": as_document(options)}
 
 
-def refill(
-    ledger: Ledger, base: Mapping[str, Any] | None, documents: Iterable[Mapping[str, Any]]
-) -> None:
-    """Put saved groups into an empty ledger. Those that were served come before the others."""
-    layout = ledger.layout
-    now = _setting(layout.fabric, layout.options), _wiring(layout.fabric)
-    unchanged = base is not None and (base.get("setting"), base.get("wiring")) == now
-    members: dict[str, list[Group]] = {}
-    leaders = {}
-    for document in documents:
-        _check_version(document)
-        values: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in document["group"].items()
-        }
-        members.setdefault(document.get("with", values["name"]), []).append(Group(**values))
-        if "state" in document:
-            leaders[values["name"]] = document
-    records = [_record(layout.fabric, saved, members.pop(name)) for name, saved in leaders.items()]
-    unplaced = [group for groups in members.values() for group in groups]
-    if unchanged:
-        for record in records:
-            ledger.add(record)
-    else:
-        unplaced += _replan(ledger, records)
-    for name, error in batch.add(ledger, unplaced, wait=True).items():
-        raise InputError(f"the saved group {name!r} cannot be taken up: {error}")
-    ledger.commit()
-
-
-def _record(fabric: Fabric, saved: Mapping[str, Any], groups: list[Group]) -> Record:
-    route = None
-    if named := saved["route"]:
-        rules = {s: tuple(map(entry_from_document, some)) for s, some in named["rules"].items()}
-        route = by_number(named | {"rules": rules}, fabric)
-    refusal = saved["refusal"] and Refusal(saved["refusal"], fabric.index.get(saved["short"]))
-    return Record(
-        blocks.in_order(groups),
-        Masked(*saved["block"]),
-        State[saved["state"]],
-        route,
-        refusal,
-        frozenset(find_links(fabric, saved["avoid"])),
-        saved["loose"],
+def setting_from(document: Mapping[str, Any]) -> tuple[Fabric, Options]:
+    switches, hosts = (
+        (Switch(**s) for s in document["switches"]),
+        (Host(**h) for h in document["hosts"]),
     )
+    links, shape = (Link(*link) for link in document["links"]), document["shape"]
+    return Fabric(switches, hosts, links, shape and Spec(*shape)), Options(**document["options"])
 
 
-def _replan(ledger: Ledger, records: list[Record]) -> list[Group]:
-    """Regrow each saved route under the new settings. Returns the groups that had none."""
-    served = [record for record in records if record.state is not State.WAITING]
-    unplaced = [g for record in records if record.state is State.WAITING for g in record.groups]
-    # Waiting groups come last, yet nothing may take their packets meanwhile.
-    exposed = {group.address for group in unplaced if group.source_specific}
-    for record in sorted(served, key=lambda record: not record.groups[0].source_specific):
-        if record.loose or not exposed.isdisjoint(group.address for group in record.groups):
-            unplaced += record.groups
-            continue
-        batch.check_claim(ledger, record.groups[0], record.name)
-        drafts = [Record(record.groups, record.block)]
-        if len(record.groups) > 1 and not ledger.encoding.shares:
-            drafts = [draft for g in record.groups for draft in blocks.drafts_of(ledger, [g])]
-        ledger.add(record)
-        reroute(ledger, [record], drafts, Cause.SQUEEZE, graft=True)
-        ledger.commit()
-    return unplaced
+def base_document(ledger: Ledger) -> Document:
+    fabric = ledger.base.layout.fabric
+    memory = json.loads(json.dumps(asdict(ledger.base.memory())))
+    return {"version": VERSION, "down": sorted(map(fabric.link_name, fabric.down)), **memory}
 
 
-def _setting(fabric: Fabric, options: Options) -> str:
-    """A digest of what the choice of static rules depends on, failures aside.
-
-    Fields at their defaults are left out, so that a release may add one without changing it.
-    """
-    settings: list[Options | Switch] = [options, *fabric.switches]
-    given = [
-        {f.name: value for f in fields(each) if (value := getattr(each, f.name)) != f.default}
-        for each in settings
-    ]
-    return _digest([given, max(fabric.tiers, default=0) > 1, *["ipv6"] * fabric.has_ipv6])
-
-
-def _wiring(fabric: Fabric) -> str:
-    return _digest([_cabling(fabric.intact), sorted(fabric.down)])
-
-
-@per_fabric
-def _cabling(fabric: Fabric) -> str:
-    hosts = [list(filter(None, astuple(host))) for host in fabric.hosts]
-    return _digest([hosts, list(map(fabric.link_name, range(len(fabric.links))))])
-
-
-def _digest(value: object) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _check_version(document: Mapping[str, Any]) -> None:
+def memory_from(document: Mapping[str, Any]) -> Memory:
     if document.get("version") != VERSION:
         raise InputError(
             f"the saved plan has version {document.get('version')}, and this closcast reads "
             f"version {VERSION}; use the release that wrote it, or a newer one"
         )
+    return Memory(**{key: document[key] for key in asdict(Memory()) if key in document})
+
+
+def holding_key(holding: Holding) -> str:
+    first = holding.groups[0]
+    return f"{first.address} from {first.source}" if first.source else str(first.address)
+
+
+def holding_document(holding: Holding, fabric: Fabric) -> Document:
+    route = holding.route
+    document = {"groups": list(map(as_document, holding.groups)), "block": list(holding.block)}
+    flags = {
+        "loose": holding.loose,
+        "shut": holding.shut,
+        "is_over": holding.is_over,
+        "avoid": sorted(holding.avoid),
+    }
+    if not isinstance(route, TreeRoute):
+        named = by_name(route, fabric)
+        for role in "gates", "branches":
+            named[role] = {s: list(map(entry_document, some)) for s, some in named[role].items()}
+        return document | {key: flag for key, flag in flags.items() if flag} | {"finished": named}
+    guards = [[s, entry_document(rule)] for s, some in route.gates.items() for rule in some]
+    flags |= {"guards": guards, "past": route.past, "is_detour": route.is_detour}
+    traits = route.encoding, route.cost, route.waste, route.specific, route.climbs, route.colour
+    arcs, shares = route.traffic
+    tree = [
+        route.shapes,
+        route.match.ip_src,
+        list(arcs),
+        (shares and list(shares)) or None,
+        *traits,
+    ]
+    return document | {key: flag for key, flag in flags.items() if flag} | {"tree": tree}
+
+
+def refill(ledger: Ledger, documents: Iterable[Mapping[str, Any]]) -> None:
+    """Put saved holdings into an empty ledger. Each address is taken to want what it has."""
+    layout = ledger.base.layout
+    for saved in documents:
+        groups, block = tuple(map(group_from, saved["groups"])), Masked(*saved["block"])
+        route = (
+            _tree(layout, block, saved) if "tree" in saved else _finished(layout, saved["finished"])
+        )
+        flags = (
+            saved.get("loose", False),
+            saved.get("shut", False),
+            frozenset(saved.get("avoid", ())),
+        )
+        holding = Holding(
+            groups, block, route, ledger.weight_of(groups), *flags, "is_over" in saved
+        )
+        for address, group in zip(holding.addresses(), groups, strict=True):
+            record = ledger.records.get(address)
+            ledger.wish(address, Wish(address, (*(record.wanted if record else ()), group)))
+        ledger.take(holding)
+        for address in holding.addresses():
+            ledger.conclude(address, None, Cause.WISH)
+        ledger.colour = max(ledger.colour, (route.colour or 0) + 2 & -2)
+        ledger.commit()
+
+
+def _tree(layout: Layout, block: Masked, saved: Mapping[str, Any]) -> Route:
+    shapes, source, arcs, shares, encoding, cost, waste, specific, climbs, colour = saved["tree"]
+    route = TreeRoute(
+        layout,
+        Match(None, family(block.value), None, None, source and Masked(*source), block),
+        tuple(map(_shape, shapes)),
+        Traffic(array("i", arcs), shares and array("f", shares)),
+        encoding=encoding,
+        cost=cost,
+        waste=waste,
+        specific=specific,
+        climbs=climbs,
+    )
+    route.colour, route.past = colour, tuple(saved.get("past", ()))
+    route.is_detour = saved.get("is_detour", False)
+    if "guards" in saved:
+        route.guard((switch, _rule(rule)) for switch, rule in saved["guards"])
+    return route
+
+
+def _shape(saved: list[Any]) -> Shape:
+    root, links, hosts, gates, forks, ported, inlets, rising, climb = saved
+    lists = tuple(links), tuple(hosts), tuple(gates), tuple(forks)
+    pairs = tuple(map(tuple, ported)), tuple(map(tuple, inlets))
+    return Shape(root, *lists, *pairs, tuple(rising), climb and Climb(*climb))
+
+
+def _finished(layout: Layout, named: Mapping[str, Any]) -> Route:
+    roles = {
+        role: {switch: tuple(map(_rule, some)) for switch, some in named[role].items()}
+        for role in ("gates", "branches")
+    }
+    return by_number({**named, **roles}, layout.fabric)
+
+
+def _rule(document: dict[str, Any]) -> Rule:
+    rule = entry_from_document(document)
+    assert isinstance(rule, Rule)
+    return rule

@@ -1,110 +1,42 @@
-"""The ledger: one record for each group, and the room that their routes take.
+"""The ledger: a record for each address, the room that their routes take, and indexes to both.
 
-A record never changes. Every change is the removal of some records and the addition of others,
-which makes it simple to undo. `reroute` makes nearly all of them, and the cause of a change says
-what may become of a served group that no longer fits:
-
-    cause       a group that does not fit             may members who stay lose packets?
-    REQUEST     stays as it is; the change is refused   no
-    RETURN      PARTIAL: keeps its route                no
-    SQUEEZE     WAITING                                 if there is no room to move without loss
-    FAILURE     WAITING                                 the same, or if that repairs it sooner
-
-A WAITING or PARTIAL group is SERVED again as soon as there is room.
+Records and holdings never change. They are replaced, and a journal of that can undo any change.
 """
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from enum import Enum
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 
-from closcast.errors import RefusedError
 from closcast.fabric import Group
-from closcast.fabric.identifiers import number
-from closcast.rules.model.addresses import Addresses
-from closcast.rules.model.route import Route
+from closcast.rules.model.addresses import Addresses, around_any
 from closcast.rules.model.table import Masked, RuleTable
-from closcast.rules.order.sequencer import Sequencer
+from closcast.rules.order.sequencer import Booking
+from closcast.rules.plan.record import (
+    TRANSITIONS,
+    Cause,
+    Holding,
+    NoRoomError,
+    Record,
+    Refusal,
+    State,
+    Wish,
+)
 from closcast.rules.route.request import Encoding
-from closcast.rules.route.room import Room, Shortage
+from closcast.rules.route.room import Room, Terms
 from closcast.rules.static.base import Base
-from closcast.rules.static.layout import Layout
 from closcast.trees import TreeAlgorithm
 
-
-class State(Enum):
-    SERVED = "it reaches every member that live links lead to"
-    PARTIAL = "it has no room yet for the members that returning links have brought back"
-    WAITING = "it reaches nobody"
-
-
-class Cause(Enum):
-    """Each value is the state of a group that no longer fits, and whether to hurry."""
-
-    REQUEST = State.SERVED, False
-    RETURN = State.PARTIAL, False
-    SQUEEZE = State.WAITING, False
-    FAILURE = State.WAITING, True
-
-    def __init__(self, misfit: State, hurry: bool) -> None:
-        self.misfit, self.hurry = misfit, hurry
-        self.is_forced = misfit is State.WAITING
-
-
-class Refusal(NamedTuple):
-    text: str = ""
-    """What follows the group's name."""
-    switch: int | None = None
-    """Where room would help."""
-
-    def of(self, name: str) -> str:
-        return f"group {name!r} {self.text}"
-
-
-class NoRoomError(RefusedError):
-    def __init__(self, refusal: Refusal, name: str | None = None) -> None:
-        super().__init__(refusal.of(name) if name else f"the change {refusal.text}")
-        self.refusal = refusal
-
-
-@dataclass(slots=True, eq=False)
-class Record:
-    """One group, or the groups of one block, in the order of their addresses."""
-
-    groups: tuple[Group, ...]
-    block: Masked | None
-    """The addresses that its rules match. None only in a draft whose address is to be chosen."""
-    state: State = State.SERVED
-    route: Route | None = None
-    """While WAITING, only a source-specific group has one: gates that drop."""
-    refusal: Refusal | None = None
-    avoid: frozenset[int] = frozenset()
-    """While PARTIAL, the links that it goes on treating as down."""
-    loose: bool = False
-    """A block whose groups differ, so that they have strays."""
-
-    @property
-    def name(self) -> str:
-        return self.groups[0].name
-
-    @property
-    def weight(self) -> float:
-        groups = self.groups
-        return groups[0].weight if len(groups) == 1 else sum([group.weight for group in groups])
-
-    def addresses(self) -> list[int]:
-        if self.block is not None and len(self.groups) == 1:
-            return [self.block.value]
-        return [number(str(group.address)) for group in self.groups]
+Mark = tuple[int, int]
 
 
 class Ledger:
     def __init__(self, base: Base, encoding: Encoding, algorithm: TreeAlgorithm) -> None:
-        self.encoding, self.algorithm = encoding, algorithm
-        self._rest_on(base)
+        self.base, self.encoding, self.algorithm = base, encoding, algorithm
         layout = base.layout
         self.merges = layout.options.merges
         """The user has agreed to strays."""
@@ -114,158 +46,247 @@ class Ledger:
         # Open routes take more entries to move than marked ones.
         kept = (2 if layout.style.way_up else 4) if encoding.shares or self.merges else 0
         spare = [kept and kept + (budget or 0) // 250 for budget in layout.flow_budgets]
-        self.room = Room(layout.fabric, base.capacity, spare)
-        self.addresses = Addresses(layout.options.address_pool)
-        self.records: dict[str, Record] = {}
-        self.groups: dict[str, Group] = {}
-        self.refused: dict[str, str] = {}
-        """The reason for each WAITING group."""
-        self.queues: dict[int | None, dict[Record, None]] = defaultdict(dict)
-        """The records that want more room, by the switch that they last found short."""
-        self.unguarded: Counter[int] = Counter()
-        """The addresses of waiting source-specific groups that have no gate to drop for them."""
-        self.kin: dict[str | None, dict[Record, None]] = defaultdict(dict)
-        """If it `merges`, the served records that may, by their sole sender."""
+        self.room = Room(base, spare)
+        self.addresses = Addresses(layout.options.address_pool, self._is_taken)
+        self.records: dict[int, Record] = {}
+        self.unmet: dict[int, Refusal] = {}
+        """The one queue: the addresses that want more room."""
+        self.stale: dict[Holding, Cause] = {}
+        """The holdings that a change of the fabric has outdated."""
+        self.holdings: dict[int, Holding] = {}
+        self.users: list[dict[Holding, None]] = [{} for _ in layout.fabric.switches]
+        """For each switch, the holdings that have entries there."""
+        self.incomplete: dict[Holding, None] = {}
+        """Those that were routed while a member was cut off."""
+        self.wasteful: dict[Holding, None] = {}
+        """Those that more entries, or the links that are down, might shorten."""
+        self.kin: dict[str | None, dict[Holding, None]] = defaultdict(dict)
+        """If it `merges`, those that may, by their sole sender."""
         self.kinds: dict[int, int | None] = {}
         """For a hash of some members, the address of a recent group with them, if in a run."""
-        self.sequencer: Sequencer | None = None
-        """None while planning offline."""
-        self.touched: set[str] = set()
-        self.freed = False
-        """Room has appeared since the queues were last tried."""
-        self._journal: list[tuple[Record, bool] | tuple[Base, list[int]]] = []
+        self.shares: dict[str, int] = Counter()
+        """For each host, the holdings that it has by IGMP alone."""
+        self.measured: dict[str, float] = {}
+        """The kilobits a second of each group that has been seen to send."""
+        self.colour = 0
+        """The even colour that no route has had yet. Source-specific groups take the odd ones."""
+        self.bookings: list[Booking] | None = None
+        """The moves of the update that is being made. None while planning offline."""
+        self.touched: dict[int, Record | None] = {}
+        """The addresses that have changed, each with its record as it was."""
+        self._crossing: dict[int, array[int]] = defaultdict(partial(array, "q"))
+        self._left: Counter[int] = Counter()
+        self._loose: dict[Masked, Holding] = {}
+        self._masks: Counter[int] = Counter()
+        self._serials = count(1)
+        self._journal: list[Callable[[], None]] = []
 
-    def layout_avoiding(self, links: frozenset[int]) -> Layout:
-        if links not in self._layouts:
-            fabric = self.layout.fabric
-            self._layouts[links] = self.layout.on(fabric.with_down(fabric.down | links))
-        return self._layouts[links]
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.base.layout, self.base.way_up)
 
-    def all(self) -> list[Record]:
-        return list(dict.fromkeys(self.records.values()))
+    def crossing(self, links: Iterable[int]) -> list[Holding]:
+        serials = {serial for link in links for serial in self._crossing.get(link, ())}
+        return [self.holdings[serial] for serial in sorted(serials) if serial in self.holdings]
 
-    def current(self, names: Iterable[str]) -> Iterator[Record]:
-        """The records of these groups, each as it is when its turn comes."""
-        return filter(None, map(self.records.get, names))
+    def beneath(self, address: int) -> Holding | None:
+        """The holding that takes an address's packets, but for source-specific groups."""
+        own = self.records[address].holding(None) if address in self.records else None
+        blocks = around_any(address, self._masks) if self._loose and not own else ()
+        return own or next(filter(None, map(self._loose.get, blocks)), None)
 
-    def general(self, address: int) -> Record | None:
-        """The record whose rules take an address's packets, but for source-specific groups."""
-        for name in self.addresses.users.get(address, ()):
-            if not self.groups[name].source_specific:
-                return self.records[name]
-        block = self.addresses.covering(address)
-        return block and self.records[self.addresses.blocks[block]]
+    def weight_of(self, groups: Iterable[Group]) -> float:
+        measured = self.measured
+        total = sum([measured.get(group.name, group.weight) for group in groups])
+        return min(max(total, 1e-20), 1e20)
 
     def tables(self) -> dict[str, RuleTable]:
-        tables = [self.base.table(s) for s in range(len(self.layout.fabric.switches))]
-        for record in self.all():
-            for switch, rules in record.route.rules.items() if record.route else ():
-                for rule in rules:
-                    tables[switch].rules[rule[:3]] = rule
-        return dict(zip(self.layout.fabric.names, tables, strict=False))
+        fabric = self.base.layout.fabric
+        tables = [self.base.table(switch) for switch in range(len(fabric.switches))]
+        for holding in self.holdings.values():
+            for rules in holding.route.written():
+                for switch, some in rules.items():
+                    for rule in some:
+                        tables[switch].rules[rule[:3]] = rule
+        return dict(zip(fabric.names, tables, strict=False))
 
-    def refusal(self, shortage: Shortage, what: str = "does not fit") -> Refusal:
-        entries, switch = shortage
-        name, budget = self.layout.fabric.names[switch], self.layout.flow_budgets[switch] or 0
-        text = f"{what}: switch {name} has a flow budget of {budget}, and would need"
-        return Refusal(f"{text} {budget + entries}", switch)
+    def no_room(
+        self, lacks: dict[int, int], what: str = "does not fit", crowded: Iterable[int] = ()
+    ) -> NoRoomError:
+        """It names no budget that would do: with a larger one, other groups take more too."""
+        switch, room, layout = max(lacks, key=lacks.__getitem__), self.room, self.base.layout
+        budget = layout.flow_budgets[switch]
+        text = f"{what}: switch {layout.fabric.names[switch]} has a flow budget of {budget}"
+        kept = [
+            f"{entries} for {purpose}"
+            for entries, purpose in (
+                (room.spare[switch], "moving groups without loss"),
+                (room.reserve, "taking a group out of a block"),
+                (
+                    room.idle[switch],
+                    "links that return",
+                ),
+            )
+            if entries > 0
+        ]
+        text += ", which is full" + (f" but for {' and '.join(kept)}" if kept else "")
+        return NoRoomError(Refusal(text, switch), lacks, frozenset(crowded))
 
     # Changes, all of which `undo` can take back
 
-    def add(self, record: Record) -> Record:
-        self._journal.append((record, True))
-        self._enter(record)
-        return record
+    def wish(self, address: int, wish: Wish) -> None:
+        old = self.records.get(address)
+        self.put(address, Record(wish, wish.groups, old.holdings if old else ()))
 
-    def remove(self, record: Record) -> None:
-        self._journal.append((record, False))
-        self._strike(record)
+    def conclude(self, address: int, refusal: Refusal | None, cause: Cause) -> None:
+        """Give a record the state that it has come to, or raise NoRoomError if it may not."""
+        wish, wanted, holdings, state, _ = self.records[address]
+        is_lit = any(not holding.shut for holding in holdings)
+        new = State.SERVED if refusal is None else State.PARTIAL if is_lit else State.WAITING
+        if refusal and new not in TRANSITIONS[cause][state]:
+            raise NoRoomError(refusal)
+        is_void = not (wish.groups or holdings or wish.alone)
+        self.put(address, None if is_void else Record(wish, wanted, holdings, new, refusal))
 
-    def rebase(self, base: Base, capacity: list[int]) -> None:
-        self._journal.append((self.base, list(self.room.capacity)))
+    def put(self, address: int, record: Record | None) -> None:
+        old = self.records.get(address)
+        self.touched.setdefault(address, old)
+        self._journal.append(partial(self._set, address, old))
+        self._set(address, record)
+
+    def take(self, holding: Holding) -> None:
+        self._journal.append(partial(self._strike, holding))
+        self._enter(holding)
+        for address in holding.addresses():
+            wish, wanted, holdings, state, refusal = self.records[address]
+            self.put(address, Record(wish, wanted, (*holdings, holding), state, refusal))
+
+    def release(self, holding: Holding) -> None:
+        self._journal.append(partial(self._enter, holding))
+        self._strike(holding)
+        for address in holding.addresses():
+            wish, wanted, holdings, state, refusal = self.records[address]
+            others = tuple([other for other in holdings if other is not holding])
+            self.put(address, Record(wish, wanted, others, state, refusal))
+
+    def outdate(self, holdings: Iterable[Holding], cause: Cause) -> None:
+        for holding in holdings:
+            known = self.stale.get(holding)
+            if holding.serial and not (known and known.is_forced):
+                self._journal.append(partial(self._queue, holding, known))
+                self._queue(holding, cause)
+
+    def forget(self, holding: Holding) -> None:
+        """It is stale no longer, or no more can be done about that."""
+        self._journal.append(partial(self._queue, holding, self.stale.get(holding)))
+        self._queue(holding, None)
+
+    def rebase(self, base: Base) -> None:
+        self._journal.append(partial(self._rest_on, self.base))
         self._rest_on(base)
-        self.room.resize(capacity)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self._journal), 0 if self.sequencer is None else len(self.sequencer)
+    def mark(self) -> Mark:
+        return len(self._journal), len(self.bookings or ())
 
-    def undo(self, mark: tuple[int, int] = (0, 0)) -> None:
+    def undo(self, mark: Mark = (0, 0)) -> None:
         while len(self._journal) > mark[0]:
-            match self._journal.pop():
-                case Record() as record, added:
-                    (self._strike if added else self._enter)(record)
-                case Base() as base, list() as capacity:
-                    self._rest_on(base)
-                    self.room.resize(capacity)
-        if self.sequencer is not None:
-            self.sequencer.rewind(mark[1])
+            self._journal.pop()()
+        if self.bookings:
+            del self.bookings[mark[1] :]
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If this block finds no room, it changes nothing."""
+        mark = self.mark()
+        try:
+            yield
+        except NoRoomError:
+            self.undo(mark)
+            raise
 
     def commit(self) -> None:
         """What has been done can no longer be undone."""
-        if self.sequencer is not None:
-            self.touched |= {
-                group.name
-                for record, _ in self._journal
-                if isinstance(record, Record)
-                for group in record.groups
-            }
         self._journal.clear()
 
+    def reweigh(self, holding: Holding) -> None:
+        self.room.take(holding.route, holding.weight, -1)
+        holding.weight = self.weight_of(holding.groups)
+        self.room.take(holding.route, holding.weight)
+
+    def inherit(self, other: Ledger) -> None:
+        """Take over another's records, as yet without their holdings, and its update."""
+        self.addresses.turn, self.colour = other.addresses.turn, other.colour
+        self.measured, self.bookings = other.measured, other.bookings
+        for address, record in other.records.items():
+            refusal = record.refusal and Refusal(record.refusal.text)
+            self._set(address, record._replace(holdings=(), refusal=refusal))
+
+    def _is_taken(self, address: int) -> bool:
+        return address in self.records or bool(self._loose and self.beneath(address))
+
+    def _queue(self, holding: Holding, cause: Cause | None) -> None:
+        self.stale.update({holding: cause}) if cause else self.stale.pop(holding, None)
+
     def _rest_on(self, base: Base) -> None:
-        self.base, self.layout = base, base.layout
-        self._layouts = {frozenset[int](): base.layout}
+        self.base = base
+        self.room.resize(base)
 
-    def _enter(self, record: Record) -> None:
-        users = self.addresses.users
-        for group, address in zip(record.groups, record.addresses(), strict=True):
-            self.records[group.name], self.groups[group.name] = record, group
-            users[address] = (*users[address], group.name) if address in users else (group.name,)
-            if record.state is State.WAITING and record.refusal:
-                self.refused[group.name] = record.refusal.of(group.name)
-        if record.route:
-            self.room.take(record.route)
-        if record.state is not State.SERVED or len(record.groups) > 1 or self.merges:
-            self._index(record, 1)
+    def _set(self, address: int, record: Record | None) -> None:
+        if record:
+            self.records[address] = record
+        else:
+            self.records.pop(address, None)
+        if record and record.refusal:
+            self.unmet[address] = record.refusal
+        elif self.unmet:
+            self.unmet.pop(address, None)
 
-    def _strike(self, record: Record) -> None:
-        users = self.addresses.users
-        for group, address in zip(record.groups, record.addresses(), strict=True):
-            del self.records[group.name], self.groups[group.name]
-            if len(names := users.pop(address)) > 1:
-                users[address] = tuple(name for name in names if name != group.name)
-            self.refused.pop(group.name, None)
-        if record.route:
-            self.room.take(record.route, times=-1)
-        self._index(record, -1)
+    def _enter(self, holding: Holding) -> None:
+        route = holding.route
+        holding.serial = serial = next(self._serials)
+        self.holdings[serial] = holding
+        self.room.take(route, holding.weight)
+        for switch in route.entries:
+            self.users[switch][holding] = None
+        crossing = self._crossing
+        for link in route.links:
+            crossing[link].append(serial)
+        self._index(holding, 1)
 
-    def _index(self, record: Record, count: int) -> None:
-        assert record.block is not None
-        first = record.groups[0]
-        lists = [self.queues[record.refusal.switch]] if record.refusal else []
-        if self.merges and record.state is State.SERVED and first.may_share:
-            lists.append(self.kin[sole_sender(first)])
-        for records in lists:
-            records.update({record: None}) if count > 0 else records.pop(record)
-        if first.source_specific and record.route is None:
-            _tally(self.unguarded, record.block.value, count)
-        if len(record.groups) > 1:
-            blocks = self.addresses.blocks
-            blocks.update({record.block: record.name}) if count > 0 else blocks.pop(record.block)
-            _tally(self.addresses.masks, record.block.mask, count)
+    def _strike(self, holding: Holding) -> None:
+        route = holding.route
+        del self.holdings[holding.serial]
+        holding.serial = 0
+        self.room.take(route, holding.weight, -1)
+        for switch in route.entries:
+            del self.users[switch][holding]
+        for link in route.links:
+            # Millions of these are kept as plain numbers, and swept when half have gone.
+            self._left[link] += 1
+            if 2 * self._left[link] > len(serials := self._crossing[link]) + 8:
+                self._crossing[link] = array("q", filter(self.holdings.__contains__, serials))
+                del self._left[link]
+        self._index(holding, -1)
+
+    def _index(self, holding: Holding, times: int) -> None:
+        first, route, lists = holding.groups[0], holding.route, []
+        if holding.avoid:
+            lists.append(self.incomplete)
+        if route.waste or route.is_detour:
+            lists.append(self.wasteful)
+        if self.merges and first.may_share:
+            lists.append(self.kin[first.sole_sender])
+        for holdings in lists:
+            holdings.update({holding: None}) if times > 0 else holdings.pop(holding)
+        for host in first.receivers if first.is_joined else ():
+            self.shares[host] += times
+        if len(holding.groups) > 1:
+            self._masks[holding.block.mask] += times
+            self._masks = +self._masks
+            if holding.loose:
+                loose = self._loose
+                loose.update({holding.block: holding}) if times > 0 else loose.pop(holding.block)
             if not self.merges:
                 # To take one group out of a block, the rest must be split into this many pieces.
-                pieces = (
-                    max((mask & -mask for mask in self.addresses.masks), default=1).bit_length() - 1
-                )
+                pieces = max((mask & -mask for mask in self._masks), default=1).bit_length() - 1
                 self.room.reserve = min(pieces, self.room.smallest // 4)
-
-
-def sole_sender(group: Group) -> str | None:
-    senders = group.senders
-    return senders[0] if senders and senders.count(senders[0]) == len(senders) else None
-
-
-def _tally(counter: Counter[int], key: int, count: int) -> None:
-    counter[key] += count
-    if not counter[key]:
-        del counter[key]

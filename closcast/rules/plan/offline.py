@@ -14,9 +14,9 @@ from closcast.rules.check.audit import Audit, audit
 from closcast.rules.export import export
 from closcast.rules.model.table import RuleTable
 from closcast.rules.options import Options
-from closcast.rules.plan.batch import Progress
-from closcast.rules.plan.placement import Placement
+from closcast.rules.plan.admission import Progress
 from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.view import Placement
 from closcast.rules.walk import Walk, Walker
 
 
@@ -32,7 +32,7 @@ class Plan:
         self.options: Options = planner.options
         self.tables: Mapping[str, RuleTable] = planner.tables
         self.refused: Mapping[str, str] = planner.refused
-        """The groups that found no room, each with the switch and the budget that would do."""
+        """The groups that found no room, each with the reason."""
         self.groups: Mapping[str, Group] = {
             name: group for name, group in planner.groups.items() if name not in self.refused
         }

@@ -1,45 +1,57 @@
 """The planner: keeps rule tables for a fabric and its groups, and changes them incrementally.
 
 It is pure, and for one thread. Each method that changes something returns the `Update` that takes
-the switches there. One that raises has changed nothing.
+the switches there. One that raises has changed nothing. What it leaves for later, `work` does.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from enum import Enum
 from typing import Any
 
-from closcast.errors import InputError, RefusedError
+from closcast.errors import InputError
 from closcast.fabric import Fabric, Group, Guest, check_group
 from closcast.fabric.identifiers import number
-from closcast.fabric.names import suggest
-from closcast.rules.model.route import Route, nothing
+from closcast.rules.model.addresses import multicast_range
 from closcast.rules.model.table import RuleTable
-from closcast.rules.model.update import Step, Update
+from closcast.rules.model.update import Step, Strand, Update
 from closcast.rules.options import Options
-from closcast.rules.order.catch_up import catch_up
-from closcast.rules.order.sequencer import Sequencer
-from closcast.rules.plan import admission, batch, documents, reconfiguration, topology
-from closcast.rules.plan.batch import Progress
-from closcast.rules.plan.ledger import Ledger, Record, State
-from closcast.rules.plan.placement import Placement, encoding_of, placement_of, unreachable_of
-from closcast.rules.plan.reconfiguration import new_ledger
-from closcast.rules.route.encodings.prefix import Labels, agent_labels
-from closcast.rules.static.base import Base, Memory
+from closcast.rules.order import sequencer
+from closcast.rules.order.cut import cut, labels_differ
+from closcast.rules.plan import blocks, documents, rewiring, topology
+from closcast.rules.plan.admission import Progress, admit
+from closcast.rules.plan.improvement import Improvement, finish
+from closcast.rules.plan.ledger import Ledger
+from closcast.rules.plan.record import Cause, Holding, Record, Wish
+from closcast.rules.plan.view import View
+from closcast.rules.route.encodings import find_encoding
+from closcast.rules.route.room import OPEN_ENDED
+from closcast.rules.static.base import Memory
 
 _DEFAULTS = Options()
-_LONG_SHOTS = 4
-"""When room appears, this many waiting groups are tried that had found other switches short."""
+_OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
+_CUSHION = 0.04
+"""`load` prices as if this much more were to come, so the last groups find the entries they need."""
 
 
-class Planner:
+class Work(Enum):
+    """What is left to do, the most urgent first."""
+
+    REPAIR = "routes that a change of the fabric has outdated"
+    RETRY = "groups that wait, now that there may be room"
+    IMPROVE = "routes that could be shorter, and links that could be used again"
+
+
+class Planner(View):
     """Raises RefusedError if a flow budget cannot hold even unicast and broadcast."""
 
     def __init__(self, fabric: Fabric, options: Options = _DEFAULTS) -> None:
-        self._adopt(new_ledger(fabric, options, Memory()))
+        self._adopt(rewiring.new_ledger(fabric, options, Memory()))
 
     @classmethod
     def load(
@@ -48,266 +60,103 @@ class Planner:
         groups: Iterable[Group],
         options: Options = _DEFAULTS,
         progress: Progress | None = None,
+        *,
+        memory: Memory | None = None,
+        alone: Collection[str] = (),
     ) -> Planner:
-        """Plan all the groups that there will be."""
-        empty, wanted = new_ledger(fabric, options, Memory()), _checked(fabric, groups)
-        ledger = batch.plan_all(empty, wanted, progress)
-        return cls.__new__(cls)._adopt(ledger)
+        """Plan all the groups that there will be. If they may merge, they do as late as will do."""
+        empty = rewiring.new_ledger(fabric, options, memory or Memory())
+        wishes, plans = (
+            _wishes(fabric, options, groups, alone),
+            list[tuple[Ledger, dict[str, str]]](),
+        )
+        for share in _OWN_SHARES if empty.merges else _OWN_SHARES[:1]:
+            ledger = Ledger(empty.base, empty.encoding, empty.algorithm)
+            ledger.own_share, improvement = share, Improvement(ledger)
+            refused = admit(ledger, wishes, Cause.WISH, _CUSHION, progress)
+            improvement.stir()
+            finish(improvement)
+            ledger.own_share = empty.own_share
+            plans = sorted([*plans, (ledger, refused)], key=lambda plan: len(plan[0].unmet))[:1]
+            if not ledger.unmet:
+                break
+        planner = cls.__new__(cls)._adopt(plans[0][0])
+        planner.refused |= plans[0][1]
+        return planner
 
     @classmethod
     def restore(
-        cls,
-        fabric: Fabric,
-        options: Options,
-        base: Mapping[str, Any] | None,
-        groups: Iterable[Mapping[str, Any]],
-    ) -> Planner:
-        """The planner that `save_base` and `save_group` describe, or the nearest that fits now."""
-        fabric = reconfiguration.as_planned(fabric, options)
-        ledger = new_ledger(fabric, options, documents.memory_of(base, fabric, options))
-        documents.refill(ledger, base, groups)
-        topology.repair(ledger, list(ledger.groups) if fabric.down else ())
-        return cls.__new__(cls)._adopt(ledger)
+        cls, fabric: Fabric, options: Options, saved: Mapping[str, Any], placed: Mapping[str, Any]
+    ) -> tuple[Planner, Update]:
+        """The planner that `take_unsaved` described, and its way to the present fabric and options."""
+        memory, setting, planner = (
+            documents.memory_from(saved["base"]),
+            saved.get("setting"),
+            cls.__new__(cls),
+        )
+        is_same = setting in (None, documents.setting_document(fabric, options))
+        then, given = (fabric, options) if is_same else documents.setting_from(saved["setting"])
+        if not (is_alike := rewiring.are_alike(given, options)):
+            then, given, memory = fabric, options, replace(memory, way_up=None)
+        down, given = set(saved["base"]["down"]), replace(given, algorithm=options.algorithm)
+        ledger = rewiring.new_ledger(with_down(then, down), given, memory)
+        documents.refill(ledger, placed.values() if is_alike else ())
+        planner._adopt(ledger)._unsaved = dict.fromkeys(() if is_alike else placed)
+        with planner._change() as update:
+            if saved.get("work") or setting is None:
+                topology.recheck(ledger)
+                planner._improvement.stir()
+        if then is not fabric:
+            update.strands += planner.reconfigure(
+                with_down(fabric, down), options, must=True
+            ).strands
+        return planner, update
 
     def _adopt(self, ledger: Ledger) -> Planner:
         ledger.commit()
-        self._ledger = ledger
-        self._saved: tuple[Base, documents.Document] | None = None
-        self._broken: list[str] = []
-        self._detoured: list[str] = []
-        self.held: frozenset[int] = frozenset()
-        """The links that are back, but stay down until there is room for their static rules."""
-        self.tables: dict[str, RuleTable] = ledger.tables()
-        """Switch name -> everything that it should hold."""
+        self._show(ledger)
+        self._improvement, self._repairs = Improvement(ledger), list[Holding]()
+        self._unsaved: dict[str, Holding | None] = {}
+        self._saved: dict[str, object] = {}
+        self._may_return = False
+        self.tables = ledger.tables()
         return self
-
-    # What there is
-
-    @property
-    def fabric(self) -> Fabric:
-        """The fabric, with its failed, drained and held links down."""
-        return self._ledger.layout.fabric
-
-    @property
-    def options(self) -> Options:
-        return self._ledger.layout.options
-
-    @property
-    def groups(self) -> Mapping[str, Group]:
-        """The groups by name, each with its address, whether served or waiting."""
-        return self._ledger.groups
-
-    @property
-    def refused(self) -> Mapping[str, str]:
-        """The groups that reach nobody, each with the switch and the budget that would do."""
-        return self._ledger.refused
-
-    @property
-    def partial(self) -> dict[str, str]:
-        """The groups that have no room yet for members who were cut off, each with the reason."""
-        return {
-            group.name: record.refusal.of(group.name)
-            for queue in self._ledger.queues.values()
-            for record in queue
-            if record.refusal and record.state is State.PARTIAL
-            for group in record.groups
-        }
-
-    @property
-    def cramped(self) -> list[str]:
-        """The switches that lack the room for some unicast routes around the present failures."""
-        return [self.fabric.names[switch] for switch in self._ledger.base.cramped]
-
-    @property
-    def base(self) -> Base:
-        """The rules of no group."""
-        return self._ledger.base
-
-    @property
-    def resolves(self) -> bool:
-        """Whether declared hosts can find each other without the daemon."""
-        return any(self.base.resolution)
-
-    def at(self, address: str) -> list[Group]:
-        """The groups that have an address."""
-        return [self.groups[name] for name in self._ledger.addresses.users.get(number(address), ())]
-
-    def flow_budget(self, switch: str) -> int | None:
-        return self._ledger.layout.flow_budgets[self.fabric.index[switch]]
-
-    def group_budget(self, switch: str) -> int | None:
-        return self._ledger.layout.group_budgets[self.fabric.index[switch]]
-
-    def encoding(self, name: str) -> str:
-        return encoding_of(self._record(name))
-
-    def route(self, name: str) -> Route:
-        return self._record(name).route or nothing()
-
-    def refuser(self, name: str) -> int | None:
-        """The switch at which a group found no room."""
-        return refusal.switch if (refusal := self._record(name).refusal) else None
-
-    def sharers(self, name: str) -> int:
-        """How many groups share this one's rules, itself included."""
-        return len(self._record(name).groups)
-
-    def is_silenced(self, name: str) -> bool:
-        """Whether failures have left a group that has room with nobody to reach."""
-        record = self._record(name)
-        idle = record.state is State.SERVED and record.route is not None and not record.route.cost
-        return bool(idle and self.fabric.down and self.unreachable(name))
-
-    def unreachable(self, name: str) -> list[str]:
-        """The receivers that failures have cut off from a sender."""
-        return unreachable_of(self._ledger, self._record(name), self.groups[name])
-
-    def placement(self, name: str) -> Placement:
-        return placement_of(self._ledger, self._record(name), self.groups[name])
-
-    def labels(self, sender: str, receivers: Iterable[str], *, may_stray: bool = False) -> Labels:
-        """Under `prefix`, how an agent reaches these hosts with no group in any switch."""
-        hosts = list(receivers)
-        check_group(self.fabric, Group("labels", tuple(dict.fromkeys(hosts)), (sender,)))
-        if self.options.encoding != "prefix":
-            raise RefusedError(f"agents can write labels under prefix, not {self.options.encoding}")
-        generous = may_stray and self.options.over_cover
-        return agent_labels(self._ledger.layout, sender, hosts, generous)
-
-    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]:
-        """The steps to `tables`, from whatever the switches hold."""
-        return catch_up(self._ledger.layout, held, self.tables)
-
-    def save_base(self) -> dict[str, Any]:
-        base = self._ledger.base
-        if self._saved is None or self._saved[0] is not base:
-            self._saved = base, documents.base_document(base)
-        return self._saved[1]
-
-    def save_group(self, name: str) -> dict[str, Any]:
-        return documents.group_document(self._ledger, name)
 
     # Groups
 
-    def put(
-        self, group: Group, *, take_over: bool = False, greed: admission.Greed | None = None
-    ) -> Update:
-        """Serve a group, in place of the one of its name. Its address never changes.
-
-        With `take_over`, it may replace a group of another name that has its address. If it finds
-        no room, the groups with the most `greed` give way to it.
-        """
-        check_group(self.fabric, group)
-
-        def put() -> None:
-            for error in batch.put(self._ledger, [group], None, take_over, wait=False).values():
-                raise error
-
+    def want(self, wishes: Sequence[Wish], cause: Cause = Cause.WISH) -> Update:
+        """Each wish replaces the last for its address. What finds no room waits, unless required."""
+        records, was_crowded = self._ledger.records, blocks.is_crowded(self._ledger)
+        news = [w for w in wishes if w.required or not _is_known(records.get(w.address or 0), w)]
         with self._change() as update:
-            admission.make_way(self._ledger, put, greed)
+            update.refused = admit(self._ledger, news, cause, OPEN_ENDED)
+        if not was_crowded and blocks.is_crowded(self._ledger):
+            self._improvement.consider(self._ledger.holdings.values())
         return update
 
-    def put_many(
-        self,
-        groups: Iterable[Group],
-        progress: Progress | None = None,
-        *,
-        take_over: bool = False,
-        wait: bool = False,
-    ) -> Update:
-        """Put each group that fits. The others are in the update's `refused`.
-
-        With `wait`, those of them that are not being served are kept until there is room.
-        """
-        wanted = _checked(self.fabric, groups)
-        with self._change() as update:
-            refused = batch.put(self._ledger, wanted, progress, take_over, wait=wait)
-        update.refused |= {name: str(error) for name, error in refused.items()}
-        return update
-
-    def remove(self, *names: str) -> Update:
-        """Remove groups. One that there is no room to take out of its block is in `refused`."""
-        with self._change() as update:
-            going = dict.fromkeys(self._group(name).name for name in names)
-            refused = batch.change(self._ledger, going, wait=True)
-        update.refused |= {name: str(error) for name, error in refused.items()}
-        return update
-
-    def join(self, name: str, host: str) -> Update:
-        group = self._group(name)
-        if host in group.receivers:
-            return Update()
-        senders = group.senders if self.fabric.host_names.issuperset(group.senders or ()) else None
-        check_group(self.fabric, replace(group, receivers=(host,), senders=senders))
-        return self._regroup(replace(group, receivers=(*group.receivers, host)))
-
-    def leave(self, name: str, host: str) -> Update:
-        group = self._group(name)
-        if host not in group.receivers:
-            check_group(self.fabric, Group(name, (host,)))
-            return Update()
-        staying = tuple(other for other in group.receivers if other != host)
-        return self._regroup(replace(group, receivers=staying))
-
-    def reweigh(self, weights: Mapping[str, float]) -> Update:
-        """Set weights, and let the groups that are now heavy take entries from light ones."""
-        ledger = self._ledger
-        for name, weight in weights.items():
-            check_group(self.fabric, Group(self._group(name).name, (), weight=weight))
-        with self._change() as update:
-            for record in ledger.current(weights):
-                groups = [replace(g, weight=weights.get(g.name, g.weight)) for g in record.groups]
-                batch.reweigh(ledger, record, groups)
-            for record in ledger.current(sorted(weights, key=lambda name: -weights[name])):
-                if record.route and record.route.waste:
-                    admission.promote(ledger, record)
-        return update
-
-    def retry(self, count: int) -> Update:
-        """Try this many waiting groups again, in turn, whichever switches they found short."""
-        with self._change() as update:
-            admission.serve_the_waiting(self._ledger, count)
-        return update
+    def measure(self, rates: Mapping[str, float | None]) -> None:
+        """These groups count by so many kilobits a second now, or with None by their weights again."""
+        ledger, holdings = self._ledger, dict.fromkeys(filter(None, map(self._holding, rates)))
+        for name, rate in rates.items():
+            ledger.measured.pop(name, None)
+            ledger.measured |= {} if rate is None else {name: rate}
+        for holding in holdings:
+            ledger.reweigh(holding)
+            self._improvement.stir()
 
     # The fabric
 
-    def set_down(
-        self, failed: Iterable[int], drained: Iterable[int] = (), *, at_once: bool = True
-    ) -> Update:
+    def set_down(self, failed: Iterable[int], drained: Iterable[int] = ()) -> Update:
         """Say which links have failed, and which are alive but must carry nothing.
 
-        Leaving newly drained links loses no packet, or else raises RefusedError. Unless `at_once`,
-        the groups that need a new route, or could have a better one, are left for `work`.
+        Leaving newly drained links loses no packet, or else raises RefusedError.
         """
         ledger, lost, spared = self._ledger, frozenset(failed), frozenset(drained)
         with self._change() as update:
-            broken, detoured = topology.fail(ledger, lost) or self._broken, self._detoured
-            if at_once or not broken or self.fabric.down != lost | spared:
-                topology.repair(ledger, broken)
-                broken = []
-                detoured = topology.restore(ledger, self.fabric.down - lost - spared) or detoured
-                topology.drain(ledger, spared)
-            if at_once:
-                admission.improve(ledger, ledger.current(detoured))
-                detoured = []
-            self._broken, self._detoured = broken, detoured
+            topology.fail(ledger, lost)
+            topology.restore(ledger, self.fabric.down - lost - spared)
+            topology.drain(ledger, spared)
         self.held = self.fabric.down - lost - spared
-        return update
-
-    @property
-    def work_left(self) -> tuple[int, int]:
-        """How many groups `set_down` has left to be repaired, and how many to be improved."""
-        return len(self._broken), len(self._detoured)
-
-    def work(self, count: int) -> Update:
-        """Repair this many groups, the heaviest first. If none is broken, improve as many."""
-        names = self._broken or self._detoured
-        with self._change() as update:
-            if self._broken:
-                topology.repair(self._ledger, names[:count])
-            else:
-                admission.improve(self._ledger, self._ledger.current(names[:count]))
-            del names[:count]
         return update
 
     def set_guests(self, guests: Sequence[Guest]) -> Update:
@@ -316,85 +165,180 @@ class Planner:
             topology.house(self._ledger, guests)
         return update
 
-    def reconfigure(self, fabric: Fabric, options: Options) -> Update:
+    def reconfigure(self, fabric: Fabric, options: Options, *, must: bool = False) -> Update:
         """Follow a change of hosts, links, budgets, features or options, keeping what still holds.
 
-        A change of encoding, or of what the static rules can do, replaces every multicast rule,
-        and interrupts traffic meanwhile.
+        A change of encoding, or of what the static rules can do, replaces every multicast rule.
+        Unless it `must`, a change that only adds to the fabric is refused before a group gives way.
         """
         ledger, before = self._ledger, self.tables
-        successor, cause = reconfiguration.successor(ledger, fabric, options)
-        if cause is None:
-            batch.add(successor, list(self.groups.values()), wait=True)
-            steps = self._adopt(successor).catch_up(before)
-            return Update(steps, set(self.groups), dict(self.refused), lossy=True)
+        new, cause = rewiring.successor(ledger, fabric, options)
         with self._change() as update:
-            topology.repair(ledger, self._broken)
-            self._ledger = topology.rewire(ledger, successor, cause)
-            batch.fuse_all(self._ledger)
+            if cause:
+                rewiring.rewire(
+                    ledger, new, Cause.SQUEEZE if must and not cause.is_forced else cause
+                )
+            else:
+                new.measured = ledger.measured
+                admit(
+                    new,
+                    [
+                        record.wish._replace(required=frozenset())
+                        for record in ledger.records.values()
+                    ],
+                    Cause.WISH,
+                    OPEN_ENDED,
+                )
+            new.commit()
+            new.touched, self._ledger = dict(ledger.records) | ledger.touched, new
             self.tables = {s.name: before.get(s.name) or RuleTable() for s in fabric.switches}
-        self.held, update.strands = frozenset(), []
+        self._improvement, self.held = Improvement(new), frozenset()
+        self._improvement.stir()
+        self._improvement.consider(new.holdings.values())
+        if not cause:
+            self.tables, update.lossy = new.tables(), True
+            update.strands = [Strand.alone(self.catch_up(before))]
         return update
+
+    # What is left to do
+
+    @property
+    def pending(self) -> Work | None:
+        if self._ledger.stale:
+            return Work.REPAIR
+        if self._improvement.has_waiting:
+            return Work.RETRY
+        may_return = self._may_return and bool(self.held or self.base.shunned)
+        return Work.IMPROVE if may_return or self._improvement.has_work else None
+
+    def work(self, count: int) -> Update:
+        """Do the most urgent kind of work, for about so many groups."""
+        ledger, kind = self._ledger, self.pending
+        with self._change(is_work=kind is not Work.REPAIR) as update:
+            if kind is Work.REPAIR:
+                if len(self._repairs) != len(ledger.stale):
+                    self._repairs = topology.heaviest_first(ledger.stale)
+                    self._repairs.sort(key=lambda holding: not ledger.stale[holding].is_forced)
+                part, self._repairs = self._repairs[:count], self._repairs[count:]
+                topology.revise(ledger, part)
+            elif kind is Work.RETRY:
+                self._improvement.retry(count)
+            elif self._may_return and (self.held or self.base.shunned):
+                topology.restore(ledger, self.held)
+                self.held, self._may_return = self.held & self.fabric.down, False
+            else:
+                self._improvement.improve(count)
+                update.is_optional = True
+        return update
+
+    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]:
+        """The steps to `tables`, from whatever the switches hold."""
+        return cut(self.base.layout, held, self.tables)
+
+    def recognises(self, held: Mapping[str, RuleTable]) -> bool:
+        """Whether the switches hold rules, and their labels mean what ours do."""
+        pairs = ((table, self.tables[name]) for name, table in held.items() if name in self.tables)
+        differs = (a != b and labels_differ(self.base.layout, a, b) for a, b in pairs)
+        return any(table.rules for table in held.values()) and not any(differs)
+
+    def take_unsaved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The documents that have changed: those of the whole plan, and of holdings. None deletes."""
+        ledger, layout, singles = self._ledger, self.base.layout, {}
+        for key, version, make in (
+            (
+                "setting",
+                layout.intact,
+                lambda: documents.setting_document(layout.fabric, layout.options),
+            ),
+            ("base", ledger.base, lambda: documents.base_document(ledger)),
+            ("work", self.pending is not None, lambda: self.pending is not None),
+        ):
+            if self._saved.get(key) is not version:
+                self._saved[key], singles[key] = version, make()
+        unsaved, self._unsaved = self._unsaved, {}
+        return singles, {
+            k: h and documents.holding_document(h, self.fabric) for k, h in unsaved.items()
+        }
 
     @contextmanager
-    def _change(self) -> Iterator[Update]:
+    def _change(self, *, is_work: bool = False) -> Iterator[Update]:
         first, update = self._ledger, Update()
-        first.sequencer = sequencer = Sequencer()
-        was_refused = first.refused.copy()
+        base, first.bookings = first.base, []
         try:
             yield update
-            ledger = self._ledger
-            if ledger.freed and ledger.base is first.base and not self._broken:
-                self._release_held()
-            if ledger.freed:
-                admission.serve_the_waiting(ledger, _LONG_SHOTS)
         except BaseException:
-            self._ledger = first
             first.undo()
+            first.touched = {}
             raise
-        else:
-            for each in {first, ledger}:
-                each.commit()
-                update.groups |= each.touched
         finally:
-            for each in {first, self._ledger}:
-                each.sequencer, each.touched, each.freed = None, set(), False
-        update.steps, update.strands = sequencer.steps(), sequencer.strands()
-        update.lossy = sequencer.lossy
-        refused = ledger.refused
-        update.refused = {
-            n: refused[n] for n in update.groups & refused.keys() - was_refused.keys()
-        }
-        for step in update.steps:
-            step.apply(self.tables)
-
-    def _release_held(self) -> None:
-        if held := self.held & self.fabric.down:
-            admission.improve(
-                self._ledger, self._ledger.current(topology.restore(self._ledger, held))
+            bookings, first.bookings, self._ledger.bookings = first.bookings, None, None
+        ledger = self._ledger
+        ledger.commit()
+        update.strands = sequencer.strands(bookings)
+        update.lossy = any(move.lossy for booked in bookings for move in booked.moves)
+        for strand in update.strands:
+            for step in strand.steps:
+                step.apply(self.tables)
+        gone, new = self._publish(update.groups)
+        self._unsaved |= dict.fromkeys(map(documents.holding_key, gone))
+        self._unsaved |= {documents.holding_key(holding): holding for holding in new}
+        if ledger.base is not base or (not is_work and _frees(gone, new)):
+            self._improvement.stir()
+        self._may_return |= bool(gone) and ledger.base is base
+        if not is_work:
+            self._improvement.consider(
+                h for h in new if h in ledger.wasteful or blocks.is_crowded(ledger)
             )
-            self.held &= self.fabric.down
-
-    def _regroup(self, group: Group) -> Update:
-        with self._change() as update:
-            for error in batch.change(self._ledger, {group.name: group}, wait=True).values():
-                raise error
-        return update
-
-    def _record(self, name: str) -> Record:
-        return self._ledger.records[self._group(name).name]
-
-    def _group(self, name: str) -> Group:
-        if name not in self.groups:
-            hint = suggest(name, islice(self.groups, 1000))
-            raise InputError(f"there is no group {name!r}{hint}")
-        return self.groups[name]
 
 
-def _checked(fabric: Fabric, groups: Iterable[Group]) -> list[Group]:
-    checked: dict[str, Group] = {}
+def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:
+    links = range(len(fabric.links)) if names else ()
+    return fabric.with_down(link for link in links if fabric.link_name(link) in names)
+
+
+def _frees(gone: Iterable[Holding], new: Iterable[Holding]) -> bool:
+    entries: Counter[int] = Counter()
+    for holdings, count in (gone, entries.update), (new, entries.subtract):
+        for holding in holdings:
+            count(holding.route.entries)
+    return max(entries.values(), default=0) > 0
+
+
+def _is_known(record: Record | None, wish: Wish) -> bool:
+    if record is None:
+        return wish.address is not None and not (wish.groups or wish.alone)
+    return record.wish[:4] == wish[:4] and not any(holding.shut for holding in record.holdings)
+
+
+def _wishes(
+    fabric: Fabric, options: Options, groups: Iterable[Group], alone: Collection[str]
+) -> list[Wish]:
+    """One for each address, or raise InputError. Only source-specific groups may share one."""
+    wishes, at, names = [], dict[int, list[Group]](), set[str]()
+    labels = multicast_range(options.label_range, "the label range")
+    reserved = (
+        range(int(labels[0]), int(labels[-1]) + 1) if find_encoding(options.encoding).static else ()
+    )
     for group in groups:
         check_group(fabric, group)
-        if checked.setdefault(group.name, group) is not group:
+        if group.name in names:
             raise InputError(f"there are two groups named {group.name!r}")
-    return list(checked.values())
+        names.add(group.name)
+        if group.address is None:
+            wishes.append(Wish(None, (group,), None, group.name in alone))
+            continue
+        if (address := number(group.address)) in reserved:
+            raise InputError(
+                f"group {group.name!r}: {group.address} is in {labels}, which is reserved for "
+                "labels; choose another address or another label range"
+            )
+        for other in at.setdefault(address, []):
+            if other.source == group.source:
+                raise InputError(
+                    f"group {group.name!r}: {other.name!r} already has {group.address}"
+                )
+        at[address].append(group)
+    given = (
+        Wish(a, tuple(some), None, any(g.name in alone for g in some)) for a, some in at.items()
+    )
+    return [*given, *wishes]

@@ -1,136 +1,165 @@
-"""Finding a record a route that fits: its demand, and the requests to try for it."""
+"""Finding a draft the cheapest route that fits: its demand, its address, and the requests to try."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
-from closcast.fabric import Fabric
-from closcast.fabric.identifiers import is_ipv6, number, scope
-from closcast.rules.model.route import Demand, Route, Rules, nothing
-from closcast.rules.model.table import exactly
-from closcast.rules.plan.ledger import Ledger, NoRoomError, Record, sole_sender
-from closcast.rules.route.entries import gate_by_port
+from closcast.fabric.identifiers import ip_text, is_ipv6, number, scope
+from closcast.rules.model.addresses import ANYWHERE
+from closcast.rules.model.route import Demand, Route, nothing
+from closcast.rules.model.table import EXACT, Masked, exactly
+from closcast.rules.plan.ledger import Ledger
+from closcast.rules.plan.record import Draft, Holding
+from closcast.rules.route.entries import by_port, gate
 from closcast.rules.route.request import Request
+from closcast.rules.route.room import Entries, Terms
 from closcast.rules.static.layout import Layout
-from closcast.trees import components
 
-_SMALL = 512
-"""Only up to this many switches is it quick to search the fabric again without its full ones."""
+_SUMMITS_COMPARED = 3
 
 
-def demand_of(layout: Layout, record: Record) -> Demand:
-    group = record.groups[0]
-    hosts, sending, sole = group.receivers, group.senders, sole_sender(group)
-    if record.loose:
-        hosts = tuple(dict.fromkeys(host for each in record.groups for host in each.receivers))
-        senders = [each.senders or () for each in record.groups]
-        sending = (
-            tuple(dict.fromkeys(h for some in senders for h in some)) if all(senders) else None
-        )
-    receivers = layout.bitmaps(hosts)
-    demand = Demand(layout.everyone, receivers, record.block, record.weight)
-    demand.may_stray, demand.exact = group.may_share, group.exact
-    if sending is None:
-        return demand
-    demand.senders = receivers if sole is None and sending == hosts else layout.bitmaps(sending)
-    demand.specific, demand.by_port = group.source_specific, group.source_specific or group.private
-    fabric, address = layout.fabric, record.block.value if record.block else 0
-    if demand.specific:
-        guarded = dict.fromkeys((*sending, *(fabric.routers if group.source_address else ())))
-        demand.guarded = tuple(fabric.index[name] for name in guarded if name in fabric.host_names)
-    if group.source_address:
-        demand.source = exactly(number(group.source_address))
+def find_holding(
+    ledger: Ledger, draft: Draft, previous: Route | None, had: Entries, terms: Terms
+) -> Holding:
+    """Raises NoRoomError for the route that comes nearest to fitting. `had` is as for `lacks`."""
+    layout, room, weight = terms.layout, ledger.room, ledger.weight_of(draft.groups)
+    if not draft.avoid <= layout.fabric.down:
+        layout = _avoiding(layout, draft.avoid)
+    demand, load = demand_of(layout, draft, weight), room.load(weight, had, terms)
+    first = Request(layout, demand, load, terms.way_up, ledger.algorithm)
+    found: list[tuple[Request, Route, dict[int, int]]] = []
+    for request in _requests(ledger, first, previous, terms, found):
+        route = nothing() if draft.shut else ledger.encoding.route(request)
+        if demand.specific:
+            _guard(request, draft, route)
+        found.append((request, route, lacks := room.lacks(route.entries, had, terms)))
+        if not lacks and (request.previous or not (terms.thorough or route.waste)):
+            del found[:-1]
+            break
+    request, route, lacks = min(found, key=partial(_burden, terms)) if found[1:] else found[0]
+    if lacks:
+        needs = route.entries.items()
+        raise ledger.no_room(lacks, crowded=(s for s, n in needs if n >= room.free(s, terms)))
+    assert request.demand.address is not None
+    block, down = request.demand.address, layout.fabric.down
+    # Off a Clos, a tree that grows branch by branch may drift from the best.
+    route.is_detour = bool(down or request.avoid or (request.previous and not terms.way_up))
+    groups = draft.groups if draft.block else (draft.groups[0].at(ip_text(block.value)),)
+    avoid = down if down and _is_cut_off(layout, draft) else frozenset[int]()
+    return Holding(groups, block, route, weight, draft.loose, draft.shut, avoid, draft.is_over)
+
+
+def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
+    group, fabric = draft.groups[0], layout.fabric
+    hosts, sending, sole = group.receivers, group.senders, group.sole_sender
+    if draft.loose:
+        hosts = tuple(dict.fromkeys(host for each in draft.groups for host in each.receivers))
+        lists = [each.senders or () for each in draft.groups]
+        sending = tuple(dict.fromkeys(h for some in lists for h in some)) if all(lists) else None
+    receivers, senders, node = layout.bitmaps(hosts), layout.everyone, None
+    address, specific = draft.block.value if draft.block else 0, group.source_specific
+    ported = sending is not None and (specific or group.private)
+    source = exactly(number(group.source_address)) if group.source_address else None
+    if sending is not None:
+        senders = receivers if sole is None and sending == hosts else layout.bitmaps(sending)
+    climbs = len(draft.groups) == 1
     if sole in fabric.host_names:
-        demand.sole = fabric.index[sole]
-        host = fabric.host(demand.sole)
+        host = fabric.host(node := fabric.index[sole])
         # Only its port tells a router's packets, and those that have a link-local source.
-        demand.by_port |= host.router or scope(address) == 2
-        if demand.source is None and (demand.specific or not demand.by_port):
-            demand.source = exactly(host.address(is_ipv6(address)))
-        for leaf, bit in demand.senders.items():
+        ported |= host.router or scope(address) == 2
+        if source is None and (specific or not ported):
+            source = exactly(host.address(is_ipv6(address)))
+        for leaf, bit in senders.items():
             if left := receivers.get(leaf, 0) & ~bit:
                 receivers[leaf] = left
             else:
                 receivers.pop(leaf, None)
-    return demand
+        # A receiver that could climb under the sender's address would get its own packets back.
+        climbs &= not any(receivers.get(s, 0) & bits for s, bits in layout.unchecked.items())
+    climbs &= layout.style.way_up and not ported
+    traits = specific, ported, climbs, group.may_share, group.exact
+    return Demand(senders, receivers, draft.block, weight, node, source, *traits)
 
 
-def request_for(ledger: Ledger, layout: Layout, demand: Demand, colour: int = 0) -> Request:
-    room, price = ledger.room, ledger.room.price(demand.weight)
-    way_up = ledger.base.way_up
-    return Request(layout, demand, way_up, room, ledger.algorithm, ledger.addresses, price, colour)
+def _requests(
+    ledger: Ledger,
+    first: Request,
+    previous: Route | None,
+    terms: Terms,
+    found: list[tuple[Request, Route, dict[int, int]]],
+) -> Iterator[Request]:
+    """From the least change and the shortest tree, to a longer tree past what is full."""
+    if previous is not None:
+        yield replace(first, previous=previous, trees={})
+    yield _addressed(ledger, first, _SUMMITS_COMPARED)
+    demand, lacks = first.demand, found[-1][2]
+    if demand.address is None and demand.sole is None and terms.way_up and lacks:
+        yield _addressed(ledger, replace(first, trees={}), len(terms.way_up.lanes))
+    elif demand.address and demand.sole is not None and demand.climbs:
+        yield replace(first, contrary=True, trees={})
+    for _ in range(2):
+        request, route, lacks = min(found, key=partial(_burden, terms))
+        members = demand.senders.keys() | demand.receivers.keys()
+        if not (full := (lacks.keys() | terms.barred & route.entries.keys()) - members):
+            break
+        switches = full.union(request.avoid[1] if request.avoid else (), terms.barred - members)
+        yield replace(request, previous=None, avoid=((), switches), trees={})
 
 
-def find_route(
-    ledger: Ledger, draft: Record, previous: Route | None, had: Rules | None, colour: int
-) -> tuple[Route, Demand]:
-    """The first route that fits. `had` is as for `Room.shortage`."""
-    layout = ledger.layout_avoiding(draft.avoid)
-    demand, least = demand_of(layout, draft), None
-    for request in _requests(ledger, request_for(ledger, layout, demand, colour), previous):
-        demand.address = draft.block
-        route = encoded(ledger, request)
-        shortage = ledger.room.shortage(route, had)
-        if shortage is None:
-            return route, demand
-        least = shortage if least is None or shortage.entries < least.entries else least
-    assert least is not None
-    raise NoRoomError(ledger.refusal(least), draft.name)
+def _addressed(ledger: Ledger, request: Request, summits: int) -> Request:
+    """A new address leads up along its only sender's tree, or to a summit that has room."""
+    demand, way_up, steering = request.demand, request.way_up, ANYWHERE
+    if demand.address:
+        return request
+    if way_up and demand.climbs and demand.sole is not None:
+        for part in request.parts():
+            steering = way_up.along(*request.tree(part))
+    elif way_up and demand.climbs and (lanes := way_up.lanes):
+        turn, tables = ledger.addresses.turn, request.load.tables
+        some = [lanes[(turn + step) % len(lanes)] for step in range(summits)]
+        steering = min(some, key=lambda lane: tables[lane[0]])[1]
+    address = ledger.addresses.single(steering, way_up.planes.spread.shift if way_up else 0)
+    demand = Demand(demand.senders, demand.receivers, Masked(address, EXACT), *demand[3:])
+    return Request(
+        request.layout, demand, request.load, way_up, ledger.algorithm, trees=request.trees
+    )
 
 
-def encoded(ledger: Ledger, request: Request) -> Route:
-    route, demand = ledger.encoding.route(request), request.demand
-    request.choose_address()
-    route.weight = demand.weight
-    route.damaged = bool(request.layout.fabric.down or (request.previous or route).damaged)
-    return _guarded(request.layout, demand, route) if demand.specific else route
+def _burden(terms: Terms, found: tuple[Request, Route, dict[int, int]]) -> tuple[bool, float]:
+    request, route, lacks = found
+    entries = sum([request.price(switch) * count for switch, count in route.entries.items()])
+    toll = sum([request.load.toll([arc], share) for arc, share in route.traffic.items()])
+    return bool(lacks) > terms.buys, route.cost + entries + toll + sum(lacks.values())
 
 
-def closed_gates(ledger: Ledger, record: Record) -> Route:
-    """The route of a source-specific group that reaches nobody."""
-    return _guarded(ledger.layout, demand_of(ledger.layout, record), nothing())
-
-
-def _guarded(layout: Layout, demand: Demand, route: Route) -> Route:
+def _guard(request: Request, draft: Draft, route: Route) -> None:
     """Give a source-specific group a gate on every port of its senders, if only one that drops.
 
     Its packets then never fall to the other group at its address, whichever link they come by.
+    Open entries cannot tell the two apart, so a receiver that forges the source is stopped too.
     """
-    for link in (link for host in demand.guarded for link in layout.fabric.ports[host].values()):
-        leaf = min(layout.fabric.ends[link])
-        if layout.fabric.is_switch(leaf):
-            gate, rules = gate_by_port(layout, demand, leaf, link, ()), route.rules.get(leaf, ())
-            if all(rule.key != gate.key for rule in rules):
-                route.rules[leaf] = (*rules, gate)
-    return route
+    layout, fabric, group = request.layout, request.layout.fabric, draft.groups[0]
+    names = {*(group.senders or ()), *(fabric.routers if group.source_address else ())}
+    hosts = sorted(fabric.index[name] for name in names & fabric.host_names)
+    inlets = [pair for host in hosts for pair in fabric.intact.adjacent[host]]
+    matches = [(s, by_port(layout, request.demand.match, s, link)) for s, link in inlets]
+    if draft.is_over and route.is_open:
+        leaves = (
+            request.demand.receivers.keys() & route.entries.keys() - request.demand.senders.keys()
+        )
+        matches += [(leaf, request.demand.match) for leaf in sorted(leaves)]
+    route.guard((switch, gate(layout, match, True, ())) for switch, match in matches)
 
 
-def _requests(ledger: Ledger, request: Request, previous: Route | None) -> Iterator[Request]:
-    """From the least change and the shortest tree, to a longer tree past the full switches."""
-    if previous is None:
-        yield request
-    else:
-        yield request.varied(previous=previous)
-        yield request.varied()
-    if request.way_up:
-        yield request.varied(thorough=True)
-    if (roomy := _without_full_switches(request)) is not None:
-        yield request.varied(thorough=True, within=roomy)
+def _is_cut_off(layout: Layout, draft: Draft) -> bool:
+    if not layout.absent:
+        return False
+    lists = [hosts for group in draft.groups for hosts in (group.receivers, group.senders)]
+    return any(hosts is None or not layout.absent.isdisjoint(hosts) for hosts in lists)
 
 
-def _without_full_switches(request: Request) -> Fabric | None:
-    """The fabric less the full switches that a demand could avoid, if its members stay joined."""
-    fabric, demand = request.layout.fabric, request.demand
-    if len(fabric.switches) > _SMALL or (max(fabric.tiers) > 1 and not fabric.down):
-        return None  # On a whole Clos, trees pass by full switches at no cost, and so already do.
-    members, fill = {*demand.senders, *demand.receivers}, request.room.load.tables
-    full = frozenset(s for s, share in enumerate(fill) if share >= 1 and s not in members)
-    roomy = _without(fabric, full)
-    part = components(roomy)
-    return roomy if full and len({part[leaf] for leaf in members}) == 1 else None
-
-
-@lru_cache(maxsize=16)
-def _without(fabric: Fabric, switches: frozenset[int]) -> Fabric:
-    return fabric.with_down(fabric.down.union(*(fabric.ports[s].values() for s in switches)))
+@lru_cache(maxsize=4)
+def _avoiding(layout: Layout, links: frozenset[int]) -> Layout:
+    return layout.on(layout.fabric.with_down(layout.fabric.down | links))

@@ -1,37 +1,56 @@
-"""Writes the rules of a route, once its shape is known.
+"""Writes a route's rules from its shape. Nothing else knows what they look like.
 
 An entry sends a packet to every neighbour that has receivers behind it. A switch never sends a
 packet back where it came from, so the one entry serves all senders.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Demand, Route, Rules
+from closcast.rules.model.route import Climb, Demand, Rules, hanging
 from closcast.rules.model.table import Action, Masked, Match, Output, Rule
-from closcast.rules.route.shapes import Part, Shape
+from closcast.rules.route.shapes import leaf_pages
 from closcast.rules.static.fixed import decoding
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import BACK
 
 _WIPE = labels.write(labels.PLAIN)
 
+Inlet = tuple[int, int]
+"""A switch, and a link by which packets come in."""
 
-def route_of(layout: Layout, demand: Demand, part: Part, shape: Shape, colour: int) -> Route:
-    writer = _Writer(layout, demand, part, shape, colour)
-    rules = writer.marked() if layout.style.way_up else writer.open()
-    first, bits = next(iter(part.senders.items()))
-    own = bool(part.receivers.get(first, 0) & bits & -bits)
-    cost = 1 + shape.crossings + sum(map(int.bit_count, part.receivers.values())) - own
-    name = "bitmap" if writer.has_labels else "exact"
-    route = Route(name, rules, tuple(shape.tree.values()), cost, shape.waste, (shape.root,))
-    if not layout.style.way_up:
-        route.entrances = tuple(shape.gates)
-    else:
-        route.colour = colour
-        if shape.meets or shape.arrival is not None:
-            (route.high_gate,) = shape.gates
-    return route
+
+class Shape(NamedTuple):
+    """One tree, and what each of its switches does.
+
+    One without an entry decodes a bitmap if it has no children, and otherwise relays.
+    """
+
+    root: int
+    links: tuple[int, ...]
+    """Parents first."""
+    hosts: tuple[int, ...]
+    """For the root, and then the far end of each link, the bitmap of its receivers."""
+    gates: tuple[int, ...]
+    """The switches whose gate takes packets from any port."""
+    forks: tuple[int, ...]
+    """The switches with an entry for packets that other switches send."""
+    ported: tuple[Inlet, ...] = ()
+    """The gates that take one host's port."""
+    inlets: tuple[Inlet, ...] = ()
+    """In an open route, the entries of those forks that must not take packets from hosts."""
+    rising: tuple[int, ...] = ()
+    """The switches whose entries also send towards the root."""
+    climb: Climb | None = None
+
+    def branches(self, layout: Layout, *, is_open: bool) -> Sequence[int]:
+        """The forks that need an entry beside the gates and the inlets."""
+        if is_open:
+            named = layout.host_links if self.ported else None
+            return [s for s in self.forks if s not in self.gates and not (named and named[s])]
+        gates = {*self.gates, *[switch for switch, _ in self.ported]}
+        return self.forks if len(gates) > 1 else [s for s in self.forks if s not in gates]
 
 
 def leaf_gates(
@@ -39,143 +58,114 @@ def leaf_gates(
 ) -> tuple[Rule, ...]:
     """The gates by which a leaf does this with its senders' packets."""
     if not demand.by_port:
-        return (gate(layout, demand, demand.match, actions),)
+        return (gate(layout, demand.match, demand.specific, actions),)
     links = layout.hosts_of(leaf, demand.senders[leaf])
-    return tuple(gate_by_port(layout, demand, leaf, link, actions) for link in links)
+    matches = (by_port(layout, demand.match, leaf, link) for link in links)
+    return tuple(gate(layout, match, demand.specific, actions) for match in matches)
 
 
-def gate_by_port(
-    layout: Layout, demand: Demand, switch: int, link: int, actions: Sequence[Action]
-) -> Rule:
-    port = layout.outputs[switch][link].port
-    return gate(layout, demand, Match(port, *demand.match[1:]), actions)
+def by_port(layout: Layout, match: Match, switch: int, link: int) -> Match:
+    return Match(layout.outputs[switch][link].port, *match[1:])
 
 
-def gate(layout: Layout, demand: Demand, match: Match, actions: Sequence[Action]) -> Rule:
-    rank = layout.priority + priority.gate(match, specific=demand.specific)
+def gate(layout: Layout, match: Match, specific: bool, actions: Sequence[Action]) -> Rule:
+    rank = layout.priority + priority.gate(match, specific=specific)
     return Rule(layout.table, rank, match, tuple(actions))
 
 
-class _Writer:
-    def __init__(self, layout: Layout, demand: Demand, part: Part, shape: Shape, colour: int):
-        self.layout, self.demand, self.receivers, self.shape = layout, demand, part.receivers, shape
-        self.colour = layout.space | labels.COLOUR | colour
-        self.mark = labels.write(self.colour)
-        self.has_labels = False
-
-    def marked(self) -> Rules:
-        layout, shape, demand = self.layout, self.shape, self.demand
-        rules: Rules
-        if shape.meets or shape.arrival is not None:
-            rules = {switch: (self._high_gate(switch),) for switch in shape.gates}
-            for leaf, routers in shape.routers.items():
-                actions, links = self._accepting(leaf, ()), layout.hosts_of(leaf, routers)
-                rules[leaf] = tuple(gate_by_port(layout, demand, leaf, x, actions) for x in links)
+def write(
+    layout: Layout, shape: Shape, match: Match, specific: bool, colour: int | None
+) -> tuple[Rules, Rules]:
+    """A shape's gates, and its other rules. With no colour they are open."""
+    outputs = _Outputs(layout, shape)
+    gates: dict[int, tuple[Rule, ...]] = {}
+    branches: dict[int, tuple[Rule, ...]] = {}
+    mark = None if colour is None else layout.space | labels.COLOUR | colour
+    for switch in shape.gates:
+        if shape.climb and mark:
+            gates[switch] = (_high_gate(layout, shape.climb, match, outputs, mark),)
         else:
-            rules = self._leaf_gates()
-        marked = Masked(self.colour, labels.WHOLE)
-        match = Match(None, demand.match.eth_type, marked, None, demand.source, demand.address)
-        rank = layout.priority + priority.BRANCH
-        for switch in shape.forks:
-            if len(shape.gates) > 1 or shape.routers or switch not in shape.gates:
-                onward, copies = self._outputs(switch)
-                goto, actions = None, (*onward, *copies)
-                if switch in self.receivers:
-                    last, goto = self._last_hop(switch)
-                    actions += last
-                branch = Rule(layout.table, rank, match, actions, goto)
-                rules[switch] = (*rules[switch], branch) if switch in rules else (branch,)
-        return rules
+            gates[switch] = (gate(layout, match, specific, outputs.accepting(switch, mark)),)
+    for rules, inlets in (gates, shape.ported), (branches, shape.inlets):
+        for switch, link in inlets:
+            own, actions = by_port(layout, match, switch, link), outputs.accepting(switch, mark)
+            rules[switch] = (*rules.get(switch, ()), gate(layout, own, specific, actions))
+    if mark is None:
+        for switch in shape.branches(layout, is_open=True):
+            branches[switch] = (gate(layout, match, specific, outputs.accepting(switch, None)),)
+        return gates, branches
+    marked = Match(None, match[1], Masked(mark, labels.WHOLE), None, match[4], match[5])
+    meets, rank = bool(shape.climb and shape.climb.leaf is None), layout.priority + priority.BRANCH
+    for switch in shape.branches(layout, is_open=False):
+        branches[switch] = (Rule(layout.table, rank, marked, *outputs.branching(switch, meets)),)
+    return gates, branches
 
-    def open(self) -> Rules:
-        rules = {}
-        for switch in {**self.shape.forks, **dict.fromkeys(self.shape.gates)}:
-            onward, copies = self._outputs(switch)
-            rules[switch] = tuple(self._open(switch, (*self._hosts(switch), *onward, *copies)))
-        return rules
 
-    def _open(self, switch: int, actions: Sequence[Action]) -> Iterator[Rule]:
-        """Where hosts could send to an entry that they must not, it names the ports it serves."""
-        layout, demand, shape = self.layout, self.demand, self.shape
-        if not demand.by_port or not layout.host_links[switch]:
-            yield gate(layout, demand, demand.match, actions)
-            return
-        if switch in shape.gates:
-            yield from leaf_gates(layout, demand, switch, actions)
-        for link in self._arrivals(switch):
-            yield gate_by_port(layout, demand, switch, link, actions)
+class _Outputs:
+    """What each switch of a shape sends: to its hosts, to other entries, and under labels."""
 
-    def _arrivals(self, switch: int) -> list[int]:
-        """The links by which other switches send packets to this one's entry."""
-        shape, own = self.shape, self.layout.outputs[switch]
-        links = [link for node, link in shape.rising.items() if link in own and node != switch]
-        above = shape.tree.get(switch)
-        if above is not None and any(leaf != switch for leaf in shape.gates):
-            links.append(above)
-        return sorted(links)
+    def __init__(self, layout: Layout, shape: Shape) -> None:
+        self._layout = layout
+        tree, ends = hanging(layout.fabric, shape[:1], shape.links), layout.fabric.ends
+        forks = set(shape.forks)
+        self._hosts = hosts = dict(zip((shape.root, *tree), shape.hosts, strict=True))
+        self._onward: dict[int, list[Output]] = {}
+        self._copies: dict[int, list[tuple[int, int]]] = {}
+        onward, copies, kind = self._onward, self._copies, layout.space | labels.BITMAP
+        for node, link in reversed(tree.items()):
+            a, b = ends[link]
+            parent, bits = a + b - node, hosts[node]
+            if node in forks:
+                if bits or node in onward or node in copies:
+                    onward.setdefault(parent, []).append(layout.outputs[parent][link])
+            elif node in copies:
+                children = layout.relays[node]
+                relayed = [(link, children[down] | label) for down, label in copies[node]]
+                copies.setdefault(parent, []).extend(relayed)
+            elif bits >> layout.widths[node]:
+                paged = [(link, kind | piece) for piece in leaf_pages(layout, node, bits)]
+                copies.setdefault(parent, []).extend(paged)
+            elif bits:
+                copies.setdefault(parent, []).append((link, kind | bits))
+        for node in shape.rising:
+            onward.setdefault(node, []).append(layout.outputs[node][tree[node]])
 
-    def _leaf_gates(self) -> Rules:
-        layout, demand, rules = self.layout, self.demand, Rules()
-        table, rank, match, _, _ = gate(layout, demand, demand.match, ())
-        for leaf in self.shape.gates:
-            actions = self._accepting(leaf, ())
-            if demand.by_port:
-                rules[leaf] = leaf_gates(layout, demand, leaf, actions)
-            else:
-                rules[leaf] = (Rule(table, rank, match, actions),)
-        return rules
+    def accepting(self, switch: int, mark: int | None, *also: Output) -> tuple[Action, ...]:
+        """A gate's actions, or an open entry's. Its own hosts get the frame as it is."""
+        actions = self._delivering(switch)
+        if onward := self._onward.get(switch):
+            actions += [labels.write(mark), *onward, *also] if mark else onward
+        return (*actions, *self._labelling(switch))
 
-    def _high_gate(self, switch: int) -> Rule:
-        layout, demand, arrival = self.layout, self.demand, self.shape.arrival
-        if arrival is None:
-            return gate(layout, demand, demand.match, self._accepting(switch, (BACK,)))
-        came_by = layout.outputs[switch][arrival]
-        actions = [BACK if each is came_by else each for each in self._accepting(switch, ())]
-        rule = gate_by_port(layout, demand, switch, arrival, actions)
-        if not self.shape.meets:
-            return rule
-        match = rule.match._replace(eth_src=Masked(layout.space | labels.BOUNCED, labels.WHOLE))
-        return Rule(layout.table, layout.priority + priority.BOUNCED, match, rule.actions)
+    def branching(self, switch: int, meets: bool) -> tuple[tuple[Action, ...], int | None]:
+        """Where senders meet, only a leaf's decoder can tell a packet's sender from the others."""
+        layout, bits = self._layout, self._hosts[switch]
+        actions = (*self._onward.get(switch, ()), *self._labelling(switch))
+        if not (bits and meets):
+            return (*actions, _WIPE, *self._delivering(switch)) if bits else actions, None
+        (piece,) = leaf_pages(layout, switch, bits)
+        decode, goto = decoding(layout, switch, piece >> labels.PAGE_SHIFT)
+        return (*actions, labels.write(layout.space | labels.BITMAP | piece), *decode), goto
 
-    def _accepting(self, switch: int, also: tuple[Output, ...]) -> tuple[Action, ...]:
-        """A gate's actions. Its own hosts get the frame as it is."""
-        onward, copies = self._outputs(switch)
-        if onward:
-            return (*self._hosts(switch), self.mark, *onward, *also, *copies)
-        return (*self._hosts(switch), *copies)
+    def _delivering(self, switch: int) -> list[Action]:
+        links = self._layout.hosts_of(switch, self._hosts[switch])
+        return list(map(self._layout.outputs[switch].__getitem__, links))
 
-    def _last_hop(self, leaf: int) -> tuple[tuple[Action, ...], int | None]:
-        """Only the leaf's decoder can tell a packet's sender from the other receivers."""
-        layout = self.layout
-        if not self.shape.meets:
-            return (_WIPE, *self._hosts(leaf)), None
-        (piece,) = labels.pages(self.receivers[leaf], layout.widths[leaf])
-        actions, goto = decoding(layout, leaf, piece >> labels.PAGE_SHIFT)
-        self.has_labels = True
-        return (labels.write(layout.space | labels.BITMAP | piece), *actions), goto
+    def _labelling(self, switch: int) -> list[Action]:
+        outputs, label_as = self._layout.outputs[switch], labels.write
+        actions: list[Action] = []
+        for link, label in self._copies.get(switch, ()):
+            actions += label_as(label), outputs[link]
+        return actions
 
-    def _hosts(self, switch: int) -> list[Action]:
-        if switch not in self.receivers:
-            return []
-        links = self.layout.hosts_of(switch, self.receivers[switch])
-        return list(map(self.layout.outputs[switch].__getitem__, links))
 
-    def _outputs(self, switch: int) -> tuple[list[Output], list[Action]]:
-        """The outputs to other entries, and the labelled copies."""
-        outputs, write = self.layout.outputs[switch], labels.write
-        fork, rising = self.shape.forks.get(switch), self.shape.rising
-        onward = [outputs[rising[switch]]] if switch in rising else []
-        if fork is None:
-            return onward, []
-        if fork.onward:
-            onward[:0] = map(outputs.__getitem__, fork.onward)
-        copies: list[Action] = []
-        for link, label in fork.labelled:
-            copies += write(label), outputs[link]
-        for link, relay, below in fork.relays:
-            children, output = self.layout.relays[relay], outputs[link]
-            for down, label in below.labelled:
-                copies += write(children[down] | label), output
-        if copies:
-            self.has_labels = True
-        return onward, copies
+def _high_gate(layout: Layout, climb: Climb, match: Match, outputs: _Outputs, mark: int) -> Rule:
+    switch, arrival, leaf = climb
+    if arrival is None:
+        return gate(layout, match, False, outputs.accepting(switch, mark, BACK))
+    came_by, match = layout.outputs[switch][arrival], by_port(layout, match, switch, arrival)
+    actions = tuple([BACK if a is came_by else a for a in outputs.accepting(switch, mark)])
+    if leaf is not None:
+        return gate(layout, match, False, actions)
+    match = match._replace(eth_src=Masked(layout.space | labels.BOUNCED, labels.WHOLE))
+    return Rule(layout.table, layout.priority + priority.BOUNCED, match, actions)

@@ -13,14 +13,13 @@ leaves to the root finds the cheapest mix. The gates lie in one of three ways:
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from closcast.rules.model.labels import BITMAP, pages
-from closcast.rules.model.route import Bitmaps, pruned, rerooted
+from closcast.rules.model.labels import pages
+from closcast.rules.model.route import Bitmaps, Climb
 from closcast.rules.route.room import Price
 from closcast.rules.static.layout import Layout
-from closcast.trees import Tree
+from closcast.trees import Tree, pruned, rerooted
 
 BOUNCE_CROSSINGS = 2
 
@@ -38,41 +37,46 @@ class Fork:
     __slots__ = ("labelled", "onward", "paged", "relayable", "relays")
 
     def __init__(self) -> None:
-        self.labelled: list[tuple[int, int]] = []
-        """The link and the label of each copy to a leaf that decodes it."""
-        self.onward: list[int] = []
-        """The links to switches that have an entry."""
-        self.relays: list[tuple[int, int, Fork]] = []
-        """The link to each switch that relays, that switch, and the copies that it passes on."""
+        self.labelled: list[int] = []
+        """The link of each copy to a leaf that decodes it."""
+        self.onward = 0
+        """How many of its children have an entry."""
+        self.relays: list[tuple[int, Fork]] = []
+        """Each child that relays, with the copies that it passes on."""
         self.paged = False
         """Some leaf takes several copies."""
         self.relayable = True
         """It has a static rule for the link of each labelled copy."""
 
 
-@dataclass(slots=True)
-class Shape:
-    tree: Tree
-    root: int
-    forks: dict[int, Fork]
-    """The switches with an entry for packets that other switches send."""
-    burden: float
-    """The price of its entries, plus the crossings that it wastes."""
-    waste: float
-    crossings: float
-    """Between switches, for a packet from the first sender's leaf."""
-    gates: Collection[int] = ()
-    rising: dict[int, int] = field(default_factory=dict)
-    """Switch -> the link on which it also sends towards the root."""
-    arrival: int | None = None
-    """For a gate above the leaves, the link that packets come in by, if that is known."""
-    meets: bool = False
-    """Packets come down to their senders' own leaves too."""
-    routers: Bitmaps = field(default_factory=dict)
-    """If it `meets`, the routers among its receivers, each of which has a gate of its own."""
+class Outline:
+    """A shape while it is being compared with others."""
+
+    __slots__ = (
+        *("burden", "climb", "crossings", "down", "forks", "gates"),
+        *("rising", "root", "routers", "tree", "waste"),
+    )
+
+    def __init__(self, tree: Tree, root: int, burden: float) -> None:
+        self.tree, self.root = tree, root
+        self.down = tree
+        """The part of the tree that has receivers below it."""
+        self.forks: dict[int, Fork] = {}
+        """The switches with an entry for packets that other switches send."""
+        self.burden = burden
+        """The price of its entries, plus the crossings that it wastes."""
+        self.waste: float = 0
+        self.crossings: float = len(tree)
+        """Between switches, for a packet from the first sender's leaf."""
+        self.gates: Collection[int] = (root,)
+        self.rising: Collection[int] = ()
+        """The switches whose entries also send towards the root."""
+        self.climb: Climb | None = None
+        self.routers: Bitmaps | None = None
+        """If senders meet, the routers among its receivers, each of which has a gate of its own."""
 
     def relays(self) -> list[int]:
-        return [switch for _, switch, _ in self.forks[self.root].relays]
+        return [switch for switch, _ in self.forks[self.root].relays]
 
     def add_waste(self, crossings: float) -> None:
         self.waste += crossings
@@ -81,23 +85,22 @@ class Shape:
 
 def from_sender(
     layout: Layout, receivers: Bitmaps, tree: Tree, leaf: int, climbed: Sequence[int], price: Price
-) -> Shape:
+) -> Outline:
     """`tree` hangs from the sender's leaf, and the gate lies at the end of the links `climbed`."""
-    fabric, gate, hung = layout.fabric, leaf, tree
+    if not climbed:
+        return _cheapest(layout, receivers, tree, leaf, price)
+    fabric, gate = layout.fabric, leaf
     for link in climbed:
         gate = fabric.peer(gate, link)
-    if climbed:
-        hung = pruned(fabric, rerooted(fabric, tree, gate), receivers)
-    shape = _cheapest(layout, receivers, hung, gate, price)
-    shape.tree, shape.root, shape.gates = tree, leaf, (gate,)
-    if climbed:
-        shape.arrival = climbed[-1]
-        shape.crossings += len(climbed)
-        shape.add_waste(len(hung) + len(climbed) - len(tree))
-    return shape
+    hung = rerooted(fabric, tree, gate)
+    outline = _cheapest(layout, receivers, pruned(fabric, hung, receivers), gate, price)
+    outline.tree, outline.climb = hung, Climb(gate, climbed[-1], leaf)
+    outline.crossings += len(climbed)
+    outline.add_waste(len(outline.down) + len(climbed) - len(tree))
+    return outline
 
 
-def from_leaves(layout: Layout, part: Part, tree: Tree, root: int, price: Price) -> Shape:
+def from_leaves(layout: Layout, part: Part, tree: Tree, root: int, price: Price) -> Outline:
     fabric, marked, ends = layout.fabric, layout.style.way_up, layout.fabric.ends
     top = max((root, *tree), key=fabric.tiers.__getitem__)
     tree = rerooted(fabric, tree, top)
@@ -110,26 +113,26 @@ def from_leaves(layout: Layout, part: Part, tree: Tree, root: int, price: Price)
             carrying.add(a + b - node)
     everyone = heard[top]
     down = tree if all(heard.values()) else {n: link for n, link in tree.items() if heard[n]}
-    shape = _cheapest(layout, part.receivers, down, top, price, carrying)
+    outline = _cheapest(layout, part.receivers, down, top, price, carrying)
     # An open entry takes packets from any host of its leaf, so it must serve them in full.
-    risers = carrying.union(sending, () if marked else shape.forks)
-    shape.rising = {node: tree[node] for node in risers if heard[node] < everyone}
-    for node in sorted(carrying.intersection(shape.rising).difference(shape.forks)):
-        shape.forks[node] = Fork()
-        shape.burden += price(node)
+    risers = carrying.union(sending, () if marked else outline.forks)
+    outline.rising = rising = {node for node in risers if heard[node] < everyone}
+    for node in sorted((carrying & rising).difference(outline.forks)):
+        outline.forks[node] = Fork()
+        outline.burden += price(node)
     if marked:  # A gate is an entry of its own, beside any branch.
-        shape.burden += sum(map(price, part.senders))
+        outline.burden += sum(map(price, part.senders))
     node = next(iter(part.senders))
     while node != top:
-        shape.crossings += (node in shape.rising) - (node in down)
+        outline.crossings += (node in rising) - (node in down)
         node = fabric.peer(node, tree[node])
-    shape.tree, shape.gates = tree, part.senders
-    return shape
+    outline.tree, outline.gates = tree, part.senders
+    return outline
 
 
 def from_summit(
     layout: Layout, receivers: Bitmaps, tree: Tree, summit: int, bounce: int, price: Price
-) -> Shape | None:
+) -> Outline | None:
     """None if a leaf that needs an entry could not keep a sender's own packet from it.
 
     A gate that only hands packets to branches needs no bounce. It names its links and IN_PORT, and
@@ -142,38 +145,43 @@ def from_summit(
     routers = {
         s: bits for s, all_ in layout.routers.items() if (bits := receivers.get(s, 0) & all_)
     }
-    rising = {}
+    rising = set()
     for node in routers:
         while node != summit:
-            rising[node] = tree[node]
+            rising.add(node)
             node = fabric.peer(node, tree[node])
-    carrying = {fabric.peer(node, link) for node, link in rising.items()}
-    shape = _cheapest(layout, receivers, tree, summit, price, carrying)
+    carrying = {fabric.peer(node, tree[node]) for node in rising}
+    outline = _cheapest(layout, receivers, tree, summit, price, carrying)
     if routers:
-        shape.routers, shape.rising = routers, rising
-        shape.burden += sum(map(price, (summit, *routers)))
-    if any(len(_pages(layout, s, receivers[s])) != 1 for s in shape.forks if s in receivers):
+        outline.routers, outline.rising = routers, rising
+        outline.burden += sum(map(price, (summit, *routers)))
+    if any(len(leaf_pages(layout, s, receivers[s])) != 1 for s in outline.forks if s in receivers):
         return None
-    fork, height = shape.forks[summit], fabric.tiers[summit] - 1
-    shape.add_waste(height + (height > 1 and len(fork.onward) + len(fork.relays) == 1))
-    shape.crossings += height
-    shape.gates, shape.meets = (summit,), True
+    fork, height = outline.forks[summit], fabric.tiers[summit] - 1
+    outline.add_waste(height + (height > 1 and fork.onward + len(fork.relays) == 1))
+    outline.crossings += height
     toll, saved = 0.0, 0
-    for _, relay, copies in fork.relays:
+    for relay, copies in fork.relays:
         toll, saved = toll + price(relay), saved + len(copies.labelled) - 1
-    if fork.labelled or toll - saved >= BOUNCE_CROSSINGS or not _hears_once(layout, shape, summit):
-        shape.arrival = bounce
-        shape.crossings += BOUNCE_CROSSINGS
-        shape.add_waste(BOUNCE_CROSSINGS)
+    if fork.labelled or toll - saved >= BOUNCE_CROSSINGS or not _hears_once(layout, tree, summit):
+        outline.climb = Climb(summit, bounce, None)
+        outline.crossings += BOUNCE_CROSSINGS
+        outline.add_waste(BOUNCE_CROSSINGS)
     else:
+        outline.climb = Climb(summit, None, None)
         while fork.relays:
-            _enter_relay(shape, fork, price)
-    return shape
+            _enter_relay(outline, fork, price)
+    return outline
 
 
-def _hears_once(layout: Layout, shape: Shape, summit: int) -> bool:
+def leaf_pages(layout: Layout, leaf: int, bits: int) -> list[int]:
+    """The labels that reach some hosts of a leaf. None do, if it decodes no bitmaps."""
+    return pages(bits, layout.widths[leaf]) if layout.widths[leaf] else []
+
+
+def _hears_once(layout: Layout, tree: Tree, summit: int) -> bool:
     """Whether the summit's only link to each other switch of the tree is the tree's own."""
-    tree, intact = shape.tree, layout.fabric.intact
+    intact = layout.fabric.intact
     return all(tree[peer] == link for peer, link in intact.adjacent[summit] if peer in tree)
 
 
@@ -184,11 +192,10 @@ def _cheapest(
     root: int,
     price: Price,
     forced: Container[int] = (),
-) -> Shape:
+) -> Outline:
     """Entries on the root, on `forced` switches, and wherever else one is worth its price."""
-    ends, spine_of, kind = layout.fabric.ends, layout.spine_of, layout.space | BITMAP
-    switches = layout.fabric.switches
-    shape = Shape(tree, root, {}, price(root), 0, len(tree))
+    ends, spine_of, switches = layout.fabric.ends, layout.spine_of, layout.fabric.switches
+    outline = Outline(tree, root, price(root))
     below: dict[int, Fork] = {root: Fork()}
     for node, link in reversed(tree.items()):
         parent = spine_of[link]
@@ -196,7 +203,7 @@ def _cheapest(
             # Most of a large tree: a leaf that one label serves as well as an entry would.
             if parent not in below:
                 below[parent] = Fork()
-            below[parent].labelled.append((link, kind | receivers[node]))
+            below[parent].labelled.append(link)
             continue
         a, b = ends[link]
         parent = a + b - node
@@ -205,64 +212,60 @@ def _cheapest(
         if node in forced or not switches[parent].set_field:
             copies = 0
         elif fork is None:
-            copies = len(pieces := _pages(layout, node, receivers[node]))
+            copies = len(leaf_pages(layout, node, receivers[node]))
         else:
             copies = 0 if fork.onward or fork.relays or not fork.relayable else len(fork.labelled)
         toll = price(node) if copies != 1 else 0
         if not copies or toll < copies - 1:
-            shape.forks[node] = _within_ports(layout, shape, node, fork or Fork(), price)
-            shape.burden += toll
-            above.onward.append(link)
+            outline.forks[node] = _within_ports(layout, outline, node, fork or Fork(), price)
+            outline.burden += toll
+            above.onward += 1
             continue
         if fork is None:
-            above.labelled += [(link, kind | piece) for piece in pieces]
+            above.labelled += [link] * copies
             above.paged |= copies > 1
             above.relayable &= link in layout.relays[parent]
         else:
-            above.relays.append((link, node, fork))
+            above.relays.append((node, fork))
         if copies > 1:
-            shape.add_waste(copies - 1)
-            shape.crossings += copies - 1
-    shape.forks[root] = _within_ports(layout, shape, root, below[root], price)
-    return shape
+            outline.add_waste(copies - 1)
+            outline.crossings += copies - 1
+    outline.forks[root] = _within_ports(layout, outline, root, below[root], price)
+    return outline
 
 
-def _pages(layout: Layout, leaf: int, bits: int) -> list[int]:
-    return pages(bits, layout.widths[leaf]) if layout.widths[leaf] else []
-
-
-def _within_ports(layout: Layout, shape: Shape, switch: int, fork: Fork, price: Price) -> Fork:
+def _within_ports(layout: Layout, outline: Outline, switch: int, fork: Fork, price: Price) -> Fork:
     """Keep a rule within twice its switch's ports, by the entries that save copies cheapest."""
     if not fork.relays and not fork.paged:
         return fork
     most = 2 * len(layout.outputs[switch]) - len(layout.host_links[switch]) - 1
-    outputs = len(fork.labelled) + len(fork.onward)
+    outputs = len(fork.labelled) + fork.onward
     if fork.relays:
-        outputs += sum([len(copies.labelled) for _, _, copies in fork.relays])
+        outputs += sum([len(copies.labelled) for _, copies in fork.relays])
     if outputs <= most:
         return fork
-    fork.relays.sort(key=lambda r: (len(r[2].labelled) - 1) / (1 + price(r[1])))
-    while outputs > most and fork.relays and len(fork.relays[-1][2].labelled) > 1:
-        outputs -= _enter_relay(shape, fork, price)
-    links = [link for link, _ in fork.labelled]
+    fork.relays.sort(key=lambda r: (len(r[1].labelled) - 1) / (1 + price(r[0])))
+    while outputs > most and fork.relays and len(fork.relays[-1][1].labelled) > 1:
+        outputs -= _enter_relay(outline, fork, price)
+    links = fork.labelled
     for link in sorted(set(links), key=lambda link: (-links.count(link), link)):
         if outputs > most and (saved := links.count(link) - 1):
             leaf = layout.fabric.peer(switch, link)
-            fork.labelled = [copy for copy in fork.labelled if copy[0] != link]
-            outputs -= _enter(shape, fork, (link, leaf, Fork()), saved, price)
+            fork.labelled = [other for other in fork.labelled if other != link]
+            outputs -= _enter(outline, fork, (leaf, Fork()), saved, price)
     return fork
 
 
-def _enter_relay(shape: Shape, fork: Fork, price: Price) -> int:
+def _enter_relay(outline: Outline, fork: Fork, price: Price) -> int:
     relay = fork.relays.pop()
-    return _enter(shape, fork, relay, len(relay[2].labelled) - 1, price)
+    return _enter(outline, fork, relay, len(relay[1].labelled) - 1, price)
 
 
-def _enter(shape: Shape, fork: Fork, child: tuple[int, int, Fork], saved: int, price: Price) -> int:
+def _enter(outline: Outline, fork: Fork, child: tuple[int, Fork], saved: int, price: Price) -> int:
     """Give a child an entry after all. Returns the copies that this saves."""
-    link, switch, shape.forks[child[1]] = child
-    fork.onward.append(link)
-    shape.add_waste(-saved)
-    shape.crossings -= saved
-    shape.burden += price(switch)
+    switch, outline.forks[child[0]] = child
+    fork.onward += 1
+    outline.add_waste(-saved)
+    outline.crossings -= saved
+    outline.burden += price(switch)
     return saved

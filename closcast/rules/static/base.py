@@ -63,18 +63,17 @@ class Base:
         self.layout = layout = Layout(fabric.intact, options, memory.host_order if bitmaps else {})
         _check_options(layout)
         self._frugal = dict(memory.unicast_shares)
-        self.unicast_shares = [
-            None if budget is None else min(_share(budget), self._frugal.get(name, budget))
-            for name, budget in zip(fabric.names, layout.flow_budgets, strict=False)
-        ]
-        self._routes = self._route(fabric.intact)
-        self._whole_routes = list(map(len, self._routes))
+        self.unicast_shares = self._shares(layout.flow_budgets)
+        self._routes = self._whole_routes = self._route(fabric.intact, self.unicast_shares)
+        self._whole_resolution = [0] * len(fabric.switches)
         self._stations = station_rules(fabric.intact, self._routes)
         self._own_copies: dict[int, list[Rule]] = {}
         self.planes = Planes.of(fabric) if bitmaps and not options.multicast_only else None
         self.shunned: frozenset[int] = frozenset()
         self.capacity: list[int] = []
         """Each budget less the static rules, and less those that returning links will need."""
+        self.idle: list[int] = []
+        """The latter, which a move may use in passing."""
         self.cramped: list[int] = []
         """The switches that lack some unicast routes for want of room."""
         known, shunned = (find_links(fabric, some) for some in (memory.link_local, memory.shunned))
@@ -186,12 +185,29 @@ class Base:
                 short = {s for s in self._switches if self.capacity[s] < 0}
             if not short:
                 return
-        worst = min(self._switches, key=self.capacity.__getitem__)
+        worst, least = self._least_budget()
         raise RefusedError(
             f"switch {layout.fabric.names[worst]} has a flow budget of "
             f"{layout.flow_budgets[worst]}, but unicast routes, traps and the broadcast tree "
-            f"alone need {self.size(worst)}"
+            f"alone need {least}"
         )
+
+    def _least_budget(self) -> tuple[int, int]:
+        """The neediest switch, and a budget that would do for all that are short.
+
+        Unicast spreads over more uplinks as its budget grows, so the first guess may not do.
+        """
+        budgets, worst, least = self.layout.flow_budgets, 0, 0
+        while short := [s for s in self._switches if self.size(s) > (budgets[s] or UNLIMITED)]:
+            worst = max(short, key=self.size)
+            least = self.size(worst)
+            budgets = [budget and max(budget, least) for budget in budgets]
+            self._routes = self._route(self.layout.fabric, self._shares(budgets))
+        return worst, least
+
+    def _shares(self, budgets: Sequence[int | None]) -> list[int | None]:
+        pairs = zip(self.layout.fabric.names, budgets, strict=False)
+        return [most and min(_share(most), self._frugal.get(name, most)) for name, most in pairs]
 
     def _choose_resolution(self, memory: Memory) -> None:
         """The daemon can relay ARP instead, so its rules may take at most a quarter of the room."""
@@ -204,7 +220,7 @@ class Base:
         spare = (max(3 * len(some), _WORTHWHILE) * (memory.way_up is None) for some in rules)
         if all(len(a) + b <= room for a, b, room in zip(rules, spare, self.capacity, strict=True)):
             self.layout = layout.styled(replace(layout.style, resolves=True))
-            self.resolution = rules
+            self.resolution, self._whole_resolution = rules, list(map(len, rules))
             self._measure()
 
     def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
@@ -240,14 +256,20 @@ class Base:
         self._climb(mended=True)
 
     def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
-        """A failure cannot be refused. A table that is too small for it, even with no group, costs
-        the fabric its resolution rules, then its tunnels, and then that switch its broadest routes.
+        """A failure cannot be refused. A table that is too small for it, even with no group, spreads
+        unicast over fewer uplinks. Then the fabric loses its resolution rules, and then its tunnels.
+        Only a table that still cannot hold its routes is `cramped`, and goes without the broadest.
         """
         self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
-        self._routes = self._route(fabric)
+        self._routes = self._route(fabric, self.unicast_shares)
         self._stations = station_rules(fabric, self._routes)
         self._span(known)
         self._climb(mended=True)
+        if min(self.capacity) < 0:
+            pairs = zip(self.unicast_shares, self.capacity, strict=True)
+            self._routes = self._route(fabric, [1 if left < 0 else n for n, left in pairs])
+            self._stations = station_rules(fabric, self._routes)
+            self._measure()
         if min(self.capacity) < 0:
             self.resolution = [[] for _ in self._switches]
             self._measure()
@@ -272,12 +294,12 @@ class Base:
         resolves = self.layout.style.resolves
         self.resolution = [tree.resolution(s) if resolves else [] for s in self._switches]
 
-    def _route(self, fabric: Fabric) -> list[list[Rule]]:
+    def _route(self, fabric: Fabric, shares: Sequence[int | None]) -> list[list[Rule]]:
         if self.layout.options.multicast_only:
             return [[] for _ in self._switches]
         if not fabric.has_ipv6:
-            return unicast_rules(fabric, self.unicast_shares)
-        shares = [share and max(1, share // 2) for share in self.unicast_shares]
+            return unicast_rules(fabric, shares)
+        shares = [share and max(1, share // 2) for share in shares]
         tables = (unicast_rules(fabric, shares, space) for space in (BY_IPV4, BY_MAC))
         return [by_ip + by_mac for by_ip, by_mac in zip(*tables, strict=True)]
 
@@ -291,10 +313,16 @@ class Base:
         self._measure()
 
     def _measure(self) -> None:
-        self.capacity = []
+        """Groups never get the entries that the rules of a returning link will need."""
+        self.capacity, self.idle = [], []
         for s, budget in enumerate(self.layout.flow_budgets):
-            idle = max(0, self._whole_routes[s] - len(self._routes[s]))
-            self.capacity.append(UNLIMITED if budget is None else budget - self.size(s) - idle)
+            left = UNLIMITED if budget is None else budget - self.size(s)
+            idle = max(0, self._whole_resolution[s] - len(self.resolution[s]))
+            if self._routes[s] != self._whole_routes[s]:
+                held = {rule.key for rule in self._routes[s]}
+                idle += sum(rule.key not in held for rule in self._whole_routes[s])
+            self.idle.append(idle := max(0, min(idle, left)))
+            self.capacity.append(left - idle)
 
 
 def _belongs(guest: Guest, fabric: Fabric) -> bool:

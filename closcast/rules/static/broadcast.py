@@ -12,7 +12,7 @@ from itertools import chain
 
 from closcast.fabric import Fabric, Host
 from closcast.rules.model import priority
-from closcast.rules.model.route import Route, acyclic, pruned
+from closcast.rules.model.route import Route, acyclic
 from closcast.rules.model.table import (
     ADVERTISEMENT,
     ARP,
@@ -28,7 +28,7 @@ from closcast.rules.model.table import (
     exactly,
 )
 from closcast.rules.static.layout import Layout
-from closcast.trees import Tree
+from closcast.trees import Tree, pruned
 
 _RESOLVING = _ARP, _SOLICITING, _ADVERTISING = (
     Match(eth_type=ARP),
@@ -73,7 +73,9 @@ class BroadcastTree:
     def _route(self, rank: int, match: Match) -> Route:
         table, rank = self._layout.table, self._layout.priority + rank
         rules = {s: (Rule(table, rank, match, outputs),) for s, outputs in enumerate(self._outputs)}
-        return Route("exact", {**rules}, self.links, 0, entrances=tuple(rules))
+        route = Route("exact", rules, self.links, 0)
+        route.is_open = True
+        return route
 
 
 def _floods(layout: Layout) -> Iterator[tuple[int, Match]]:

@@ -65,19 +65,30 @@ def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
         any_label = labelled(layout.space, labels.SPACE_MASK)
         rules.append(Rule(layout.table, layout.priority + priority.NO_ENTRY, any_label))
     rules += _bitmap_rules(layout, switch)
+    fabric, families = layout.fabric, (False, True)[: 1 + layout.fabric.has_ipv6]
+    hosts = (fabric.peer(switch, link) for link in layout.host_links[switch] if link != NO_HOST)
+    sources = {host: list(map(fabric.host(host).address, families)) for host in hosts}
+    if checks_sources(layout, switch):
+        rank = layout.priority + priority.STRANGER
+        rules.append(Rule(layout.table, rank, ANY_MULTICAST, (Output(CONTROLLER),)))
+        yield from _admitting(layout, switch, sources)
     if _has_chain(layout, switch):
         entries, deliveries = _wiping(layout, switch)
         yield from entries
         rules += _chain(layout, switch, deliveries)
-        fabric, families = layout.fabric, (False, True)[: 1 + layout.fabric.has_ipv6]
-        hosts = (fabric.peer(switch, link) for link in layout.host_links[switch] if link != NO_HOST)
-        sources = {host: list(map(fabric.host(host).address, families)) for host in hosts}
         yield from _skipping(layout, switch, deliveries, sources)
     yield from for_each_family(layout, rules)
 
 
+def checks_sources(layout: Layout, leaf: int) -> bool:
+    """What climbs from a leaf may come back down, and the leaf then keeps it from its sender's port
+    by its source address. So only the addresses that are known at a port may climb from there.
+    """
+    return layout.style.way_up and bool(layout.widths[leaf])
+
+
 def guest_rules(layout: Layout) -> dict[int, list[Rule]]:
-    """By leaf, what keeps a learned address's own packets from coming back to its port."""
+    """By leaf, what lets a learned address's packets climb, and never come back to its port."""
     fabric = layout.fabric
     sources: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for guest in fabric.guests if layout.style.way_up else ():
@@ -85,11 +96,10 @@ def guest_rules(layout: Layout) -> dict[int, list[Rule]]:
         if guest.ip and not fabric.host(host).router:
             for leaf in {leaf for leaf, _ in fabric.intact.adjacent[host]}:
                 sources[leaf][host].append(guest.ip)
-    return {
-        leaf: list(_skipping(layout, leaf, _wiping(layout, leaf)[1], some))
-        for leaf, some in sources.items()
-        if _has_chain(layout, leaf)
-    }
+    rules = {s: [*_admitting(layout, s, some)] for s, some in sources.items() if layout.widths[s]}
+    for leaf in filter(lambda leaf: _has_chain(layout, leaf), rules):
+        rules[leaf] += _skipping(layout, leaf, _wiping(layout, leaf)[1], sources[leaf])
+    return rules
 
 
 def decoding(layout: Layout, leaf: int, page: int) -> tuple[tuple[Action, ...], int | None]:
@@ -122,6 +132,19 @@ def _guards(layout: Layout, leaf: int) -> Iterator[Rule]:
     for port in [None] if ports and leaf not in layout.style.labelled else ports:
         match = labelled(layout.space, labels.SPACE_MASK, port)
         yield Rule(layout.table, layout.priority + priority.GUARD, match)
+
+
+def _admitting(layout: Layout, leaf: int, sources: Mapping[int, list[int]]) -> Iterator[Rule]:
+    """A router may use any address, and has gates of its own wherever that could matter."""
+    fabric, rank = layout.fabric, layout.priority + priority.ADMISSION
+    mark = (labels.write(labels.ADMITTED),)
+    for link in filter(NO_HOST.__ne__, layout.host_links[leaf]):
+        host, port = fabric.peer(leaf, link), layout.outputs[leaf][link].port
+        for source in sources.get(host, ()):
+            kind = ANY_MULTICAST if family(source) == IPV4 else _as_ipv6(ANY_MULTICAST)
+            own = None if fabric.host(host).router else exactly(source)
+            match = Match(port, kind.eth_type, None, None, own, kind.ip_dst)
+            yield Rule(layout.table, rank, match, mark, layout.table + 1)
 
 
 def _bitmap_rules(layout: Layout, switch: int) -> Iterator[Rule]:

@@ -158,12 +158,19 @@ class Layout:
         return [r for r in receivers if r not in homes or parts != {part[homes[r][0]]}]
 
     def _adopt(self, style: Style) -> None:
-        self.style = style
+        self.style, self.intact = style, self
+        """`intact` has what rules are written from, and outlives failures."""
         intact = self.fabric.intact
         switches = range(len(intact.switches))
         decoding = style.labelled if style.bitmaps else frozenset()
         self.widths = [self.bitmap_width(s) if s in decoding else 0 for s in switches]
         """For each switch, the width of the bitmaps that it decodes, or 0."""
+        self.unchecked: Bitmaps = {
+            leaf: bits
+            for leaf, hosts in self.everyone.items()
+            if (bits := self.routers.get(leaf, 0) if self.widths[leaf] else hosts)
+        }
+        """The hosts whose packets take the way up under any source address."""
         self.relays: list[dict[int, int]] = [{} for _ in switches]
         """For each switch, link -> the label bits that make it pass a bitmap to that leaf."""
         self.spine_of = [NO_SPINE] * len(intact.links)
@@ -196,6 +203,13 @@ class Layout:
         self.component = components(fabric)
         self.parts = self.by_part(self.everyone)
         """`everyone`, by the part of the fabric that they are in."""
+        main = max(self.parts.values(), key=len, default={})
+        self.absent = frozenset(
+            name
+            for node, name in enumerate(fabric.names if fabric.down else ())
+            if not fabric.is_switch(node) and self.homes.get(name, (NO_HOST,))[0] not in main
+        )
+        """The hosts that failures have cut off from the largest part."""
 
 
 def _host_links(fabric: Fabric, switch: int, known: Sequence[int]) -> list[int]:

@@ -12,19 +12,21 @@ has fallen apart, only its largest part has a way up.
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from zlib import crc32
 
 from closcast.rules.model import labels, priority
+from closcast.rules.model.route import Climb
 from closcast.rules.model.table import IN_PORT, IPV4, MULTICAST, Action, Masked, Match, Output, Rule
-from closcast.rules.static.fixed import for_each_family, labelled
+from closcast.rules.static.fixed import checks_sources, for_each_family, labelled
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.planes import Field, Plane, Planes
 from closcast.rules.static.unicast.paths import scatter
-from closcast.trees import components
+from closcast.trees import Tree, components
 from closcast.trees.graph import bits, graph_of, mask_of
 
 BACK = Output(IN_PORT)
@@ -52,11 +54,13 @@ class WayUp:
         self.rules: list[list[Rule]] = [[] for _ in fabric.switches]
         self._direct: list[dict[int, int]] = [{} for _ in fabric.switches]
         """For each switch, choice -> the live link that it climbs by."""
-        self.steering: dict[int, Masked] = {}
+        self._steering: dict[int, Masked] = {}
         """Link -> the address bits that choose it."""
         self._plane_of = {s: plane for plane in planes.planes for s in plane.members}
         self._tunnels: dict[int, tuple[int, ...]] = {}
-        self._plain = cache(self._plain_rule)
+        self._rival: WayUp | None = None
+        self._disturbed: set[Plane] = set()
+        self._lane_rule = cache(self._new_lane_rule)
         self._choose_summits(shunned)
         self._bounces |= bouncing_like._bounces if bouncing_like else {}
         for switch, tier in enumerate(fabric.tiers[: len(fabric.switches)]):
@@ -71,6 +75,7 @@ class WayUp:
             for summit in plane.summits:
                 self._bounce_at(summit)
         self.rules = [for_each_family(layout, rules) for rules in self.rules]
+        del self._lane_rule
 
     def summit(self, address: int) -> int | None:
         """Where all the packets to an address meet."""
@@ -80,11 +85,57 @@ class WayUp:
             return None
         plane = planes.planes[planes.uplinks[uplink][0]]
         choice = self._share(self._summits[plane][plane.field.read(address)], address)
-        return None if choice is None else plane.summits[choice]
+        if choice is None or plane in self._disturbed:
+            return None
+        top, rival = plane.summits[choice], self._rival
+        if rival and rival.summit(address) != top:
+            return None
+        return None if rival and rival.bounce(top, address) != self.bounce(top, address) else top
 
     def bounce(self, summit: int, address: int) -> int:
         """The link by which an address's packets come back to its summit."""
         return self._bounces[summit][self.planes.spread.read(address)]
+
+    def along(self, tree: Tree, switch: int) -> Masked:
+        """The address bits that climb along a tree. Its first links are those nearest its root."""
+        value = mask = 0
+        ends, tiers = self._fabric.ends, self._fabric.tiers
+        for node, link in tree.items():
+            if switch not in ends[link] or tiers[node] <= tiers[switch]:
+                break
+            if bits := self._steering.get(link):
+                value, mask = value | bits.value, mask | bits.mask
+            switch = node
+        return Masked(value, mask)
+
+    def leads(self, climb: Climb, address: int) -> bool:
+        """Whether an address's packets come to a gate as it expects."""
+        gate, arrival, leaf = climb
+        if leaf is not None:
+            return arrival in self.path(leaf, address)
+        return self.summit(address) == gate and arrival in (None, self.bounce(gate, address))
+
+    def agreeing(self, rival: WayUp, lost: frozenset[int]) -> WayUp:
+        """What a route can count on all through a change to another, in which links are `lost`."""
+        view, ends = copy.copy(self), {end for link in lost for end in self._fabric.ends[link]}
+        view._rival = rival
+        any_plane = any(not lost.isdisjoint(tunnel[1:]) for tunnel in self._tunnels.values())
+        view._disturbed = {p for p in self.planes.planes if any_plane or ends & p.members}
+        view.lanes = [lane for lane in self.lanes if view.summit(lane[1].value) is not None]
+        return view
+
+    def departure(self, new: WayUp) -> tuple[Iterable[int], Iterable[int]]:
+        """The switches whose gates a new way up may no longer lead to, and the links that it left."""
+        links = [
+            link
+            for before, after in zip(self._direct, new._direct, strict=True)
+            if before != after
+            for choice, link in before.items()
+            if after.get(choice) != link
+        ]
+        if (self._summits, self._uplinks, self.mended) != (new._summits, new._uplinks, new.mended):
+            return [*self._plane_of, *self._bounces], links
+        return [top for top, some in self._bounces.items() if new._bounces.get(top) != some], links
 
     def differs_twice(self, other: WayUp) -> bool:
         """Whether summits and bounces both differ, and the other's bounces are alive here."""
@@ -103,7 +154,8 @@ class WayUp:
             if not (plane := self._plane_of.get(switch)):
                 break
             choice = self._share(self._summits[plane][plane.field.read(address)], address)
-        return links
+        rivals = self._rival.path(leaf, address) if self._rival else links
+        return links if rivals == links else list(takewhile(rivals.__contains__, links))
 
     def _share(self, shares: _Shares, address: int) -> int | None:
         return shares[self.planes.spread.read(address) % len(shares)] if shares else None
@@ -189,28 +241,30 @@ class WayUp:
     ) -> None:
         """A rule for each choice. One that leads nowhere drops, and so keeps its place."""
         direct, outputs = self._direct[switch], self._layout.outputs[switch]
+        checks = checks_sources(self._layout, switch)
         for choice, targets in enumerate(shares):
             if targets == (choice,) and choice in direct:
-                rule, self.steering[direct[choice]] = self._plain(
-                    field, choice, outputs[direct[choice]].port
-                )
-                self.rules[switch].append(rule)
-                continue
+                self._steering[direct[choice]] = field.pattern(choice)
             for way, target in enumerate(targets or [None]):
-                share = self.planes.spread.pattern(way) if way else Masked(0, 0)
-                match = _matching(_both(field.pattern(choice), share))
-                rank = priority.WAY_UP + 2 * bool(way)
-                if target in direct:
-                    self._add(switch, rank, match, (outputs[direct[target]],))
-                elif target is not None and (path := self._detour(switch, mask_of(goals[target]))):
-                    self._send(switch, rank, match, self._tunnel(switch, path), path[0])
-                else:
-                    self._add(switch, rank, match, ())
+                path = [direct[target]] if target in direct else []
+                if not path and target is not None:
+                    path = self._detour(switch, mask_of(goals[target]))
+                first = self._tunnel(switch, path) if path else ()
+                last = (outputs[path[0]],) if path else ()
+                rule = self._lane_rule(field, choice, way, checks, (*first, *last))
+                self.rules[switch].append(rule)
+                if path and target not in direct:
+                    self._reflect(switch, rule, path[0])
 
-    def _plain_rule(self, field: Field, choice: int, port: int) -> tuple[Rule, Masked]:
-        layout, pattern = self._layout, field.pattern(choice)
-        rank = layout.priority + priority.WAY_UP
-        return Rule(layout.table, rank, _matching(pattern), (Output(port),)), pattern
+    def _new_lane_rule(
+        self, field: Field, choice: int, way: int, checks: bool, actions: tuple[Action, ...]
+    ) -> Rule:
+        layout, share = self._layout, self.planes.spread.pattern(way) if way else Masked(0, 0)
+        match = _matching(_both(field.pattern(choice), share))
+        rank = layout.priority + (priority.ADMITTED if checks else priority.WAY_UP) + 2 * bool(way)
+        if checks:
+            match = match._replace(eth_src=Masked(labels.ADMITTED, labels.WHOLE))
+        return Rule(layout.table + checks, rank, match, actions)
 
     def _bounce_at(self, summit: int) -> None:
         spread, down = self.planes.spread, (labels.write(self._layout.space | labels.BOUNCE),)
@@ -218,16 +272,17 @@ class WayUp:
         for way, link in enumerate(
             self._bounces.get(summit) or self._bounce_links(summit, frozenset())
         ):
-            self._send(summit, priority.WAY_UP, _matching(spread.pattern(way)), down, link)
+            actions = (*down, self._layout.outputs[summit][link])
+            self._add(summit, priority.WAY_UP, _matching(spread.pattern(way)), actions)
+            self._reflect(summit, self.rules[summit][-1], link)
 
-    def _send(
-        self, switch: int, rank: int, match: Match, first: tuple[Action, ...], link: int
-    ) -> None:
-        """Send on a link. If packets may have come by it too, that takes a second rule."""
-        output, tiers = self._layout.outputs[switch][link], self._fabric.tiers
-        self._add(switch, rank, match, (*first, output))
+    def _reflect(self, switch: int, rule: Rule, link: int) -> None:
+        """If packets may have come by the link that a rule sends on, that takes a second rule."""
+        tiers = self._fabric.tiers
         if 1 < tiers[switch] >= tiers[self._fabric.peer(switch, link)]:
-            self._add(switch, rank + 1, match._replace(in_port=output.port), (*first, BACK))
+            match = rule.match._replace(in_port=self._layout.outputs[switch][link].port)
+            actions = (*rule.actions[:-1], BACK)
+            self.rules[switch].append(Rule(rule.table, rule.priority + 1, match, actions))
 
     def _detour(self, switch: int, goals: int) -> list[int]:
         """The links of a shortest live path to any of these switches; none if there is no path."""

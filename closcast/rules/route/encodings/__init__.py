@@ -1,8 +1,11 @@
 """The encodings. Adding one is a new file here and a line in this table."""
 
+from collections.abc import Callable
+
 from closcast.fabric.plugins import resolve
+from closcast.rules.model.route import Route
 from closcast.rules.route.encodings import auto, bitmap, exact, header, prefix
-from closcast.rules.route.request import Encoding
+from closcast.rules.route.request import Encoding, Request
 
 ENCODINGS = {
     "auto": Encoding(auto.route, shares=True),
@@ -14,7 +17,7 @@ ENCODINGS = {
 }
 
 
-def find_encoding(name: str) -> Encoding:
-    """One of ours by name, or a user's `Encoding` or function as `file.py:name`."""
-    found = resolve(name, ENCODINGS, "encoding")
+def find_encoding(name: str | Callable[[Request], Route]) -> Encoding:
+    """One of ours by name, or a user's `Encoding` or function, as it is or as `file.py:name`."""
+    found = resolve(name, ENCODINGS, "encoding") if isinstance(name, str) else name
     return found if isinstance(found, Encoding) else Encoding(found)

@@ -11,7 +11,7 @@ def route(request: Request) -> Route:
         return request.on_tree(price)
 
     def burden(route: Route) -> float:
-        return route.cost + sum(price(switch) * len(rules) for switch, rules in route.rules.items())
+        return route.cost + sum(price(switch) * count for switch, count in route.entries.items())
 
     if previous and previous.encoding == "header" and (kept := header.carried(request)):
         return kept

@@ -16,5 +16,4 @@ def route(request: Request) -> Route:
     def price(switch: int) -> float:
         return usual(switch) + (_LAST_RESORT if hosts[switch] else 0)
 
-    request.price = price
     return request.on_tree(price)

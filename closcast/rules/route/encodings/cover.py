@@ -46,7 +46,8 @@ class Cover:
         self._leaf, self._receivers, self._generous = leaf, receivers, generous
         self.copies: list[tuple[int, int]] = []
         """For each copy, the leaf's uplink and the label's body."""
-        self.links: set[int] = set()
+        self.arcs: Counter[int] = Counter()
+        """The copies on each direction of the links between switches."""
         self.crossings = 0
         self._served: Counter[int] = Counter()
         self._astray = False
@@ -76,7 +77,7 @@ class Cover:
         return self._hosts(self._leaf, free=own)
 
     def _complete(self, turn: int) -> bool:
-        part, reach = self._layout.component, self._reach.leaves
+        fabric, part, reach = self._layout.fabric, self._layout.component, self._reach.leaves
         others = (r for r in self._receivers if r != self._leaf and part[r] == part[self._leaf])
         wanted = sum(1 << receiver for receiver in others)
         while wanted:
@@ -94,7 +95,7 @@ class Cover:
                 vias |= via
                 for body in self._descend(switch, wanted & reach[switch], link):
                     self.copies.append((best[0][1], vias | body))
-                    self.links.update(step[1] for step in best[:height])
+                    self.arcs.update(fabric.arc(up, to) ^ 1 for to, up, _ in best[:height])
                     self.crossings += height
                     self._follow(switch, body, link)
                 wanted &= ~reach[switch]
@@ -179,7 +180,7 @@ class Cover:
                 self._served[child] += 1
                 self._astray |= fabric.adjacent[child][0][1] != link
             elif child in self._layout.style.labelled:
-                self.links.add(link)
+                self.arcs[fabric.arc(link, switch)] += 1
                 self._follow(child, body, link)
             else:
                 self._astray = True

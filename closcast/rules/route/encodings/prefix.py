@@ -7,13 +7,14 @@ cannot do the job (IPv6, a receiver reached only through another leaf, or more c
 may make) the group gets exact rules.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from closcast.errors import RefusedError
 from closcast.fabric.identifiers import ip_text
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Route, Rules
+from closcast.rules.model.route import Route, Traffic
 from closcast.rules.model.table import IPV4, Action, Rule, SetDestination
 from closcast.rules.route.encodings import exact
 from closcast.rules.route.encodings.blocks import Carrier, carriers, downlinks, named_blocks
@@ -42,10 +43,9 @@ def route(request: Request) -> Route:
 def _labelled(request: Request, carrier: Carrier) -> Route | None:
     layout, demand = request.layout, request.demand
     address, generous = request.choose_address(), layout.options.over_cover and demand.may_stray
-    rules: Rules = {}
-    links: set[int] = set()
-    costs = []
-    for leaf in (leaf for part in request.parts() for leaf in part.senders):
+    rules, shares, costs = {}, defaultdict[int, float](float), []
+    leaves = [leaf for part in request.parts() for leaf in part.senders]
+    for leaf in leaves:
         cover = Cover.find(layout, carrier, leaf, demand.receivers, address, generous)
         if cover is None or not layout.fabric.switches[leaf].set_field:
             return None
@@ -56,9 +56,11 @@ def _labelled(request: Request, carrier: Carrier) -> Route | None:
         for uplink, body in cover.copies:
             actions += [labels.write(carrier.base | body), outputs[uplink]]
         rules[leaf] = leaf_gates(layout, demand, leaf, actions)
-        links |= cover.links
+        for arc, copies in cover.arcs.items():
+            shares[arc] += copies / len(leaves)
         costs.append(1 + len(local) + cover.crossings)
-    return Route("prefix", rules, tuple(sorted(links)), costs[0]) if rules else None
+    links = tuple(sorted({arc >> 1 for arc in shares}))
+    return Route("prefix", rules, links, costs[0], traffic=Traffic.of(shares)) if rules else None
 
 
 def agent_labels(layout: Layout, sender: str, receivers: list[str], generous: bool) -> Labels:

@@ -1,0 +1,153 @@
+"""The steps from whatever the switches hold to what they should, when no update leads there.
+
+Nothing is assumed of the held rules. An address whose rules differ is *cut*: they come out,
+broadest first, and the new ones go in, narrowest first, so that no packet falls from a partial
+route onto a broader one. If labels have changed their meaning, all of multicast is cut.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from closcast.fabric.identifiers import is_multicast
+from closcast.rules.model import labels, priority
+from closcast.rules.model.addresses import around_any, size
+from closcast.rules.model.table import MULTICAST, Rule, RuleKey, RuleTable
+from closcast.rules.model.update import Step, difference
+from closcast.rules.order.moves import FINISH, TURN, Move, Placed, dropping
+from closcast.rules.order.sequencer import steps
+from closcast.rules.order.transition import make_before_break
+from closcast.rules.static.layout import Layout
+
+_Tables = dict[int, tuple[RuleTable, RuleTable]]
+"""Switch -> what it holds, and what it should."""
+
+
+def cut(
+    layout: Layout, held: Mapping[str, RuleTable], wanted: Mapping[str, RuleTable]
+) -> list[Step]:
+    names = layout.fabric.names[: len(layout.fabric.switches)]
+    tables = {s: (held.get(name) or RuleTable(), wanted[name]) for s, name in enumerate(names)}
+    changed = [s for s, (before, after) in tables.items() if before != after]
+    cold = any(labels_differ(layout, *tables[s]) for s in changed)
+    out, statics, into = Move(), Move(settle={-1, TURN, FINISH}), Move()
+    for was, now in _differing(layout, tables, cold) if changed else ():
+        # A rule that will be there again drops meanwhile, so that nothing falls through it.
+        for place, rule in was.items():
+            out.edits[_rank(layout, rule)].append((place[0], dropping(rule), place not in now))
+        for (switch, _), rule in now.items():
+            into.edits[-_rank(layout, rule)].append((switch, rule, False))
+    going = Counter(switch for edits in out.edits.values() for switch, _, gone in edits if gone)
+    for s in changed:
+        before, after = (_static_part(layout, table, cold) for table in tables[s])
+        kept = len(tables[s][0].rules) - len(before.rules) - going[s]
+        if _holds_both(layout, s, before, after, kept):
+            make_before_break(statics, s, before, after, layout.priority)
+        else:
+            statics.edits[TURN] += [(s, *change[1:]) for change in difference("", before, after)]
+    if not any(before.rules for before, _ in tables.values()):
+        statics.settle.clear()
+    into.settle.add(min(into.edits, default=0))
+    later = [*steps([statics], names, pause_first=bool(out.edits))]
+    later += steps([into], names, pause_first=bool(out.edits and not later))
+    return [*steps([out], names), *later]
+
+
+def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
+    """Whether a switch's static rules cannot be mixed with these others for a while."""
+    was, now = (_lasting(layout, table) for table in (before, after))
+    if any(entry != after.groups.get(key, entry) for key, entry in before.groups.items()):
+        return True
+    places = {key[:2] for key in now}
+    growing = {rule.table for key, rule in now.items() if key not in was and not key[2].ip_src}
+    for key, rule in was.items():
+        if key in now:
+            differs = rule.actions != now[key].actions
+        elif rule.table > layout.table:  # A host may leave a decoder, but its bits may not regroup.
+            differs = rule.table in growing and not rule.match.ip_src
+        else:
+            rivals = (new[2] for new in now.keys() - was.keys() if new[:2] == key[:2])
+            differs = any(map(rule.match.overlaps, rivals)) or key[:2] not in places
+        if differs:
+            return True
+    turns_marked = any(key[1] == layout.priority + priority.NO_ENTRY for key in now.keys() - was)
+    return turns_marked and any(is_of_groups(rule) for rule in before.rules.values())
+
+
+def is_of_groups(rule: Rule) -> bool:
+    """Static rules match all of multicast, or a range far wider than a block."""
+    address = rule.match.ip_dst
+    return address is not None and _is_multicast(rule) and size(address) <= 1 << priority.WIDEST
+
+
+def _lasting(layout: Layout, table: RuleTable) -> dict[RuleKey, Rule]:
+    """The static rules that read labels, but for those that come and go with failures."""
+    return {
+        key: rule
+        for key, rule in _static_part(layout, table, cold=False).rules.items()
+        if _is_multicast(rule) and rule.priority - layout.priority not in priority.TURNS
+        if not _is_tunnel(layout, rule)
+    }
+
+
+def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Placed, Placed]]:
+    """The held and the wanted rules of each piece of traffic for which they differ.
+
+    That is an address with those that overlap it, or a kind of frame on the broadcast tree.
+    """
+    found = [
+        (side, switch, rule)
+        for switch, pair in tables.items()
+        for side, table in enumerate(pair)
+        for rule in table.rules.values()
+        if _moves_apart(layout, rule, cold)
+    ]
+    blocks = {rule.match.ip_dst or MULTICAST for _, _, rule in found if not _is_flood(layout, rule)}
+    masks = sorted({block.mask for block in blocks})
+    widest = {b: next(filter(blocks.__contains__, around_any(b.value, masks))) for b in blocks}
+    pairs: dict[object, tuple[Placed, Placed]] = defaultdict(lambda: ({}, {}))
+    for side, switch, rule in found:
+        if _is_flood(layout, rule):
+            subject: object = rule.match.eth_type, rule.match.icmp_type, None
+        else:
+            subject = None if cold else widest[rule.match.ip_dst or MULTICAST]
+        pairs[subject][side][switch, rule.key] = rule
+    return (pair for subject, pair in pairs.items() if subject is None or pair[0] != pair[1])
+
+
+def _rank(layout: Layout, rule: Rule) -> int:
+    """A packet reaches the gate behind a bounce only if it has met no other."""
+    last_resort = rule.priority == layout.priority + priority.BOUNCED
+    return (rule.table << 16) + (layout.priority + priority.GATE if last_resort else rule.priority)
+
+
+def _static_part(layout: Layout, table: RuleTable, cold: bool) -> RuleTable:
+    rules = {key: rule for key, rule in table.rules.items() if not _moves_apart(layout, rule, cold)}
+    return RuleTable(rules, table.groups)
+
+
+def _moves_apart(layout: Layout, rule: Rule, cold: bool) -> bool:
+    return _is_flood(layout, rule) or (_is_multicast(rule) if cold else is_of_groups(rule))
+
+
+def _holds_both(layout: Layout, switch: int, one: RuleTable, other: RuleTable, kept: int) -> bool:
+    """Beside so many other rules. A table that is over its budget already need only not grow."""
+    sizes = kept + len(one.rules | other.rules), len(one.groups | other.groups)
+    flows = layout.flow_budgets[switch]
+    budgets = flows and max(flows, kept + len(one.rules)), layout.group_budgets[switch]
+    return all(most is None or n <= most for n, most in zip(sizes, budgets, strict=True))
+
+
+def _is_multicast(rule: Rule) -> bool:
+    address = rule.match.ip_dst
+    return address is not None and is_multicast(address.value)
+
+
+def _is_flood(layout: Layout, rule: Rule) -> bool:
+    return rule.priority - layout.priority in priority.FLOODS
+
+
+def _is_tunnel(layout: Layout, rule: Rule) -> bool:
+    mac = rule.match.eth_src
+    return mac is not None and mac.value & labels.SORT_MASK == layout.space | labels.TUNNEL

@@ -1,0 +1,248 @@
+"""Brings what the switches do at an address as near to its wish as there is room for.
+
+Every cause comes through `settle`: a request, a join, a repair, or room that has appeared. Source-
+specific groups come first and go last, so the group beneath never takes their packets, and members
+who pass from one to the other are always in one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from closcast.fabric import Group
+from closcast.rules.plan import blocks
+from closcast.rules.plan.clearing import Clearing
+from closcast.rules.plan.ledger import Ledger
+from closcast.rules.plan.record import Cause, Draft, Holding, NoRoomError, Refusal, State
+from closcast.rules.plan.replacement import UNGUARDED, Replacement, carry_out, darken
+from closcast.rules.route.room import Terms
+
+_FILTERS_LEFT = Refusal("leaves its source filters to the hosts")
+
+
+class Service:
+    """It serves one batch of changes, all for one cause."""
+
+    def __init__(self, ledger: Ledger, cause: Cause = Cause.WISH) -> None:
+        self._ledger, self._cause = ledger, cause
+        self.clearing = Clearing(ledger, ledger.terms)
+
+    def settle(self, address: int, terms: Terms) -> None:
+        """Raises NoRoomError, having changed nothing, if the record would fall too far for that."""
+        ledger = self._ledger
+        wish = ledger.records[address].wish
+        with ledger.attempt():
+            mark, refusal = ledger.mark(), self._follow(address, wish.groups, terms)
+            if refusal and wish.instead is not None:
+                extra = {g.name: g for g in wish.groups if g.is_joined and g not in wish.instead}
+                served = ledger.records[address].served(address)
+                if any(g.source_specific and served.get(name) != g for name, g in extra.items()):
+                    ledger.undo(mark)
+                    refusal = self._follow(address, wish.instead, terms) or _FILTERS_LEFT
+            ledger.conclude(address, refusal, self._cause)
+
+    def fuse(self, address: int, terms: Terms) -> bool:
+        return self._first_that_fits(blocks.fusions(self._ledger, address), terms)
+
+    def start(self, draft: Draft, terms: Terms) -> Holding:
+        """Serve one group that has no rules yet, with rules of its own."""
+        return self.clearing.place(Replacement((), [draft]), terms, fair=True)[0]
+
+    def start_roomily(self, draft: Draft, terms: Terms) -> bool:
+        """The same, but only where that leaves blocks the room to grow."""
+        ledger = self._ledger
+        with suppress(NoRoomError), ledger.attempt():
+            (holding,) = carry_out(ledger, Replacement((), [draft]), terms)
+            if any(ledger.room.tables[s] > ledger.own_share for s in holding.route.entries):
+                raise NoRoomError(Refusal())
+            return True
+        return False
+
+    def merge(self, group: Group, terms: Terms) -> bool:
+        return self._first_that_fits(blocks.mergers(self._ledger, group), terms)
+
+    def _follow(self, address: int, wanted: tuple[Group, ...], terms: Terms) -> Refusal | None:
+        ledger, refusal = self._ledger, None
+        if (record := ledger.records[address]).wanted is not wanted:
+            ledger.put(address, record._replace(wanted=wanted))
+        general = next((group for group in wanted if not group.source_specific), None)
+        for group in wanted:
+            if group is not general:
+                refusal = self._serve(address, group, terms) or refusal
+        behind = (
+            self._serve(address, general, terms) if general else self._stop(address, None, terms)
+        )
+        sources = {group.source for group in wanted}
+        for holding in ledger.records[address].holdings:
+            if (old := holding.groups[0]).source_specific and old.source not in sources:
+                if behind and general and old.is_joined:
+                    # Its members stay here until the group beneath has room for them.
+                    self._serve(address, _with(old, general.receivers), terms)
+                else:
+                    refusal = self._stop(address, old.source, terms) or refusal
+        return behind or refusal
+
+    def _serve(self, address: int, group: Group, terms: Terms) -> Refusal | None:
+        """Serve a group in full, or else as much of it as fits. Returns why not in full."""
+        ledger, version = self._ledger, group
+        record = ledger.records[address]
+        old, refusal = record.holding(group.source), None
+        was = old.group_at(address) if old and not old.shut else None
+        coming = {*group.receivers}.difference(was.receivers) if was else record.wish.optional
+        while version.receivers or was or not refusal:
+            try:
+                self._put(address, version, terms)
+                return refusal
+            except NoRoomError as error:
+                refusal, homes = refusal or error.refusal, terms.layout.homes
+                left = [host for host in version.receivers if host in coming]
+                blamed = {host for host in left if host in homes and homes[host][0] in error.lacks}
+            if not left:
+                break
+            version = _with(version, {*version.receivers} - (blamed or {*left}))
+        if old and was:
+            # Whoever has left must go, even if the rest of the change has to wait.
+            for lesser in version, replace(_with(was, version.receivers), name=group.name):
+                with suppress(NoRoomError):
+                    self._put(address, lesser, terms, old.avoid)
+                    return refusal
+        assert refusal
+        self._give_up(address, group, refusal, terms)
+        return refusal
+
+    def _give_up(self, address: int, group: Group, refusal: Refusal, terms: Terms) -> None:
+        ledger = self._ledger
+        old = ledger.records[address].holding(group.source)
+        if (
+            old
+            and self._cause.is_forced
+            and (old in ledger.stale or old.group_at(address) != group)
+        ):
+            darken(ledger, old, refusal, self._cause)
+        general = any(not other.source_specific for other in ledger.records[address].wanted)
+        is_bare = group.source_specific and not ledger.records[address].holding(group.source)
+        if is_bare and not group.is_joined and (general or ledger.beneath(address)):
+            with suppress(NoRoomError):
+                self.start(blocks.single(group)._replace(shut=True), terms)
+
+    def _put(
+        self, address: int, group: Group, terms: Terms, avoid: frozenset[int] = frozenset()
+    ) -> None:
+        ledger = self._ledger
+        record = ledger.records[address]
+        old, alone = record.holding(group.source), record.wish.alone
+        is_over = group.source_specific and any(not g.source_specific for g in record.wanted)
+        if old and old.group_at(address) == group and not (old.shut or old in ledger.stale):
+            is_apart = not (alone and old.groups[1:]) and old.is_over >= is_over
+            if is_apart and old.avoid <= avoid | terms.layout.fabric.down:
+                return
+        specifics = (g for g in record.wanted if g.source_specific and not g.is_joined)
+        if not (group.source_specific or old or all(record.holding(g.source) for g in specifics)):
+            raise NoRoomError(UNGUARDED)
+        may_merge = ledger.merges and group.may_share and not alone
+        if old:
+            try:
+                self._change(address, old, group, terms, avoid, is_over)
+            except NoRoomError:
+                if not (may_merge and self.merge(group, terms)):
+                    raise
+            self.fuse(address, terms)
+            return
+        if (block := ledger.beneath(address)) and block.loose and block not in record.holdings:
+            if may_merge and self.merge(group, terms):
+                return
+            self._uncover(address, block, terms, must=not may_merge)
+        if self.fuse(address, terms):
+            return
+        draft = blocks.single(group)._replace(is_over=is_over)
+        if not (may_merge and (self.start_roomily(draft, terms) or self.merge(group, terms))):
+            self.start(draft, terms)
+
+    def _stop(self, address: int, source: str | None, terms: Terms) -> Refusal | None:
+        try:
+            if old := self._ledger.records[address].holding(source):
+                self._change(address, old, None, terms)
+        except NoRoomError as error:
+            if old and self._cause.is_forced:
+                darken(self._ledger, old, error.refusal, self._cause)
+                return None
+            return error.refusal
+        return None
+
+    def _change(
+        self,
+        address: int,
+        old: Holding,
+        group: Group | None,
+        terms: Terms,
+        avoid: frozenset[int] = frozenset(),
+        is_over: bool = False,
+    ) -> None:
+        """Replace one group of a holding, or with None remove it."""
+        first = old.groups[0]
+        # Trees grow from the sender, so a new one is better off with a new tree.
+        graft = not group or group.senders == first.senders or not group.sole_sender
+        hurry = self._ledger.stale.get(old) is Cause.FAILURE
+        # No room is needed to remove a source-specific group, whatever that costs the one beneath.
+        may_lose = self._cause.is_forced or (group is None and first.source_specific)
+        choices = list(self._successors(address, old, group))
+        for lossy in (False, True)[: 1 + may_lose]:
+            for groups in choices:
+                drafts = blocks.drafts_of(self._ledger, groups, loose=old.loose)
+                drafts = [draft._replace(avoid=avoid, is_over=is_over) for draft in drafts]
+                change = Replacement([old], drafts, graft, hurry, lossy)
+                try:
+                    self.clearing.place(change, terms, fair=True)
+                    return
+                except NoRoomError as error:
+                    last = error
+        if len(old.groups) > 1 and not old.loose and len(drafts) > 1:
+            shared = (
+                f"shares its rules with {len(old.groups) - 1} other groups, and apart from them"
+            )
+            last.refusal = last.refusal._replace(text=f"{shared} {last.refusal.text}")
+        raise last
+
+    def _successors(self, address: int, old: Holding, group: Group | None) -> Iterator[list[Group]]:
+        """A block's groups with every change that is asked of it, and then with just this one."""
+        pairs = list(zip(old.addresses(), old.groups, strict=True))
+        own = [group if at == address else served for at, served in pairs]
+        every = list(own)
+        for place, (at, _) in enumerate(pairs):
+            wish, wanted, holdings, state, _ = self._ledger.records[at]
+            if state is State.ASKED and at != address and len(holdings) == 1:
+                if not any(other.source_specific for other in wish.groups):
+                    every[place] = next(iter(wanted), None)
+        for groups in (every, own) if every != own else (own,):
+            yield list(filter(None, groups))
+
+    def _uncover(self, address: int, block: Holding, terms: Terms, *, must: bool) -> None:
+        """Have a loose block let go of an address. Safety comes before the block's own groups."""
+        drafts = blocks.drafts_of(self._ledger, block.groups, loose=True, but=address)
+        try:
+            self.clearing.place(Replacement([block], drafts), terms)
+        except NoRoomError as error:
+            if not must:
+                raise
+            darken(self._ledger, block, error.refusal, Cause.SQUEEZE)
+
+    def _first_that_fits(self, changes: Iterable[Replacement], terms: Terms) -> bool:
+        for change in changes:
+            with suppress(NoRoomError):
+                (holding,) = carry_out(self._ledger, change, terms)
+                for address in holding.addresses():
+                    record = self._ledger.records[address]
+                    if record.state is State.WAITING and record.wanted == (
+                        holding.group_at(address),
+                    ):
+                        self._ledger.conclude(address, None, self._cause)
+                return True
+        return False
+
+
+def _with(group: Group, hosts: Iterable[str]) -> Group:
+    """The group with only those of its receivers that are among these."""
+    kept = set(hosts)
+    return replace(group, receivers=tuple(host for host in group.receivers if host in kept))

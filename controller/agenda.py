@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from closcast.fabric.identifiers import ip_text
-from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.planner import Planner, Work
 
 from .groups.catalog import Catalog
 from .groups.filing import Filing
@@ -18,6 +18,8 @@ _IN_FLIGHT = 16 * PART
 """Work that can wait does so while this many strands are unfinished."""
 _GATHER_SECONDS = 5
 """The longest that a prune in a block waits for the same host's other leaves."""
+_QUIET_SECONDS, _LONGEST_DEFERRAL = 0.25, 5
+"""Routes are improved once nothing has been asked for so long, or they have waited for so long."""
 _COURTESY = 0.03
 """The longest that one more part waits for the switches to answer."""
 
@@ -34,24 +36,29 @@ class Agenda:
         self._planner, self._catalog, self._filing = planner, catalog, filing
         self._querier, self._installer = querier, installer
         self._waits_until: float | None = None
+        self._mark, self._idle_from, self._due_since = 0, 0.0, math.inf
+        self._is_in_wave = False
         self._gathered: dict[str, tuple[float, list[int]]] = {}
 
     @property
     def is_behind(self) -> bool:
         reports = self._querier.changed or self._querier.pruned or self._gathered
-        return bool(reports) or self._filing.is_behind or any(self._planner.work_left)
+        return bool(reports) or self._filing.is_behind or self._planner.pending is not None
 
     @property
     def deadline(self) -> float:
         """When there is next something to plan."""
-        if self._installer.paused or not (self._querier.changed or self._next_part()):
+        if self._installer.paused:
             return math.inf
-        return self._waits_until or -math.inf
+        if self._querier.changed or self._next_part(-math.inf):
+            return self._waits_until or -math.inf
+        return self._waits_until or self._idle_from if self._next_part(math.inf) else math.inf
 
     def advance(self, now: float) -> None:
-        if self._querier.changed and not self._planner.work_left[0]:
+        if self._querier.changed and self._planner.pending is not Work.REPAIR:
             self._follow_igmp()
-        if (part := self._next_part()) and self.take_turn(now):
+        self._note_quiet(now)
+        if (part := self._next_part(now)) and self.take_turn(now):
             part(now)
 
     def prune(self, now: float) -> None:
@@ -73,11 +80,12 @@ class Agenda:
             self._catalog.follow_igmp(ripe)
 
     def finish(self, now: float) -> None:
-        while any(self._planner.work_left):
-            self._work(now)
+        """Switches whose rules are to be cut anyway may as well get the best ones at once."""
         self._filing.finish(now)
         while self._querier.changed:
             self._follow_igmp()
+        while self._planner.pending and not self._installer.knows_start:
+            self._work(now)
 
     def take_turn(self, now: float) -> bool:
         """Whether a long job may plan its next part now.
@@ -91,14 +99,29 @@ class Agenda:
         self._waits_until = None
         return True
 
-    def _next_part(self) -> Callable[[float], None] | None:
-        """Repairs, then the groups file, then shorter routes."""
-        broken, detoured = self._planner.work_left
-        if not broken and self._installer.backlog >= _IN_FLIGHT:
+    def _next_part(self, now: float) -> Callable[[float], None] | None:
+        """Repairs, then the groups that wait, then the groups file, and last shorter routes."""
+        pending, installer = self._planner.pending, self._installer
+        if pending is not Work.REPAIR and installer.backlog >= _IN_FLIGHT:
             return None
-        if not broken and self._filing.is_behind:
+        if pending in (Work.REPAIR, Work.RETRY):
+            return self._work
+        if self._filing.is_behind:
             return self._filing.advance
-        return self._work if broken or detoured else None
+        is_free = self._is_in_wave or not installer.is_improving
+        is_due = pending and is_free and now >= self._idle_from and not installer.is_surveyed
+        return self._improve if is_due else None
+
+    def _note_quiet(self, now: float) -> None:
+        self._due_since = min(self._due_since, now) if self._planner.pending else math.inf
+        if self._installer.mark != self._mark:
+            self._mark, self._is_in_wave = self._installer.mark, False
+            self._idle_from = min(now + _QUIET_SECONDS, self._due_since + _LONGEST_DEFERRAL)
+
+    def _improve(self, now: float) -> None:
+        """In waves, so that now and then the switches hold just what is planned."""
+        self._work(now)
+        self._due_since, self._is_in_wave = now, self._installer.backlog < _IN_FLIGHT // 2
 
     def _work(self, now: float) -> None:
         self._catalog.commit(self._planner.work(PART))

@@ -80,15 +80,16 @@ class Core:
         wiring = self.wiring.fabric()
         # To be found, hosts must be heard.
         options = options if fabric else replace(options, relay_arp=True)
-        limits = records.single("limits", {})
+        limits, is_restart = records.single("limits", {}), records.single("base") is not None
         self.limits = Limits(settings.group_id_count, options, limits)
-        self.planner = restore_planner(self.limits.apply(wiring), options, records)
+        self.planner, news = restore_planner(self.limits.apply(wiring), options, records)
         self.network = Network(wiring, settings)
         self._journal = Journal(records)
-        self.installer = Installer(self._send, self._journal.unfinished)
+        self.installer = Installer(self._send, self._journal.unfinished if is_restart else None)
         self.installer.budget = self.planner.flow_budget
         self.querier = Querier(settings)
         self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
+        self.catalog.commit(news)
         parts = self.planner, self.catalog, self.installer, self.querier
         self.edge = Edge(self.network, self.wiring, *parts, settings, secret, self._send)
         self.requests = Requests(self.catalog, self.installer)
@@ -101,7 +102,6 @@ class Core:
         self.edge.on_probe = self.probes.heard
         self.rounds = Rounds(
             self.planner,
-            self.catalog,
             self.installer,
             self.network,
             self.edge,
@@ -135,7 +135,12 @@ class Core:
         """Whether all that has happened so far is planned for, and confirmed."""
         if self.network.changed or self.agenda.is_behind or self.rounds.greetings:
             return False
-        return self.installer.is_confirmed(self.installer.mark) and self.installer.is_quiet()
+        installer = self.installer
+        return (
+            installer.is_confirmed(installer.mark)
+            and installer.is_quiet()
+            and not installer.backlog
+        )
 
     def is_deserted(self, now: float) -> bool:
         """Whether no switch is connected, and they have had their time."""
@@ -274,7 +279,8 @@ class Core:
         if channel.replicator:
             known = channel.intended, self.planner.tables[channel.name]
             event = channel.replicator.lift(event, known, is_last=not channel.writes)
-        self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
+        sources = self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
+        self.edge.guests.saw_traffic(sources, now)
         self.installer.table_read(channel, event.table)
         self._check_in(channel)
 
@@ -301,8 +307,6 @@ class Core:
 
     def _tick(self, now: float) -> None:
         self.requests.tick(now)
-        if not self.gathering:
-            self.catalog.retry(now)
         self.installer.drop_the_stuck(now)
         if not self.gathering:
             self.network.tick(now)
@@ -339,7 +343,7 @@ class Core:
         # Everything must be in the plan before the switches are compared with it.
         self.agenda.finish(now)
         if not self.settings.dry_run:
-            installer.resume(self.planner.catch_up)
+            installer.resume(self.planner)
 
     def _follow_wiring(self, now: float) -> None:
         self.wiring.changed, problem = False, None

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from ipaddress import IPv4Network
-from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Group
+from closcast.fabric.group import IGMP_PREFIX
+from closcast.rules.plan.documents import as_document, group_from
 
 from ..state.records import Records
-from .membership import IGMP_PREFIX, is_label
+from .membership import is_label
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +33,8 @@ class Declarations(Mapping[str, Declaration]):
         self._by_address: dict[str, dict[str | None, str]] = {}
         self._expires: dict[str, float] = {}
         for saved in records.saved("declared").values():
-            as_filed = saved["as_filed"] and _group(saved["as_filed"])
-            self._index(Declaration(_group(saved["group"]), saved["lease"], as_filed), now)
+            as_filed = saved["as_filed"] and group_from(saved["as_filed"])
+            self._index(Declaration(group_from(saved["group"]), saved["lease"], as_filed), now)
 
     def __getitem__(self, name: str) -> Declaration:
         return self._by_name[name]
@@ -53,7 +54,13 @@ class Declarations(Mapping[str, Declaration]):
     def put(self, declaration: Declaration, now: float) -> None:
         self.remove(declaration.group.name)
         self._index(declaration, now)
-        self._records.put("declared", declaration.group.name, asdict(declaration))
+        group, filed = as_document(declaration.group), declaration.as_filed
+        saved = {
+            "group": group,
+            "lease": declaration.lease,
+            "as_filed": filed and as_document(filed),
+        }
+        self._records.put("declared", declaration.group.name, saved)
 
     def remove(self, name: str) -> None:
         if declaration := self._by_name.pop(name, None):
@@ -106,8 +113,3 @@ class Declarations(Mapping[str, Declaration]):
         self._by_name[group.name] = declaration
         self._by_address.setdefault(str(group.address), {})[group.source] = group.name
         self.renew(group.name, now)
-
-
-def _group(saved: dict[str, Any]) -> Group:
-    senders = saved["senders"] and tuple(saved["senders"])
-    return Group(**{**saved, "receivers": tuple(saved["receivers"]), "senders": senders})

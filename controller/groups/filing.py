@@ -54,7 +54,7 @@ class Filing:
         most = most or self._requests.part_size(len(self._to_add))
         if self._to_remove:
             part, self._to_remove = self._to_remove[:most], self._to_remove[most:]
-            self._requests.withdraw(part, keep_members=True)
+            self._requests.withdraw(part, now)
             return
         groups, self._to_add = self._to_add[:most], self._to_add[most:]
         try:

@@ -14,14 +14,12 @@ from functools import reduce
 from ipaddress import IPv4Network, ip_address
 
 from closcast.fabric import Fabric, Group
+from closcast.fabric.group import IGMP_PREFIX
 from closcast.fabric.identifiers import ip_text, is_unicast, number
 from closcast.rules.options import Options
 from closcast.rules.route.encodings import find_encoding
 
 from ..hosts.igmp import NOTHING, Filter, is_source_specific
-
-IGMP_PREFIX = "igmp:"
-"""Starts the name of every group that nobody declared."""
 
 
 class Sources:
@@ -56,17 +54,6 @@ def is_label(address: str, labels: IPv4Network | None) -> bool:
 def label_range(options: Options) -> IPv4Network | None:
     """The addresses that are labels, and so belong to no group."""
     return IPv4Network(options.label_range) if find_encoding(options.encoding).static else None
-
-
-def is_joined(group: Group) -> bool:
-    """Whether IGMP alone made it."""
-    return group.name.startswith(IGMP_PREFIX)
-
-
-def has_fallback(group: Group) -> bool:
-    """Whether it is a filter's own group, whose members the open group may serve instead."""
-    strict = is_source_specific(number(str(group.address)))
-    return is_joined(group) and group.source_specific and not strict
 
 
 def is_closed(group: Group) -> bool:

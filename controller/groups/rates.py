@@ -12,7 +12,7 @@ from collections.abc import Container, Mapping
 
 from closcast.rules.model.addresses import around_any
 from closcast.rules.model.table import Masked, RuleKey, RuleTable
-from closcast.rules.order.catch_up import is_of_groups
+from closcast.rules.order.cut import is_of_groups
 
 HYSTERESIS = 2
 """A weight changes only when the smoothed rate is off by this factor."""
@@ -27,10 +27,11 @@ class Meter:
 
     def observe(
         self, switch: str, table: RuleTable, counts: Mapping[RuleKey, int], now: float
-    ) -> None:
+    ) -> set[int]:
+        """Returns the source addresses whose own rules have counted more."""
         before, then = self._counts.get(switch, (counts, now - 1))
         if now <= then:
-            return
+            return set()
         self._counts[switch] = counts, now
         passed: Counter[tuple[int, Masked]] = Counter()
         for key, count in counts.items():
@@ -43,6 +44,8 @@ class Meter:
             if destination in rates:
                 rates[destination] = max(rates[destination], count * 8 / 1000 / (now - then))
         self._rates[switch] = rates
+        grown = (key[2].ip_src for key, count in counts.items() if count > before.get(key, 0))
+        return {source.value for source in grown if source}
 
     def forget(self, switch: str) -> None:
         self._counts.pop(switch, None)
@@ -77,8 +80,8 @@ class Meter:
         return self._smoothed
 
 
-def new_weight(current: float, declared: float, rate: float) -> float | None:
-    """The rate, but no less than the declared weight; or None if the current one will do."""
-    wanted = max(declared, rate)
-    close = current / HYSTERESIS < wanted < current * HYSTERESIS
-    return None if wanted == current or (close and rate > declared / HYSTERESIS) else wanted
+def new_rate(current: float | None, declared: float, rate: float) -> float | None:
+    """What a group should count by: the rate if that is above its weight, and otherwise None."""
+    if rate <= declared / (HYSTERESIS if current else 1):
+        return None
+    return current if current and current / HYSTERESIS < rate < current * HYSTERESIS else rate

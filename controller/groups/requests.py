@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from closcast.errors import InputError
 from closcast.fabric import Group
 from closcast.fabric.names import some
+from closcast.rules.plan.record import Cause
 
 from ..install.installer import Installer
 from .catalog import Catalog
@@ -67,15 +68,15 @@ class Requests:
         self._catalog.leave(name, hosts, now)
         return self._final([name])
 
-    def remove(self, names: Sequence[str]) -> Request:
-        refused = self._catalog.withdraw_or_refuse(names)
+    def remove(self, names: Sequence[str], now: float) -> Request:
+        refused = self._catalog.withdraw(names, now, wait=False)
         if removed := [name for name in names if name not in refused]:
             log.info("removed: %s", _some(removed))
         return replace(self._final(removed), refused=refused)
 
-    def withdraw(self, names: Sequence[str], *, keep_members: bool = False) -> None:
-        """A removal that nobody can be told no to. If it needs room, it waits for it."""
-        self._catalog.withdraw(names, keep_members=keep_members)
+    def withdraw(self, names: Sequence[str], now: float, cause: Cause = Cause.WISH) -> None:
+        """A removal that nobody can be told no to. Unless it is forced, it may wait for room."""
+        self._catalog.withdraw(names, now, wait=True, cause=cause)
         log.info("removed: %s", _some(names))
         self._final(names)
 
@@ -92,7 +93,7 @@ class Requests:
         self._open = [request for request in self._open if not self.is_done(request)]
         if expired := self._catalog.declared.expired(now):
             log.info("leases ran out: %s", _some(expired))
-            self.withdraw(expired)
+            self.withdraw(expired, now, Cause.SQUEEZE)
 
     @contextmanager
     def set_aside(self, now: float) -> Iterator[None]:
@@ -104,7 +105,7 @@ class Requests:
         pending = [request for request in self._open if not self.is_done(request)]
         for request in reversed(pending):
             new = [name for name, before in request.before.items() if before is None]
-            self._catalog.withdraw(new, keep_members=True)
+            self._catalog.withdraw(new, now, wait=True)
             self._catalog.declare(list(filter(None, request.before.values())), now, wait=True)
         try:
             yield

@@ -6,9 +6,9 @@ import struct
 from typing import NamedTuple
 
 from closcast.fabric.identifiers import BROADCAST_MAC, is_ipv6
-from closcast.rules.model.table import ADVERTISEMENT, ARP, IPV4, SOLICITATION
+from closcast.rules.model.table import ADVERTISEMENT, ARP, ICMPV6, IGMP, IPV4, IPV6, SOLICITATION
 
-from .frames import OUR_IPV6, OUR_MAC, Datagram, ethernet, wrap
+from .frames import HOP_BY_HOP, OUR_IPV6, OUR_MAC, Datagram, ethernet, wrap
 
 _ARP = struct.Struct("!6sH6sI6sI")
 _ARP_FOR_IPV4 = struct.pack("!HHBB", 1, IPV4, 6, 4)
@@ -30,6 +30,30 @@ class Claim(NamedTuple):
     def is_probe(self) -> bool:
         """Whether it only checks that an address is free."""
         return bool(self.wanted and not self.ip)
+
+
+class Stranger(NamedTuple):
+    """A packet to a group, from a source that its leaf does not know at that port."""
+
+    mac: int
+    ip: int
+
+
+def parse_stranger(frame: bytes) -> Stranger | None:
+    """IGMP and ICMPv6 are trapped for what they say, and not for their source."""
+    if not is_data_to_a_group(frame):
+        return None
+    is_ipv4 = int.from_bytes(frame[12:14]) == IPV4
+    (source,) = struct.unpack_from("!26x4s" if is_ipv4 else "!22x16s", frame)
+    ip = int.from_bytes(source)
+    return Stranger(int.from_bytes(frame[6:12]), ip) if ip and is_ipv6(ip) != is_ipv4 else None
+
+
+def is_data_to_a_group(frame: bytes) -> bool:
+    kind, protocol = int.from_bytes(frame[12:14]), int.from_bytes(frame[20:21])
+    if kind == IPV4:
+        return frame[:3] == b"\x01\x00\x5e" and int.from_bytes(frame[23:24]) != IGMP
+    return kind == IPV6 and frame[:2] == b"\x33\x33" and protocol not in (HOP_BY_HOP, ICMPV6)
 
 
 def parse_arp(frame: bytes) -> Claim | None:

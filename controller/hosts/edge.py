@@ -19,7 +19,7 @@ from ..topology.discovery import Discovery
 from ..topology.moves import Moves
 from ..topology.network import Network, Port
 from . import packets
-from .claims import Claim
+from .claims import Claim, Stranger
 from .guests import Guests
 from .igmp import Querier
 from .ports import Ports
@@ -71,6 +71,8 @@ class Edge:
             self._on_beacon(port, packet, now)
         elif isinstance(packet, Claim) and not self._shared:
             self._on_claim(port, packet, frame, now)
+        elif isinstance(packet, Stranger):
+            self._on_claim(port, Claim(*packet), None, now)
         else:
             self.ignored += 1
 

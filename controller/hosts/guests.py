@@ -84,6 +84,11 @@ class Guests:
             for guest in sorted(news, key=lambda guest: self._counts[guest.host])[:_TRIED_ALONE]:
                 self._admit([guest], now)
 
+    def saw_traffic(self, sources: Iterable[int], now: float) -> None:
+        """A source that only sends to groups need not answer ARP to be kept."""
+        for guest in filter(None, map(self._by_ip.get, sources)):
+            self._heard[guest] = now
+
     def age(self, now: float) -> list[Guest]:
         """Forget the addresses that are too old. Returns those to ask for."""
         most = self._settings.address_age

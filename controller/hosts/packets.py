@@ -26,7 +26,7 @@ class Beacon(NamedTuple):
     sent: int
 
 
-Packet = claims.Claim | reports.Report | reports.Question | Beacon
+Packet = claims.Claim | claims.Stranger | reports.Report | reports.Question | Beacon
 
 
 def parse(frame: bytes, secret: bytes) -> Packet | None:
@@ -57,6 +57,8 @@ def lldp(chassis: bytes, port: bytes, own_field: bytes) -> bytes:
 
 
 def _over_ip(frame: bytes) -> Packet | None:
+    if stranger := claims.parse_stranger(frame):
+        return stranger
     if (datagram := unwrap(frame)) is None:
         return None
     if datagram.protocol == UDP and not datagram.source:  # A DHCP client.

@@ -9,6 +9,7 @@ from closcast.rules.model.table import IGMP, IPV4, IPV6, LLDP
 
 from ..events import PacketIn
 from ..settings import Settings
+from .claims import is_data_to_a_group
 from .frames import HOP_BY_HOP
 
 log = logging.getLogger("closcast")
@@ -18,6 +19,7 @@ BURST_SECONDS = 5
 _REPORTS_FOR_A_GROUP = 4
 """An IGMPv2 host sends a frame for each group: twice as it joins, and once for each query."""
 _LOG_SECONDS = 10
+_STRANGERS = "multicast from unknown sources"
 _MEMBERSHIP, _CLAIMS = "IGMP and MLD", "ARP, neighbour discovery and DHCP"
 
 
@@ -43,7 +45,9 @@ class Throttle:
             2 * settings.groups_per_port / settings.query_interval,
             rate * BURST_SECONDS,
         )
-        self._buckets = {kind: Buckets(rate, max(1, burst)) for kind in ("LLDP", _CLAIMS)}
+        self._buckets = {
+            kind: Buckets(rate, max(1, burst)) for kind in ("LLDP", _CLAIMS, _STRANGERS)
+        }
         self._buckets[_MEMBERSHIP] = Buckets(max(rate, answers), max(reports, burst))
         self._warnings = Buckets(1 / _LOG_SECONDS, 1)
 
@@ -61,4 +65,4 @@ def _kind(frame: bytes) -> str:
     protocol = int.from_bytes(frame[23:24] if kind == IPV4 else frame[20:21])
     if (kind, protocol) in ((IPV4, IGMP), (IPV6, HOP_BY_HOP)):
         return _MEMBERSHIP
-    return "LLDP" if kind == LLDP else _CLAIMS
+    return "LLDP" if kind == LLDP else _STRANGERS if is_data_to_a_group(frame) else _CLAIMS

@@ -131,7 +131,9 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
     """Read every switch, once what is on its way has arrived."""
     survey: Survey = {}
 
-    def ask(core: Core) -> list[str]:
+    def ask(core: Core, now: float) -> list[str] | None:
+        if core.installer.is_improving:
+            return None
         channels = [channel for channel in core.installer.channels.values() if channel.connected]
         for channel in channels:
             core.installer.read(channel, survey)
@@ -143,7 +145,7 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
         return None if waiting else views.differences(core, survey)
 
     await confirmed(runtime, await runtime.read(lambda core: Request(core.installer.mark)))
-    asked = await runtime.read(ask)
+    asked = await runtime.until(ask)
     return await runtime.until(compare)
 
 
@@ -156,7 +158,7 @@ def _add(declarations: Sequence[Declaration], core: Core, now: float) -> Request
 
 
 def _remove(names: Sequence[str], core: Core, now: float) -> Request:
-    return core.requests.remove(names)
+    return core.requests.remove(names, now)
 
 
 def _describe(names: Sequence[str], core: Core) -> list[api.GroupInfo]:

@@ -117,7 +117,7 @@ async def show_group(daemon: Daemon, group: str) -> api.GroupInfo:
 @router.delete("/groups/{group:path}")
 async def remove_group(daemon: Daemon, group: str) -> None:
     await operations.apply(
-        daemon, lambda core, now: core.requests.remove([core.catalog.find(group)])
+        daemon, lambda core, now: core.requests.remove([core.catalog.find(group)], now)
     )
 
 
@@ -196,7 +196,7 @@ async def fabric(daemon: Daemon) -> dict[str, Any]:
 @router.post("/locate")
 async def locate(daemon: Daemon, body: Addresses) -> api.Location:
     """Which hosts have these addresses, and how they lie in the fabric."""
-    encoding = await daemon.read(lambda core: core.planner.options.encoding)
+    encoding = await daemon.read(lambda core: str(core.planner.options.encoding))
     return await asyncio.to_thread(views.locate, daemon.fabric, body.ips, encoding)
 
 

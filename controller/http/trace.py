@@ -170,7 +170,8 @@ def _why_not_in(core: Core, address: str, source: str, host: str) -> str:
         return f"its {protocol} join is refused: {reason}"
     if host not in core.querier.filters(number(address)):
         return _NO_MEMBER
-    if reason := core.catalog.unmet.changes.get(address):
+    planner = core.planner
+    for reason in filter(None, (planner.partial.get(group.name) for group in planner.at(address))):
         return f"its {protocol} join waits for room: {reason}"
     return f"its {protocol} filter leaves out {Sources(core.planner.fabric).key(number(source))}"
 

@@ -12,6 +12,7 @@ from typing import Literal
 
 from closcast import api
 from closcast.fabric import Fabric
+from closcast.fabric.group import IGMP_PREFIX
 from closcast.fabric.identifiers import ip_text, mac_text
 from closcast.rules.export import group_text, rule_text
 from closcast.rules.model import header
@@ -19,7 +20,6 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 
 from ..core import Core
 from ..events import PortCounts
-from ..groups.membership import IGMP_PREFIX
 from ..install.channel import Channel
 from ..topology.moves import Moves
 from ..topology.network import Outage
@@ -59,7 +59,7 @@ def status(census: Census, core: Core) -> api.Status:
         "version": our_version(),
         "ready": state["ready"],
         "settled": state["settled"],
-        "encoding": planner.options.encoding,
+        "encoding": str(planner.options.encoding),
         "switches": switches(core),
         "links": links(core),
         "drained": sorted(core.network.drained),
@@ -83,7 +83,7 @@ def refusals(core: Core) -> dict[str, str]:
     planner = core.planner
     waiting = chain(planner.refused.items(), planner.partial.items())
     named = {name.removeprefix(IGMP_PREFIX): reason for name, reason in waiting}
-    return named | core.filing.refused | core.catalog.unmet.changes
+    return named | core.filing.refused
 
 
 def switches(core: Core) -> list[api.SwitchStatus]:

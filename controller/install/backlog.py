@@ -4,9 +4,11 @@ An update comes as *strands*, each of which moves one piece of traffic. A strand
 after another, each once the last is confirmed. Strands run side by side, whichever updates they
 are from, so a repair or a join passes the moves that were planned before it. A strand waits only
 
-- for an earlier one in one of its lanes, which is to say for the same addresses;
-- for earlier changes of the static rules, if it is a move that counts on them;
+- for an earlier one that changes the same addresses, or the static rules that it counts on;
 - for earlier rounds on a switch that cannot hold all unfinished strands at once.
+
+A step may first have to let packets in flight pass. A switch that stands still passes none, so the
+clock alone does not end such a pause: the strand's switches must also answer a few *beats* in turn.
 """
 
 from __future__ import annotations
@@ -17,15 +19,18 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from closcast.rules.model.update import STATIC, Step, Strand, Update
+from closcast.rules.model.update import Step, Strand, Update
 
 SETTLE = 0.05
 """Open vSwitch may act on an old rule for 17 ms after its barrier reply."""
+BEATS = 4
+"""A packet gets at least one link further in each."""
+BEAT = SETTLE / (BEATS + 1)
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    mark: int
+    mark: float
     strand: Strand
     round: int
     steps: deque[Step]
@@ -36,18 +41,24 @@ class Job:
     unconfirmed: set[str] = field(default_factory=set)
     """The switches that have yet to confirm the step that was sent."""
     idle_since: float | None = None
+    beats: int = 0
+    """Those that its pause still needs."""
+    beat_since: float = 0
 
 
 class Backlog:
-    """`spare` gives the entries that a switch has free at this moment."""
+    """`spare` gives the entries that a switch has free at this moment, and `heard` the time at which
+    the latest beat that it has answered was sent.
+    """
 
-    def __init__(self, spare: Callable[[str], float]) -> None:
-        self._spare = spare
+    def __init__(self, spare: Callable[[str], float], heard: Callable[[str], float]) -> None:
+        self._spare, self._heard = spare, heard
         self._jobs: dict[Job, None] = {}
         self._running: list[Job] = []
         self._growth: Counter[str] = Counter()
         self._rounds = itertools.count()
         self._may_start = False
+        self._next_beat = -math.inf
         self.deadline = math.inf
         """When a step that is settling falls due."""
 
@@ -57,17 +68,21 @@ class Backlog:
     @property
     def oldest(self) -> float:
         """The mark of the oldest unfinished update."""
-        return next((job.mark for job in self._jobs), math.inf)
+        return next((job.mark for job in self._jobs if job.mark < math.inf), math.inf)
 
-    def moves(self) -> Iterator[Strand]:
+    @property
+    def has_optional(self) -> bool:
+        return any(job.mark == math.inf for job in self._jobs)
+
+    def unfinished(self) -> Iterator[Strand]:
         """What is unconfirmed of the strands that need their order to prevent loss."""
         for job in self._jobs:
-            if job.strand.is_move:
+            if not job.strand.is_addition:
                 yield job.strand._replace(steps=list(job.steps), round=job.round)
 
-    def add(self, mark: int, update: Update) -> None:
+    def add(self, mark: float, update: Update) -> None:
         rounds: dict[int, int] = defaultdict(self._rounds.__next__)
-        for strand in update.strands or [Strand.alone(update.steps, lossy=update.lossy)]:
+        for strand in update.strands:
             if steps := deque(step for step in strand.steps if step.changes):
                 switches = {change.switch for step in steps for change in step.changes}
                 self._jobs[Job(mark, strand, rounds[strand.round], steps, switches)] = None
@@ -95,31 +110,42 @@ class Backlog:
         pause = SETTLE + queueing
         return [job for job in self._running if not job.sent and self._is_due(job, now, pause)]
 
+    def beat(self, now: float) -> set[str]:
+        """The switches to send a beat to now."""
+        pausing = [job for job in self._running if job.beats]
+        is_time = now >= self._next_beat
+        if pausing and is_time:
+            self._next_beat = now + BEAT
+        self.deadline = min(self.deadline, self._next_beat if pausing else math.inf)
+        return set().union(*(job.switches for job in pausing if is_time))
+
     def _start(self) -> None:
-        lanes: set[int] = set()
+        subjects: set[int] = set()
         first_round: dict[str, int] = {}
         tight = {switch for switch, growth in self._growth.items() if growth > self._spare(switch)}
         for place, job in enumerate(self._jobs):
             strand = job.strand
             if not job.started and not (
                 (place and strand.is_joint)
-                or (strand.is_move and STATIC in lanes)
-                or not lanes.isdisjoint(strand.lanes or ())
+                or not subjects.isdisjoint(strand.after)
+                or not subjects.isdisjoint(strand.subjects or ())
                 or any(first_round.get(s, job.round) != job.round for s in tight & {*strand.growth})
             ):
                 job.started = True
                 self._running.append(job)
-            if strand.lanes is None:
+            if strand.subjects is None:
                 break
-            lanes.update(strand.lanes)
+            subjects.update(strand.subjects)
             for switch in tight & job.switches:
                 first_round.setdefault(switch, job.round)
 
     def _is_due(self, job: Job, now: float, pause: float) -> bool:
         if job.idle_since is None:
-            job.idle_since = now
-        if job.steps[0].settle and now < job.idle_since + pause:
-            self.deadline = min(self.deadline, job.idle_since + pause)
+            job.idle_since, job.beat_since, job.beats = now, now, BEATS * job.steps[0].settle
+        if job.beats and min(map(self._heard, job.switches)) >= job.beat_since:
+            job.beats, job.beat_since = job.beats - 1, math.nextafter(now, math.inf)
+        if job.beats or (job.steps[0].settle and now < job.idle_since + pause):
+            self.deadline = min(self.deadline, math.inf if job.beats else job.idle_since + pause)
             return False
         job.sent, job.idle_since = True, None
         return True

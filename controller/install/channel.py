@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -42,6 +43,10 @@ class Channel:
     """The batch that brings a switch up to date after it connects."""
     misreads: int = 0
     """How many times in a row it has refused to be read."""
+    beat: tuple[int, float] | None = None
+    """The batch of an unanswered beat, and when it was sent."""
+    heard: float = -math.inf
+    """When the latest beat that it has answered was sent."""
     replicator: Replicator | None = None
 
     @property
@@ -60,7 +65,7 @@ class Channel:
 
     def close(self) -> None:
         self.connected = self.known = False
-        self.sync = self.silent_since = None
+        self.sync = self.silent_since = self.beat = None
         self.writes.clear()
         self.reads.clear()
 

@@ -3,9 +3,9 @@
 Running, it releases the planner's updates step by step. A switch that is away holds nobody up:
 its changes collect in its channel, and it gets them as one difference when it returns.
 
-Paused, it writes nothing and drops updates. That is how the daemon starts, and what it does when
-a switch rejects a write. It resumes by finishing the moves that were under way, and goes on from
-what the switches then hold to what the planner wants.
+Paused, it writes nothing. That is how the daemon starts, and what it does when a switch rejects a
+write. If the switches are where earlier updates left them, it resumes with the moves that were under
+way or have been planned since. Whatever differs after that is cut.
 
 Every update gets a *mark*, counting up. A request is answered when its mark is confirmed.
 """
@@ -18,6 +18,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from typing import Protocol
 
 from closcast.fabric import Switch
 from closcast.rules.model.table import RuleTable
@@ -33,6 +34,14 @@ ANSWER_TIMEOUT = 30
 _MISREADS = 3
 
 
+class Plan(Protocol):
+    tables: dict[str, RuleTable]
+
+    def recognises(self, held: Mapping[str, RuleTable]) -> bool: ...
+
+    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]: ...
+
+
 class Phase(Enum):
     GATHERING = "waiting for the switches to connect"
     SURVEYING = "waiting to hear what they hold"
@@ -40,22 +49,24 @@ class Phase(Enum):
 
 
 class Installer:
-    def __init__(self, send: Callable[[Message], None], unfinished: Iterable[Strand] = ()) -> None:
+    def __init__(
+        self, send: Callable[[Message], None], unfinished: Iterable[Strand] | None = None
+    ) -> None:
         self._send = send
-        self._unfinished = list(unfinished)
-        """While paused, the moves that were under way."""
+        self._unfinished = None if unfinished is None else list(unfinished)
+        """While paused, the moves to make. None if nobody knows where the switches would start."""
         self.channels: dict[str, Channel] = {}
         self.phase = Phase.GATHERING
         self.budget: Callable[[str], int | None] = lambda switch: None
         self.mark = 0
         self.changes_sent = 0
-        self._backlog = Backlog(self._spare)
+        self._backlog = Backlog(self._spare, self._heard)
         self._dropped: float = 0
         """While paused, the oldest mark that is not confirmed."""
         self._batches = itertools.count(1)
         self._jobs: dict[int, list[Job]] = {}
         """The strands that each unanswered batch is part of."""
-        self._owed: dict[str, int] = {}
+        self._owed: dict[str, float] = {}
         """For each switch that has missed changes, the mark of the first."""
         self.excused: frozenset[str] = frozenset()
         """Switches that count as failed. No request waits for them."""
@@ -85,7 +96,20 @@ class Installer:
         )
 
     def moves(self) -> Iterable[Strand]:
-        return self._unfinished if self.paused else self._backlog.moves()
+        return self._unfinished or () if self.paused else self._backlog.unfinished()
+
+    @property
+    def is_improving(self) -> bool:
+        return self._backlog.has_optional
+
+    @property
+    def is_surveyed(self) -> bool:
+        """Whether someone is waiting to compare the switches with the plan."""
+        return any(read.survey is not None for c in self.channels.values() for read in c.reads)
+
+    @property
+    def knows_start(self) -> bool:
+        return self._unfinished is not None
 
     def laggards(self) -> list[str]:
         channels = self.channels.values()
@@ -108,28 +132,40 @@ class Installer:
             self.channels[name] = Channel(name, wanted[name])
 
     def submit(self, update: Update) -> None:
-        self.mark += 1
+        self.mark += not update.is_optional
         if not self.paused:
-            self._backlog.add(self.mark, update)
+            self._backlog.add(math.inf if update.is_optional else self.mark, update)
+        elif self._unfinished is None or any(s.subjects is None for s in update.strands):
+            self._unfinished = None
+        else:
+            first = self._unfinished[-1].round + 1 if self._unfinished else 0
+            moves = (strand for strand in update.strands if not strand.is_addition)
+            self._unfinished += [strand._replace(round=first + strand.round) for strand in moves]
 
     def pause(self, phase: Phase) -> None:
         if not self.paused:
             self._dropped = min(self._backlog.oldest, self.mark + 1)
-            self._unfinished = list(self._backlog.moves())
-            self._backlog = Backlog(self._spare)
+            self._unfinished = list(self._backlog.unfinished())
+            self._backlog = Backlog(self._spare, self._heard)
             self._jobs.clear()
         self.phase = phase
 
-    def resume(self, catch_up: Callable[[Mapping[str, RuleTable]], list[Step]]) -> None:
-        """`catch_up` gives the steps from some tables to the desired ones."""
+    def resume(self, plan: Plan) -> None:
+        """A switch that is away is taken to be as planned. It gets the difference when it returns."""
+        for name, channel in self.channels.items():
+            if not channel.known:
+                channel.intended = plan.tables[name].copy()
+                self._owe(name, self._dropped)
         held = {name: channel.intended.copy() for name, channel in self.channels.items()}
-        for step in (step for strand in self._unfinished for step in strand.steps):
+        known = {name: held[name] for name, channel in self.channels.items() if channel.known}
+        moves = self._unfinished if self._unfinished and plan.recognises(known) else []
+        for step in (step for strand in moves for step in strand.steps):
             for change in filter(lambda change: change.switch in held, step.changes):
                 edits(held[change.switch], [change])
-        strands = [*self._unfinished, Strand.alone(catch_up(held))]
+        strands = [*moves, Strand.alone(plan.catch_up(held))]
         self.phase, self._unfinished = Phase.RUNNING, []
         self.mark = max(self.mark, int(self._dropped))
-        self._backlog.add(int(self._dropped), Update(strands=strands))
+        self._backlog.add(int(self._dropped), Update(strands))
 
     def advance(self, now: float, queueing: float = 0) -> None:
         """Send the steps that are due, in one batch for each switch."""
@@ -141,6 +177,9 @@ class Installer:
                     shares[change.switch][job].append(change)
             for name in sorted(shares.keys() & self.channels.keys()):
                 self._release(self.channels[name], shares[name])
+        for name in sorted(self._backlog.beat(now) & self.channels.keys()):
+            if (channel := self.channels[name]).known and channel.beat is None:
+                channel.beat = self._write(channel, []), now
 
     def drop_the_stuck(self, now: float) -> None:
         for channel in self.channels.values():
@@ -167,13 +206,15 @@ class Installer:
         channel.silent_since = None
         for job in self._jobs.pop(batch, ()):
             job.unconfirmed.discard(channel.name)
+        if channel.beat and channel.beat[0] == batch:
+            channel.heard, channel.beat = channel.beat[1], None
         if batch == channel.sync:
             self._in_step(channel)
 
     def rejected(self, channel: Channel, batch: int) -> None:
         """Nobody knows now what the switch holds, so stop and look."""
         self.pause(self.phase if self.paused else Phase.SURVEYING)
-        self._unfinished = []
+        self._unfinished = channel.beat = None
         self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
         channel.writes.discard(batch)
         channel.silent_since = None
@@ -227,6 +268,10 @@ class Installer:
         channel.sync = None
         self._owed.pop(channel.name, None)
 
+    def _heard(self, name: str) -> float:
+        channel = self.channels.get(name)
+        return channel.heard if channel and channel.known else math.inf
+
     def _spare(self, name: str) -> float:
         channel = self.channels.get(name)
         budget = self.budget(name) if channel else None
@@ -245,7 +290,7 @@ class Installer:
             else:
                 self._owe(channel.name, job.mark)
 
-    def _owe(self, name: str, mark: int) -> None:
+    def _owe(self, name: str, mark: float) -> None:
         self._owed[name] = min(mark, self._owed.get(name, mark))
 
     def _write(self, channel: Channel, made: list[Edit]) -> int:

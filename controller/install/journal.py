@@ -1,8 +1,7 @@
 """Keeps the unconfirmed steps of moves in the state, so that a restart can finish them.
 
 The planner's tables say where a move ends, but only its steps say how to get there without loss.
-Doing a step twice is harmless, so each is kept until the switches have confirmed it. A repair is
-no move: it has lost packets already, and writing its steps down would only delay it.
+Doing a step twice is harmless, so each is kept until the switches have confirmed it.
 """
 
 from __future__ import annotations
@@ -27,7 +26,9 @@ class Journal:
             for switch, entry, delete in saved["changes"]:
                 step.changes.append(Change(switch, entry_from_document(entry), delete))
             self._kept[id(step)] = step, self._last
-            strand = Strand([], saved["lanes"], {}, saved["round"], True, saved["joint"])
+            strand = Strand(
+                [], saved["subjects"], {}, saved["round"], saved["after"], saved["joint"]
+            )
             strands.setdefault(saved["strand"], strand).steps.append(step)
         self.unfinished = [s._replace(growth=most_growth(s.steps)) for s in strands.values()]
         """What the last run left."""
@@ -51,7 +52,8 @@ class Journal:
         record = {
             "strand": first,
             "round": rounds.setdefault(strand.round, first),
-            "lanes": None if strand.lanes is None else list(strand.lanes),
+            "subjects": None if strand.subjects is None else list(strand.subjects),
+            "after": list(strand.after),
             "joint": strand.is_joint,
             "settle": step.settle,
             "changes": [[s, entry_document(entry), delete] for s, entry, delete in step.changes],

@@ -9,7 +9,7 @@ from functools import partial
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from closcast.rules.model.table import Rule, RuleKey, RuleTable
-from closcast.rules.order.catch_up import is_of_groups
+from closcast.rules.order.cut import is_of_groups
 
 from .. import events
 from . import wire

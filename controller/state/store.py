@@ -74,7 +74,11 @@ def copy_state(source: str, target: str) -> tuple[str, int]:
             raise ClosCastError(store.problem or held)
         kinds = saved.items()
         store.write({(kind, k): v for kind, some in kinds for k, v in some.items()}, durable=True)
-        return store.name, len(saved.get("placed", {}))
+        return store.name, len(saved.get("declared", {}).keys() | _served(saved))
+
+
+def _served(saved: Saved) -> set[str]:
+    return {group["name"] for one in saved.get("placed", {}).values() for group in one["groups"]}
 
 
 def _is_url(location: str) -> bool:

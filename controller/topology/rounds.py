@@ -12,8 +12,7 @@ from collections.abc import Iterable
 from closcast.fabric.identifiers import number
 from closcast.rules.plan.planner import Planner
 
-from ..groups.catalog import Catalog
-from ..groups.rates import Meter
+from ..groups.rates import Meter, new_rate
 from ..hosts.edge import Edge
 from ..install.installer import Installer
 from .network import Network
@@ -28,14 +27,13 @@ class Rounds:
     def __init__(
         self,
         planner: Planner,
-        catalog: Catalog,
         installer: Installer,
         network: Network,
         edge: Edge,
         probes: Probes,
         poll: float,
     ) -> None:
-        self._planner, self._catalog, self._installer = planner, catalog, installer
+        self._planner, self._installer = planner, installer
         self._network, self._edge, self._poll = network, edge, poll
         self._probes = probes
         self.meter = Meter()
@@ -92,6 +90,13 @@ class Rounds:
 
     def _reweigh(self) -> None:
         if self.meter.has_seen_traffic():
-            groups = self._planner.groups.items()
-            addresses = {name: number(str(group.address)) for name, group in groups}
-            self._catalog.reweigh(self.meter.rates(addresses))
+            planner, groups = self._planner, self._planner.groups
+            rates = self.meter.rates({name: number(str(g.address)) for name, g in groups.items()})
+            names = groups.keys() & {*rates, *planner.measured}
+            news = {
+                n: new_rate(planner.measured.get(n), groups[n].weight, rates.get(n, 0))
+                for n in names
+            }
+            planner.measure(
+                {n: news[n] for n in sorted(names) if news[n] != planner.measured.get(n)}
+            )

@@ -9,8 +9,9 @@ from contextlib import suppress
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, Switch
 from closcast.fabric.names import some
+from closcast.rules.model.update import Update
 from closcast.rules.options import Options
-from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.planner import Planner, with_down
 
 from ..groups.catalog import Catalog
 from ..state.records import Records
@@ -20,21 +21,12 @@ from .network import Network
 log = logging.getLogger("closcast")
 
 
-def restore_planner(fabric: Fabric, options: Options, records: Records) -> Planner:
-    """The planner as the last run left it, with the links down that were down then."""
-    if (base := records.single("base")) is None:
-        return Planner(fabric, options)
-    placed = records.saved("placed")
-    damaged = _with_down(fabric, set(records.single("down", ())))
-    planner = Planner.restore(damaged, options, base, placed.values())
-    for name in placed.keys() - planner.groups.keys():
-        records.put("placed", name, None)
-    return planner
-
-
-def _with_down(fabric: Fabric, names: set[str]) -> Fabric:
-    links = range(len(fabric.links)) if names else ()
-    return fabric.with_down(link for link in links if fabric.link_name(link) in names)
+def restore_planner(fabric: Fabric, options: Options, records: Records) -> tuple[Planner, Update]:
+    """The planner as the last run left it, and what has to change since then."""
+    if records.single("base") is None:
+        return Planner(fabric, options), Update()
+    singles = {key: records.single(key) for key in ("setting", "base", "work")}
+    return Planner.restore(fabric, options, singles, records.saved("placed"))
 
 
 class Steering:
@@ -104,7 +96,7 @@ class Steering:
     def _set_down(self, failed: set[int], spared: set[int]) -> None:
         if self._applied == (failed, spared):
             return
-        update = self._planner.set_down(failed, spared - failed, at_once=False)
+        update = self._planner.set_down(failed, spared - failed)
         was_failed = self._applied[0] if self._applied else set()
         self._applied = failed, spared
         self._catalog.commit(update)
@@ -116,7 +108,7 @@ class Steering:
         same_wiring = (fabric.hosts, fabric.links) == (current.hosts, current.links)
         if not (same_wiring and fabric.switches == current.switches):
             down = {current.link_name(link) for link in current.down}
-            update = self._planner.reconfigure(_with_down(fabric, down), self._planner.options)
+            update = self._planner.reconfigure(with_down(fabric, down), self._planner.options)
             self._catalog.commit(update)
 
     def _try_limits(self, node: int, switch: Switch) -> None:

@@ -1,11 +1,14 @@
 """Small seeded fabrics of every kind, with the oddities of real ones, for property tests."""
 
 import itertools
+import re
 from dataclasses import replace
 from ipaddress import IPv4Address
 
+from closcast.errors import RefusedError
 from closcast.fabric import load_fabric
 from closcast.fabric.model import Fabric, Host, Link, Switch
+from closcast.rules.plan.planner import Planner
 from closcast.trees import components
 
 
@@ -92,6 +95,24 @@ def with_neighbours(fabric, rng):
         for n, host in enumerate(fabric.hosts, 1)
     ]
     return Fabric(fabric.switches, hosts, fabric.links, fabric.shape)
+
+
+def with_features(fabric, rng, programmable=False):
+    """The same fabric, now and then with switches that lack something."""
+    kinds = [{}, {"tables": 1}, {"tables": 3}, {"group_budget": 0}, {"set_field": False}]
+    kinds += [{"programmable": True}] * (programmable > fabric.has_ipv6)
+    some = rng.choice([[{}], [{}], [{}], [rng.choice(kinds)], kinds])
+    switches = [replace(switch, **rng.choice(some)) for switch in fabric.switches]
+    return Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(fabric.down)
+
+
+def least_budget(fabric, options):
+    """The flow budget that the planner asks for, for a fabric with no groups."""
+    try:
+        Planner(fabric, replace(options, flow_budget=1))
+    except RefusedError as error:
+        return int(re.findall(r"\d+", str(error))[-1])
+    return 1
 
 
 def trunks(fabric):

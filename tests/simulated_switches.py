@@ -44,8 +44,11 @@ class FakeSwitch:
     objection: object = None
     """Gives the reason and the lack for an entry that it refuses, or None."""
 
-    def write(self, message):
-        errors = list(filter(None, map(self._edit, message.edits)))
+    def write(self, message, after_edit):
+        errors = []
+        for edit in message.edits:
+            errors += filter(None, [self._edit(edit)])
+            after_edit(self, edit.new or edit.old)
         if errors:
             return events.Rejected(self.dpid, message.batch, *errors[0])
         return events.Confirmed(self.dpid, message.batch)
@@ -85,6 +88,7 @@ class World:
         """The (from, to) pairs between which nothing arrives."""
         self.edits = 0
         self.after_write = lambda: None
+        self.after_edit = lambda switch, entry: None
         self.restart()
 
     def restart(self):
@@ -114,11 +118,16 @@ class World:
         self.core.handle(events.Disconnected(switch.dpid), self.now)
 
     def set_link(self, a, b, up):
-        fabric = self.fabric
-        [link] = [n for n, one in enumerate(fabric.links) if {one.a, one.b} == {a, b}]
-        self.fabric = fabric.with_down(fabric.down - {link} if up else fabric.down | {link})
-        for node in filter(fabric.is_switch, fabric.ends[link]):
-            self._tell(events.PortChanged(fabric.switches[node].dpid, fabric.port(node, link), up))
+        [link] = [n for n, one in enumerate(self.fabric.links) if {one.a, one.b} == {a, b}]
+        self.set_down(self.fabric.down - {link} if up else self.fabric.down | {link})
+
+    def set_down(self, links):
+        """Exactly these links are down from now on."""
+        changed, self.fabric = self.fabric.down ^ links, self.fabric.with_down(links)
+        for link, fabric in ((link, self.fabric) for link in sorted(changed)):
+            for node in filter(fabric.is_switch, fabric.ends[link]):
+                port = fabric.switches[node].dpid, fabric.port(node, link)
+                self._tell(events.PortChanged(*port, link not in links))
 
     def step(self):
         """Let the core act, and one switch handle one message. False if none had any."""
@@ -228,7 +237,7 @@ class World:
                 pass
             case events.Write():
                 self.edits += len(message.edits)
-                self._tell(switch.write(message))
+                self._tell(switch.write(message, self.after_edit))
                 self.after_write()
             case events.Read():
                 counts = dict(switch.byte_counts)

@@ -1,0 +1,31 @@
+"""The witness that a refusal needs: a fresh plan that does not fit in nine tenths of each budget."""
+
+from dataclasses import replace
+
+from closcast.errors import RefusedError
+from closcast.fabric import Fabric
+from closcast.rules.plan.planner import Planner
+
+
+def fresh_plan(planner, groups, down, alone=()):
+    """The planner of these groups in nine tenths of each budget, or None if they do not fit.
+
+    It has the daemon's static rules, since a smaller budget might make it choose fewer of them.
+    """
+    fabric = planner.fabric
+    budgets = [planner.flow_budget(switch.name) for switch in fabric.switches]
+    switches = [
+        replace(switch, flow_budget=budget and budget * 9 // 10)
+        for switch, budget in zip(fabric.switches, budgets, strict=True)
+    ]
+    smaller = Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(down)
+    memory = replace(planner.base.memory(), shunned=())
+    try:
+        fresh = Planner.load(smaller, groups, planner.options, memory=memory, alone=alone)
+    except RefusedError:
+        return None
+    same = (fresh.base.layout.style, fresh.fabric.guests) == (
+        planner.base.layout.style,
+        fabric.guests,
+    )
+    return fresh if same and not (fresh.refused or fresh.cramped) else None

@@ -1,10 +1,11 @@
 """What the core remembers across a restart: JSON values, each under a kind and a key.
 
     declared    by group name: its `Declaration`
-    placed      by group name: its record in the planner, rules included
+    placed      by first address, or "ADDRESS from SOURCE": the groups that share a route, and it
     members     by address: each host's IGMP or MLD filter
     steps       by serial number: an unconfirmed step of a move
-    daemon      the singles: base, down, drained, limits, miswired, silent, moved and discovered
+    daemon      the singles: setting, base, work, drained, limits, miswired, silent, moved and
+                discovered
 
 These are the state's format. So are the field names of `Declaration`, `Group` and `Features`.
 """

@@ -32,6 +32,7 @@ def cut(
     changed = [s for s, (before, after) in tables.items() if before != after]
     cold = any(labels_differ(layout, *tables[s]) for s in changed)
     out, statics, into = Move(), Move(settle={-1, TURN, FINISH}), Move()
+    lanes = Move()
     for was, now in _differing(layout, tables, cold) if changed else ():
         # A rule that will be there again drops meanwhile, so that nothing falls through it.
         for place, rule in was.items():
@@ -42,6 +43,9 @@ def cut(
     for s in changed:
         before, after = (_static_part(layout, table, cold) for table in tables[s])
         kept = len(tables[s][0].rules) - len(before.rules) - going[s]
+        for phase, (rule, delete) in enumerate(_turning_lanes(layout, before, after)):
+            lanes.edits[phase].append((s, rule, delete))
+            (before.delete if delete else before.put)(rule)
         if _holds_both(layout, s, before, after, kept):
             make_before_break(statics, s, before, after, layout.priority)
         else:
@@ -51,7 +55,7 @@ def cut(
     into.settle.add(min(into.edits, default=0))
     later = [*steps([statics], names, pause_first=bool(out.edits))]
     later += steps([into], names, pause_first=bool(out.edits and not later))
-    return [*steps([out], names), *later]
+    return [*steps([out], names), *steps([lanes], names), *later]
 
 
 def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
@@ -114,6 +118,32 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
             subject = None if cold else widest[rule.match.ip_dst or MULTICAST]
         pairs[subject][side][switch, rule.key] = rule
     return (pair for subject, pair in pairs.items() if subject is None or pair[0] != pair[1])
+
+
+def _turning_lanes(layout: Layout, before: RuleTable, after: RuleTable) -> list[tuple[Rule, bool]]:
+    """For a leaf that begins to check sources, the edits that move its way up to the next table.
+
+    A full leaf cannot hold both ways up. So it admits every source for now: first beneath its
+    lanes, which turn one by one, and then in the place of the rule for strangers.
+    """
+    base, rules = layout.priority, after.rules.values()
+    traps = [r for r in rules if r.priority == base + priority.STRANGER and not r.match.in_port]
+    ranks = range(base + priority.WAY_UP - 1, base + priority.ADMISSION)
+    going = (rule for key, rule in before.rules.items() if key not in after.rules)
+    old = [rule for rule in going if rule.priority in ranks and _is_multicast(rule)]
+    if not (traps and old):
+        return []
+    new = [rule for rule in rules if rule.priority - base >= priority.ADMITTED]
+    mark = (labels.write(labels.ADMITTED),)
+    above = [trap._replace(actions=mark, goto=trap.table + 1) for trap in traps]
+    beneath = [rule._replace(priority=ranks[0]) for rule in above]
+    turns = [(rule, False) for rule in new] + [(rule, True) for rule in old if rule not in beneath]
+    # A share of a lane lies above the whole, so it turns later. Each new rule precedes its old one.
+    turns.sort(key=lambda turn: (turn[0].match.ip_dst or MULTICAST)[::-1])
+    edits = [*((rule, False) for rule in beneath), *turns]
+    for high, low in zip(above, beneath, strict=True):
+        edits += (high, False), (low, True)
+    return edits
 
 
 def _rank(layout: Layout, rule: Rule) -> int:

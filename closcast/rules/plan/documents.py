@@ -9,19 +9,28 @@ from __future__ import annotations
 import json
 from array import array
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group, Host, Link, Switch
 from closcast.fabric.model import Shape as Spec
+from closcast.fabric.plugins import name_of
 from closcast.rules.model.document import entry_document, entry_from_document
-from closcast.rules.model.route import Climb, Route, Traffic, by_name, by_number
+from closcast.rules.model.route import (
+    Climb,
+    Route,
+    Traffic,
+    by_name,
+    by_number,
+    find_links,
+    name_link,
+)
 from closcast.rules.model.table import Masked, Match, Rule, family
 from closcast.rules.options import Options
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Wish
-from closcast.rules.route.entries import Shape
+from closcast.rules.route.entries import Shape, gate
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import Memory
 from closcast.rules.static.layout import Layout
@@ -45,7 +54,10 @@ def setting_document(fabric: Fabric, options: Options) -> Document:
     parts = {name: list(map(as_document, getattr(fabric, name))) for name in ("switches", "hosts")}
     links = [[x.a, x.a_port, x.b, x.b_port, x.rate, x.delay, x.cost] for x in fabric.links]
     shape = fabric.shape and [fabric.shape.kind, dict(fabric.shape.parameters)]
-    return {**parts, "links": links, "shape": shape, "options": as_document(options)}
+    named = replace(
+        options, encoding=name_of(options.encoding), algorithm=name_of(options.algorithm)
+    )
+    return {**parts, "links": links, "shape": shape, "options": as_document(named)}
 
 
 def setting_from(document: Mapping[str, Any]) -> tuple[Fabric, Options]:
@@ -84,7 +96,7 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
         "loose": holding.loose,
         "shut": holding.shut,
         "is_over": holding.is_over,
-        "avoid": sorted(holding.avoid),
+        "avoid": [name_link(fabric, link) for link in sorted(holding.avoid)],
     }
     if not isinstance(route, TreeRoute):
         named = by_name(route, fabric)
@@ -105,6 +117,22 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
     return document | {key: flag for key, flag in flags.items() if flag} | {"tree": tree}
 
 
+def still_hold(ledger: Ledger, memory: Memory, documents: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether saved routes mean under an empty ledger's static rules what they meant before."""
+    layout, now = ledger.base.layout, ledger.base.memory()
+    if (now.way_up, {*now.unlabelled}) != (memory.way_up, {*memory.unlabelled}):
+        return False
+    gates = (_finished(layout, one["finished"]).gates for one in documents if "finished" in one)
+    rule = next(
+        (rules[0] for some in gates for rules in some.values() if _is_plain(rules[0])), None
+    )
+    return rule is None or rule[:2] in (gate(layout, rule.match, s, ())[:2] for s in (False, True))
+
+
+def _is_plain(rule: Rule) -> bool:
+    return rule.match.eth_src is None
+
+
 def refill(ledger: Ledger, documents: Iterable[Mapping[str, Any]]) -> None:
     """Put saved holdings into an empty ledger. Each address is taken to want what it has."""
     layout = ledger.base.layout
@@ -116,7 +144,7 @@ def refill(ledger: Ledger, documents: Iterable[Mapping[str, Any]]) -> None:
         flags = (
             saved.get("loose", False),
             saved.get("shut", False),
-            frozenset(saved.get("avoid", ())),
+            frozenset(find_links(layout.fabric, saved.get("avoid", ()))),
         )
         holding = Holding(
             groups, block, route, ledger.weight_of(groups), *flags, "is_over" in saved

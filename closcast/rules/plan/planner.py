@@ -36,7 +36,7 @@ from closcast.rules.static.base import Memory
 _DEFAULTS = Options()
 _OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
 _CUSHION = 0.04
-"""`load` prices as if this much more were to come, so the last groups find the entries they need."""
+"""`load` prices as if this much more were to come, so the last groups find their entries."""
 
 
 class Work(Enum):
@@ -88,20 +88,23 @@ class Planner(View):
     def restore(
         cls, fabric: Fabric, options: Options, saved: Mapping[str, Any], placed: Mapping[str, Any]
     ) -> tuple[Planner, Update]:
-        """The planner that `take_unsaved` described, and its way to the present fabric and options."""
-        memory, setting, planner = (
-            documents.memory_from(saved["base"]),
-            saved.get("setting"),
-            cls.__new__(cls),
-        )
+        """The planner that `take_unsaved` described, and its way to the present fabric and options.
+
+        With no saved setting, the present one is assumed, and every route is looked at again.
+        """
+        known, setting = documents.memory_from(saved["base"]), saved.get("setting")
         is_same = setting in (None, documents.setting_document(fabric, options))
         then, given = (fabric, options) if is_same else documents.setting_from(saved["setting"])
+        # A poorer style than the richest may have been another encoding's.
+        memory = known if setting or known.way_up else replace(known, way_up=None)
         if not (is_alike := rewiring.are_alike(given, options)):
             then, given, memory = fabric, options, replace(memory, way_up=None)
         down, given = set(saved["base"]["down"]), replace(given, algorithm=options.algorithm)
         ledger = rewiring.new_ledger(with_down(then, down), given, memory)
+        is_alike = is_alike and documents.still_hold(ledger, known, placed.values())
         documents.refill(ledger, placed.values() if is_alike else ())
-        planner._adopt(ledger)._unsaved = dict.fromkeys(() if is_alike else placed)
+        planner = cls.__new__(cls)._adopt(ledger)
+        planner._unsaved = dict.fromkeys(() if is_alike else placed)
         with planner._change() as update:
             if saved.get("work") or setting is None:
                 topology.recheck(ledger)
@@ -125,17 +128,23 @@ class Planner(View):
     # Groups
 
     def want(self, wishes: Sequence[Wish], cause: Cause = Cause.WISH) -> Update:
-        """Each wish replaces the last for its address. What finds no room waits, unless required."""
+        """Each wish replaces its address's last. What finds no room waits, unless required."""
         records, was_crowded = self._ledger.records, blocks.is_crowded(self._ledger)
         news = [w for w in wishes if w.required or not _is_known(records.get(w.address or 0), w)]
+        forced, others = list[Wish](), list[Wish]()
+        for wish in news:
+            # Only a wish that takes something away is worth a packet.
+            is_forced = cause.is_forced and _takes_away(records.get(wish.address or 0), wish)
+            (forced if is_forced else others).append(wish)
         with self._change() as update:
-            update.refused = admit(self._ledger, news, cause, OPEN_ENDED)
+            for some, own in (forced, cause), (others, Cause.WISH if cause.is_forced else cause):
+                update.refused |= admit(self._ledger, some, own, OPEN_ENDED) if some else {}
         if not was_crowded and blocks.is_crowded(self._ledger):
             self._improvement.consider(self._ledger.holdings.values())
         return update
 
     def measure(self, rates: Mapping[str, float | None]) -> None:
-        """These groups count by so many kilobits a second now, or with None by their weights again."""
+        """These groups now count by so many kilobits a second, or with None by their weights."""
         ledger, holdings = self._ledger, dict.fromkeys(filter(None, map(self._holding, rates)))
         for name, rate in rates.items():
             ledger.measured.pop(name, None)
@@ -242,7 +251,7 @@ class Planner(View):
         return any(table.rules for table in held.values()) and not any(differs)
 
     def take_unsaved(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The documents that have changed: those of the whole plan, and of holdings. None deletes."""
+        """The documents that have changed: of the whole plan, and of holdings. None deletes."""
         ledger, layout, singles = self._ledger, self.base.layout, {}
         for key, version, make in (
             (
@@ -308,6 +317,11 @@ def _is_known(record: Record | None, wish: Wish) -> bool:
     if record is None:
         return wish.address is not None and not (wish.groups or wish.alone)
     return record.wish[:4] == wish[:4] and not any(holding.shut for holding in record.holdings)
+
+
+def _takes_away(record: Record | None, wish: Wish) -> bool:
+    served = record.served(wish.address or 0).values() if record else ()
+    return any(group not in (*wish.groups, *(wish.instead or ())) for group in served)
 
 
 def _wishes(

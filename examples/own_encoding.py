@@ -28,8 +28,9 @@ if __name__ == "__main__":
     fabric = closcast.load_fabric("leafspine:spines=8,leaves=8,hosts=2")
     groups = list(tenant_groups(fabric, 200, "scattered"))
     print(f"{'encoding':15} refused  traffic ratio")
-    for encoding in f"{__file__}:sending_leaves", "exact", "bitmap", "auto":
+    for encoding in sending_leaves, "exact", "bitmap", "auto":
         plan = closcast.plan(fabric, groups, encoding=encoding, flow_budget=55)
         audit = plan.audit()
         assert audit.ok, audit.faults
-        print(f"{encoding.split(':')[-1]:15} {len(plan.refused):7} {audit.traffic_ratio:14.3f}")
+        name = getattr(encoding, "__name__", encoding)
+        print(f"{name:15} {len(plan.refused):7} {audit.traffic_ratio:14.3f}")

@@ -35,8 +35,9 @@ if __name__ == "__main__":
     fabric = fabric.with_down(parse_down(fabric, "15%", seed=1))
     groups = list(tenant_groups(fabric, 100, "scattered"))
     print(f"{'algorithm':14} traffic ratio  most flows")
-    for algorithm in f"{__file__}:nearest_first", "peel", "networkx", "default":
+    for algorithm in nearest_first, "peel", "networkx", "default":
         plan = closcast.plan(fabric, groups, algorithm=algorithm, encoding="exact")
         audit = plan.audit()
         assert audit.ok, audit.faults
-        print(f"{algorithm.split(':')[-1]:14} {audit.traffic_ratio:13.3f} {plan.max_flows:11}")
+        name = getattr(algorithm, "__name__", algorithm)
+        print(f"{name:14} {audit.traffic_ratio:13.3f} {plan.max_flows:11}")

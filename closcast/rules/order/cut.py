@@ -117,7 +117,23 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
         else:
             subject = None if cold else widest[rule.match.ip_dst or MULTICAST]
         pairs[subject][side][switch, rule.key] = rule
-    return (pair for subject, pair in pairs.items() if subject is None or pair[0] != pair[1])
+    for subject, (was, now) in pairs.items():
+        if subject is None:
+            yield was, now
+        elif was != now:
+            # Source-specific groups that are whole need nothing of the group beneath them.
+            above = [{p: r for p, r in s.items() if _is_specific(layout, r)} for s in (was, now)]
+            for place in above[0] if above[0] == above[1] else ():
+                del was[place], now[place]
+            yield was, now
+
+
+def _is_specific(layout: Layout, rule: Rule) -> bool:
+    """A gate or open entry of a source-specific group, or a branch of an odd colour."""
+    rank, mark = rule.priority - layout.priority, rule.match.eth_src
+    if rank == priority.BRANCH and mark:
+        return bool(mark.value & 1)
+    return priority.SPECIFIC <= rank < priority.NO_ENTRY
 
 
 def _turning_lanes(layout: Layout, before: RuleTable, after: RuleTable) -> list[tuple[Rule, bool]]:

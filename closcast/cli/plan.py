@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
@@ -22,9 +22,9 @@ from closcast.cli.options import (
     progress,
 )
 from closcast.cli.plan_sweep import PlanRow, document, draw, print_rows
-from closcast.cli.results import ResultFiles, budgets_option, csv_option, plot_option, swept
+from closcast.cli.results import ResultFiles, csv_option, plot_option, swept
 from closcast.errors import ClosCastError, InputError
-from closcast.rules import Options
+from closcast.rules.options import LEAST, Options
 
 if TYPE_CHECKING:
     from closcast.rules.check.audit import Audit
@@ -34,11 +34,23 @@ _REFUSALS_SHOWN = 5
 _LARGE = 10_000
 
 
+def _budget(text: str) -> int | str:
+    if text != LEAST and not (text.isdecimal() and int(text)):
+        raise click.BadParameter(f"{text!r} is neither a number from 1 up nor {LEAST}")
+    return text if text == LEAST else int(text)
+
+
 @click.command()
 @click.argument("fabric")
 @click.argument("groups")
 @swept("--encoding", "encodings", str, "NAME", ENCODING_HELP)
-@budgets_option
+@swept(
+    "--flow-budget",
+    "flow_budgets",
+    _budget,
+    "N",
+    f"The most flow entries on any switch; {LEAST} finds the least at which every group fits.",
+)
 @partial(planning_options, without=("encoding", "flow_budget"))
 @down_options
 @click.option(
@@ -65,7 +77,7 @@ def plan(
     fabric: str,
     groups: str,
     encodings: list[str],
-    flow_budgets: list[int | None],
+    flow_budgets: list[int | str | None],
     options: Options,
     down: str,
     seed: int,
@@ -92,7 +104,7 @@ def plan(
     from closcast.rules.plan import offline as planning
 
     pairs = product(encodings or [str(options.encoding)], flow_budgets or [None])
-    cases = [replace(options, encoding=name, flow_budget=budget) for name, budget in pairs]
+    cases = [asdict(options) | {"encoding": name, "flow_budget": budget} for name, budget in pairs]
     if len(cases) > 1 and (export or report):
         raise InputError("--export and --report take one encoding and one budget")
     # A plan is millions of objects and no garbage, which the collector would read again and again.
@@ -107,9 +119,9 @@ def plan(
         check_export(export, inputs=[groups])
     wanted, title = load_groups(groups, network), f"{Path(groups).name} on {Path(fabric).name}"
 
-    def solve(case: Options) -> tuple[Plan, Audit]:
+    def solve(case: dict[str, Any]) -> tuple[Plan, Audit]:
         with progress("planning", len(wanted)) as planned:
-            made = planning.plan(network, wanted, progress=planned, **asdict(case))
+            made = planning.plan(network, wanted, progress=planned, **case)
         with progress("checking") as walked:
             return made, made.audit(sample=sample, seed=seed, progress=walked)
 
@@ -127,7 +139,8 @@ def plan(
         with progress("drawing") as drawn:
             write_report(report, result.planner, title, drawn)
     summary, rows = _summary(result, audit), [PlanRow.of(result, audit)]
-    show = partial(print_json, summary) if as_json else partial(click.echo, _text(summary, seed))
+    text = _text(summary, seed, is_least=LEAST in flow_budgets)
+    show = partial(print_json, summary) if as_json else partial(click.echo, text)
     files.write(rows, partial(draw, rows, title), show)
     if len(wanted) > _LARGE:
         _abandon(result, wanted)
@@ -154,6 +167,7 @@ def _summary(result: Plan, audit: Audit) -> dict[str, Any]:
         "refused": len(result.refused),
         "refusals": dict(result.refused),
         "encodings": dict(encodings.most_common()),
+        "flow_budget": result.options.flow_budget,
         "max_flows": result.max_flows,
         "max_group_entries": result.max_group_entries,
         "tiers": _tiers(result),
@@ -178,11 +192,14 @@ def _tiers(result: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _text(summary: dict[str, Any], seed: int) -> str:
+def _text(summary: dict[str, Any], seed: int, *, is_least: bool) -> str:
     kinds = [*summary["encodings"].items(), ("refused", summary["refused"])]
     counts = ["missed", "duplicates", "strays", *(["unreachable"] * bool(summary["unreachable"]))]
     walked = f"a sample with seed {seed}" if summary["sampled"] else "one from each sender"
+    budget = summary["flow_budget"]
+    least = f"{budget:,}" if budget else "none would do: the switches' own limits are too tight"
     lines = [
+        *[f"least budget   {least}"] * is_least,
         f"groups         {summary['groups']:,}: " + ", ".join(f"{n:,} {k}" for k, n in kinds),
         f"traffic ratio  {summary['traffic_ratio']:.3f} (unicast: {summary['unicast_ratio']:.3f})",
         f"packets        {summary['packets']:,} walked, {walked}",

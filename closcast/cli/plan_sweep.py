@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from closcast.cli.results import counted, print_table
+from closcast.fabric.plugins import name_of
 
 if TYPE_CHECKING:
     from closcast.rules.check.audit import Audit
@@ -32,7 +33,7 @@ class PlanRow:
     @classmethod
     def of(cls, plan: Plan, audit: Audit) -> PlanRow:
         return cls(
-            asked_encoding=str(plan.options.encoding),
+            asked_encoding=name_of(plan.options.encoding),
             flow_budget=plan.options.flow_budget,
             groups=len(plan.groups) + len(plan.refused),
             refused=len(plan.refused),

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from closcast.errors import InputError
+
 PRIORITIES = 100
 """closcast uses this many priorities, from `Options.first_priority` up."""
 OVERFLOWS = ("refuse", "merge")
+LEAST = "least"
+"""As the flow budget of an offline plan, it asks for the least at which every group fits."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +39,17 @@ class Options:
     """Under `prefix`, the destination addresses that are labels written by agents."""
     over_cover: bool = False
     """Under `prefix`, take a whole block when most of it is wanted: fewer copies, some strays."""
+
+    def __post_init__(self) -> None:
+        for kind, plugin in ("encoding", self.encoding), ("algorithm", self.algorithm):
+            if not (isinstance(plugin, str) or callable(plugin)):
+                raise InputError(
+                    f"the {kind} is a name, file.py:name or a function, not {plugin!r}"
+                )
+        if isinstance(self.flow_budget, str):
+            raise InputError(
+                f"a flow budget is a number, or for a plan {LEAST!r}, not {self.flow_budget!r}"
+            )
 
     @property
     def merges(self) -> bool:

@@ -13,8 +13,9 @@ from closcast.fabric.names import suggest
 from closcast.rules.check.audit import Audit, audit
 from closcast.rules.export import export
 from closcast.rules.model.table import RuleTable
-from closcast.rules.options import Options
+from closcast.rules.options import LEAST, Options
 from closcast.rules.plan.admission import Progress
+from closcast.rules.plan.least import at_least_budget
 from closcast.rules.plan.planner import Planner
 from closcast.rules.plan.view import Placement
 from closcast.rules.walk import Walk, Walker
@@ -93,7 +94,13 @@ class Plan:
 def plan(
     fabric: Fabric, groups: Iterable[Group], *, progress: Progress | None = None, **options: Any
 ) -> Plan:
-    """Fit the groups into the switches. The options are the fields of `Options`."""
-    start = time.perf_counter()
-    planner = Planner.load(fabric, list(groups), Options(**options), progress)
+    """Fit the groups into the switches. The options are the fields of `Options`.
+
+    With `flow_budget="least"` it finds the least at which all fit, and `Plan.options` has that.
+    """
+    start, is_sought = time.perf_counter(), options.get("flow_budget") == LEAST
+    given = Options(**options | {"flow_budget": None} if is_sought else options)
+    planner = (at_least_budget if is_sought else Planner.load)(
+        fabric, list(groups), given, progress
+    )
     return Plan(planner, time.perf_counter() - start)

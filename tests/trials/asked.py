@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from closcast.controller.groups.membership import Sources, serving
 from closcast.controller.hosts.igmp import is_source_specific
-from closcast.fabric.identifiers import ip_text, number
+from closcast.fabric.identifiers import ip_text, is_multicast, number
+from closcast.rules.model.priority import WIDEST
 
 OUTSIDE = ["198.51.100.1", "198.51.100.2", "2001:db8::1", "2001:db8::2"]
 LINK_LOCAL = "224.0.0.251"
@@ -40,6 +41,14 @@ def sources(fabric, sender, address):
     behind = [ip_text(guest.ip) for guest in fabric.guests if guest.host == sender and guest.ip]
     behind += OUTSIDE * (sender in fabric.routers)
     return [None, *(source for source in behind if (":" in source) == (":" in address))]
+
+
+def is_of_a_group(rule):
+    """Static rules match all of multicast, or a range far wider than a block."""
+    address = rule.match.ip_dst
+    if address is None or not is_multicast(address.value) or address.value >> 8 == 0xE00000:
+        return False
+    return (address.mask >> WIDEST).bit_count() in (32 - WIDEST, 128 - WIDEST)
 
 
 class Asked:

@@ -10,21 +10,20 @@ from dataclasses import replace
 
 from random_fabrics import KINDS, least_budget, parts, trunks, with_features, with_neighbours
 from simulated_switches import World
-from trials.asked import OUTSIDE, Asked
+from trials.asked import OUTSIDE, Asked, is_of_a_group
 from trials.rest import check_at_rest
 from trials.watch import Watch
 from trials.witness import fresh_plan
 
-from closcast.controller.events import PortChanged
+from closcast.controller.events import PacketOut, PortChanged
 from closcast.controller.groups.declarations import Declaration
 from closcast.controller.hosts.igmp import NOTHING, Filter, is_source_specific
 from closcast.controller.hosts.reports import Kind
 from closcast.controller.http import views
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, Link
-from closcast.fabric.identifiers import ip_text, is_multicast, mac_text, number
+from closcast.fabric.identifiers import ip_text, mac_text, number
 from closcast.rules import Options, RuleTable
-from closcast.rules.model.priority import WIDEST
 
 ROOMY = [None, 7, 12, 25, 25, 40, 60]
 ANY = [*ROOMY, 0, 1, 3]
@@ -92,7 +91,7 @@ class Trial:
         self._begin()
 
     def crowd(self):
-        """Fill the tables, and then take groups out until a fresh plan only just has its witness."""
+        """Fill the tables, and then take groups out until a fresh plan only just fits."""
         attention, self.attention = self.attention, 0.005
         for _ in range(8):
             self.burst(lambda: self.put(self._groups(25)))
@@ -310,6 +309,8 @@ class Trial:
         if others or self.off:
             return
         self._set_down(world.fabric.down | {link})
+        while any(isinstance(m, PacketOut) for s in world.switches.values() for m in s.inbox):
+            world.step()
         world.step()
         links, port = list(old.links), max(old.ports[leaf], default=0) + 1
         links[link] = Link(host, 0, old.names[leaf], port)
@@ -568,11 +569,3 @@ class Trial:
         more = rng.choice([[0], [0], [0, 0, 60]])
         switches = [replace(s, flow_budget=budget + rng.choice(more)) for s in fabric.switches]
         return Fabric(switches, fabric.hosts, fabric.links, fabric.shape)
-
-
-def is_of_a_group(rule):
-    """Static rules match all of multicast, or a range far wider than a block."""
-    address = rule.match.ip_dst
-    if address is None or not is_multicast(address.value) or address.value >> 8 == 0xE00000:
-        return False
-    return (address.mask >> WIDEST).bit_count() in (32 - WIDEST, 128 - WIDEST)

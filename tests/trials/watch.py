@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 
 from random_fabrics import parts
-from trials.asked import OUTSIDE, Packet, flooded, sources, unknown
+from trials.asked import OUTSIDE, Packet, flooded, is_of_a_group, sources, unknown
 
 from closcast.fabric.identifiers import ip_text, is_multicast, number
 from closcast.rules import Rule, ToGroup
@@ -165,11 +165,20 @@ class Watch:
         if fabric.down and self._meets_dead_link(packet, host):
             return True
         if not is_multicast(number(packet.address)) and packet.address not in flooded(fabric):
-            return trial.is_too_small(self._walker.walk(*packet[:2]).hops[-1].switch)
+            walk = self._walker.walk(*packet[:2])
+            last = walk.hops[-1].switch
+            return bool(walk.lost) or trial.is_too_small(last) or self._cannot_turn(last)
         if self.restyled or (self.forced and self._must_swap(packet)):
             return True
         # A group is pushed out only by a failure, a smaller budget, or a fair share.
         return (self.forced or self._is_greedy(packet.address)) and not trial.fresh_plan()
+
+    def _cannot_turn(self, switch):
+        """Its budget has shrunk below its old and new static rules together."""
+        planner = self.trial.planner
+        tables = self._history[0][switch], planner.tables[switch]
+        static = {key for t in tables for key, rule in t.rules.items() if not is_of_a_group(rule)}
+        return self.trial.shrunk and len(static) > (planner.flow_budget(switch) or math.inf)
 
     def _meets_dead_link(self, packet, host):
         whole = Walker(
@@ -177,16 +186,14 @@ class Watch:
         )
         fabric, walk = self._walker.fabric, self._walker.walk(*packet[:2], source=packet.source)
         ends = ((fabric.index[switch], port) for switch, port in walk.lost)
-        if any(
-            fabric.names[fabric.peer(s, fabric.ports[s][port])] in self.trial.off
-            for s, port in ends
-        ):
+        peers = (fabric.peer(s, fabric.ports[s][p]) for s, p in ends if p in fabric.ports[s])
+        if any(fabric.names[peer] in self.trial.off for peer in peers):
             return True  # A dead switch takes no changes, so its table tells nothing.
         enter = walk.hops[0].switch, walk.hops[0].in_port
         return host in whole.walk(*packet[:2], source=packet.source, enter=enter).received
 
     def _must_swap(self, packet):
-        """It had to move, and a switch of its way has had no room for two routes, or cannot mark."""
+        """It had to move, and a switch of its way had no room for two routes, or cannot mark."""
         address, passed, is_hit = packet.address, set(), packet.address in self.hit
         for tables in self._history[0], self._tables():
             walker = Walker(self._walker.fabric, tables, first_table=self.trial.first_table)

@@ -1,4 +1,4 @@
-"""The witness that a refusal needs: a fresh plan that does not fit in nine tenths of each budget."""
+"""A refusal's witness: a fresh plan that does not fit in nine tenths of each budget."""
 
 from dataclasses import replace
 

@@ -98,6 +98,7 @@ class Route:
         "is_open",
         "links",
         "past",
+        "price",
         "roots",
         "traffic",
         "waste",
@@ -123,6 +124,8 @@ class Route:
         self.traffic = traffic or Traffic([2 * link + way for link in links for way in (0, 1)])
         self.waste = waste
         """The crossings that more entries would save."""
+        self.price = 0.0
+        """What its encoding took its entries to cost, if that is more than their usual price."""
         self.roots = roots
         """If `links` are trees, with parents first: one root for each part of the fabric."""
         self.colour: int | None = None

@@ -18,7 +18,7 @@ Each change falls in a numbered phase, so that the moves of many groups can shar
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -48,6 +48,8 @@ class Move:
     """By phase."""
     peak: dict[int, int] = field(default_factory=dict)
     """Switch -> the most entries that this traffic has there at any moment."""
+    rise: dict[int, int] = field(default_factory=dict)
+    """Switch -> the entries that it adds, whatever it has deleted before."""
     settle: set[int] = field(default_factory=set)
     """The phases that must wait for packets in flight, and for the switches' caches."""
     lossy: bool = False
@@ -91,7 +93,8 @@ def in_place(
     """
     before, after = ({link for route in some for link in route.links} for some in (olds, news))
     ever = before.union(after, olds[0].past)
-    is_one_tree = after <= before or len(list(acyclic(layout.fabric, ever))) == len(ever)
+    is_pruned = after <= before and not olds[1:]
+    is_one_tree = is_pruned or len(list(acyclic(layout.fabric, ever))) == len(ever)
     if not (is_one_tree or (old.climb and news[0].climb and not olds[0].past)):
         return None
     new = Stage.of(news)
@@ -141,11 +144,20 @@ def apart(layout: Layout, old: Stage, new: Stage, *, is_over: bool, hurry: bool)
     return move
 
 
-def swap(old: Stage, new: Stage) -> Move:
-    """A gate that both have stays, and drops meanwhile, so that nothing falls through it."""
-    kept = {place: dropping(gate) for place, gate in old.gates.items() if place in new.gates}
-    move = _hops([old, Stage(kept, {}), new], set())
-    move.settle, move.lossy = {len(PHASES)}, old.carries and new.carries
+def swap(old: Stage, new: Stage, *, is_over: bool = False) -> Move:
+    """A gate that both have stays, and drops meanwhile, so that nothing falls through it.
+
+    An open route that `is_over` another shuts its gates until its other entries have gone, or they
+    would take packets from the route beneath.
+    """
+    shut = {place: dropping(gate) for place, gate in old.gates.items()}
+    kept = Stage({place: gate for place, gate in shut.items() if place in new.gates}, {})
+    if is_over and old.is_open:
+        move = _hops([old, Stage(shut, {}), kept, new], {PREPARE, FINISH})
+    else:
+        move = _hops([old, kept, new], set())
+        move.settle = {len(PHASES)}
+    move.lossy = old.carries and (new.carries or is_over)
     return move
 
 
@@ -190,7 +202,7 @@ def _staged(layout: Layout, stage: Stage, colour: int, alone: set[int]) -> Stage
         if switch in alone and not layout.host_links[switch]:
             twins[switch, key] = rule
         elif not (
-            is_gate and (rule.match.in_port or len(stage.gates) == 1 or _is_guard(layout, rule))
+            _is_guard(layout, rule) or (is_gate and (rule.match.in_port or len(stage.gates) == 1))
         ):
             match = rule.match._replace(eth_src=Masked(mark, labels.WHOLE))
             rank = layout.priority + max(priority.BRANCH, rank + 1)
@@ -228,5 +240,8 @@ def _hop(move: Move, start: int, old: Stage, new: Stage) -> None:
             counts[switch := place[0]] += 1
             closes = CLOSE if not old.climb or old.climb.gate == switch else RELEASE
             edits[start + (closes if place in old.gates else FINISH)].append((switch, rule, True))
+    held = Counter(switch for switch, _ in was)
     for switch, count in counts.items():
         move.peak[switch] = max(move.peak.get(switch, 0), count)
+        if count > held[switch]:
+            move.rise[switch] = move.rise.get(switch, 0) + count - held[switch]

@@ -1,4 +1,4 @@
-"""Taking in wishes, one or a million at a time. Knowing how many remain sets the entries' prices."""
+"""Taking in wishes, one or a million at a time. How many remain sets the entries' prices."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _check_required(ledger: Ledger, address: int, wish: Wish) -> None:
 def _paced(
     ledger: Ledger, wishes: list[Wish], beyond: float, progress: Progress | None
 ) -> Iterator[tuple[Wish, Terms]]:
-    """Changes first, which may free room. Then those that can never share rules, and the heaviest."""
+    """Changes first, which may free room. Then those that never share rules, and the heaviest."""
     terms, total = ledger.terms, len(wishes)
     if total > _LARGE:
         wishes = _dealt(ledger, wishes)
@@ -120,7 +120,7 @@ def _paced(
 
     def turn(wish: Wish) -> tuple[bool, bool, float]:
         is_new = wish.address is None or not ledger.records[wish.address].holdings
-        return is_new, all([group.may_share for group in wish.groups]), -weights[id(wish)]
+        return is_new, all(group.may_share for group in wish.groups), -weights[id(wish)]
 
     wishes.sort(key=turn)
     remaining = list(accumulate(weights[id(wish)] for wish in reversed(wishes)))

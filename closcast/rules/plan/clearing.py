@@ -26,6 +26,8 @@ _TRIES = 8
 """The routes that are tried for one group, as room is made for each or turns out not to be."""
 _PATIENCE = 48, 12
 """A switch is left alone once so many of its groups could not move: as things are, or at all."""
+_HOPE = 4, 16
+"""No more room is sought once so many groups in a row have got none: at one switch, or at all."""
 _NUISANCE = FULL / 1e6
 """Moving another group is dearer than any waste of one's own."""
 
@@ -38,6 +40,7 @@ class Clearing:
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
         self._stuck: set[tuple[int, int, Holding]] = set()
         self._setbacks: Counter[tuple[int, int]] = Counter()
+        self._in_vain: Counter[int | None] = Counter()
         self.spared: set[Holding] = set()
         """Those that must stay as they are."""
 
@@ -52,9 +55,13 @@ class Clearing:
         except NoRoomError as error:
             if not error.lacks:
                 raise
-            terms = terms._replace(ask=self._nuisance, thorough=True)
-            with suppress(NoRoomError):
-                return self._insist(change, terms, len(_PATIENCE))
+            terms, switch = terms._replace(ask=self._nuisance, thorough=True), error.refusal.switch
+            if self._in_vain[switch] < _HOPE[0] and self._in_vain.total() < _HOPE[1]:
+                with suppress(NoRoomError):
+                    placed = self._insist(change, terms, len(_PATIENCE))
+                    del self._in_vain[switch]
+                    return placed
+                self._in_vain[switch] += 1
             if fair and (bar := self._bar(change)) < max(self._ledger.shares.values(), default=0):
                 with suppress(NoRoomError):
                     return self._insist(change, terms, 0, bar)

@@ -60,13 +60,13 @@ class Improvement:
         ledger, service = self._ledger, Service(self._ledger)
         if not self._waiting:
             self._has_freed, self._setbacks = False, Counter()
-            self._waiting = sorted(reversed(ledger.unmet), key=self._weight)
+            self._waiting = sorted(ledger.unmet, key=self._weight, reverse=True)[::-1]
         while self._waiting and count > 0:
             refusal = ledger.unmet.get(address := self._waiting.pop())
             if refusal and self._setbacks[refusal.switch] < _QUEUE_PATIENCE:
-                count, before = count - 1, ledger.records[address]
+                count, before = count - 1, ledger.records[address].served(address)
                 service.settle(address, ledger.terms)
-                if address in ledger.unmet and ledger.records[address].holdings == before.holdings:
+                if address in ledger.unmet and ledger.records[address].served(address) == before:
                     self._setbacks[refusal.switch] += 1
                 else:
                     self._setbacks[refusal.switch], self._has_freed = 0, True

@@ -68,7 +68,7 @@ class Ledger:
         """For each host, the holdings that it has by IGMP alone."""
         self.measured: dict[str, float] = {}
         """The kilobits a second of each group that has been seen to send."""
-        self.colour = 0
+        self.colour = 2
         """The even colour that no route has had yet. Source-specific groups take the odd ones."""
         self.bookings: list[Booking] | None = None
         """The moves of the update that is being made. None while planning offline."""
@@ -94,6 +94,10 @@ class Ledger:
         own = self.records[address].holding(None) if address in self.records else None
         blocks = around_any(address, self._masks) if self._loose and not own else ()
         return own or next(filter(None, map(self._loose.get, blocks)), None)
+
+    def is_behind(self, holding: Holding) -> bool:
+        """Whether it was routed without some links that are back, and may miss a member."""
+        return not holding.avoid <= self.base.layout.fabric.down
 
     def weight_of(self, groups: Iterable[Group]) -> float:
         measured = self.measured
@@ -160,6 +164,8 @@ class Ledger:
         for address in holding.addresses():
             wish, wanted, holdings, state, refusal = self.records[address]
             self.put(address, Record(wish, wanted, (*holdings, holding), state, refusal))
+        if self.is_behind(holding) and not self.unmet.keys() >= {*holding.addresses()}:
+            self.outdate([holding], Cause.RETURN)
 
     def release(self, holding: Holding) -> None:
         self._journal.append(partial(self._enter, holding))

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
+from operator import lt
 from typing import Any
 
 from closcast.errors import InputError
@@ -31,7 +32,7 @@ from closcast.rules.plan.record import Cause, Holding, Record, Wish
 from closcast.rules.plan.view import View
 from closcast.rules.route.encodings import find_encoding
 from closcast.rules.route.room import OPEN_ENDED
-from closcast.rules.static.base import Memory
+from closcast.rules.static.base import Base, Memory
 
 _DEFAULTS = Options()
 _OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
@@ -291,7 +292,7 @@ class Planner(View):
         gone, new = self._publish(update.groups)
         self._unsaved |= dict.fromkeys(map(documents.holding_key, gone))
         self._unsaved |= {documents.holding_key(holding): holding for holding in new}
-        if ledger.base is not base or (not is_work and _frees(gone, new)):
+        if _relieves(base, ledger.base) or (not is_work and _frees(gone, new)):
             self._improvement.stir()
         self._may_return |= bool(gone) and ledger.base is base
         if not is_work:
@@ -303,6 +304,14 @@ class Planner(View):
 def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:
     links = range(len(fabric.links)) if names else ()
     return fabric.with_down(link for link in links if fabric.link_name(link) in names)
+
+
+def _relieves(old: Base, new: Base) -> bool:
+    """Whether groups have more links to use, or more entries."""
+    if old is new:
+        return False
+    is_back = not old.layout.fabric.down | old.shunned <= new.layout.fabric.down | new.shunned
+    return is_back or any(map(lt, old.capacity, new.capacity))
 
 
 def _frees(gone: Iterable[Holding], new: Iterable[Holding]) -> bool:

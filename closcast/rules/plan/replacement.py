@@ -85,7 +85,7 @@ def booking(
     """A move's place in the update, or NoRoomError. The room counts the new route already."""
     old, new = routes
     passing = {s: peak - new.get(s, 0) for s, peak in move.peak.items() if peak > new.get(s, 0)}
-    growth = {s: peak - old.get(s, 0) for s, peak in move.peak.items() if peak > old.get(s, 0)}
+    growth = [s for s, peak in move.peak.items() if peak > old.get(s, 0)]
     room = ledger.room
     slack = {
         s: room.vacant(s, terms) + room.idle[s] * (s not in terms.passing) - passing.get(s, 0)
@@ -95,7 +95,7 @@ def booking(
         raise ledger.no_room(
             lacks, "has no room to move without loss", (s for s in slack if slack[s] < 1)
         )
-    return Booking([move], terms.layout.fabric.names, subjects, (), growth, passing, slack)
+    return Booking([move], terms.layout.fabric.names, subjects, (), move.rise, passing, slack)
 
 
 def _book(ledger: Ledger, change: Replacement, news: Sequence[Holding], terms: Terms) -> None:
@@ -107,7 +107,7 @@ def _book(ledger: Ledger, change: Replacement, news: Sequence[Holding], terms: T
     if move is None:
         new = Stage.of(now)
         if change.lossy:
-            move = moves.swap(old, new)
+            move = moves.swap(old, new, is_over=is_over)
         elif not (move := moves.apart(terms.layout, old, new, is_over=is_over, hurry=change.hurry)):
             raise NoRoomError(_CANNOT_MARK)
     if move.edits:
@@ -144,7 +144,8 @@ def _in_place(
 
 def _paint(ledger: Ledger, holding: Holding) -> None:
     if holding.route.colour is not None:
-        holding.route.colour = ledger.colour | holding.groups[0].source_specific
+        colour = 0 if ledger.bookings is None else ledger.colour
+        holding.route.colour = colour | holding.groups[0].source_specific
 
 
 def _entries(routes: Sequence[Route]) -> Entries:

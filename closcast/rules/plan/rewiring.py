@@ -1,4 +1,4 @@
-"""Following a change of hosts, links, budgets, features or options, and keeping what still holds."""
+"""Following a change of hosts, links, budgets, features or options, keeping what still holds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finding a draft the cheapest route that fits: its demand, its address, and the requests to try."""
+"""Finding a draft the cheapest route that fits: its demand, its address, the requests to try."""
 
 from __future__ import annotations
 
@@ -131,7 +131,9 @@ def _burden(terms: Terms, found: tuple[Request, Route, dict[int, int]]) -> tuple
     request, route, lacks = found
     entries = sum([request.price(switch) * count for switch, count in route.entries.items()])
     toll = sum([request.load.toll([arc], share) for arc, share in route.traffic.items()])
-    return bool(lacks) > terms.buys, route.cost + entries + toll + sum(lacks.values())
+    return bool(lacks) > terms.buys, route.cost + max(entries, route.price) + toll + sum(
+        lacks.values()
+    )
 
 
 def _guard(request: Request, draft: Draft, route: Route) -> None:

@@ -212,9 +212,9 @@ class Service:
         every = list(own)
         for place, (at, _) in enumerate(pairs):
             wish, wanted, holdings, state, _ = self._ledger.records[at]
-            if state is State.ASKED and at != address and len(holdings) == 1:
-                if not any(other.source_specific for other in wish.groups):
-                    every[place] = next(iter(wanted), None)
+            is_plain = len(holdings) == 1 and not any(g.source_specific for g in wish.groups)
+            if state is State.ASKED and at != address and is_plain:
+                every[place] = next(iter(wanted), None)
         for groups in (every, own) if every != own else (own,):
             yield list(filter(None, groups))
 

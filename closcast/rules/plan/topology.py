@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import add
 
 from closcast.errors import RefusedError
 from closcast.fabric import Guest
@@ -74,24 +75,28 @@ def revise(ledger: Ledger, holdings: Iterable[Holding]) -> None:
     """Serve these stale holdings' addresses afresh."""
     services = {cause: Service(ledger, cause) for cause in Cause}
     for holding in holdings:
-        cause, address = ledger.stale.get(holding), next(iter(holding.addresses()))
+        cause, (address, *others) = ledger.stale.get(holding), holding.addresses()
         if cause and holding.serial:
             services[cause].settle(address, ledger.terms)
-        if holding.serial and cause and (refusal := ledger.unmet.get(address)):
-            for other in list(holding.addresses())[1:]:
-                ledger.conclude(other, refusal, cause)
+            for other in others if (refusal := ledger.unmet.get(address)) else ():
+                now = ledger.records[other].holding(None) if other in ledger.records else None
+                if now and (now is holding or ledger.is_behind(now)):
+                    ledger.conclude(other, refusal, cause)
         ledger.forget(holding)
 
 
 def recheck(ledger: Ledger) -> None:
     """After a restart, queue what may have been stale, and make the room that static rules need."""
-    base, down = ledger.base, ledger.base.layout.fabric.down
-    make_room(ledger, Transition(base, base, hurry=False), ledger.terms, Cause.SQUEEZE)
-    every = list(ledger.holdings.values())
-    ledger.outdate(
-        [*ledger.crossing(down), *(h for h in every if not is_led(base, h))], Cause.FAILURE
-    )
-    ledger.outdate(every, Cause.SQUEEZE if down else Cause.RETURN)
+    base, fabric = ledger.base, ledger.base.layout.fabric
+    transition = Transition(base, base, hurry=False)
+    transition.room = list(map(add, transition.room, base.idle))
+    make_room(ledger, transition, ledger.terms, Cause.SQUEEZE)
+    ends = (node for link in fabric.down for node in fabric.ends[link])
+    moved = {fabric.names[n] for n in ends if not fabric.is_switch(n) and fabric.adjacent[n]}
+    ledger.outdate(ledger.crossing(fabric.down), Cause.FAILURE)
+    for holding in list(ledger.holdings.values()):
+        cause = Cause.SQUEEZE if _has_member(holding, moved) else Cause.RETURN
+        ledger.outdate([holding], cause if is_led(base, holding) else Cause.FAILURE)
 
 
 def heaviest_first(holdings: Iterable[Holding]) -> list[Holding]:
@@ -105,7 +110,7 @@ def is_led(base: Base, holding: Holding) -> bool:
 
 
 def make_room(ledger: Ledger, transition: Transition, terms: Terms, cause: Cause) -> None:
-    """Static rules come before groups. Unless the change is forced, none may lose a packet by it."""
+    """Static rules come before groups. Unless the change is forced, none may lose a packet."""
     used, clearing = ledger.room.used, Clearing(ledger, terms)
     pairs = zip(transition.former, transition.room, strict=True)
     most = {old: room for old, room in pairs if old is not None}
@@ -274,18 +279,18 @@ def concerned(ledger: Ledger, old: Layout) -> list[Holding]:
     moved = _moved(old, new) if old.homes is not new.homes else set()
     leaves = {old.homes[host][0] for host in moved if host in old.homes}
     links = (link for leaf in leaves for link in new.fabric.ports[leaf].values())
-    for holding in {*ledger.crossing(links), *(h for leaf in leaves for h in ledger.users[leaf])}:
-        lists = [
-            hosts
-            for g in holding.groups[: None if holding.loose else 1]
-            for hosts in (g.receivers, g.senders)
-        ]
-        if any(
-            not holding.route.climb if some is None else not moved.isdisjoint(some)
-            for some in lists
-        ):
-            found.append(holding)
+    near = {*ledger.crossing(links), *(h for leaf in leaves for h in ledger.users[leaf])}
+    found += [h for h in near.union(ledger.incomplete if moved else ()) if _has_member(h, moved)]
     return sorted(found, key=lambda holding: holding.serial)
+
+
+def _has_member(holding: Holding, hosts: set[str]) -> bool:
+    """Where anyone may send, senders concern only a route that has gates on their leaves."""
+    groups = holding.groups[: None if holding.loose else 1]
+    lists = (some for group in groups for some in (group.receivers, group.senders))
+    return bool(hosts) and any(
+        not holding.route.climb if some is None else not hosts.isdisjoint(some) for some in lists
+    )
 
 
 def _moved(old: Layout, new: Layout) -> set[str]:

@@ -10,6 +10,7 @@ from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Group, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
+from closcast.fabric.plugins import name_of
 from closcast.rules.model.route import Route, nothing
 from closcast.rules.model.table import RuleTable
 from closcast.rules.options import Options
@@ -135,7 +136,8 @@ class View:
         hosts = list(receivers)
         check_group(self.fabric, Group("labels", tuple(dict.fromkeys(hosts)), (sender,)))
         if self.options.encoding != "prefix":
-            raise RefusedError(f"agents can write labels under prefix, not {self.options.encoding}")
+            encoding = name_of(self.options.encoding)
+            raise RefusedError(f"agents can write labels under prefix, not {encoding}")
         return agent_labels(self.base.layout, sender, hosts, may_stray and self.options.over_cover)
 
     def _publish(self, names: set[str]) -> tuple[list[Holding], list[Holding]]:
@@ -161,7 +163,7 @@ class View:
         self.groups.update(shown := _shown(address, record))
         if refusal := record.refusal:
             served, wanted = record.served(address), {group.name: group for group in record.wanted}
-            is_behind = any(not holding.avoid <= self.fabric.down for holding in record.holdings)
+            is_behind = any(map(self._ledger.is_behind, record.holdings))
             for name in shown:
                 if name not in served:
                     self.refused[name] = refusal.of(name)

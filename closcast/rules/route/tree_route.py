@@ -46,7 +46,7 @@ class TreeRoute(Route):
     ) -> None:
         self.layout, self.match, self.shapes, self.traffic = layout.intact, match, shapes, traffic
         self.encoding, self.cost, self.waste = encoding, cost, waste
-        self.specific, self.climbs = specific, climbs
+        self.specific, self.climbs, self.price = specific, climbs, 0
         self.gates = self.branches = NO_RULES
         self.is_open, self.is_detour, self.past = not layout.style.way_up, False, ()
         self.colour = None if self.is_open else 0
@@ -65,7 +65,13 @@ class TreeRoute(Route):
         for shape in self.shapes:
             more = write(self.layout, shape, self.match, self.specific, self.colour)
             gates, branches = merged(gates, more[0]), merged(branches, more[1])
-        return merged(gates, self.gates), branches
+        for switch, guards in self.gates.items():
+            # One that names no port would stop the sender's own packets, if it came before a gate.
+            ported = tuple(guard for guard in guards if guard.match.in_port)
+            gates = merged(gates, {switch: ported} if ported else NO_RULES)
+            blind = tuple(guard for guard in guards if guard not in ported)
+            branches = merged(branches, {switch: blind} if blind else NO_RULES)
+        return gates, branches
 
     def saving(self, switch: int) -> float:
         layout, ends = self.layout, self.layout.fabric.ends
@@ -92,7 +98,7 @@ def tree_route(
         cost, waste = max(cost, 1 + outline.crossings + deliveries), max(waste, outline.waste)
         meets = outline.climb and outline.climb.leaf is None
         has_labels |= bool(meets) or any(f.labelled or f.relays for f in outline.forks.values())
-    return TreeRoute(
+    route = TreeRoute(
         layout,
         demand.match,
         tuple([_shape(layout, demand, *each) for each in outlines]),
@@ -103,6 +109,8 @@ def tree_route(
         specific=demand.specific,
         climbs=demand.climbs,
     )
+    route.price = sum([outline.burden - outline.waste for _, outline in outlines]) or 0
+    return route
 
 
 def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shape:

@@ -98,6 +98,7 @@ def _by_cost(fabric: Fabric, on_tree: set[int], terminal: int, load: Load | None
         for other, link in fabric.adjacent[node]:
             # A host at the root sends on one link, so only an empty tree may start there.
             if other not in back and (fabric.is_switch(other) or on_tree == {other}):
-                more = reluctance(load, link, [] if other in on_tree else [other]) if load else 0
+                relays = [] if other in on_tree else [other]
+                more = reluctance(load, fabric.arc(link, other), relays) if load else 0
                 heappush(heap, (cost + fabric.links[link].cost, crowding + more, other, link))
     return {}

@@ -88,15 +88,15 @@ def pruned(fabric: Fabric, tree: Tree, terminals: Iterable[int]) -> Tree:
     return {node: link for node, link in tree.items() if node in needed}
 
 
-def reluctance(load: Load, link: int, relays: Collection[int]) -> float:
-    """The load's objection to a link and the switches that it adds, as one number for searches.
+def reluctance(load: Load, arc: int, relays: Collection[int]) -> float:
+    """The load's objection to an arc and the switches that it adds, as one number for searches.
 
     A preferred link outweighs a full table, which outweighs dear entries and busy links.
     """
     fills = [load.tables[relay] for relay in relays]
-    toll = load.toll((2 * link, 2 * link + 1)) + sum(map(load.price, relays))
+    toll = load.toll([arc]) + sum(map(load.price, relays))
     tables = sum(100 if fill >= 1 else fill / 1000 for fill in fills)
-    return tables + toll / (1 + toll) - 300 * (link in load.prefer)
+    return tables + toll / (1 + toll) - 300 * (arc >> 1 in load.prefer)
 
 
 def unreachable(fabric: Fabric, root: int, terminal: int) -> InputError:

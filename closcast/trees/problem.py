@@ -71,7 +71,8 @@ class Problem:
 
     def _reachable_homes(self, root: int, ends: list[int]) -> dict[int, dict[int, int]]:
         fabric, component = self.fabric, self.graph.components
-        homes = {n: host_links(fabric, n, self.load) for n in ends if not fabric.is_switch(n)}
+        hosts = (node for node in ends if not fabric.is_switch(node))
+        homes = {host: host_links(fabric, host, self.load, sends=host == root) for host in hosts}
         places = {node: {component[s] for s in homes.get(node, [node])} for node in ends}
         # A host sends on one link, so one component must hold every terminal.
         best = max(
@@ -94,13 +95,16 @@ class Problem:
                 self.costs[switch] = {**self.costs[switch], host: cost}
 
 
-def host_links(fabric: Fabric, host: int, load: Load | None) -> dict[int, int]:
+def host_links(fabric: Fabric, host: int, load: Load | None, *, sends: bool) -> dict[int, int]:
     """For each switch that a live link joins to `host`, the cheapest and least loaded such link."""
+
+    def burden(way: tuple[int, int]) -> tuple[float, float]:
+        switch, link = way
+        arc = fabric.arc(link, host if sends else switch)
+        return fabric.links[link].cost, load.toll([arc]) if load else 0
+
     best: dict[int, int] = {}
-    for switch, link in sorted(
-        fabric.adjacent[host],
-        key=lambda pair: (fabric.links[pair[1]].cost, load.arcs[2 * pair[1]] if load else 0),
-    ):
+    for switch, link in sorted(fabric.adjacent[host], key=burden):
         if fabric.is_switch(switch):
             best.setdefault(switch, link)
     return best

@@ -45,15 +45,29 @@ def search(problem: Problem) -> list[Edge]:
 
 
 def _surcharged(problem: Problem, load: Load) -> Costs:
-    """The costs, plus a little for full tables, busy links, and links that are not preferred."""
-    costs = [dict(own) for own in problem.costs]
+    """The costs, plus a little for full tables, busy links, and links that are not preferred.
+
+    The search has no directions, so each link is taken to carry the tree away from the root.
+    """
+    costs, hops = [dict(own) for own in problem.costs], _hops(problem)
     for a, links in enumerate(problem.graph.links):
         for b, link in links.items():
             if a < b:
                 relays = [node for node in (a, b) if node not in problem.terminals]
-                costs[a][b] *= 1 + SURCHARGE * reluctance(load, link, relays)
+                arc = problem.fabric.arc(link, a if hops.get(a, 0) <= hops.get(b, 0) else b)
+                costs[a][b] *= 1 + SURCHARGE * reluctance(load, arc, relays)
                 costs[b][a] = costs[a][b]
     return costs
+
+
+def _hops(problem: Problem) -> dict[int, int]:
+    """How far from the root each node is that can be reached."""
+    hops, queue = {problem.root: 0}, [problem.root]
+    for node in queue:
+        for other in problem.costs[node].keys() - hops.keys():
+            hops[other] = hops[node] + 1
+            queue.append(other)
+    return hops
 
 
 class _Search:

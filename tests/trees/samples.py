@@ -5,6 +5,7 @@ from itertools import combinations, product
 import networkx as nx
 
 from closcast.fabric import Fabric, Host, Link, Switch, load_fabric
+from closcast.trees import Load
 
 CLOS_SPECS = ["fattree:k=4", "fattree:k=6", "leafspine:spines=3,leaves=6,hosts=1"]
 
@@ -56,6 +57,16 @@ def random_fabric(random):
     fabric = kind(random) if kind else load_fabric(random.choice(CLOS_SPECS[::2]))
     share = random.choice([0, 0.1, 0.25])
     return fabric.with_down(n for n in range(len(fabric.links)) if random.random() < share)
+
+
+def random_load(random, fabric):
+    arcs = range(2 * len(fabric.links))
+    return Load(
+        tables=[random.choice([0, 0.5, 1]) for _ in fabric.switches],
+        arcs=[random.random() for _ in arcs],
+        slowness=[random.choice([1, 1, 4]) for _ in arcs],
+        prefer=random.sample(range(len(fabric.links)), 2),
+    )
 
 
 def leaves(fabric):

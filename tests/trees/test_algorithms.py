@@ -15,11 +15,12 @@ from trees.samples import (
     parents,
     random_fabric,
     random_graph,
+    random_load,
 )
 
 from closcast.errors import InputError
 from closcast.fabric import load_fabric, parse_down
-from closcast.trees import ALGORITHMS, Load, components, default, tree_cost
+from closcast.trees import ALGORITHMS, components, default, tree_cost
 from closcast.trees.integer import solve
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
@@ -28,14 +29,6 @@ every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=
 def random_request(random, fabric):
     nodes = random.choice([leaves(fabric), range(len(fabric.names))])
     return random.choice(nodes), random.choices(nodes, k=random.randint(0, 6))
-
-
-def random_load(random, fabric):
-    return Load(
-        [random.choice([0, 0.5, 1]) for _ in fabric.switches],
-        [random.random() for _ in fabric.links],
-        random.sample(range(len(fabric.links)), 2),
-    )
 
 
 def can_reach(fabric, root, terminals):

@@ -3,11 +3,11 @@ from random import Random
 
 import networkx as nx
 import pytest
-from trees.samples import check_tree, random_fabric
+from trees.samples import check_tree, random_fabric, random_load
 
 from closcast.errors import InputError
 from closcast.fabric import load_fabric, parse_down
-from closcast.trees import Load, graft, tree_cost
+from closcast.trees import graft, tree_cost
 
 
 def distance(fabric, on_tree, terminal):
@@ -24,7 +24,7 @@ def test_each_graft_is_a_shortest_branch():
     for seed in range(200):
         random = Random(seed)
         fabric = random_fabric(random)
-        load = Load([random.choice([0, 0.5, 1]) for _ in fabric.switches], [0] * len(fabric.links))
+        load = random_load(random, fabric)
         root, *joining = random.choices(range(len(fabric.names)), k=6)
         tree, members = {}, []
         for terminal in joining:

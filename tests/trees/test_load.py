@@ -25,7 +25,7 @@ def relays(algorithm, fabric, ends, tables=(), busy="", prefer=""):
     for name, fullness in dict(tables).items():
         load.tables[fabric.node(name)] = fullness
     for link in parse_down(fabric, busy):
-        load.links[link] = 5
+        load.arcs[2 * link] = load.arcs[2 * link + 1] = 1
     load.prefer = sorted(parse_down(fabric, prefer))
     root, *terminals = map(fabric.node, ends.split())
     tree = algorithm(fabric, root, terminals, load)
@@ -55,14 +55,21 @@ def test_links_decide_between_equal_tables(algorithm, busy, idle):
 
 
 @both
-def test_preferred_links_are_taken_unless_they_lead_to_a_full_table(algorithm):
-    def found(tables):
-        return relays(algorithm, FAT_TREE, "leaf1 leaf8", tables, prefer="leaf1-agg2,agg2-core3")
+def test_preferred_links_are_taken_however_full_their_tables(algorithm):
+    """The planner, which knows what another way up costs, asks again without the preference."""
+    for tables in {"agg2": 0.9, "core3": 0.9}, {"core3": 1}:
+        found = relays(algorithm, FAT_TREE, "leaf1 leaf8", tables, prefer="leaf1-agg2,agg2-core3")
+        assert found == {"agg2", "core3", "agg8"}
 
-    assert found({"agg2": 0.9, "core3": 0.9}) == {"agg2", "core3", "agg8"}
-    assert found({"core3": 1}) == {"agg2", "core4", "agg8"}
-    assert "agg1" in found({"agg8": 1})
-    assert "agg1" in found({"core3": 1, "core4": 1})
+
+@both
+def test_a_full_table_is_avoided(algorithm):
+    def found(*full):
+        return relays(algorithm, FAT_TREE, "leaf1 leaf8", dict.fromkeys(full, 1))
+
+    assert found("agg1", "core3") == {"agg2", "core4", "agg8"}
+    assert "agg1" in found("agg8")
+    assert "agg1" in found("core3", "core4")
 
 
 @both
@@ -86,7 +93,8 @@ def test_parallel_links_share_the_load(algorithm):
     fabric = build(("a", "s"), ("a", "s"), ("s", "b"), ("h1", "a"), ("h2", "b"))
     for busy in 0, 1:
         load = Load.empty(fabric)
-        load.links[busy] = 1
+        load.arcs[fabric.arc(busy, 0)] = 0.5
+        load.arcs[fabric.arc(1 - busy, 1)] = 1  # The other way, which costs this tree nothing.
         assert algorithm(fabric, 0, [2], load) == {1: 1 - busy, 2: 2}
 
 

@@ -3,6 +3,7 @@
 import json
 import signal
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Lock, Thread
@@ -10,9 +11,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from report.pages import MARKUP, pick, planned
 
-from closcast.fabric import Group, parse_down
+from closcast.fabric import Group, identifiers, parse_down
 from closcast.mininet_topos import Lab
 from closcast.report import group_view, list_groups, live_page, overview
+from closcast.rules.plan.record import Wish
 
 SILENT = ["the daemon does not answer"]
 
@@ -73,8 +75,10 @@ def test_the_page_follows_the_daemon_and_keeps_what_the_user_is_doing(browser):
             "getSelection().selectAllChildren(document.querySelector('#group-detail dd'))"
         )
         with lock:
-            planner.join(MARKUP, "h9")
+            group = replace(planner.groups[MARKUP], receivers=("h5", "h9"))
+            planner.want([Wish(identifiers.number(group.address), (group,))])
             planner.set_down(parse_down(planner.fabric, "leaf1-agg1"))
+            planner.work(2)
         browser.until(lambda: browser.names(".host.receiver") == ["h5", "h9"])
         browser.until(lambda: len(browser.names(".link.down")) == 1)
         assert browser.evaluate("`${getSelection()}`") == planner.groups[MARKUP].address

@@ -55,7 +55,9 @@ def test_a_picked_group_shows_the_walk_of_its_packet(browser, show):
     )
     group, result = planner.groups[name], walked(planner, name)
     show(planner)
+    unfiltered = browser.texts("#results .group")
     browser.search(group.address)
+    browser.until(lambda: browser.texts("#results .group") != unfiltered)
     facts = pick(browser, name)
     strays = sorted(set(result.received) - set(group.receivers))
     assert facts["encoding"] == planner.placement(name).encoding

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import pytest
+from rules.rig import Rig
 
-from closcast import Group, Options, RefusedError, load_fabric, plan, walk
+from closcast import Group, Options, load_fabric, plan
 from closcast.fabric.workload import tenant_groups
 from closcast.rules.plan.planner import Planner
 
@@ -13,10 +14,6 @@ FEEDS = [
     Group(f"g{n}", (f"h{3 + n // 100}",), None, f"233.54.{12 + n // 200}.{1 + n % 200}")
     for n in range(300)
 ]
-
-
-def heard(planner, sender, address):
-    return set(walk(planner.fabric, planner.tables, sender, address).received)
 
 
 @pytest.mark.parametrize("encoding", ["auto", "merge"])
@@ -38,29 +35,42 @@ def test_twins_stay_apart_while_there_is_room():
 
 
 def test_a_twin_that_changes_or_goes_leaves_its_block_and_can_return():
-    planner = Planner.load(SMALL, FEEDS, Options(flow_budget=64))
-    size, address = planner.sharers("g40"), planner.groups["g40"].address
-    assert size == 32
-    assert not planner.join("g40", "h6").lossy
-    assert (heard(planner, "h1", address), heard(planner, "h1", "233.54.12.40")) == (
-        {"h3", "h6"},
-        {"h3"},
-    )
-    planner.leave("g40", "h6")
-    assert planner.sharers("g40") == size
-    assert not planner.remove("g40").refused
-    assert (heard(planner, "h1", address), heard(planner, "h1", "233.54.12.40")) == (set(), {"h3"})
+    rig = Rig(SMALL, FEEDS, flow_budget=64)
+    address = rig.wanted["g40"].address
+    assert rig.planner.sharers("g40") == 32
+    assert not rig.join("g40", "h6").lossy
+    assert (rig.heard("h1", address), rig.heard("h1", "g39")) == ({"h3", "h6"}, {"h3"})
+    rig.leave("g40", "h6")
+    assert rig.planner.sharers("g40") == 32
+    assert not rig.remove("g40").refused
+    assert (rig.heard("h1", address), rig.heard("h1", "g39")) == (set(), {"h3"})
 
 
 def test_a_full_table_keeps_the_room_to_take_a_group_out_of_a_block():
-    planner = Planner.load(SMALL, FEEDS[63:95], Options(flow_budget=48))
-    fillers = (Group(f"f{n}", ("h3",), ("h1",), private=True) for n in range(60))
-    assert planner.put_many(fillers).refused
-    assert not planner.remove("g70").refused
-    refused = planner.remove(*(f"g{n}" for n in range(63, 95, 2))).refused
+    twins = [replace(group, receivers=("h3",)) for group in FEEDS[63:127]]
+    rig = Rig(SMALL, twins, flow_budget=56, watched=False)
+    assert rig.put(*(Group(f"f{n}", ("h3",), ("h1",), private=True) for n in range(60))).refused
+    assert rig.planner.sharers("g70") == 64
+    assert not rig.remove("g70").refused
+    refused = rig.remove(*(f"g{n}" for n in range(63, 127, 2))).refused
     assert "shares its rules" in next(iter(refused.values()))
-    assert all(heard(planner, "h1", planner.groups[name].address) == {"h3"} for name in refused)
-    assert not planner.remove(*(name for name in planner.groups if name[0] == "g")).refused
+    assert all(rig.heard("h1", name) == {"h3"} for name in refused)
+    assert not rig.remove(*(name for name in rig.wanted if name[0] == "g")).refused
+
+
+def test_a_small_block_parts_to_give_its_leaves_entries_to_a_group_that_needs_them():
+    rig = Rig(SMALL, FEEDS[63:71], flow_budget=44)
+    fillers = [Group(f"f{n}", ("h3",), ("h1",), private=True) for n in range(20)]
+    assert rig.planner.sharers("g63") == 8
+    assert not rig.put(*fillers).lossy
+    assert "leaf1" not in rig.planner.placement("g63").switches
+    rig.check_all_served()
+
+
+def test_a_group_that_must_be_alone_joins_no_block():
+    planner = Planner.load(SMALL, FEEDS, Options(flow_budget=64), alone=["g40"])
+    assert planner.refused == {}
+    assert [planner.sharers(name) for name in ("g40", "g50")] == [1, 16]
 
 
 @pytest.mark.parametrize("senders", ["one", "members", "any"])
@@ -81,17 +91,16 @@ def test_nothing_is_merged_offline_if_all_fits():
 @pytest.mark.parametrize("closed", ["private", "job", "source_specific"])
 @pytest.mark.parametrize("wait", [False, True])
 def test_a_merged_block_never_covers_a_group_that_must_not_stray(closed, wait):
-    planner = Planner(SMALL, Options(flow_budget=30, overflow="merge"))
+    rig = Rig(SMALL, flow_budget=30, overflow="merge", watched=False)
     groups = [
         Group(f"g{n}", (f"h{2 + n % 5}", f"h{2 + n % 3}"), ("h1",), f"239.1.0.{2 * n}")
         for n in range(100)
     ]
-    assert not planner.put_many(groups).refused
-    hole = next(f"239.1.0.{n}" for n in range(199, 0, -2) if heard(planner, "h1", f"239.1.0.{n}"))
+    assert not rig.put(*groups).refused
+    hole = next(f"239.1.0.{n}" for n in range(199, 0, -2) if rig.heard("h1", f"239.1.0.{n}"))
     secret = replace(Group("secret", ("h6",), ("h1",), hole), **{closed: True})
-    planner.put_many([secret], wait=wait)
-    if wait or "secret" in planner.groups:
-        assert heard(planner, "h1", hole) == (set() if "secret" in planner.refused else {"h6"})
+    if rig.put(secret, wait=wait).refused:
+        assert not wait
+        rig.check_all_served()
     else:
-        with pytest.raises(RefusedError):
-            planner.put(secret)
+        assert rig.heard("h1", hole) == (set() if "secret" in rig.planner.refused else {"h6"})

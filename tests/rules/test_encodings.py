@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from rules.rig import Rig, hosts
 
 from closcast import Fabric, Group, InputError, Options, RefusedError, load_fabric, plan, walk
 from closcast.fabric import parse_down
@@ -13,10 +14,6 @@ from closcast.rules.plan.planner import Planner
 
 SMALL = load_fabric("leafspine:spines=2,leaves=3,hosts=2")
 WEIGHTS = Group("weights", ("h2", "h3", "h6"), ("h1",), "239.1.0.2")
-
-
-def hosts(*numbers):
-    return tuple(f"h{number}" for number in numbers)
 
 
 def with_switches(fabric, **features):
@@ -158,9 +155,9 @@ def test_many_senders_meet_at_one_summit(spec, entries, extra):
 def test_a_broken_way_up_is_mended_once_and_not_for_each_group():
     fabric = load_fabric("fattree:k=4")
     groups = [Group(f"g{n}", hosts(9, 13 + n % 4), address=f"239.1.0.{n}") for n in range(64)]
-    planner = Planner.load(fabric, groups, Options(encoding="bitmap"))
-    update = planner.set_down(parse_down(fabric, "leaf1-agg1,agg2-core3"))
-    assert not update.groups
+    rig = Rig(fabric, groups, encoding="bitmap", watched=False)
+    planner = rig.planner
+    assert not rig.rest(rig.set_down("leaf1-agg1,agg2-core3")).groups
     for group in groups:
         walked = walk(planner.fabric, planner.tables, "h1", group.address)
         assert walked.received == dict.fromkeys(group.receivers, 1)
@@ -169,12 +166,13 @@ def test_a_broken_way_up_is_mended_once_and_not_for_each_group():
 def test_a_lost_summits_groups_are_shared_out_and_come_home():
     fabric = load_fabric("leafspine:spines=4,leaves=16,hosts=1")
     groups = list(tenant_groups(fabric, 400, "scattered", senders="any", addresses="given"))
-    planner = Planner.load(fabric, groups, Options(encoding="bitmap", flow_budget=300))
+    rig = Rig(fabric, groups, encoding="bitmap", flow_budget=300, watched=False)
+    planner = rig.planner
     before = {name: planner.placement(name).switches for name in planner.groups}
-    moved = planner.set_down(fabric.ports[fabric.node("spine1")].values()).groups
+    moved = rig.rest(rig.set_down(fabric.ports[fabric.node("spine1")].values())).groups
     assert (len(moved), planner.refused) == (100, {})
     assert len({planner.placement(name).switches for name in moved}) > 1
-    planner.set_down([])
+    rig.rest(rig.set_down())
     assert {name: planner.placement(name).switches for name in planner.groups} == before
 
 

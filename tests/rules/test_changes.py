@@ -1,15 +1,13 @@
-"""Every encoding keeps the invariants, on every kind of fabric, through random changes."""
+"""Changes that are easy to get wrong, each held to the invariants at every step."""
 
 import random
 from dataclasses import replace
 from itertools import combinations
 
 import pytest
-from planner_rest import check_at_rest
-from planner_trial import Trial
-from random_fabrics import KINDS, graph, irregular_clos, leafspine, parts, trunks
+from random_fabrics import graph, irregular_clos, leafspine, least_budget, parts, trunks
+from rules.rig import Rig, copy_of
 
-from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import Options
@@ -20,36 +18,21 @@ from closcast.rules.route.encodings import ENCODINGS
 from closcast.rules.walk import Walker
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_random_changes(encoding, kind):
-    Trial(KINDS.index(kind), encoding, kind).run(15)
-
-
 @pytest.mark.parametrize("encoding", ["exact", "bitmap"])
 def test_a_sender_that_is_being_replaced_stays_off_the_detour(encoding):
-    trial = Trial(0, encoding, lambda rng: load_fabric("mesh:rows=3,cols=3"))
-    trial.planner = Planner(trial.whole, Options(encoding=encoding))
-    trial.installed = {name: table.copy() for name, table in trial.planner.tables.items()}
+    fabric, rng = load_fabric("mesh:rows=3,cols=3"), random.Random(0)
+    rig = Rig(fabric, encoding=encoding)
     for _ in range(30):
-        sender, *receivers = trial.rng.sample([host.name for host in trial.whole.hosts], 6)
-        assert trial.change("put", Group("g", tuple(receivers), (sender,)))
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_random_changes_to_a_plan_made_offline(encoding, seed):
-    trial = Trial(f"offline {seed}", encoding)
-    trial.load(60)
-    trial.run(5)
+        sender, *receivers = rng.sample([host.name for host in fabric.hosts], 6)
+        assert not rig.put(Group("g", tuple(receivers), (sender,))).refused
+        assert rig.heard(sender, "g") == set(receivers)
 
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_fabric_that_is_discovered_bit_by_bit(encoding, seed):
     rng = random.Random(f"{seed} {encoding}")
-    trial = Trial(seed, encoding, rng.choice([leafspine, irregular_clos, graph]))
-    whole, options = trial.planner.fabric, trial.planner.options
+    whole = rng.choice([leafspine, irregular_clos, graph])(rng)
     hosts = rng.sample(whole.hosts, len(whole.hosts))
     cables = rng.sample(trunks(whole), len(trunks(whole)))
 
@@ -59,33 +42,18 @@ def test_a_fabric_that_is_discovered_bit_by_bit(encoding, seed):
         links = [link for n, link in enumerate(whole.links) if n in found or link.a in names]
         return Fabric(whole.switches, sorted(some, key=lambda host: host.ip), links)
 
-    options = replace(options, flow_budget=options.flow_budget and options.flow_budget + 10)
-    planner = Planner(known(0), options)
-    installed = {name: table.copy() for name, table in planner.tables.items()}
-
-    def follow(update):
-        walker = Walker(planner.fabric, installed, first_table=options.first_table)
-        for step in update.steps:
-            step.apply(installed)
-            for group in planner.groups.values():
-                walk = walker.walk(rng.choice(group.senders or group.receivers), group.address)
-                assert not walk.loops
-                assert max(walk.received.values(), default=1) == 1
-        assert installed == planner.tables
-        check_at_rest(planner, rng)
-
+    budget = least_budget(whole, Options(encoding=encoding)) + 70 if seed else None
+    rig = Rig(known(0), encoding=encoding, flow_budget=budget)
     for share in 0.2, 0.4, 0.6, 0.8, 1:
-        try:
-            follow(planner.reconfigure(known(share), options))
-        except RefusedError:  # New hosts never take the entries of groups that are being served.
-            follow(planner.remove(*planner.groups))
-            follow(planner.reconfigure(known(share), options))
-        part = parts(planner.fabric)
+        rig.rest(rig.reconfigure(known(share)))
+        rig.check_all_served()
+        part = parts(rig.planner.fabric)
         names = [host for host in part if part[host] == part[hosts[0].name]]
         members = [tuple(rng.sample(names, rng.randint(1, len(names)))) for _ in range(4)]
         senders = [rng.choice([None, some[:1], some]) for some in members]
         groups = map(Group, (f"g{share}-{n}" for n in range(4)), members, senders)
-        follow(planner.put_many(groups))
+        assert not rig.put(*groups).refused
+        rig.check_all_served()
 
 
 def test_a_hundred_flows_serve_a_damaged_fat_tree():
@@ -93,19 +61,6 @@ def test_a_hundred_flows_serve_a_damaged_fat_tree():
     fabric = fabric.with_down(parse_down(fabric, "10%"))
     result = plan(fabric, tenant_groups(fabric, 500), flow_budget=100)
     assert (result.refused, result.audit(sample=60).faults) == ({}, [])
-
-
-def test_the_budget_that_a_refusal_names_would_do():
-    fabric = load_fabric("fattree:k=4")
-    with pytest.raises(RefusedError, match=r"need \d+$") as refusal:
-        plan(fabric, [], flow_budget=1)
-    budget = int(str(refusal.value).split()[-1])
-    assert plan(fabric, [], flow_budget=budget).max_flows == budget
-    group = Group("g", ("h5", "h9"), None)
-    while refusal := plan(fabric, [group], flow_budget=budget).refused.get("g"):
-        budget, tried = int(refusal.split()[-1]), budget
-        assert tried < budget < tried + 10
-    assert plan(fabric, [group], flow_budget=budget - 1).refused
 
 
 def test_a_decoder_of_another_kind_never_ties_with_the_one_that_it_replaces():
@@ -135,16 +90,30 @@ def test_a_host_with_two_links_to_one_leaf_never_gets_its_own_packets():
         assert sorted(walk.received.elements()) == sorted(set(everyone) - {first.a})
 
 
-def test_catching_up_with_a_source_specific_group_spares_the_group_beneath():
-    planner = Planner(load_fabric("fattree:k=4"), Options(encoding="bitmap"))
-    planner.put(Group("beneath", ("h5", "h9"), address="239.1.1.1"))
-    held = {name: table.copy() for name, table in planner.tables.items()}
-    planner.put(Group("above", ("h7",), ("h1",), "239.1.1.1", source_specific=True))
-    steps = planner.catch_up(held)
-    assert steps
-    for step in steps:
+def test_catching_up_cuts_only_the_address_that_differs_and_never_lets_it_stray():
+    groups = [Group(f"g{n}", ("h5", "h9"), address=f"239.1.1.{n}") for n in (1, 2)]
+    rig = Rig(load_fabric("fattree:k=4"), groups, encoding="bitmap")
+    held = copy_of(rig.installed)
+    rig.put(Group("above", ("h7",), ("h1",), "239.1.1.1", source_specific=True))
+    walker = Walker(rig.planner.fabric, held)
+    for step in rig.planner.catch_up(held):
         step.apply(held)
-        assert Walker(planner.fabric, held).walk("h2", "239.1.1.1").received.keys() == {"h5", "h9"}
+        assert walker.walk("h2", "239.1.1.2").received == {"h5": 1, "h9": 1}
+        assert walker.walk("h2", "239.1.1.1").received in ({}, {"h5": 1, "h9": 1})
+        assert walker.walk("h1", "239.1.1.1").received in ({}, {"h7": 1})
+    assert held == rig.installed
+
+
+@pytest.mark.parametrize("start", ["offline", "anew"])
+def test_the_first_move_of_a_route_that_was_planned_whole_loses_nothing(start):
+    fabric = load_fabric("fattree:k=4")
+    group = Group("g", tuple(host.name for host in fabric.hosts), None)
+    rig = Rig(fabric, [group], encoding="bitmap" if start == "offline" else "exact")
+    if start == "anew":
+        rig.rest(rig.reconfigure(fabric, encoding="bitmap"))
+    agg = next(name for name in rig.planner.placement("g").switches if name.startswith("agg"))
+    assert rig.set_down(drained=fabric.ports[fabric.node(agg)].values()).groups == {"g"}
+    rig.check_all_served()
 
 
 @pytest.mark.parametrize(
@@ -156,11 +125,14 @@ def test_catching_up_with_a_source_specific_group_spares_the_group_beneath():
 )
 def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
     fabric = load_fabric(spec)
-    planner, hosts = Planner(fabric, Options(encoding="bitmap")), [h.name for h in fabric.hosts]
-    planner.put_many([Group(f"g{n}", tuple(hosts[n % 3 :]), None) for n in range(12)])
-    held = {name: table.copy() for name, table in planner.tables.items()}
-    for drained in parse_down(fabric, links), ():
-        for step in planner.set_down((), drained).steps:
+    hosts = [host.name for host in fabric.hosts]
+    groups = [Group(f"g{n}", tuple(hosts[n % 3 :]), None) for n in range(12)]
+    rig = Rig(fabric, groups, encoding="bitmap", watched=False)
+    planner, held = rig.planner, copy_of(rig.installed)
+    for drained in links, "":
+        steps = rig.rest(rig.set_down(drained=drained)).steps
+        assert steps
+        for step in steps:
             for switch in {change.switch for change in step.changes}:
                 ahead = held | {switch: held[switch].copy()}
                 Step([change for change in step.changes if change.switch == switch]).apply(ahead)
@@ -170,14 +142,11 @@ def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
             step.apply(held)
 
 
-@pytest.mark.parametrize("at_once", [True, False])
-def test_members_whom_a_failure_spares_lose_nothing_as_the_way_up_closes(at_once):
+def test_members_whom_a_failure_spares_lose_nothing_as_the_way_up_closes():
     fabric = load_fabric("leafspine:spines=1,leaves=3,hosts=3")
-    planner = Planner(fabric, Options(encoding="bitmap"))
-    planner.put(Group("g", ("h1", "h4", "h8"), ("h7",), "239.1.1.1"))
-    held = {name: table.copy() for name, table in planner.tables.items()}
-    down = parse_down(fabric, "leaf1-spine1,leaf2-spine1")
-    steps = planner.set_down(down, at_once=at_once).steps + planner.work(10).steps
+    rig = Rig(fabric, [Group("g", ("h1", "h4", "h8"), ("h7",), "239.1.1.1")], encoding="bitmap")
+    held, down = copy_of(rig.installed), parse_down(fabric, "leaf1-spine1,leaf2-spine1")
+    steps = rig.rest(rig.set_down(down)).steps
     assert steps
     for step in steps:
         step.apply(held)

@@ -169,7 +169,10 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """Apply the edits in order, then answer with `Confirmed` or `Rejected`."""
+    """Apply the edits in order, then answer with `Confirmed` or `Rejected`.
+
+    With no edits it is a beat, which the switch itself must still answer.
+    """
 
     dpid: int
     batch: int

@@ -42,7 +42,7 @@ from ..events import (
 )
 from .addresses import Address
 from .copies import UnsupportedError
-from .entries import RULE_TABLES, TREATMENTS, WIRING_KEYS, Wire
+from .entries import ALL_PORTS, RULE_TABLES, TREATMENTS, WIRING_KEYS, Wire
 from .mirror import Entity, Mirror, Request
 from .ports import GnmiPorts, LocalPorts, Ports
 
@@ -148,6 +148,10 @@ class Session:
 
     async def _carry_out(self, message: Write | Read | ReadPorts | PacketOut | _Chore) -> None:
         match message:
+            case Write(edits=[]):
+                # A beat. The switch itself must answer it, and finsy sends no empty write.
+                await self._read([finsy.P4MulticastGroupEntry(ALL_PORTS)])
+                self._post(Confirmed(self.dpid, message.batch))
             case Write():
                 self._post(await self._write(message))
             case Read():
@@ -210,10 +214,12 @@ class Session:
             finsy.P4MulticastGroupEntry(),
             finsy.P4CloneSessionEntry(),
         ]
-        # One at a time, since gRPC limits the size of a reply.
+        self._mirror = Mirror(self._port_numbers(), await self._read(wildcards))
+
+    async def _read(self, patterns: Iterable[Entity]) -> list[Entity]:
+        """One at a time, since gRPC limits the size of a reply."""
         read: Any = self._switch.read  # Its overloads hide that it is a generator.
-        installed = [entity for wildcard in wildcards async for entity in read(wildcard)]
-        self._mirror = Mirror(self._port_numbers(), installed)
+        return [entity for pattern in patterns async for entity in read(pattern)]
 
     async def _wire(self) -> None:
         await self._request(self._mirror.wire(self._wires))

@@ -46,6 +46,9 @@ class FakeSwitch(p4r_grpc.P4RuntimeServicer):
         self.refused = []
         self.room = {}
         """Table name -> a size smaller than the P4Info says."""
+        self.awake = asyncio.Event()
+        """While it is clear, no read is answered."""
+        self.awake.set()
         self.packets_out = asyncio.Queue()
         self.address = "127.0.0.1:0"
         self._needs = {}
@@ -124,6 +127,7 @@ class FakeSwitch(p4r_grpc.P4RuntimeServicer):
         return p4r.GetForwardingPipelineConfigResponse(config=self.config)
 
     async def Read(self, request, context):
+        await self.awake.wait()
         for wildcard in request.entities:
             if wildcard.HasField("table_entry"):
                 kind = by_id(

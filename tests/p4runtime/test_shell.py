@@ -1,5 +1,6 @@
 """The P4Runtime shell against a stateful gRPC server on loopback. No BMv2 is needed."""
 
+import asyncio
 import random
 import subprocess
 
@@ -21,6 +22,7 @@ from closcast.controller.events import (
     PortCounts,
     Rejected,
     Rival,
+    Write,
 )
 from closcast.controller.p4runtime import session
 from closcast.fabric.model import Fabric, Host, Link, Switch
@@ -226,6 +228,17 @@ def test_what_the_program_cannot_run_is_rejected_and_nothing_is_written(switch, 
     assert "the P4 program" in answer.reason
     assert driver.read(DPID) == {}
     assert not held(switch, "treatments")
+
+
+def test_a_beat_is_confirmed_only_once_the_switch_itself_has_answered(switch, connect):
+    driver = connect()
+    updates = switch.updates
+    switch.awake.clear()
+    driver.shell.send(Write(DPID, 9, []))
+    driver.run(asyncio.sleep(0.2))
+    assert not any(isinstance(event, Confirmed) for event in driver.events)
+    switch.awake.set()
+    assert (driver.expect(Confirmed), switch.updates) == (Confirmed(DPID, 9), updates)
 
 
 def test_packets_pass_both_ways(switch, connect):

@@ -131,7 +131,7 @@ def group(core: Core, name: str) -> api.GroupInfo:
         "address": str(shown.address),
         "senders": None if shown.senders is None else list(shown.senders),
         "receivers": list(shown.receivers),
-        "weight": shown.weight,
+        "weight": max(shown.weight, core.planner.measured.get(name, 0)),
         "private": shown.private,
         "source_specific": shown.source_specific,
         "exact": shown.exact,

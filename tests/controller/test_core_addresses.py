@@ -29,7 +29,7 @@ def test_an_address_is_announced_only_once_its_rules_are_in_place(mac):
     world.heard(ARP)
     world.arp("h1", VIP, ip=VIP, mac=mac)
     while not any(world.frames.values()):
-        world.step()
+        world.now += 0 if world.step() else 0.01
     assert world.receivers("h5", VIP) == "h1"
     world.run()
     assert {host: len(some) for host, some in world.heard(ARP).items()} == dict.fromkeys(

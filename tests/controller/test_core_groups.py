@@ -40,7 +40,7 @@ def test_a_change_and_its_undo_leave_the_old_tables(world):
     world.core.requests.leave("g", ["h3"], world.now)
     world.run()
     assert world.receivers("h1", address) == "h6"
-    world.core.requests.remove(["g"])
+    world.core.requests.remove(["g"], world.now)
     world.run()
     assert {name: switch.table for name, switch in world.switches.items()} == before
     assert not world.saved["declared"]
@@ -187,7 +187,7 @@ def test_a_member_that_does_not_fit_is_served_once_there_is_room():
     world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
     world.run()
     assert "leaf2" in world.status["refused"]["239.9.9.8"]
-    world.core.requests.remove(list(world.core.catalog.declared))
+    world.core.requests.remove(list(world.core.catalog.declared), world.now)
     world.run(6)
     assert world.receivers("h1", "239.9.9.8") == "h4"
     assert not world.status["refused"]
@@ -240,17 +240,20 @@ def carry(world, address, kilobits, seconds):
 def test_a_measured_rate_becomes_the_weight_with_hysteresis():
     world = World(poll=2, encoding="exact").connect()
     address, _ = world.add("busy", "h3", "h1"), world.add("idle", "h3", "h1", weight=3)
-    groups = world.core.planner.groups
+
+    def weights():
+        return [views.group(world.core, name)["weight"] for name in ("busy", "idle")]
+
     carry(world, address, 1000, 20)
-    weight = groups["busy"].weight
+    weight, _ = weights()
     assert 450 < weight < 1500
     carry(world, address, round(weight * 1.3), 20)
-    assert (groups["busy"].weight, groups["idle"].weight) == (weight, 3)
+    assert weights() == [weight, 3]
     world.run(60)
-    assert groups["busy"].weight == 1
+    assert weights() == [1, 3]
 
 
-@pytest.mark.parametrize("budget", [40, 42, 44])
+@pytest.mark.parametrize("budget", [45, 47, 49])
 def test_a_heavy_group_earns_the_entries_that_shorten_its_way(budget):
     world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=budget).connect()
     members = {f"g{a}-{b}": f"h{a} h{b}" for a in range(2, 5) for b in range(5, 13)}
@@ -290,9 +293,44 @@ def test_removing_a_source_specific_group_keeps_the_members_of_its_address(world
     world.add("one", "h3", "h1", address=ADDRESS, source_specific=True)
     world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
     world.run()
-    world.core.requests.remove(["one"])
+    world.core.requests.remove(["one"], world.now)
     world.run()
     assert [world.receivers(sender, ADDRESS) for sender in ("h1", "h2")] == ["h5", "h5"]
+
+
+@pytest.mark.parametrize("encoding", ["exact", "bitmap", "auto"])
+def test_removing_a_declared_group_keeps_serving_those_who_joined_it(encoding):
+    world = World(encoding=encoding).connect()
+    world.add("g", "h3 h4", "h1", address=ADDRESS)
+    for host in "h4", "h5":
+        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    heard = set()
+    world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))
+    world.core.requests.remove(["g"], world.now)
+    world.run()
+    assert heard <= {"h3 h4 h5", "h4 h5"}
+    world.restart()
+    world.connect()
+    assert [world.receivers(sender, ADDRESS) for sender in ("h1", "h6")] == ["h4 h5", "h4 h5"]
+    assert list(world.core.planner.groups) == [f"igmp:{ADDRESS}"]
+
+
+@pytest.mark.parametrize("closed", [{"private": True}, {"job": True}])
+def test_removing_a_closed_group_opens_it_to_nobody(world, closed):
+    world.add("g", "h3", "h1", address=ADDRESS, **closed)
+    for host in "h3", "h5":
+        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+    world.run()
+    heard = set()
+    world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))
+    world.core.requests.remove(["g"], world.now)
+    world.run()
+    world.restart()
+    world.connect()
+    assert heard <= {"h3", ""}
+    assert (world.receivers("h1", ADDRESS), world.status["groups"]) == ("", 0)
+    assert world.status["problems"] == []
 
 
 def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):

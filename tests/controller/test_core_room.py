@@ -66,13 +66,13 @@ def test_a_filed_group_without_room_is_reported_everywhere_and_served_later(capl
     with caplog.at_level(logging.WARNING):
         world.core.reload(None, [Group("late", ("h3",), ("h4",), ADDRESS)], world.now)
         world.run()
-    reason = "group 'late' does not fit: switch leaf2 has a flow budget of 14, and would need 15"
+    reason = "group 'late' does not fit: switch leaf2 has a flow budget of 14, which is full"
     assert (world.status["problems"], world.status["refused"]) == ([reason], {"late": reason})
     assert reason in caplog.text
     assert "closcast_groups_refused 1.0" in metrics(world)
     assert why(world, ADDRESS, "h4", "h3") == f"waiting for room: {reason}"
     assert world.receivers("h4", ADDRESS) == ""
-    world.core.requests.remove(names[:1])
+    world.core.requests.remove(names[:1], world.now)
     world.run()
     assert (world.receivers("h4", ADDRESS), world.status["problems"]) == ("h3", [])
 
@@ -85,9 +85,58 @@ def test_a_join_to_a_served_group_waits_for_room_too():
     world.run()
     assert world.receivers("h1", ADDRESS) == "h2"
     assert "its IGMP join waits for room" in why(world, ADDRESS, "h1", "h3")
-    world.core.requests.remove(names[:1])
+    world.core.requests.remove(names[:1], world.now)
     world.run(0.2)
     assert (world.receivers("h1", ADDRESS), world.status["problems"]) == ("h2 h3", [])
+
+
+def test_status_names_each_thing_that_waits_until_it_is_served():
+    world = World(encoding="exact", flow_budget=14).connect()
+    world.add("grown", "h2", "h1", address=ADDRESS)
+    names = [f"f{n}" for n in range(9) if not world.ask(f"f{n}", "h3", "h4").refused]
+    world.core.reload(None, [Group("filed", ("h3",), ("h4",))], world.now)
+    for address in ADDRESS, "239.9.9.1":
+        world.report("h3", Kind.TO_EXCLUDE, address)
+    world.run()
+    for _ in range(2):
+        status = world.status
+        assert status["refused"].keys() == {"filed", "grown", "239.9.9.1"}
+        assert all("leaf2" in reason for reason in status["refused"].values())
+        assert sorted(status["problems"]) == sorted(status["refused"].values())
+        assert status["settled"]
+        world.restart()
+        world.core.filing.expect([Group("filed", ("h3",), ("h4",))])
+        world.connect()
+    world.core.requests.remove(names, world.now)
+    world.run()
+    assert (world.status["refused"], world.status["problems"]) == ({}, [])
+    assert [world.receivers("h1", to) for to in (ADDRESS, "239.9.9.1")] == ["h2 h3", "h3"]
+
+
+@pytest.mark.parametrize("encoding", ["auto", "merge"])
+@pytest.mark.parametrize("leased_later", [False, True])
+def test_a_lease_ends_among_twins_on_full_tables(encoding, leased_later):
+    world, rng = World(encoding=encoding, flow_budget=48).connect(), random.Random(0)
+    twins = [f"233.54.12.{n}" for n in range(64, 128)]
+    leased = twins[37]
+    for address in twins:
+        lease = 20 if address == leased and not leased_later else None
+        world.add(address, "h3 h5", "h1", lease, address=address)
+    if leased_later:
+        assert world.core.planner.sharers(leased) > 1
+        world.add(leased, "h3 h5", "h1", 20, address=leased)
+    assert world.core.planner.sharers(twins[0]) > 1
+    fillers = [(f"f{n}", f"h{rng.randint(2, 6)}") for n in range(60)]
+    assert [world.ask(*filler, "h1", private=True).refused for filler in fillers][-1]
+    world.run()
+    assert world.receivers("h1", leased) == "h3 h5"
+    twins.remove(leased)
+    heard = set()
+    world.after_write = lambda: heard.update(world.receivers("h1", twin) for twin in twins[30:44])
+    world.run(21)
+    assert (world.receivers("h1", leased), heard) == ("", {"h3 h5"})
+    assert {world.receivers("h1", twin) for twin in twins} == {"h3 h5"}
+    assert world.status["problems"] == []
 
 
 def test_a_group_that_a_failure_silences_is_reported(caplog):

@@ -1,13 +1,15 @@
 """The order of writes, with updates made by hand."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from closcast.controller.events import Edit, Write
-from closcast.controller.install.backlog import SETTLE
+from closcast.controller.install.backlog import BEAT, BEATS, SETTLE
 from closcast.controller.install.installer import Installer
 from closcast.fabric import Switch
 from closcast.rules.model.table import GroupEntry, Match, Output, Rule, RuleTable
-from closcast.rules.model.update import STATIC, Change, Step, Strand, Update
+from closcast.rules.model.update import WAY_UP, Change, Step, Strand, Update
 
 NAMES = "abc"
 
@@ -23,12 +25,12 @@ def table(*entries):
     return result
 
 
-def update(*switches, settle=False, lanes=(), entry=None, grows=False, **more):
+def update(*switches, settle=False, subjects=(), entry=None, grows=False, **more):
     steps = [
         Step([Change(name, entry or rule(1))], settle and n > 0) for n, name in enumerate(switches)
     ]
     growth = dict.fromkeys(switches if grows else (), 1)
-    return Update(steps, strands=[Strand(steps, lanes, growth, 0, settle, **more)])
+    return Update([Strand(steps, subjects, growth, 0, **more)])
 
 
 class Bench:
@@ -39,7 +41,7 @@ class Bench:
         self.channels = self.installer.channels
         for name in NAMES:
             self.connect(name, (held or {}).get(name, table()))
-        self.installer.resume(lambda tables: [])
+        self.installer.resume(SimpleNamespace(catch_up=lambda held: []))
 
     def connect(self, name, held):
         self.installer.connected(self.channels[name])
@@ -63,7 +65,10 @@ def test_a_step_waits_for_the_last_to_be_confirmed_and_to_settle():
     assert bench.writes(0) == {"a": [Edit(None, rule(1))]}
     assert bench.writes(1) == {}
     bench.confirm("a")
-    assert bench.writes(2) == {}
+    for beat in range(BEATS):
+        assert bench.writes(2 + 1.01 * beat * BEAT) == {"a": [], "b": []}
+        bench.confirm("a", "b")
+        assert bench.writes(2 + 1.01 * beat * BEAT) == {}
     assert bench.installer.deadline == 2 + SETTLE
     assert list(bench.writes(2 + SETTLE)) == ["b"]
     assert not bench.installer.is_confirmed(1)
@@ -72,16 +77,33 @@ def test_a_step_waits_for_the_last_to_be_confirmed_and_to_settle():
     assert bench.installer.is_confirmed(1)
 
 
+def test_no_time_ends_a_pause_while_a_switch_leaves_its_beat_unanswered():
+    bench = Bench()
+    bench.installer.submit(update("a", "b", settle=True))
+    bench.writes()
+    bench.confirm("a")
+    assert bench.writes(1) == {"a": [], "b": []}
+    for now in range(2, 10):
+        bench.confirm("b")
+        assert bench.writes(now) == {"b": []}
+    bench.installer.disconnected(bench.channels["a"])
+    written = []
+    for now in range(10, 10 + 2 * BEATS):
+        bench.confirm("b")
+        written += bench.writes(now).get("b", [])
+    assert written == [Edit(None, rule(1))]
+
+
 @pytest.mark.parametrize(
     ("first", "second", "passes"),
     [
-        ({"lanes": [1]}, {"lanes": [2]}, True),
-        ({"lanes": [1]}, {"lanes": [1, 2]}, False),
-        ({"lanes": [1]}, {"lanes": [STATIC]}, True),
-        ({"lanes": [1]}, {"lanes": [STATIC], "is_joint": True}, False),
-        ({"lanes": [STATIC]}, {"lanes": [2]}, True),
-        ({"lanes": [STATIC]}, {"lanes": [2], "settle": True}, False),
-        ({"lanes": None}, {"lanes": [2]}, False),
+        ({"subjects": [1]}, {"subjects": [2]}, True),
+        ({"subjects": [1]}, {"subjects": [1, 2]}, False),
+        ({"subjects": [1]}, {"subjects": [WAY_UP]}, True),
+        ({"subjects": [1]}, {"subjects": [WAY_UP], "is_joint": True}, False),
+        ({"subjects": [WAY_UP]}, {"subjects": [2]}, True),
+        ({"subjects": [WAY_UP]}, {"subjects": [2], "after": [WAY_UP]}, False),
+        ({"subjects": None}, {"subjects": [2]}, False),
         ({"grows": True}, {}, True),
         ({}, {"grows": True}, True),
         ({"grows": True}, {"grows": True}, False),
@@ -98,7 +120,7 @@ def test_a_strand_passes_earlier_ones_unless_it_depends_on_them(first, second, p
 def test_strands_that_are_due_together_share_a_batch():
     bench = Bench()
     for number in range(3):
-        bench.installer.submit(update("a", entry=rule(number), lanes=[number]))
+        bench.installer.submit(update("a", entry=rule(number), subjects=[number]))
     assert bench.writes() == {"a": [Edit(None, rule(number)) for number in range(3)]}
 
 

@@ -2,6 +2,7 @@
 
 import random
 import socket
+from functools import partial
 
 import pytest
 from scapy.layers.igmp import IGMP
@@ -145,3 +146,28 @@ def test_an_igmpv2_host_joins_thousands_of_groups_at_once(lab):
         handles[n // 20].setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
     lab.wait_until(lambda: lab.client.status()["groups"] == count, "every group", 60)
     assert "dropping" not in lab.daemon.log
+
+
+@pytest.mark.fabric(SMALL, encoding="bitmap")
+def test_a_source_that_only_sends_is_learned_and_never_hears_itself(lab):
+    """Under `--lab-target bmv2` too, where the P4 program keeps a copy from its sender's port."""
+    members, source = ["h1", "h2", "h3", "h4"], "10.0.7.7"
+    address = lab.add_group("g", members)
+    packet = Ether(src="06:00:00:00:00:01") / IP(src=source, dst=address) / UDP(dport=PORT)
+
+    def is_learned_at(host):
+        lab[host].send(packet / b"early")
+        learned = [(each["host"], each["ip"]) for each in lab.client.status()["learned"]]
+        return learned == [(host, source)] and lab.client.health()["settled"]
+
+    for host in "h1", "h3":
+        others = [member for member in members if member != host]
+        with lab.capture(address) as capture:
+            lab.wait_until(partial(is_learned_at, host), "the source to be learned")
+            lab.wait_until(lambda: lab.client.differences() == [], "the switches to agree")
+            lab[host].send(packet / b"later")
+            for member in others:
+                capture.wait(1, at=member)
+        assert not capture.packets(host)
+        later = [frame.target for frame in capture.frames if b"later" in frame.data]
+        assert sorted(name for name in later if name in members) == others

@@ -73,7 +73,7 @@ def test_without_its_database_the_daemon_repairs_but_refuses_changes(lab, traffi
     client.add_group("more", ["h2"])
     assert lab.active is active
     saved = peek(lab.database.url)
-    assert (saved["declared"].keys(), len(saved["daemon"]["down"])) == ({"g", "more"}, 1)
+    assert (saved["declared"].keys(), len(saved["daemon"]["base"]["down"])) == ({"g", "more"}, 1)
 
 
 @pytest.mark.fabric(SMALL, daemons=2, daemon=False)
@@ -84,7 +84,7 @@ def test_the_database_fences_writes_and_a_state_moves_there_and_back(lab, tmp_pa
 
     url, there, back = lab.database.url, tmp_path / "there.db", tmp_path / "back.db"
     with closing(open_store(str(there), "")) as file:
-        file.write({("placed", "'; é"): {"a": [1]}, ("placed", "x"): 2}, durable=True)
+        file.write({("declared", "'; é"): {"a": [1]}, ("declared", "x"): 2}, durable=True)
     assert "2 groups" in copy(there, url).stdout
     assert "holds a state already" in copy(there, url).stderr
     assert copy(url, back).returncode == 0
@@ -98,11 +98,11 @@ def test_the_database_fences_writes_and_a_state_moves_there_and_back(lab, tmp_pa
         lab.wait_until(lambda: new.tend(0), "the lease to run out")
         assert new.generation > old.generation
         with pytest.raises(ClosCastError, match="another daemon has taken over"):
-            old.write({("placed", "x"): 3}, durable=True)
-        new.write({("placed", "'; é"): None}, durable=False)
+            old.write({("declared", "x"): 3}, durable=True)
+        new.write({("declared", "'; é"): None}, durable=False)
         many = {str(n): n for n in range(45_000)}
         new.write({("members", key): value for key, value in many.items()}, durable=True)
-        assert new.load() == {"placed": {"x": 2}, "members": many}
+        assert new.load() == {"declared": {"x": 2}, "members": many}
         new.release()
         assert not old.tend(0), "what it holds in memory is out of date"
         old.release()
@@ -120,7 +120,7 @@ def test_a_database_is_upgraded_by_its_holder_and_a_newer_one_is_refused(lab):
         store.write({("steps", "1"): "of version 1", ("members", "a"): 1}, durable=True)
         execute("UPDATE closcast_lease SET version = 1 RETURNING 1")
         assert store.tend(0)
-        assert store.load().keys() == {"members", "declared", "placed"}
+        assert store.load() == {"members": {"a": 1}}
     assert execute("SELECT version FROM closcast_lease") == (SCHEMA_VERSION,)
     assert peek(lab.database.url) == {"members": {"a": 1}}
     execute("UPDATE closcast_lease SET version = version + 1 RETURNING 1")

@@ -242,7 +242,7 @@ class Walker:
         # Rules are immutable, so while nothing changes this compares only pointers.
         rules = list(table.rules.values())
         if known is None or known[0] != rules:
-            known = self._indexes[name] = rules, Classifier(rules)
+            known = self._indexes[name] = [] if self._frozen else rules, Classifier(rules)
         return known[1]
 
 

@@ -185,6 +185,7 @@ class _Yardstick:
         parts = components(fabric)
         self.part = {name: parts[leaf] for name, leaf in self.leaf.items()}
         self._routes = cache(self._unicast_routes)
+        self._hops: dict[tuple[float, int], tuple[float, int]] = {}
 
     def reachable(self, sender: str, receivers: Sequence[str]) -> list[str]:
         part = self.part.get(sender, -1)
@@ -228,7 +229,7 @@ class _Yardstick:
             (value, mask), link = pattern_of(rule), fabric.ports[switch].get(port_of(rule))
             nowhere = 0, len(fabric.names)
             hop = nowhere if link is None else (fabric.links[link].cost, fabric.peer(switch, link))
-            spaces[rule.priority, mask][value] = hop
+            spaces[rule.priority, mask][value] = self._hops.setdefault(hop, hop)
         return [(mask, hops) for (_, mask), hops in sorted(spaces.items(), reverse=True)]
 
     @cached_property

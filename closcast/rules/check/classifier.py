@@ -7,17 +7,19 @@ the rules that share a priority and a mask go into one dictionary.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from operator import lshift
 from typing import NamedTuple
 
-from closcast.rules.model.table import EXACT, EXACT_IPV6, IPV4, UDP, Match, Rule
+from closcast.rules.model.table import EXACT, EXACT_IPV6, IPV4, UDP, Match, Rule, RuleKey
 
+_EXACT = EXACT, EXACT_IPV6
 _WIDTHS = 32, 16, 48, 8, 128, 128, 48, 8, 128
 """The bits of each field of a `Match`."""
 _SHIFTS = tuple(accumulate(_WIDTHS[:-1], initial=0))
+_SOURCE_SHIFT = _SHIFTS[Match._fields.index("ip_src")]
 
 
 class Packet(NamedTuple):
@@ -40,43 +42,72 @@ class Packet(NamedTuple):
         return _pack((in_port, eth_type, eth_src, protocol, source, destination, *self[6:]))
 
 
+_Spaces = Mapping[int, Sequence[tuple[int, int, Mapping[int, Sequence[int]]]]]
+"""Table -> by falling priority, each priority and mask with the places of its values' rules."""
+
+
 class Classifier:
-    """An index of one switch's rules, as they were when it was made."""
+    """An index of one switch's rules, as they were when it was made.
+
+    Most rules name one destination or one source, and are not looked at until a packet has it.
+    """
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_address: dict[int, tuple[Rule, ...]] = {}
-        """Most rules name one destination, and are not looked at until a packet has it."""
-        spaces: dict[tuple[int, int, int], dict[int, list[Rule]]] = defaultdict(dict)
+        self._first: dict[int, Rule] = {}
+        """By destination. Nearly every one has a single rule, which takes no list."""
+        self._others: dict[int, tuple[Rule, ...]] = {}
+        self._by_source: dict[int, tuple[Rule, ...]] = {}
+        self._general: list[Rule] = []
         for rule in rules:
-            table, priority, match, _, _ = rule
-            if (destination := match[5]) and destination[1] in (EXACT, EXACT_IPV6):
-                self._by_address[destination[0]] = (*self._by_address.get(destination[0], ()), rule)
+            if (to := rule[2][5]) and to[1] in _EXACT:
+                if to[0] in self._first:
+                    self._others[to[0]] = (*self._others.get(to[0], ()), rule)
+                else:
+                    self._first[to[0]] = rule
+            elif (source := rule[2][4]) and source[1] in _EXACT:
+                self._by_source[source[0]] = (*self._by_source.get(source[0], ()), rule)
             else:
-                value, mask = _pack_match(match)
-                spaces[table, priority, mask].setdefault(value, []).append(rule)
-        self._tables: dict[int, list[tuple[int, int, dict[int, list[Rule]]]]] = defaultdict(list)
-        for table, priority, mask in sorted(spaces, reverse=True):
-            self._tables[table].append((priority, mask, spaces[table, priority, mask]))
+                self._general.append(rule)
+        self._spaces = _spaces(tuple([rule[:3] for rule in self._general]))
 
     def candidates(self, destination: int) -> Sequence[Rule]:
         """The rules that name just this destination."""
-        return self._by_address.get(destination, ())
+        first = self._first.get(destination)
+        return (first, *self._others.get(destination, ())) if first else ()
 
     def lookup(self, table: int, key: int, candidates: Sequence[Rule]) -> Sequence[Rule]:
         """The matching rules of the highest priority. With several, OpenFlow may take any."""
-        found: Sequence[Rule] = ()
+        found: list[Rule] = []
         best = -1
+        if own := self._by_source.get(key >> _SOURCE_SHIFT & EXACT_IPV6):
+            candidates = (*candidates, *own)
         for rule in candidates:
             if rule[0] == table and rule[1] >= best:
-                value, mask = _pack_match(rule.match)
+                value, mask = _pack_match(rule[2])
                 if key & mask == value:
-                    found, best = (*found, rule) if rule[1] == best else (rule,), rule[1]
-        for priority, mask, space in self._tables[table]:
+                    found, best = [*found, rule] if rule[1] == best else [rule], rule[1]
+        for priority, mask, space in self._spaces.get(table, ()):
             if priority < best:
                 break
-            if rules := space.get(key & mask):
-                found, best = (*found, *rules) if priority == best else rules, priority
+            if places := space.get(key & mask):
+                if priority > best:
+                    found, best = [], priority
+                for place in places:
+                    found.append(self._general[place])
         return found
+
+
+@lru_cache(maxsize=128)
+def _spaces(keys: tuple[RuleKey, ...]) -> _Spaces:
+    """The switches of a tier differ mostly in their rules' actions, so they share this."""
+    spaces: dict[tuple[int, int, int], dict[int, list[int]]] = defaultdict(dict)
+    for place, (table, priority, match) in enumerate(keys):
+        value, mask = _pack_match(match)
+        spaces[table, priority, mask].setdefault(value, []).append(place)
+    tables = defaultdict(list)
+    for table, priority, mask in sorted(spaces, reverse=True):
+        tables[table].append((priority, mask, spaces[table, priority, mask]))
+    return tables
 
 
 def _pack(fields: Iterable[int]) -> int:

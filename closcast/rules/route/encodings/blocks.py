@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -113,6 +114,7 @@ def downlinks(layout: Layout, switch: int) -> list[int]:
     return [link for peer, link in intact.adjacent[switch] if intact.tiers[peer] == below]
 
 
+@cache
 def places_of(width: int, code: int, count: int) -> range:
     """The places in a block, of a switch with `count` children."""
     length = 1 << width - code.bit_length()

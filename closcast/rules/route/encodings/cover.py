@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from closcast.rules.route.encodings.blocks import Carrier, downlinks, places_of
+from closcast.rules.route.encodings.blocks import Carrier, Field, downlinks, places_of
 from closcast.rules.static.layout import Layout
+
+_Blocks = tuple[tuple[int, int], ...]
+"""Each block's label bits, and its places."""
 
 
 class _Reach:
@@ -27,6 +31,26 @@ class _Reach:
 
 
 _reaches: WeakKeyDictionary[Layout, _Reach] = WeakKeyDictionary()
+
+
+@lru_cache(maxsize=1 << 14)
+def _largest_blocks(
+    field: Field, count: int, chosen: int, free: int, idle: int, code: int = 1
+) -> _Blocks:
+    """The largest blocks of so many places that hold the chosen ones.
+
+    A `free` place costs nothing to include, and an `idle` one may be, at the cost of a stray.
+    """
+    places = places_of(field.width, code, count)
+    block = (1 << len(places)) - 1 << places.start
+    if not block & chosen:
+        return ()
+    extra = block & ~chosen & ~free
+    worthwhile = (block & chosen).bit_count() - 1 > extra.bit_count()
+    if not extra or (worthwhile and not extra & ~idle):
+        return ((code << field.shift, block),)
+    low, high = (_largest_blocks(field, count, chosen, free, idle, 2 * code + n) for n in (0, 1))
+    return low + high
 
 
 class Cover:
@@ -145,25 +169,10 @@ class Cover:
         idle = self._layout.everyone.get(leaf, 0) & ~bits
         return [body for body, _ in self._blocks(leaf, bits, free, idle)]
 
-    def _blocks(
-        self, switch: int, chosen: int, free: int, idle: int, code: int = 1
-    ) -> Iterator[tuple[int, int]]:
-        """The largest blocks that hold the chosen places, as (label bits, places).
-
-        A `free` place costs nothing to include, and an `idle` one costs a stray.
-        """
+    def _blocks(self, switch: int, chosen: int, free: int, idle: int) -> _Blocks:
         field = self._carrier.blocks[self._layout.fabric.tiers[switch]]
-        places = places_of(field.width, code, len(self._reach.children[switch]))
-        block = (1 << len(places)) - 1 << places.start
-        if not block & chosen:
-            return
-        extra = block & ~chosen & ~free
-        worthwhile = (block & chosen).bit_count() - 1 > extra.bit_count()
-        if not extra or (self._generous and worthwhile and not extra & ~idle):
-            yield code << field.shift, block
-        else:
-            yield from self._blocks(switch, chosen, free, idle, 2 * code)
-            yield from self._blocks(switch, chosen, free, idle, 2 * code + 1)
+        count = len(self._reach.children[switch])
+        return _largest_blocks(field, count, chosen, free, idle if self._generous else 0)
 
     def _follow(self, switch: int, body: int, arrival: int) -> None:
         """Count a label's crossings. One that over-covers may go where it must not."""

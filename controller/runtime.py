@@ -175,7 +175,7 @@ class Runtime:
     def _carry_out(self, effects: Effects, durable: bool) -> None:
         if self._stopping:
             raise UnavailableError(_OUT_OF_CHARGE)
-        fabric, guests = self._core.network.fabric, self._core.planner.fabric.guests
+        fabric, guests = self._core.network.fabric, self._core.edge.guests.admitted()
         rewired = fabric is not self.fabric or (
             guests is not self._guests and guests != self._guests
         )

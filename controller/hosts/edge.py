@@ -49,7 +49,7 @@ class Edge:
         self._discovery = wiring if isinstance(wiring, Discovery) else None
         self._shared, self._labels = planner.options.multicast_only, label_range(planner.options)
         self._ports = ports = Ports(network, self._discovery, send)
-        self.guests = Guests(planner, catalog, settings)
+        self.guests = Guests(planner, catalog, installer, settings)
         self._relay = Relay(network, ports, self.guests, installer)
         self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
         self.search = Search(network, ports)

@@ -17,6 +17,7 @@ from closcast.rules.model import labels
 from closcast.rules.plan.planner import Planner
 
 from ..groups.catalog import Catalog
+from ..install.installer import Installer
 from ..settings import Settings
 from .frames import OUR_IPV6, OUR_MAC
 
@@ -29,9 +30,14 @@ _TRIED_ALONE = 8
 
 
 class Guests:
-    def __init__(self, planner: Planner, catalog: Catalog, settings: Settings) -> None:
+    def __init__(
+        self, planner: Planner, catalog: Catalog, installer: Installer, settings: Settings
+    ) -> None:
         self._planner, self._catalog, self._settings = planner, catalog, settings
+        self._installer = installer
         self._heard: dict[Guest, float] = {}
+        self._leaving: dict[Guest, int] = {}
+        """Those that have moved or are forgotten, each with the mark that removes its rules."""
         self._refusals: dict[tuple[str, str], tuple[float, str]] = {}
         self._next_sweep = 0.0
 
@@ -40,6 +46,19 @@ class Guests:
         self._declared_macs = {mac_number(host.mac): host.name for host in hosts}
         self._labels = labels.free_space(host.mac for host in hosts)
         self._index(now)
+
+    def admitted(self) -> Sequence[Guest]:
+        """The addresses whose packets a leaf may be letting in, each at that port.
+
+        A P4 switch must know them all, to keep their packets from coming back there.
+        """
+        fabric = self._planner.fabric
+        self._leaving = {
+            guest: mark
+            for guest, mark in self._leaving.items()
+            if guest.host in fabric.host_names and not self._installer.is_confirmed(mark)
+        }
+        return (*fabric.guests, *self._leaving) if self._leaving else fabric.guests
 
     def host_of_mac(self, mac: int) -> str | None:
         return self._declared_macs.get(mac) or self._by_mac.get(mac)
@@ -153,6 +172,7 @@ class Guests:
         try:
             if changed := self._heard.keys() ^ set(guests):
                 self._catalog.commit(self._planner.set_guests(guests))
+                self._leaving |= dict.fromkeys(changed & self._heard.keys(), self._installer.mark)
                 self._catalog.follow_guests({guest.ip for guest in changed})
                 log.debug("learned or forgotten: %s", sorted(map(_text, changed)))
         finally:

@@ -14,7 +14,7 @@ SLOW = ["leaf1", "spine", "leaf2"]
 
 
 class Flight:
-    """Numbered packets from h1, each of which meets a switch's rules when that switch gets to it."""
+    """Numbered packets from h1. Each meets a switch's rules when that switch gets to it."""
 
     def __init__(self, world, address):
         self._world, self._address = world, address

@@ -70,6 +70,24 @@ def test_it_is_kept_for_as_long_as_it_sends_and_across_a_restart():
     assert (learned(world), world.switches["leaf1"].table) == ([], bare)
 
 
+def test_the_shell_knows_it_at_its_old_port_for_as_long_as_that_lets_it_in():
+    world = with_group()
+    send(world, "h1")
+    world.run(0.1)
+
+    def ports():
+        return {guest.host for guest in world.core.edge.guests.admitted()}
+
+    world.switches["leaf1"].stalled = True
+    send(world, "h3")
+    for _ in range(50):
+        world.now += 0 if world.step() else 0.02
+    assert (send(world, "h1"), ports()) == (others("h1"), {"h1", "h3"})
+    world.switches["leaf1"].stalled = False
+    world.run()
+    assert ports() == {"h3"}
+
+
 def test_another_hosts_address_is_not_learned_from_a_packet():
     world = with_group()
     theirs = world.host("h3").ip

@@ -23,14 +23,14 @@ def give_up(*_):
 
 
 def fault_of(seed):
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(LONGEST)
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, LONGEST)
     try:
         trial_of(seed).run(10)
     except Exception as error:
         return f"{seed} {ENCODINGS[seed % len(ENCODINGS)]} {type(error).__name__}: {error}"[:200]
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
     return None
 
 

@@ -24,8 +24,8 @@ LEAST_SHARE = 8
 """No port gives way while it has this few groups, or its even share of the smallest table."""
 _TRIES = 8
 """The routes that are tried for one group, as room is made for each or turns out not to be."""
-_PATIENCE = 48, 12
-"""A switch is left alone once so many of its groups could not move: as things are, or at all."""
+_PATIENCE = 48, 24
+"""So many groups may fail to move: off one switch as things are, or anywhere with room made."""
 _HOPE = 4, 16
 """No more room is sought once so many groups in a row have got none: at one switch, or at all."""
 _NUISANCE = FULL / 1e6
@@ -39,7 +39,7 @@ class Clearing:
         self._ledger, self._terms = ledger, terms
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
         self._stuck: set[tuple[int, int, Holding]] = set()
-        self._setbacks: Counter[tuple[int, int]] = Counter()
+        self._setbacks: Counter[int | None] = Counter()
         self._in_vain: Counter[int | None] = Counter()
         self.spared: set[Holding] = set()
         """Those that must stay as they are."""
@@ -112,14 +112,15 @@ class Clearing:
         used = self._ledger.room.used
         terms = self._terms._replace(closed=closed, barred=frozenset([switch]), thorough=True)
         for level in range(depth) if most >= 0 else ():
+            where = None if level else switch
             for _, victim in self._candidates(switch, level):
                 if used[switch] <= most:
                     break
                 if self._shift(victim, terms, level):
-                    self._setbacks[switch, level] = max(0, self._setbacks[switch, level] - 2)
+                    self._setbacks[where] = max(0, self._setbacks[where] - 2)
                 else:
                     self._stuck.add((switch, level, victim))
-                    self._setbacks[switch, level] += 1
+                    self._setbacks[where] += 1
         return used[switch] <= most
 
     def _shift(self, victim: Holding, terms: Terms, depth: int) -> bool:
@@ -142,7 +143,7 @@ class Clearing:
             losses = ((self._loss(each, switch), each.serial, each) for each in users)
             known = self._victims[switch] = sorted(each for each in losses if each[0] < inf)
         for loss, _, holding in known:
-            if self._setbacks[switch, level] >= _PATIENCE[level]:
+            if self._setbacks[None if level else switch] >= _PATIENCE[level]:
                 return
             is_free = holding.serial and holding not in self.spared
             if is_free and (switch, level, holding) not in self._stuck:

@@ -130,4 +130,4 @@ class Improvement:
 
 def finish(improvement: Improvement) -> None:
     while improvement.has_waiting or improvement.has_work:
-        (improvement.retry if improvement.has_waiting else improvement.improve)(inf)
+        (improvement.improve if improvement.has_work else improvement.retry)(inf)

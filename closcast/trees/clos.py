@@ -9,9 +9,11 @@ the way down to it, so one AND over a group's leaves finds the lanes that serve 
 from __future__ import annotations
 
 import copy
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import NamedTuple
 
 from closcast.fabric.model import Fabric
 from closcast.trees.graph import Graph, bits, graph_of, per_fabric
@@ -39,6 +41,13 @@ class Plane:
         return [core for i, core in enumerate(self.cores) if live >> i & 1]
 
 
+class Descents(NamedTuple):
+    """For each leaf, its live link to one plane, and the arc that descends that; or NONE."""
+
+    links: Sequence[int]
+    arcs: Sequence[int]
+
+
 class Clos:
     def __init__(self, fabric: Fabric) -> None:
         """`fabric` is intact, and its links join only neighbouring tiers."""
@@ -57,6 +66,7 @@ class Clos:
         self._find_pods()
         self.planes = self._find_planes()
         self.plane_lanes = [plane.lanes for plane in self.planes]
+        self.all_lanes = sum(self.plane_lanes)
         self.plane_spines = [
             _picker(spines) for spines in zip(*(plane.spines for plane in self.planes), strict=True)
         ]
@@ -71,11 +81,21 @@ class Clos:
                 self.planes_of[switch].append(number)
         self.lanes = self._live_lanes(graph)
         """For each leaf and spine, the lanes that are live from their core down to it."""
+        self._descents: dict[int, Descents] = {}
 
     def damaged(self, graph: Graph) -> Clos:
         other = copy.copy(self)
-        other.graph, other.lanes = graph, self._live_lanes(graph)
+        other.graph, other.lanes, other._descents = graph, self._live_lanes(graph), {}
         return other
+
+    def descents(self, plane: int) -> Descents:
+        if plane not in self._descents:
+            links, spines = [NONE] * len(self.tiers), self.planes[plane].spines
+            for leaf in self._tier(LEAF):
+                links[leaf] = self.graph.links[leaf].get(spines[self.pod[leaf]], NONE)
+            arcs = array("i", [self.downward[link] if link != NONE else NONE for link in links])
+            self._descents[plane] = Descents(links, arcs)
+        return self._descents[plane]
 
     def _find_pods(self) -> None:
         graph = self.graph

@@ -5,7 +5,7 @@ through one spine, or along one lane, has just those links. Failures only thin o
 the load picks from what is left.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from operator import and_
 
@@ -14,6 +14,12 @@ from closcast.trees.model import Load, Tree
 
 MANY = 16
 """Of more choices than this, only the two emptiest tables have their links compared."""
+_LOOKS = 128
+"""Of fewer, as many as make about so many links."""
+_LIGHT = 1 / 16
+"""A group below this share of the fullest link's traffic looks to keep the tables even."""
+_AS_EMPTY = 0.005
+"""It takes no table that is fuller than the emptiest by more than this share."""
 
 
 def direct_tree(
@@ -25,15 +31,15 @@ def direct_tree(
     lanes = reduce(and_, map(clos.lanes.__getitem__, leaves), clos.lanes[root])
     if not lanes:
         return None
-    plane, core = pick_lane(clos, root, leaves, pods, lanes, load, root + sum(leaves))
+    number = _pick_plane(clos, root, leaves, pods, lanes, load, turn := root + sum(leaves))
+    plane, core = _pick_core(clos, root, leaves, pods, lanes, load, turn, number)
     links, pod, above = clos.graph.links, clos.pod, plane.spines
     first, down = above[pod[root]], links[core]
     tree = {first: links[root][first], core: down[first]}
     for spine in map(above.__getitem__, pods):
         if spine != first:
             tree[spine] = down[spine]
-    for leaf in leaves:
-        tree[leaf] = links[leaf][above[pod[leaf]]]
+    tree.update(zip(leaves, map(clos.descents(number).links.__getitem__, leaves), strict=True))
     tree.pop(root, None)
     return tree
 
@@ -82,7 +88,21 @@ def pick_lane(
     turn: int,
 ) -> tuple[Plane, int]:
     """The plane and core of the best of `lanes`, which all reach `root` and `leaves` in `pods`."""
-    plane = clos.planes[_pick_plane(clos, root, leaves, pods, lanes, load, turn)]
+    number = _pick_plane(clos, root, leaves, pods, lanes, load, turn)
+    return _pick_core(clos, root, leaves, pods, lanes, load, turn, number)
+
+
+def _pick_core(
+    clos: Clos,
+    root: int,
+    leaves: Collection[int],
+    pods: Collection[int],
+    lanes: int,
+    load: Load | None,
+    turn: int,
+    number: int,
+) -> tuple[Plane, int]:
+    plane = clos.planes[number]
     first, cores = plane.spines[clos.pod[root]], plane.live_cores(lanes)
     spines = [plane.spines[pod] for pod in pods if root in leaves or plane.spines[pod] != first]
     return plane, _pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
@@ -111,7 +131,7 @@ def _pick_switch(
         return load.price(switch) + load.toll(arcs)
 
     fullness = list(map(load.tables.__getitem__, choices))
-    return min(_shortlist(choices, fullness, load, turn), key=burden)
+    return _best(choices, fullness, burden, len(below), load, turn)
 
 
 def _pick_plane(
@@ -124,7 +144,9 @@ def _pick_plane(
     turn: int,
 ) -> int:
     """The best plane that has one of `lanes`."""
-    live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
+    live: Sequence[int] = range(len(clos.planes))
+    if lanes != clos.all_lanes:
+        live = [number for number, own in enumerate(clos.plane_lanes) if lanes & own]
     if load is None:
         return live[turn % len(live)]
     for spine in clos.graph.across(root, load.prefer) if load.prefer else ():
@@ -137,8 +159,8 @@ def _pick_plane(
         plane = clos.planes[number]
         above, core = plane.spines, min(plane.live_cores(lanes), key=fill)
         spines, first = [above[each] for each in pods], above[pod[root]]
-        arcs = [downward[links[leaf][above[pod[leaf]]]] for leaf in leaves]
-        arcs.append(downward[links[root][first]] ^ 1)
+        descents = clos.descents(number).arcs
+        arcs = [*map(descents.__getitem__, leaves), descents[root] ^ 1]
         if len(live) <= MANY:
             # The core is not chosen yet, so those of a plane are taken to be equally busy.
             arcs += [downward[links[core][spine]] ^ (spine == first) for spine in spines]
@@ -150,13 +172,25 @@ def _pick_plane(
     fullest = list(map(max, *rows)) if len(rows) > 1 else rows[0]
     if len(live) < len(fullest):
         fullest = [fullest[number] for number in live]
-    return min(_shortlist(live, fullest, load, turn), key=burden)
+    return _best(live, fullest, burden, len(leaves), load, turn)
 
 
-def _shortlist(
-    choices: Sequence[int], fullness: Sequence[float], load: Load, turn: int
-) -> list[int]:
-    """The emptiest choices first; of equal ones, the next up."""
-    turn %= len(choices)
-    order = sorted([*range(turn, len(choices)), *range(turn)], key=fullness.__getitem__)
-    return [choices[at] for at in (order if load.thorough or len(order) <= MANY else order[:2])]
+def _best(
+    choices: Sequence[int],
+    fullness: Sequence[float],
+    burden: Callable[[int], float | tuple[float, float]],
+    links_each: int,
+    load: Load,
+    turn: int,
+) -> int:
+    """The least burden among the emptiest choices; of equal ones, the next up."""
+    count, turn = len(choices), turn % len(choices)
+    is_light = load.weight < _LIGHT * load.peak and not load.thorough
+    if is_light and count > MANY:
+        turned = [*fullness[turn:], *fullness[:turn]]
+        return choices[(turn + turned.index(min(turned))) % count]
+    most = count if load.thorough else 2 if count > MANY else max(2, _LOOKS // (links_each + 1))
+    order = sorted([*range(turn, count), *range(turn)], key=fullness.__getitem__)[:most]
+    if is_light:
+        order = [at for at in order if fullness[at] <= fullness[order[0]] + _AS_EMPTY]
+    return min([choices[at] for at in order], key=burden) if order[1:] else choices[order[0]]

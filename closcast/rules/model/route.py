@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -154,7 +155,7 @@ class Route:
 
     def saving(self, switch: int) -> float:
         """About how many crossings its entries on a switch save. Infinite if it must have them."""
-        return 1
+        return inf if self.encoding == "prefix" else 1
 
     def tree(self, fabric: Fabric) -> Tree:
         """Node -> the link towards its root."""

@@ -30,7 +30,7 @@ from closcast.rules.model.table import Masked, Match, Rule, family
 from closcast.rules.options import Options
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Wish
-from closcast.rules.route.entries import Shape, gate
+from closcast.rules.route.entries import Shape, gate, packed
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import Memory
 from closcast.rules.static.layout import Layout
@@ -108,7 +108,7 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
     traits = route.encoding, route.cost, route.waste, route.specific, route.climbs, route.colour
     arcs, shares = route.traffic
     tree = [
-        route.shapes,
+        [shape._replace(hosts=list(shape.hosts)) for shape in route.shapes],
         route.match.ip_src,
         list(arcs),
         (shares and list(shares)) or None,
@@ -181,7 +181,7 @@ def _tree(layout: Layout, block: Masked, saved: Mapping[str, Any]) -> Route:
 
 def _shape(saved: list[Any]) -> Shape:
     root, links, hosts, gates, forks, ported, inlets, rising, climb = saved
-    lists = tuple(links), tuple(hosts), tuple(gates), tuple(forks)
+    lists = tuple(links), packed(hosts), tuple(gates), tuple(forks)
     pairs = tuple(map(tuple, ported)), tuple(map(tuple, inlets))
     return Shape(root, *lists, *pairs, tuple(rising), climb and Climb(*climb))
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from heapq import nsmallest
 from math import inf
 
 from closcast.rules.plan import blocks
@@ -22,6 +23,8 @@ _QUEUE_PATIENCE = 24
 """The rest of those that wait for one switch are passed over, once so many have found no room."""
 _PATIENCE = 200
 """A sweep ends after this many failures. Each success forgives a few."""
+_SWEEP, _SWEEPS = 2000, 16
+"""A sweep tries this many routes, or of more, one in so many."""
 _GAIN = 0.05
 """The least that a move must save, in crossings of the moved group's packets."""
 _SETTLED = 0.001
@@ -101,8 +104,9 @@ class Improvement:
             if holding.serial and next(blocks.fusions(ledger, holding.block.value), None):
                 yield holding
         self._failures = 0
-        for holding in sorted(
-            wasteful, key=lambda h: (tried.get(h, 0), -h.weight * (h.route.waste or 1))
+        most = max(_SWEEP, len(wasteful) // _SWEEPS)
+        for holding in nsmallest(
+            most, wasteful, key=lambda h: (tried.get(h, 0), -h.weight * (h.route.waste or 1))
         ):
             if self._failures > _PATIENCE:
                 break
@@ -111,11 +115,11 @@ class Improvement:
         self._is_stirred |= self._saved > _SETTLED * abs(ledger.room.traffic)
 
     def _move(self, holding: Holding, clearing: Clearing) -> bool:
-        """It may take free entries, and buy those that save other groups less."""
+        """It takes free entries, or else buys those that save other groups less."""
         ledger, room = self._ledger, self._ledger.room
         terms = ledger.terms._replace(horizon=0, peak=self._peak or None, thorough=True)
         change, before = Replacement([holding], [holding.draft]), room.traffic
-        for buys in True, False:
+        for buys in False, True:
             with suppress(NoRoomError), ledger.attempt():
                 clearing.buy(change, terms) if buys else carry_out(ledger, change, terms)
                 if before - room.traffic < _GAIN * holding.weight:

@@ -5,7 +5,6 @@ Records and holdings never change. They are replaced, and a journal of that can 
 
 from __future__ import annotations
 
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from closcast.fabric import Group
 from closcast.rules.model.addresses import Addresses, around_any
 from closcast.rules.model.table import Masked, RuleTable
 from closcast.rules.order.sequencer import Booking
+from closcast.rules.plan.index import Index
 from closcast.rules.plan.record import (
     TRANSITIONS,
     Cause,
@@ -35,7 +35,11 @@ Mark = tuple[int, int]
 
 
 class Ledger:
-    def __init__(self, base: Base, encoding: Encoding, algorithm: TreeAlgorithm) -> None:
+    """One that is `offline` makes its index only when it is first needed, which may be never."""
+
+    def __init__(
+        self, base: Base, encoding: Encoding, algorithm: TreeAlgorithm, *, offline: bool = False
+    ) -> None:
         self.base, self.encoding, self.algorithm = base, encoding, algorithm
         layout = base.layout
         self.merges = layout.options.merges
@@ -54,8 +58,6 @@ class Ledger:
         self.stale: dict[Holding, Cause] = {}
         """The holdings that a change of the fabric has outdated."""
         self.holdings: dict[int, Holding] = {}
-        self.users: list[dict[Holding, None]] = [{} for _ in layout.fabric.switches]
-        """For each switch, the holdings that have entries there."""
         self.incomplete: dict[Holding, None] = {}
         """Those that were routed while a member was cut off."""
         self.wasteful: dict[Holding, None] = {}
@@ -74,8 +76,7 @@ class Ledger:
         """The moves of the update that is being made. None while planning offline."""
         self.touched: dict[int, Record | None] = {}
         """The addresses that have changed, each with its record as it was."""
-        self._crossing: dict[int, array[int]] = defaultdict(partial(array, "q"))
-        self._left: Counter[int] = Counter()
+        self._places = None if offline else Index(len(spare), self.holdings)
         self._loose: dict[Masked, Holding] = {}
         self._masks: Counter[int] = Counter()
         self._serials = count(1)
@@ -85,9 +86,13 @@ class Ledger:
     def terms(self) -> Terms:
         return Terms(self.base.layout, self.base.way_up)
 
+    @property
+    def users(self) -> list[dict[Holding, None]]:
+        """For each switch, the holdings that have entries there."""
+        return self._indexed().users
+
     def crossing(self, links: Iterable[int]) -> list[Holding]:
-        serials = {serial for link in links for serial in self._crossing.get(link, ())}
-        return [self.holdings[serial] for serial in sorted(serials) if serial in self.holdings]
+        return self._indexed().crossing(links)
 
     def beneath(self, address: int) -> Holding | None:
         """The holding that takes an address's packets, but for source-specific groups."""
@@ -227,6 +232,10 @@ class Ledger:
             refusal = record.refusal and Refusal(record.refusal.text)
             self._set(address, record._replace(holdings=(), refusal=refusal))
 
+    def _indexed(self) -> Index:
+        self._places = self._places or Index(len(self.room.used), self.holdings)
+        return self._places
+
     def _is_taken(self, address: int) -> bool:
         return address in self.records or bool(self._loose and self.beneath(address))
 
@@ -252,11 +261,8 @@ class Ledger:
         holding.serial = serial = next(self._serials)
         self.holdings[serial] = holding
         self.room.take(route, holding.weight)
-        for switch in route.entries:
-            self.users[switch][holding] = None
-        crossing = self._crossing
-        for link in route.links:
-            crossing[link].append(serial)
+        if self._places:
+            self._places.enter(holding)
         self._index(holding, 1)
 
     def _strike(self, holding: Holding) -> None:
@@ -264,14 +270,8 @@ class Ledger:
         del self.holdings[holding.serial]
         holding.serial = 0
         self.room.take(route, holding.weight, -1)
-        for switch in route.entries:
-            del self.users[switch][holding]
-        for link in route.links:
-            # Millions of these are kept as plain numbers, and swept when half have gone.
-            self._left[link] += 1
-            if 2 * self._left[link] > len(serials := self._crossing[link]) + 8:
-                self._crossing[link] = array("q", filter(self.holdings.__contains__, serials))
-                del self._left[link]
+        if self._places:
+            self._places.strike(holding)
         self._index(holding, -1)
 
     def _index(self, holding: Holding, times: int) -> None:

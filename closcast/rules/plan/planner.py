@@ -72,7 +72,7 @@ class Planner(View):
             list[tuple[Ledger, dict[str, str]]](),
         )
         for share in _OWN_SHARES if empty.merges else _OWN_SHARES[:1]:
-            ledger = Ledger(empty.base, empty.encoding, empty.algorithm)
+            ledger = Ledger(empty.base, empty.encoding, empty.algorithm, offline=True)
             ledger.own_share, improvement = share, Improvement(ledger)
             refused = admit(ledger, wishes, Cause.WISH, _CUSHION, progress)
             improvement.stir()

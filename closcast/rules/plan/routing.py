@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from closcast.fabric import Host
 from closcast.fabric.identifiers import ip_text, is_ipv6, number, scope
 from closcast.rules.model.addresses import ANYWHERE
 from closcast.rules.model.route import Demand, Route, nothing
@@ -18,6 +19,7 @@ from closcast.rules.route.room import Entries, Terms
 from closcast.rules.static.layout import Layout
 
 _SUMMITS_COMPARED = 3
+_NO_LINKS = frozenset[int]()
 
 
 def find_holding(
@@ -47,7 +49,7 @@ def find_holding(
     # Off a Clos, a tree that grows branch by branch may drift from the best.
     route.is_detour = bool(down or request.avoid or (request.previous and not terms.way_up))
     groups = draft.groups if draft.block else (draft.groups[0].at(ip_text(block.value)),)
-    avoid = down if down and _is_cut_off(layout, draft) else frozenset[int]()
+    avoid = down if down and _is_cut_off(layout, draft) else _NO_LINKS
     return Holding(groups, block, route, weight, draft.loose, draft.shut, avoid, draft.is_over)
 
 
@@ -70,7 +72,7 @@ def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
         # Only its port tells a router's packets, and those that have a link-local source.
         ported |= host.router or scope(address) == 2
         if source is None and (specific or not ported):
-            source = exactly(host.address(is_ipv6(address)))
+            source = _source(host, is_ipv6(address))
         for leaf, bit in senders.items():
             if left := receivers.get(leaf, 0) & ~bit:
                 receivers[leaf] = left
@@ -99,7 +101,8 @@ def _requests(
         yield _addressed(ledger, replace(first, trees={}), len(terms.way_up.lanes))
     elif demand.address and demand.sole is not None and demand.climbs:
         yield replace(first, contrary=True, trees={})
-    for _ in range(2):
+    # Whoever buys entries does so to shorten a route, which no detour does.
+    for _ in range(0 if terms.buys else 2):
         request, route, lacks = min(found, key=partial(_burden, terms))
         members = demand.senders.keys() | demand.receivers.keys()
         if not (full := (lacks.keys() | terms.barred & route.entries.keys()) - members):
@@ -160,6 +163,11 @@ def _is_cut_off(layout: Layout, draft: Draft) -> bool:
         return False
     lists = [hosts for group in draft.groups for hosts in (group.receivers, group.senders)]
     return any(hosts is None or not layout.absent.isdisjoint(hosts) for hosts in lists)
+
+
+@lru_cache(maxsize=1 << 16)
+def _source(host: Host, ipv6: bool) -> Masked:
+    return exactly(host.address(ipv6))
 
 
 @lru_cache(maxsize=4)

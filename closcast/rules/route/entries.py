@@ -4,6 +4,7 @@ An entry sends a packet to every neighbour that has receivers behind it. A switc
 packet back where it came from, so the one entry serves all senders.
 """
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Shape(NamedTuple):
     root: int
     links: tuple[int, ...]
     """Parents first."""
-    hosts: tuple[int, ...]
+    hosts: Sequence[int]
     """For the root, and then the far end of each link, the bitmap of its receivers."""
     gates: tuple[int, ...]
     """The switches whose gate takes packets from any port."""
@@ -51,6 +52,14 @@ class Shape(NamedTuple):
             return [s for s in self.forks if s not in self.gates and not (named and named[s])]
         gates = {*self.gates, *[switch for switch, _ in self.ported]}
         return self.forks if len(gates) > 1 else [s for s in self.forks if s not in gates]
+
+
+def packed(bitmaps: Sequence[int]) -> Sequence[int]:
+    """A shape's `hosts`, in a fifth of a tuple's memory if its leaves are small enough."""
+    try:
+        return array("I", bitmaps)
+    except OverflowError:
+        return tuple(bitmaps)
 
 
 def leaf_gates(

@@ -60,6 +60,16 @@ class Terms(NamedTuple):
     """Compare every kind of route, and do not stop at one that fits."""
 
 
+class _Prices(dict[int, float]):
+    """A long search asks for the same few prices again and again."""
+
+    def __init__(self, price: Price) -> None:
+        self._price = price
+
+    def __missing__(self, switch: int) -> float:
+        return self.setdefault(switch, self._price(switch))
+
+
 class Room:
     def __init__(self, base: Base, spare: Sequence[int]) -> None:
         fabric = base.layout.fabric
@@ -151,7 +161,8 @@ class Room:
             for switch in terms.closed - had.keys() | terms.barred:
                 tables[switch] = 1 + (switch in terms.barred)
         peak = terms.peak or max(self.peak, weight)
-        return Load(tables, self.arcs, self.slowness, weight, peak, price, (), terms.thorough)
+        priced = _Prices(price).__getitem__ if terms.ask or terms.thorough else price
+        return Load(tables, self.arcs, self.slowness, weight, peak, priced, (), terms.thorough)
 
 
 @per_fabric

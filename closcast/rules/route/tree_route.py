@@ -7,6 +7,7 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from math import inf
 
 from closcast.rules.model.route import (
@@ -20,7 +21,7 @@ from closcast.rules.model.route import (
     merged,
 )
 from closcast.rules.model.table import Match
-from closcast.rules.route.entries import Inlet, Shape, write
+from closcast.rules.route.entries import Inlet, Shape, packed, write
 from closcast.rules.route.shapes import Outline, Part
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
@@ -115,7 +116,7 @@ def tree_route(
 
 def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shape:
     tree, root, heard, marked = outline.tree, outline.root, part.receivers.get, layout.style.way_up
-    hosts = (heard(root, 0), *[heard(node, 0) for node in tree])
+    hosts = packed([heard(root, 0), *map(heard, tree, repeat(0))])
     gates, forks = tuple(outline.gates), tuple(outline.forks)
     ported = inlets = tuple[Inlet, ...]()
     if by_ports := part.senders if demand.by_port else outline.routers:

@@ -11,7 +11,7 @@ from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Guest
 from closcast.fabric.identifiers import is_ipv6
 from closcast.rules.model.route import LinkName, find_links, name_link
-from closcast.rules.model.table import GroupEntry, Rule, RuleTable
+from closcast.rules.model.table import GroupEntry, Rule, RuleKey, RuleTable
 from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
 from closcast.rules.static.broadcast import BroadcastTree
 from closcast.rules.static.fixed import fixed_entries, guest_rules
@@ -151,7 +151,7 @@ class Base:
     def multicast(self, switch: int) -> RuleTable:
         """A switch's static entries, but for unicast and the broadcast tree."""
         table = self.fixed[switch].copy()
-        table.rules.update({rule[:3]: rule for rule in self.varying(switch)})
+        table.rules.update({_shared(rule[:3]): rule for rule in self.varying(switch)})
         return table
 
     def varying(self, switch: int) -> Sequence[Rule]:
@@ -163,7 +163,8 @@ class Base:
         table = self.multicast(switch)
         floods = (route.rules[switch][0] for route in self.tree.floods)
         unicast = map(self.relocated, (*self._routes[switch], *self._stations[switch]))
-        table.rules.update({r[:3]: r for r in (*floods, *self.resolution[switch], *unicast)})
+        rules = *floods, *self.resolution[switch], *unicast
+        table.rules.update({_shared(rule[:3]): rule for rule in rules})
         return table
 
     def size(self, switch: int) -> int:
@@ -247,12 +248,20 @@ class Base:
         self.layout = layout
         self.fixed = [RuleTable() for _ in self._switches]
         """For each switch, the entries that no failure changes."""
+        latest: dict[RuleKey, tuple[RuleKey, Rule]] = {}
         for s, table in enumerate(self.fixed):
             own = (
                 self._own_rules(layout, s) if self._own_rules and s in layout.style.labelled else ()
             )
             for entry in (*fixed_entries(layout, s), *own):
-                table.put(entry)
+                if isinstance(entry, Rule):
+                    # Most are the same on every switch of a tier, and are held once.
+                    known = latest.get(entry[:3])
+                    if known is None or known[1] != entry:
+                        known = latest[entry[:3]] = entry[:3], entry
+                    table.rules[known[0]] = known[1]
+                else:
+                    table.put(entry)
         self._climb(mended=True)
 
     def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
@@ -333,6 +342,11 @@ def _belongs(guest: Guest, fabric: Fabric) -> bool:
 
 def _share(budget: int) -> int:
     return max(1, budget // 2 - 2)
+
+
+@lru_cache(maxsize=1 << 12)
+def _shared(key: RuleKey) -> RuleKey:
+    return key
 
 
 @lru_cache(maxsize=1 << 16)

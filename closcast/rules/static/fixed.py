@@ -178,9 +178,13 @@ def _wiping(layout: Layout, leaf: int) -> tuple[list[GroupEntry], dict[int, Acti
     budget = layout.group_budgets[leaf]
     if not layout.fabric.switches[leaf].set_field or (budget is not None and budget < len(links)):
         return [], {**outputs}
-    wipe = labels.write(labels.PLAIN)
-    entries = [GroupEntry(first + bit, ((wipe, output),)) for bit, output in outputs.items()]
-    return entries, {bit: ToGroup(first + bit) for bit in outputs}
+    pairs = {bit: _wiped(first + bit, output.port) for bit, output in outputs.items()}
+    return [entry for entry, _ in pairs.values()], {bit: to for bit, (_, to) in pairs.items()}
+
+
+@lru_cache(maxsize=4096)
+def _wiped(number: int, port: int) -> tuple[GroupEntry, ToGroup]:
+    return GroupEntry(number, ((labels.write(labels.PLAIN), Output(port)),)), ToGroup(number)
 
 
 class _Chunk(NamedTuple):

@@ -50,6 +50,8 @@ def test_a_full_table_keeps_the_room_to_take_a_group_out_of_a_block():
     twins = [replace(group, receivers=("h3",)) for group in FEEDS[63:127]]
     rig = Rig(SMALL, twins, flow_budget=56, watched=False)
     assert rig.put(*(Group(f"f{n}", ("h3",), ("h1",), private=True) for n in range(60))).refused
+    # The spines fill too, or its groups could move there one by one.
+    assert rig.put(*(Group(f"s{n}", ("h3",), None, f"239.1.{n}.{n}") for n in range(1, 99))).refused
     assert rig.planner.sharers("g70") == 64
     assert not rig.remove("g70").refused
     refused = rig.remove(*(f"g{n}" for n in range(63, 127, 2))).refused

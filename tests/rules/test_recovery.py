@@ -43,6 +43,7 @@ def test_every_group_comes_back_after_the_spines_are_power_cycled_in_turn():
 def test_routes_shorten_without_loss_when_other_groups_go():
     rig = Rig(FABRIC, flow_budget=BUDGET, watched=False)
     assert not rig.put(*mixed(72)).refused
+    rig.rest()
     rig.remove(*list(rig.wanted)[:60])
     roomy = plan(FABRIC, rig.wanted.values())
     shortest = sum(roomy.placement(name).cost for name in rig.wanted)

@@ -44,6 +44,7 @@ def test_new_groups_get_every_entry_that_was_only_lent_and_give_it_back():
         update = rig.put(group)
         assert not (update.refused or update.lossy)
     assert entries_on(rig, "leaf1", names) == 0
+    rig.rest()
     rig.check_all_served()
 
     assert not rig.rest(rig.remove(*(group.name for group in private(fitting)))).lossy

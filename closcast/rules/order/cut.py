@@ -64,7 +64,8 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
     if any(entry != after.groups.get(key, entry) for key, entry in before.groups.items()):
         return True
     places = {key[:2] for key in now}
-    growing = {rule.table for key, rule in now.items() if key not in was and not key[2].ip_src}
+    added = (rule for key, rule in now.items() if key not in was)
+    growing = {rule.table for rule in added if rule.actions and not rule.match.ip_src}
     for key, rule in was.items():
         if key in now:
             differs = rule.actions != now[key].actions

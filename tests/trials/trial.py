@@ -136,6 +136,9 @@ class Trial:
             return self._fresh[0]
         wanted = self.asked.groups(self.planner.fabric) if groups is None else groups
         fresh = fresh_plan(self.planner, wanted, down, self.asked.leased)
+        assert fresh or any(map(self.planner.flow_budget, world.switches)), (
+            "no switch has a budget, yet even a fresh plan refuses a group"
+        )
         self._fresh = (fresh,) if groups is None and not drained else self._fresh
         return fresh
 

@@ -22,7 +22,7 @@ from closcast.rules.model.addresses import around, enclosing, size
 from closcast.rules.model.priority import WIDEST
 from closcast.rules.model.table import Masked, exactly
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Draft, Holding, Wish
+from closcast.rules.plan.record import Draft, Holding, State, Wish
 from closcast.rules.plan.replacement import Replacement
 
 _KINDS_KEPT = 1 << 16
@@ -180,8 +180,9 @@ def _keeps_out(ledger: Ledger, groups: Sequence[Group]) -> Callable[[int], bool]
     def keeps_out(address: int) -> bool:
         if (record := ledger.records.get(address)) is None:
             return False
-        is_open = all(group.may_share for group in record.wanted) and not record.wish.alone
-        return not is_open or bool(address not in own and record.wanted)
+        is_open = _can_merge([groups[0], *record.wanted]) and not record.wish.alone
+        is_tried = bool(record.holdings) or record.state is not State.ASKED
+        return not is_open or bool(address not in own and record.wanted and is_tried)
 
     return keeps_out
 

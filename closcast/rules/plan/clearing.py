@@ -33,12 +33,11 @@ _NUISANCE = FULL / 1e6
 
 
 class Clearing:
-    """It remembers who could not move, so it serves one batch of changes and no more."""
+    """Its patience runs out, so it serves one batch of changes and no more."""
 
     def __init__(self, ledger: Ledger, terms: Terms) -> None:
         self._ledger, self._terms = ledger, terms
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
-        self._stuck: set[tuple[int, int, Holding]] = set()
         self._setbacks: Counter[int | None] = Counter()
         self._in_vain: Counter[int | None] = Counter()
         self.spared: set[Holding] = set()
@@ -56,12 +55,16 @@ class Clearing:
             if not error.lacks:
                 raise
             terms, switch = terms._replace(ask=self._nuisance, thorough=True), error.refusal.switch
-            if self._in_vain[switch] < _HOPE[0] and self._in_vain.total() < _HOPE[1]:
+            members = [(d.groups[0].senders, d.groups[0].receivers) for d in change.drafts]
+            case = *error.lacks.items(), *members, *change.olds, change.lossy, terms.closed
+            has_hope = self._in_vain[switch] < _HOPE[0] and self._in_vain.total() < _HOPE[1]
+            if has_hope and case not in self._ledger.hopeless:
                 with suppress(NoRoomError):
                     placed = self._insist(change, terms, len(_PATIENCE))
                     del self._in_vain[switch]
                     return placed
                 self._in_vain[switch] += 1
+                self._ledger.hopeless.add(case)
             if fair and (bar := self._bar(change)) < max(self._ledger.shares.values(), default=0):
                 with suppress(NoRoomError):
                     return self._insist(change, terms, 0, bar)
@@ -116,10 +119,12 @@ class Clearing:
             for _, victim in self._candidates(switch, level):
                 if used[switch] <= most:
                     break
+                if (case := (switch, level, closed, victim)) in self._ledger.hopeless:
+                    continue
                 if self._shift(victim, terms, level):
                     self._setbacks[where] = max(0, self._setbacks[where] - 2)
                 else:
-                    self._stuck.add((switch, level, victim))
+                    self._ledger.hopeless.add(case)
                     self._setbacks[where] += 1
         return used[switch] <= most
 
@@ -145,8 +150,7 @@ class Clearing:
         for loss, _, holding in known:
             if self._setbacks[None if level else switch] >= _PATIENCE[level]:
                 return
-            is_free = holding.serial and holding not in self.spared
-            if is_free and (switch, level, holding) not in self._stuck:
+            if holding.serial and holding not in self.spared:
                 yield loss, holding
 
     def _loss(self, holding: Holding, switch: int) -> float:

@@ -21,6 +21,8 @@ from closcast.rules.plan.service import Service
 
 _QUEUE_PATIENCE = 24
 """The rest of those that wait for one switch are passed over, once so many have found no room."""
+_IN_VAIN = 8
+"""A search for room that fails takes about as long as serving so many groups."""
 _PATIENCE = 200
 """A sweep ends after this many failures. Each success forgives a few."""
 _SWEEP, _SWEEPS = 2000, 16
@@ -53,6 +55,7 @@ class Improvement:
     def stir(self) -> None:
         """Room has appeared, or weights have changed."""
         self._has_freed = self._is_stirred = True
+        self._ledger.hopeless.clear()
 
     def consider(self, holdings: Iterable[Holding]) -> None:
         """These may gain, even though nothing else has changed."""
@@ -71,6 +74,7 @@ class Improvement:
                 service.settle(address, ledger.terms)
                 if address in ledger.unmet and ledger.records[address].served(address) == before:
                     self._setbacks[refusal.switch] += 1
+                    count -= _IN_VAIN
                 else:
                     self._setbacks[refusal.switch], self._has_freed = 0, True
 

@@ -6,7 +6,7 @@ Records and holdings never change. They are replaced, and a journal of that can 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -68,6 +68,8 @@ class Ledger:
         """For a hash of some members, the address of a recent group with them, if in a run."""
         self.shares: dict[str, int] = Counter()
         """For each host, the holdings that it has by IGMP alone."""
+        self.hopeless: set[Hashable] = set()
+        """The attempts to make room that have failed since room last appeared."""
         self.measured: dict[str, float] = {}
         """The kilobits a second of each group that has been seen to send."""
         self.colour = 2

@@ -30,7 +30,8 @@ class Rig:
     """With `watched`, no step may loop, double or overflow, or cost a member who stays a packet."""
 
     def __init__(self, fabric, groups=(), *, watched=True, **options):
-        self.planner = Planner.load(fabric, groups, Options(**options))
+        given = Options(**options)
+        self.planner = Planner.load(fabric, groups, given) if groups else Planner(fabric, given)
         self.installed, self.watched = copy_of(self.planner.tables), watched
         self.wanted, self.failed = dict(self.planner.groups), fabric.down
         self._saved = {}, {}

@@ -69,18 +69,6 @@ def test_a_drain_that_would_cut_hosts_off_names_them_and_changes_nothing():
     assert (planner.tables, planner.fabric.down) == (before, frozenset())
 
 
-def test_a_group_that_turns_heavy_takes_entries_from_light_ones():
-    rig = Rig(FABRIC, flow_budget=40, watched=False)
-    rig.rest(rig.put(*tenant_groups(FABRIC, 120, "scattered")))
-    planner, ideal = rig.planner, plan(FABRIC, rig.wanted.values())
-    name = max(planner.groups, key=lambda n: planner.placement(n).cost - ideal.placement(n).cost)
-    assert planner.placement(name).cost > ideal.placement(name).cost
-    rig.watched = True
-    planner.measure({name: 100})
-    assert not rig.rest().lossy
-    assert (planner.placement(name).cost, planner.refused) == (ideal.placement(name).cost, {})
-
-
 def test_a_source_specific_group_wins_for_its_sender_alone():
     rig = Rig(FABRIC, [Group("any", ("h5",), None, "239.1.0.1")])
     specific = Group("one", ("h5", "h9"), ("h1",), "239.1.0.1", source_specific=True)

@@ -87,7 +87,8 @@ def test_a_repair_comes_before_any_improvement_and_the_heaviest_first():
 @pytest.mark.parametrize("link", ["leaf4-spine1", "h12-leaf4"])
 def test_a_failure_that_touches_no_group_looks_at_none(encoding, link, monkeypatch):
     groups = [Group(f"g{n}", hosts(4 + n % 6), hosts(1 + n % 3)) for n in range(30)]
-    rig, looks = Rig(FABRIC, groups, encoding=encoding, watched=False), Counter()
+    rig, looks = Rig(FABRIC, encoding=encoding, watched=False), Counter()
+    rig.rest(rig.put(*groups))
 
     def look(holding, name):
         looks[name] += 1

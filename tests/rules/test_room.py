@@ -61,6 +61,17 @@ def test_the_loan_that_saves_least_is_called_in_first():
     assert entries_on(rig, "leaf1", [heavy.name]) == 1
 
 
+def test_a_group_that_turns_heavy_takes_entries_from_light_ones():
+    rig = Rig(with_budgets(SMALL, leaf1=45), neighbours(24))
+    planner, ideal = rig.planner, plan(SMALL, rig.wanted.values())
+    name = max(rig.wanted, key=lambda name: planner.placement(name).cost)
+    assert planner.placement(name).cost > ideal.placement(name).cost
+    planner.measure({name: 100})
+    assert not rig.rest().lossy
+    assert planner.placement(name).cost == ideal.placement(name).cost
+    rig.check_all_served()
+
+
 @pytest.mark.parametrize("how", ["failed", "drained"])
 def test_a_repair_or_a_drain_calls_in_the_loans_of_groups_that_it_does_not_touch(how):
     """Senders on two leaves need an entry on a spine between them. The others can do without."""

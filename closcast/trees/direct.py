@@ -193,4 +193,6 @@ def _best(
     order = sorted([*range(turn, count), *range(turn)], key=fullness.__getitem__)[:most]
     if is_light:
         order = [at for at in order if fullness[at] <= fullness[order[0]] + _AS_EMPTY]
-    return min([choices[at] for at in order], key=burden) if order[1:] else choices[order[0]]
+    shortlist = [choices[at] for at in order]
+    best: int = min(shortlist, key=burden) if shortlist[1:] else shortlist[0]
+    return best

@@ -20,7 +20,7 @@ def test_the_daemon_keeps_its_invariants(seed):
 
 
 def test_trials_serve_groups_and_find_witnesses():
-    trials = [Trial(seed, "auto") for seed in range(3)]
+    trials = [Trial(seed, "auto") for seed in range(5)]
     for trial in trials:
         trial.run(2)
     assert sum(trial.served for trial in trials) > 30

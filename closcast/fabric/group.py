@@ -35,7 +35,7 @@ class Group:
     address: str | None = None
     """None lets the planner choose one, of IPv4. Once chosen, it never changes."""
     weight: float = 1.0
-    """Relative traffic. Heavier groups get the scarce entries first."""
+    """Its traffic in kbit/s, unless it has a rate or is measured. Heavier groups come first."""
     private: bool = False
     """Closed: only its senders can send, nobody can join by IGMP, and it never has a stray."""
     source_specific: bool = False
@@ -46,6 +46,10 @@ class Group:
     """The group of a job's ranks: nobody can join by IGMP, and it never has a stray."""
     source_address: str | None = None
     """Makes it source-specific, for a source behind its senders, such as a feed behind routers."""
+    rate: float | None = None
+    """Its bits a second, all senders together, reserved on every link that it may cross."""
+    apart_from: str | None = None
+    """A group with which it shares no link between switches, and no switch above the leaves."""
 
     def __post_init__(self) -> None:
         if self.source_address is None and ":" not in str(self.address):
@@ -60,7 +64,9 @@ class Group:
     @property
     def may_share(self) -> bool:
         """Whether it may share rules with other groups."""
-        return not (self.private or self.source_specific or self.job)
+        return not (
+            self.private or self.source_specific or self.job or self.rate or self.apart_from
+        )
 
     @property
     def is_joined(self) -> bool:
@@ -85,9 +91,8 @@ class Group:
     def at(self, address: str | None) -> "Group":
         """This group with an address: what `dataclasses.replace` gives, at a third of its cost."""
         settings = self.weight, self.private, self.source_specific, self.exact, self.job
-        return Group(
-            self.name, self.receivers, self.senders, address, *settings, self.source_address
-        )
+        more = self.source_address, self.rate, self.apart_from
+        return Group(self.name, self.receivers, self.senders, address, *settings, *more)
 
 
 def parse_hosts(fabric: Fabric, names: str | Iterable[str]) -> tuple[str, ...]:
@@ -113,6 +118,10 @@ def check_group(fabric: Fabric, group: Group) -> None:
             _check_source(fabric, group)
         if not 0 < group.weight < math.inf:
             raise InputError(f"the weight must be above 0, not {group.weight}")
+        if group.rate is not None and not 0 < group.rate < math.inf:
+            raise InputError(f"the rate must be above 0, not {group.rate}")
+        if group.apart_from == group.name:
+            raise InputError("it cannot be kept apart from itself")
     except InputError as error:
         raise InputError(f"group {group.name!r}: {error}") from None
 

@@ -40,6 +40,8 @@ class Load:
     """Links that climb from the root. They are taken wherever that lengthens no tree."""
     thorough: bool = False
     """Compare every choice, and not only a few."""
+    surcharge: Callable[[int], float] | None = None
+    """What an arc costs beyond its toll: one that is reserved, too full, or a rival's."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> Load:
@@ -54,6 +56,9 @@ class Load:
         fill, slowness, scale = self.arcs, self.slowness, 1 / self.peak
         step = max(self.weight * scale, 1e-9)
         more, toll = step * share, 0.0
+        if self.surcharge:
+            arcs = list(arcs)
+            toll = step * sum(map(self.surcharge, arcs))
         for arc in arcs:
             before = fill[arc] * scale
             toll += (before + more * slowness[arc]) ** STEEPNESS - before**STEEPNESS

@@ -48,6 +48,8 @@ class Demand(NamedTuple):
     """Its gate may lie above the leaves, on the way up."""
     may_stray: bool = False
     exact: bool = False
+    reserves: bool = False
+    """It has a rate, so its route's traffic is the most that any one sender could cause."""
 
     @property
     def match(self) -> Match:

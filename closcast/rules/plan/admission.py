@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from operator import attrgetter
 from random import Random
 
 from closcast.errors import RefusedError
 from closcast.rules.plan import blocks
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Cause, NoRoomError, Record, Refusal, State, Wish
+from closcast.rules.plan.record import Cause, NoRoomError, Record, Refusal, State, Wish, precedence
 from closcast.rules.plan.service import Service
 from closcast.rules.route.room import Terms
 
 Progress = Callable[[int, int], None]
 """Is told how much is done, and of how much."""
 
+_promises = attrgetter("private", "job", "rate", "apart_from")
 _LARGE, _HANDS = 1000, 32
 _REPRICE = 500
 """A large batch sets its prices anew so many times."""
@@ -69,6 +71,9 @@ def admit(
 def _start(ledger: Ledger, service: Service, wish: Wish, terms: Terms) -> int:
     """Give a new group an address that suits its route, or any, at which to wait."""
     (group,), mark = wish.groups, ledger.mark()
+    if group.apart_from or group.name in ledger.pairs.opposed:
+        ledger.wish(any_ := ledger.addresses.single(), blocks.addressed(wish, any_))
+        return any_
     if ledger.merges and group.may_share and not wish.alone:
         if address := ledger.addresses.new_run():
             ledger.wish(address, own := blocks.addressed(wish, address))
@@ -102,7 +107,7 @@ def _check_required(ledger: Ledger, address: int, wish: Wish) -> None:
             is_met = (
                 missing <= wish.optional.difference(has.receivers) and want.senders == has.senders
             )
-            is_met &= (want.private, want.job) == (has.private, has.job)
+            is_met &= _promises(want) == _promises(has)
         else:
             is_met = want is has
         if not is_met:
@@ -118,9 +123,10 @@ def _paced(
         wishes = _dealt(ledger, wishes)
     weights = {id(wish): ledger.weight_of(wish.groups) for wish in wishes}
 
-    def turn(wish: Wish) -> tuple[bool, bool, float]:
+    def turn(wish: Wish) -> tuple[bool, bool, float, float]:
         is_new = wish.address is None or not ledger.records[wish.address].holdings
-        return is_new, all(group.may_share for group in wish.groups), -weights[id(wish)]
+        rank = max(map(precedence, wish.groups), default=0)
+        return is_new, all(group.may_share for group in wish.groups), -rank, -weights[id(wish)]
 
     wishes.sort(key=turn)
     remaining = list(accumulate(weights[id(wish)] for wish in reversed(wishes)))

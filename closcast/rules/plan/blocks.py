@@ -56,7 +56,7 @@ def drafts_of(
     def cover(start: int, end: int) -> Iterator[Draft]:
         some, block = ordered[start:end], enclosing([addresses[start], addresses[end - 1]])
         may = size(block) <= 1 << WIDEST and but & block.mask != block.value
-        may = may and not any(ledger.records[at].wish.alone for at in addresses[start:end])
+        may = may and not any(map(ledger.is_alone, addresses[start:end]))
         if len(some) == 1 or (may and len(some) == size(block) and _fuse_well(ledger, some)):
             yield Draft(some, block)
         elif (
@@ -180,7 +180,7 @@ def _keeps_out(ledger: Ledger, groups: Sequence[Group]) -> Callable[[int], bool]
     def keeps_out(address: int) -> bool:
         if (record := ledger.records.get(address)) is None:
             return False
-        is_open = _can_merge([groups[0], *record.wanted]) and not record.wish.alone
+        is_open = _can_merge([groups[0], *record.wanted]) and not ledger.is_alone(address)
         is_tried = bool(record.holdings) or record.state is not State.ASKED
         return not is_open or bool(address not in own and record.wanted and is_tried)
 
@@ -194,7 +194,7 @@ def _twins_in(
     olds, groups, address = [], list[Group](), block.value
     while address < block.value + size(block):
         record = ledger.records.get(address)
-        if record is None or record.wish.alone or len(record.wanted) != 1:
+        if record is None or ledger.is_alone(address) or len(record.wanted) != 1:
             return None
         holding, some = ledger.beneath(address), [*record.wanted]
         if holding:

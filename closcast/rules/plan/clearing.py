@@ -4,13 +4,17 @@ An entry that only shortens a route is a *loan*. A full switch first calls in it
 that saves least traffic first, and moves the groups that have another way. Then it moves groups
 that must have room made for them in turn. None of that loses a packet. Only then does a port that
 has more than its fair share give way. What still finds no room waits.
+
+A link's rate is cleared in the same way, by moving the groups that have reserved it. After a
+failure, a group may also take the reservations of lighter ones that the failure has broken.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from math import inf
 
 from closcast.fabric import Group
@@ -18,6 +22,7 @@ from closcast.rules.plan import blocks
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, NoRoomError, Refusal
 from closcast.rules.plan.replacement import Replacement, carry_out, darken
+from closcast.rules.route.reservations import is_arc
 from closcast.rules.route.room import FULL, Terms
 
 LEAST_SHARE = 8
@@ -32,6 +37,10 @@ _NUISANCE = FULL / 1e6
 """Moving another group is dearer than any waste of one's own."""
 
 
+Way = Callable[[int, int, frozenset[int]], bool]
+"""Has groups take at most so much of a resource, and no more of some others. False if it cannot."""
+
+
 class Clearing:
     """Its patience runs out, so it serves one batch of changes and no more."""
 
@@ -43,47 +52,68 @@ class Clearing:
         self.spared: set[Holding] = set()
         """Those that must stay as they are."""
 
-    def ask(self, switch: int) -> float:
-        """The traffic that it would cost to free an entry, as far as is known."""
-        return next((loss for loss, _ in self._candidates(switch, 0)), inf)
+    def ask(self, resource: int) -> float:
+        """The traffic that it would cost to free some of a resource, as far as is known."""
+        return next((loss for loss, _ in self._candidates(resource, 0)), inf)
 
     def place(self, change: Replacement, terms: Terms, *, fair: bool = False) -> list[Holding]:
         """Make a change and the room for it, or raise NoRoomError and change nothing."""
+        ledger = self._ledger
         try:
-            return carry_out(self._ledger, change, terms)
+            return carry_out(ledger, change, terms)
         except NoRoomError as error:
             if not error.lacks:
                 raise
-            terms, switch = terms._replace(ask=self._nuisance, thorough=True), error.refusal.switch
+            terms, short = terms._replace(ask=self._nuisance, thorough=True), error.refusal.resource
+            if any(old.claim and self._is_broken(old) for old in change.olds):
+                with suppress(NoRoomError):
+                    return self._insist(
+                        change, terms._replace(ask=self._ask_broken), self._outweigh
+                    )
             members = [(d.groups[0].senders, d.groups[0].receivers) for d in change.drafts]
             case = *error.lacks.items(), *members, *change.olds, change.lossy, terms.closed
-            has_hope = self._in_vain[switch] < _HOPE[0] and self._in_vain.total() < _HOPE[1]
-            if has_hope and case not in self._ledger.hopeless:
+            has_hope = self._in_vain[short] < _HOPE[0] and self._in_vain.total() < _HOPE[1]
+            if has_hope and case not in ledger.hopeless:
                 with suppress(NoRoomError):
-                    placed = self._insist(change, terms, len(_PATIENCE))
-                    del self._in_vain[switch]
+                    placed = self._insist(change, terms, self.shrink)
+                    del self._in_vain[short]
                     return placed
-                self._in_vain[switch] += 1
-                self._ledger.hopeless.add(case)
-            if fair and (bar := self._bar(change)) < max(self._ledger.shares.values(), default=0):
+                self._in_vain[short] += 1
+                ledger.hopeless.add(case)
+            if fair and (bar := self._bar(change)) < max(ledger.shares.values(), default=0):
                 with suppress(NoRoomError):
-                    return self._insist(change, terms, 0, bar)
+                    return self._insist(change, terms, partial(self._share, bar))
             raise
 
     def buy(self, change: Replacement, terms: Terms) -> list[Holding]:
         """Make a change, and call in the loans that are worth less than they would be to it."""
-        return self._insist(change, terms._replace(ask=self.ask, buys=True), 1)
+        terms = terms._replace(ask=lambda r: inf if is_arc(r) else self.ask(r), buys=True)
+        return self._insist(change, terms, partial(self.shrink, depth=1))
 
-    def shrink(self, switch: int, most: int, closed: frozenset[int] = frozenset()) -> bool:
-        """Move groups until a switch holds at most so many of their entries, if that can be."""
-        return self._clear(switch, most, closed, len(_PATIENCE))
+    def shrink(
+        self, resource: int, most: int, closed: frozenset[int], depth: int = len(_PATIENCE)
+    ) -> bool:
+        """The way that moves groups without loss. Past a depth of 1, room is made for those too."""
+        room, hopeless = self._ledger.room, self._ledger.hopeless
+        terms = self._terms._replace(closed=closed, barred=frozenset([resource]), thorough=True)
+        for level in range(depth) if most >= 0 else ():
+            where = None if level else resource
+            for _, victim in self._candidates(resource, level):
+                if room.taken(resource) <= most:
+                    break
+                if (case := (resource, level, closed, victim)) in hopeless:
+                    continue
+                if self._shift(victim, terms, level):
+                    self._setbacks[where] = max(0, self._setbacks[where] - 2)
+                else:
+                    hopeless.add(case)
+                    self._setbacks[where] += 1
+        return room.taken(resource) <= most
 
-    def _insist(
-        self, change: Replacement, terms: Terms, depth: int, bar: float = inf
-    ) -> list[Holding]:
+    def _insist(self, change: Replacement, terms: Terms, way: Way) -> list[Holding]:
         ledger, hard, added = self._ledger, set[int](), set(change.olds) - self.spared
         mark, ask = ledger.mark(), terms.ask
-        terms = terms._replace(ask=lambda s: inf if s in hard or not ask else ask(s))
+        terms = terms._replace(ask=lambda r: inf if r in hard or not ask else ask(r))
         self.spared |= added
         try:
             for _ in range(_TRIES):
@@ -96,14 +126,11 @@ class Clearing:
                 if not hard.isdisjoint(lacks):
                     terms = terms._replace(barred=terms.barred | hard.intersection(lacks))
                     continue
-                before = ledger.mark()
-                closed = terms.closed | terms.barred | last.crowded
-                for switch in sorted(lacks, key=self.ask, reverse=True):
-                    most = ledger.room.used[switch] - lacks[switch]
-                    if not (
-                        self._clear(switch, most, closed, depth) or self._share(switch, most, bar)
-                    ):
-                        hard.add(switch)
+                before, closed = ledger.mark(), terms.closed | terms.barred | last.crowded
+                goals = {r: ledger.room.taken(r) - lacks[r] for r in lacks}
+                for resource in sorted(lacks, key=self.ask, reverse=True):
+                    if not way(resource, goals[resource], closed):
+                        hard.add(resource)
                         ledger.undo(before)
                         break
         finally:
@@ -111,56 +138,66 @@ class Clearing:
         ledger.undo(mark)
         raise last
 
-    def _clear(self, switch: int, most: int, closed: frozenset[int], depth: int) -> bool:
-        used = self._ledger.room.used
-        terms = self._terms._replace(closed=closed, barred=frozenset([switch]), thorough=True)
-        for level in range(depth) if most >= 0 else ():
-            where = None if level else switch
-            for _, victim in self._candidates(switch, level):
-                if used[switch] <= most:
-                    break
-                if (case := (switch, level, closed, victim)) in self._ledger.hopeless:
-                    continue
-                if self._shift(victim, terms, level):
-                    self._setbacks[where] = max(0, self._setbacks[where] - 2)
-                else:
-                    self._ledger.hopeless.add(case)
-                    self._setbacks[where] += 1
-        return used[switch] <= most
-
     def _shift(self, victim: Holding, terms: Terms, depth: int) -> bool:
         """A block needs gates on its leaves, which its groups may do without if they part."""
         ways = [[victim.draft], *blocks.as_singles(self._ledger, victim)]
         for change in (Replacement([victim], drafts) for drafts in ways):
             with suppress(NoRoomError):
                 if depth:
-                    return bool(self._insist(change, terms._replace(ask=self._nuisance), depth))
+                    way = partial(self.shrink, depth=depth)
+                    return bool(self._insist(change, terms._replace(ask=self._nuisance), way))
                 return bool(carry_out(self._ledger, change, terms))
         return False
 
-    def _candidates(self, switch: int, level: int) -> Iterator[tuple[float, Holding]]:
-        """Those that may give up their entries on a switch, and what each would lose by it."""
-        users = self._ledger.users[switch]
-        known = self._victims.get(switch)
-        if known is None or 2 * sum(holding in users for _, _, holding in known[:64]) < len(
-            known[:64]
+    def _candidates(self, resource: int, level: int) -> Iterator[tuple[float, Holding]]:
+        """Those that may give up what they have of a resource, and what each would lose by it."""
+        users, known = self._ledger.users_of(resource), self._victims.get(resource, [])
+        if resource not in self._victims or 2 * sum(h in users for *_, h in known[:8]) < len(
+            known[:8]
         ):
-            losses = ((self._loss(each, switch), each.serial, each) for each in users)
-            known = self._victims[switch] = sorted(each for each in losses if each[0] < inf)
+            losses = ((self._loss(each, resource), each.serial, each) for each in users)
+            known = self._victims[resource] = sorted(each for each in losses if each[0] < inf)
         for loss, _, holding in known:
-            if self._setbacks[None if level else switch] >= _PATIENCE[level]:
+            if self._setbacks[None if level else resource] >= _PATIENCE[level]:
                 return
             if holding.serial and holding not in self.spared:
                 yield loss, holding
 
-    def _loss(self, holding: Holding, switch: int) -> float:
-        saving = holding.route.saving(switch)
+    def _loss(self, holding: Holding, resource: int) -> float:
+        if is_arc(resource):
+            # One that is broken must not be repaired out of its turn.
+            return (
+                0 if ~resource >> 1 in holding.route.links and not self._is_broken(holding) else inf
+            )
+        saving = holding.route.saving(resource)
         if saving == inf and blocks.as_singles(self._ledger, holding):
             saving = 3
         return saving * holding.weight
 
-    def _nuisance(self, switch: int) -> float:
-        return (1 + self.ask(switch)) * _NUISANCE
+    def _nuisance(self, resource: int) -> float:
+        return (1 + self.ask(resource)) * _NUISANCE
+
+    # Reservations that a failure has broken
+
+    def _is_broken(self, holding: Holding) -> bool:
+        cause = self._ledger.stale.get(holding)
+        return bool(cause and cause.is_forced)
+
+    def _broken(self, resource: int) -> list[Holding]:
+        """Repairs go in the order of weight, so those still to come are the lighter ones."""
+        there = self._ledger.users_of(resource) if is_arc(resource) else ()
+        broken = (h for h in there if self._is_broken(h) and h not in self.spared)
+        return sorted(broken, key=lambda holding: holding.groups[0].weight)
+
+    def _ask_broken(self, resource: int) -> float:
+        return _NUISANCE if self._broken(resource) else inf
+
+    def _outweigh(self, resource: int, most: int, _: frozenset[int]) -> bool:
+        ledger, refusal = self._ledger, Refusal("has given way to a heavier group", resource)
+        for holding in self._broken(resource):
+            if ledger.room.taken(resource) > most:
+                darken(ledger, holding, refusal, ledger.stale[holding])
+        return ledger.room.taken(resource) <= most
 
     # Fair shares
 
@@ -175,10 +212,12 @@ class Clearing:
         """What its most modest member has. A declared group has nothing to answer for."""
         return min((self._ledger.shares[h] for h in group.receivers if group.is_joined), default=0)
 
-    def _share(self, switch: int, most: int, bar: float) -> bool:
+    def _share(self, bar: float, switch: int, most: int, _: frozenset[int]) -> bool:
+        if is_arc(switch):
+            return False
         ledger, name = self._ledger, self._terms.layout.fabric.names[switch]
         text = f"has given way on {name}, where its port had more than a fair share"
-        while ledger.room.used[switch] > most and bar < inf:
+        while ledger.room.used[switch] > most:
             there = (h for h in reversed(ledger.users[switch]) if h not in self.spared)
             claims = {h: min(map(self._claim, h.groups)) for h in there}
             if not claims or claims[victim := max(claims, key=claims.__getitem__)] <= bar:

@@ -1,7 +1,8 @@
 """The one way to improve: take the worst off, and move it if that loses no packet and gains enough.
 
-First come the addresses that wait, and then the routes that waste most. Each move serves one more
-group, or lowers the sum of all crossings and tolls, so the work ends. `plan` runs it until it does.
+First come the addresses that wait, then pairs that meet, then the routes on the fullest links, and
+then those that waste most. Each move serves one more group, or lowers the sum of all crossings and
+tolls, so the work ends. `plan` runs it until it does.
 """
 
 from __future__ import annotations
@@ -10,14 +11,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from heapq import nsmallest
+from itertools import takewhile
 from math import inf
 
 from closcast.rules.plan import blocks
 from closcast.rules.plan.clearing import Clearing
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Holding, NoRoomError, Refusal
+from closcast.rules.plan.record import Holding, NoRoomError, Refusal, precedence
 from closcast.rules.plan.replacement import Replacement, carry_out
+from closcast.rules.plan.routing import may_lengthen
 from closcast.rules.plan.service import Service
+from closcast.rules.route.cuts import hot_arcs
 
 _QUEUE_PATIENCE = 24
 """The rest of those that wait for one switch are passed over, once so many have found no room."""
@@ -29,20 +33,28 @@ _SWEEP, _SWEEPS = 2000, 16
 """A sweep tries this many routes, or of more, one in so many."""
 _GAIN = 0.05
 """The least that a move must save, in crossings of the moved group's packets."""
+_EFFORT, _LEAST_EFFORT = 1_000_000, 1000
+"""The moves to try for the fullest links' sake after each event: the first over the number of
+links, since a move takes longer on a larger fabric. A daemon has the time for at least the second.
+"""
+_ARC_PATIENCE = 12
+_WORTH_A_LINK = 0.5
+"""The least tolls that a route must save, to go back to links that have returned."""
 _SETTLED = 0.001
 """A sweep that saves less than this share of the traffic is the last."""
 
 
 class Improvement:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, *, offline: bool = False) -> None:
+        self._ledger, self._is_offline = ledger, offline
+        self._effort, self._least = 0, 0 if offline else _LEAST_EFFORT
         self._waiting: list[int] = []
         self._setbacks: Counter[int | None] = Counter()
-        self._sweep: Iterator[Holding] | None = None
+        self._sweep: Iterator[tuple[Holding, float]] | None = None
         self._failures, self._saved, self._peak = 0, 0.0, 1.0
         self._tried: dict[Holding, int] = {}
         self._hopeful: dict[Holding, None] = {}
-        self._has_freed = self._is_stirred = False
+        self._has_freed = self._is_stirred = self._is_loaded = False
 
     @property
     def has_waiting(self) -> bool:
@@ -50,16 +62,22 @@ class Improvement:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._sweep or self._hopeful or (self._is_stirred and self._ledger.wasteful))
+        is_due = (self._is_stirred or self._is_loaded) and self._ledger.holdings
+        return bool(self._sweep or self._hopeful or is_due)
 
     def stir(self) -> None:
         """Room has appeared, or weights have changed."""
+        self._effort = max(_EFFORT // (1 + len(self._ledger.base.layout.fabric.links)), self._least)
         self._has_freed = self._is_stirred = True
         self._ledger.hopeless.clear()
 
     def consider(self, holdings: Iterable[Holding]) -> None:
         """These may gain, even though nothing else has changed."""
         self._hopeful.update(dict.fromkeys(holdings))
+
+    def spread(self) -> None:
+        """Some links have more to carry."""
+        self._effort, self._is_loaded = max(self._effort, _ARC_PATIENCE * 4), True
 
     def retry(self, count: float) -> None:
         """Try so many of the addresses that wait, the heaviest first."""
@@ -69,23 +87,25 @@ class Improvement:
             self._waiting = sorted(ledger.unmet, key=self._weight, reverse=True)[::-1]
         while self._waiting and count > 0:
             refusal = ledger.unmet.get(address := self._waiting.pop())
-            if refusal and self._setbacks[refusal.switch] < _QUEUE_PATIENCE:
+            if refusal and self._setbacks[refusal.resource] < _QUEUE_PATIENCE:
                 count, before = count - 1, ledger.records[address].served(address)
                 service.settle(address, ledger.terms)
                 if address in ledger.unmet and ledger.records[address].served(address) == before:
-                    self._setbacks[refusal.switch] += 1
+                    self._setbacks[refusal.resource] += 1
                     count -= _IN_VAIN
                 else:
-                    self._setbacks[refusal.switch], self._has_freed = 0, True
+                    self._setbacks[refusal.resource], self._has_freed = 0, True
 
     def improve(self, count: float) -> None:
-        """Try to shorten so many routes."""
+        """Try to move so many routes."""
         ledger, service = self._ledger, Service(self._ledger)
         self._sweep = self._sweep or self._worst_first()
-        while count > 0 and (holding := next(self._sweep, None)):
-            count -= 1
-            if service.fuse(holding.block.value, ledger.terms) or self._move(
-                holding, service.clearing
+        while count > 0 and (candidate := next(self._sweep, None)):
+            count, (holding, bar) = count - 1, candidate
+            if (
+                self._part(holding, service)
+                or service.fuse(holding.block.value, ledger.terms)
+                or self._move(holding, service.clearing, bar)
             ):
                 self._failures, self._has_freed = max(0, self._failures - 4), True
             elif holding.serial:
@@ -96,44 +116,102 @@ class Improvement:
         if count > 0:
             self._sweep = None
 
-    def _worst_first(self) -> Iterator[Holding]:
-        """Those that have failed before go to the back, so that each sweep sees new ones."""
-        ledger, tried = self._ledger, self._tried
-        is_stirred, self._is_stirred, self._peak = self._is_stirred, False, ledger.room.find_peak()
-        hopeful, self._hopeful = self._hopeful, {}
-        wasteful = ledger.wasteful if is_stirred else [h for h in hopeful if h in ledger.wasteful]
-        self._tried = {holding: times for holding, times in tried.items() if holding.serial}
-        self._saved = 0
+    def _worst_first(self) -> Iterator[tuple[Holding, float]]:
+        """Each comes with the least tolls that would be worth its move.
+
+        Those that have failed before go to the back, so that each sweep sees new ones.
+        """
+        ledger, room, hopeful = self._ledger, self._ledger.room, self._hopeful
+        is_stirred, is_loaded = self._is_stirred, self._is_stirred or self._is_loaded
+        self._is_stirred, self._is_loaded, self._hopeful, self._saved = False, False, {}, 0
+        self._tried = tried = {h: times for h, times in self._tried.items() if h.serial}
+        self._peak = room.reference(0) if not is_loaded or room.find_peak() else 0
+        together = ledger.pairs.together(ledger.base.layout.fabric) if is_stirred else ()
+        yield from ((holding, inf) for holding in list(together) if holding.serial)
         for holding in hopeful:
             if holding.serial and next(blocks.fusions(ledger, holding.block.value), None):
-                yield holding
-        self._failures = 0
-        most = max(_SWEEP, len(wasteful) // _SWEEPS)
+                yield holding, inf
+        if is_loaded:
+            yield from ((holding, _GAIN) for holding in self._on_full_links())
+        wasteful = ledger.wasteful if is_stirred else [h for h in hopeful if h in ledger.wasteful]
+        self._failures, most = 0, max(_SWEEP, len(wasteful) // _SWEEPS)
         for holding in nsmallest(
             most, wasteful, key=lambda h: (tried.get(h, 0), -h.weight * (h.route.waste or 1))
         ):
             if self._failures > _PATIENCE:
                 break
+            may_return = holding.route.is_detour and not self._is_offline
             if holding.serial:
-                yield holding
-        self._is_stirred |= self._saved > _SETTLED * abs(ledger.room.traffic)
+                yield holding, _WORTH_A_LINK if may_return else inf
+        self._is_stirred |= self._saved > _SETTLED * abs(room.traffic)
 
-    def _move(self, holding: Holding, clearing: Clearing) -> bool:
-        """It takes free entries, or else buys those that save other groups less."""
-        ledger, room = self._ledger, self._ledger.room
-        terms = ledger.terms._replace(horizon=0, peak=self._peak or None, thorough=True)
-        change, before = Replacement([holding], [holding.draft]), room.traffic
-        for buys in False, True:
+    def _on_full_links(self) -> Iterator[Holding]:
+        """Those without a rate on reserved links, and then the heaviest on each hot arc."""
+        ledger, room, tried = self._ledger, self._ledger.room, self._tried
+        reserved, fabric = room.reservations.taken.keys(), ledger.base.layout.fabric
+        guests = ledger.crossing({arc >> 1 for arc in reserved}) if reserved else ()
+        guests = [h for h in guests if not (h.claim or reserved.isdisjoint(h.route.traffic.arcs))]
+        self._failures = 0
+        for holding in sorted(guests, key=lambda h: (tried.get(h, 0), -h.weight)):
+            if holding.serial and self._failures <= _PATIENCE:
+                yield holding
+        hot = hot_arcs(fabric, room.arcs, room.slowness, room.busy) if self._effort > 0 else {}
+        failed = set[Holding]()
+        for arc, enough in takewhile(lambda _: self._effort > 0, hot.items()):
+            there = [h for h in ledger.crossing([arc >> 1]) if arc in h.route.traffic.arcs]
+            patience = _ARC_PATIENCE
+            for holding in sorted(there, key=lambda h: (tried.get(h, 0), -h.weight)):
+                if room.arcs[arc] <= enough or min(patience, self._effort) <= 0:
+                    break
+                if holding.serial and holding not in failed:
+                    self._effort -= 1
+                    yield holding
+                    patience -= bool(holding.serial)
+                    failed.add(holding)
+                    self._is_loaded |= not holding.serial
+
+    def _part(self, holding: Holding, service: Service) -> bool:
+        ledger, fabric = self._ledger, self._ledger.base.layout.fabric
+
+        def overlap(holding: Holding) -> int:
+            return sum(ground.size for ground in ledger.pairs.shared(fabric, holding).values())
+
+        if before := overlap(holding):
             with suppress(NoRoomError), ledger.attempt():
-                clearing.buy(change, terms) if buys else carry_out(ledger, change, terms)
-                if before - room.traffic < _GAIN * holding.weight:
+                change = Replacement([holding], [holding.draft])
+                if overlap(*service.place(change, holding.groups[0], ledger.terms)) >= before:
                     raise NoRoomError(Refusal())
-                self._saved += before - room.traffic
                 return True
         return False
 
-    def _weight(self, address: int) -> float:
-        return self._ledger.weight_of(self._ledger.records[address].wanted)
+    def _move(self, holding: Holding, clearing: Clearing, bar: float) -> bool:
+        """It takes free entries, or else buys those that save other groups less."""
+        ledger, room, group = self._ledger, self._ledger.room, holding.groups[0]
+        terms = ledger.terms._replace(horizon=0, peak=self._peak or None, thorough=True)
+        change, traffic = Replacement([holding], [holding.draft]), room.traffic
+
+        def tolls(holding: Holding) -> float:
+            peak = max(self._peak, holding.weight / 4)
+            return room.strain(holding.route, holding.weight, peak, reserves=bool(group.rate))
+
+        paid, trades = tolls(holding), may_lengthen(room, group, holding.route)
+        for buys in (False, True)[: 1 + bool(holding.route.waste or holding.route.is_detour)]:
+            with suppress(NoRoomError), ledger.attempt():
+                (new,) = clearing.buy(change, terms) if buys else carry_out(ledger, change, terms)
+                saved, eased = (traffic - room.traffic) / holding.weight, paid - tolls(new)
+                if trades or may_lengthen(room, group, new.route):
+                    gains = saved + eased >= (_GAIN if saved >= _GAIN else bar)
+                else:
+                    gains = saved >= _GAIN or (saved > -1e-6 and eased >= bar)
+                if not gains:
+                    raise NoRoomError(Refusal())
+                self._saved += traffic - room.traffic
+                return True
+        return False
+
+    def _weight(self, address: int) -> tuple[float, float]:
+        wanted = self._ledger.records[address].wanted
+        return max(map(precedence, wanted), default=0), self._ledger.weight_of(wanted)
 
 
 def finish(improvement: Improvement) -> None:

@@ -16,6 +16,7 @@ from closcast.rules.model.addresses import Addresses, around_any
 from closcast.rules.model.table import Masked, RuleTable
 from closcast.rules.order.sequencer import Booking
 from closcast.rules.plan.index import Index
+from closcast.rules.plan.pairs import Pairs
 from closcast.rules.plan.record import (
     TRANSITIONS,
     Cause,
@@ -27,6 +28,7 @@ from closcast.rules.plan.record import (
     Wish,
 )
 from closcast.rules.route.request import Encoding
+from closcast.rules.route.reservations import claim_of, is_arc
 from closcast.rules.route.room import Room, Terms
 from closcast.rules.static.base import Base
 from closcast.trees import TreeAlgorithm
@@ -53,11 +55,14 @@ class Ledger:
         self.room = Room(base, spare)
         self.addresses = Addresses(layout.options.address_pool, self._is_taken)
         self.records: dict[int, Record] = {}
+        self.pairs = Pairs(self.records)
         self.unmet: dict[int, Refusal] = {}
         """The one queue: the addresses that want more room."""
         self.stale: dict[Holding, Cause] = {}
         """The holdings that a change of the fabric has outdated."""
         self.holdings: dict[int, Holding] = {}
+        self.claimants: dict[int, dict[Holding, None]] = defaultdict(dict)
+        """For each arc, the holdings that have reserved some of it."""
         self.incomplete: dict[Holding, None] = {}
         """Those that were routed while a member was cut off."""
         self.wasteful: dict[Holding, None] = {}
@@ -93,6 +98,14 @@ class Ledger:
         """For each switch, the holdings that have entries there."""
         return self._indexed().users
 
+    def users_of(self, resource: int) -> dict[Holding, None]:
+        return self.claimants[~resource] if is_arc(resource) else self.users[resource]
+
+    def is_alone(self, address: int) -> bool:
+        """Whether an address must have rules of its own, whatever its groups would allow."""
+        record, paired = self.records[address], self.pairs.opposed
+        return record.wish.alone or bool(paired and any(g.name in paired for g in record.wanted))
+
     def crossing(self, links: Iterable[int]) -> list[Holding]:
         return self._indexed().crossing(links)
 
@@ -108,7 +121,7 @@ class Ledger:
 
     def weight_of(self, groups: Iterable[Group]) -> float:
         measured = self.measured
-        total = sum([measured.get(group.name, group.weight) for group in groups])
+        total = sum([g.rate / 1000 if g.rate else measured.get(g.name, g.weight) for g in groups])
         return min(max(total, 1e-20), 1e20)
 
     def tables(self) -> dict[str, RuleTable]:
@@ -125,6 +138,14 @@ class Ledger:
         self, lacks: dict[int, int], what: str = "does not fit", crowded: Iterable[int] = ()
     ) -> NoRoomError:
         """It names no budget that would do: with a larger one, other groups take more too."""
+        if arcs := [~resource for resource in lacks if is_arc(resource)]:
+            # A host's link is the likelier cause, since no other tree avoids it.
+            fabric, reserved = self.base.layout.fabric, self.room.reservations
+            arc = max(
+                arcs, key=lambda a: (not fabric.is_switch(max(fabric.ends[a >> 1])), lacks[~a])
+            )
+            text = reserved.shortfall(arc, lacks[~arc] + min(reserved.free(arc), 1e18))
+            return NoRoomError(Refusal(f"{what}: {text}", ~arc), lacks, frozenset(crowded))
         switch, room, layout = max(lacks, key=lacks.__getitem__), self.room, self.base.layout
         budget = layout.flow_budgets[switch]
         text = f"{what}: switch {layout.fabric.names[switch]} has a flow budget of {budget}"
@@ -133,10 +154,7 @@ class Ledger:
             for entries, purpose in (
                 (room.spare[switch], "moving groups without loss"),
                 (room.reserve, "taking a group out of a block"),
-                (
-                    room.idle[switch],
-                    "links that return",
-                ),
+                (room.idle[switch], "links that return"),
             )
             if entries > 0
         ]
@@ -166,6 +184,8 @@ class Ledger:
         self._set(address, record)
 
     def take(self, holding: Holding) -> None:
+        if (first := holding.groups[0]).rate:
+            holding.claim = claim_of(self.base.layout.fabric, first, holding.route)
         self._journal.append(partial(self._strike, holding))
         self._enter(holding)
         for address in holding.addresses():
@@ -177,6 +197,8 @@ class Ledger:
     def release(self, holding: Holding) -> None:
         self._journal.append(partial(self._enter, holding))
         self._strike(holding)
+        if self.bookings is not None:
+            self.room.reservations.vacate(holding.block.value, holding.claim)
         for address in holding.addresses():
             wish, wanted, holdings, state, refusal = self.records[address]
             others = tuple([other for other in holdings if other is not holding])
@@ -249,6 +271,7 @@ class Ledger:
         self.room.resize(base)
 
     def _set(self, address: int, record: Record | None) -> None:
+        self.pairs.follow(address, self.records.get(address), record)
         if record:
             self.records[address] = record
         else:
@@ -277,7 +300,10 @@ class Ledger:
         self._index(holding, -1)
 
     def _index(self, holding: Holding, times: int) -> None:
-        first, route, lists = holding.groups[0], holding.route, []
+        first, route, lists = holding.groups[0], holding.route, list[dict[Holding, None]]()
+        if holding.claim:
+            self.room.reservations.add(holding.claim, times)
+            lists += map(self.claimants.__getitem__, holding.claim)
         if holding.avoid:
             lists.append(self.incomplete)
         if route.waste or route.is_detour:

@@ -12,12 +12,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
+from itertools import islice
 from operator import lt
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group, Guest, check_group
 from closcast.fabric.identifiers import number
+from closcast.fabric.names import suggest
 from closcast.rules.model.addresses import multicast_range
 from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Step, Strand, Update
@@ -73,7 +75,7 @@ class Planner(View):
         )
         for share in _OWN_SHARES if empty.merges else _OWN_SHARES[:1]:
             ledger = Ledger(empty.base, empty.encoding, empty.algorithm, offline=True)
-            ledger.own_share, improvement = share, Improvement(ledger)
+            ledger.own_share, improvement = share, Improvement(ledger, offline=True)
             refused = admit(ledger, wishes, Cause.WISH, _CUSHION, progress)
             improvement.stir()
             finish(improvement)
@@ -296,6 +298,8 @@ class Planner(View):
             self._improvement.stir()
         self._may_return |= bool(gone) and ledger.base is base
         if not is_work:
+            if any(h.claim or h.weight > ledger.room.peak / 16 for h in new):
+                self._improvement.spread()
             self._improvement.consider(
                 h for h in new if h in ledger.wasteful or blocks.is_crowded(ledger)
             )
@@ -319,6 +323,7 @@ def _frees(gone: Iterable[Holding], new: Iterable[Holding]) -> bool:
     for holdings, count in (gone, entries.update), (new, entries.subtract):
         for holding in holdings:
             count(holding.route.entries)
+            count({~arc: rate for arc, rate in holding.claim.items()})
     return max(entries.values(), default=0) > 0
 
 
@@ -338,6 +343,7 @@ def _wishes(
 ) -> list[Wish]:
     """One for each address, or raise InputError. Only source-specific groups may share one."""
     wishes, at, names = [], dict[int, list[Group]](), set[str]()
+    paired = list[Group]()
     labels = multicast_range(options.label_range, "the label range")
     reserved = (
         range(int(labels[0]), int(labels[-1]) + 1) if find_encoding(options.encoding).static else ()
@@ -347,6 +353,7 @@ def _wishes(
         if group.name in names:
             raise InputError(f"there are two groups named {group.name!r}")
         names.add(group.name)
+        paired += [group] if group.apart_from else ()
         if group.address is None:
             wishes.append(Wish(None, (group,), None, group.name in alone))
             continue
@@ -361,6 +368,9 @@ def _wishes(
                     f"group {group.name!r}: {other.name!r} already has {group.address}"
                 )
         at[address].append(group)
+    if stray := next((g for g in paired if g.apart_from not in names), None):
+        hint = suggest(str(stray.apart_from), islice(names, 1000))
+        raise InputError(f"group {stray.name!r}: there is no group {stray.apart_from!r}{hint}")
     given = (
         Wish(a, tuple(some), None, any(g.name in alone for g in some)) for a, some in at.items()
     )

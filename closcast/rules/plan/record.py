@@ -7,7 +7,7 @@ change that would leave the row is taken back and refused.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from closcast.fabric import Group
 from closcast.fabric.identifiers import number
 from closcast.rules.model.route import Route
 from closcast.rules.model.table import Masked
+from closcast.rules.route.reservations import Claim
+
+_NO_CLAIM: Claim = {}
 
 
 class State(Enum):
@@ -67,8 +70,8 @@ class Wish(NamedTuple):
 class Refusal(NamedTuple):
     text: str = ""
     """What follows the group's name."""
-    switch: int | None = None
-    """Where room would help."""
+    resource: int | None = None
+    """The resource in which room would help."""
 
     def of(self, name: str) -> str:
         return f"group {name!r} {self.text}"
@@ -83,7 +86,7 @@ class NoRoomError(RefusedError):
     ) -> None:
         super().__init__(f"the change {refusal.text}")
         self.refusal, self.lacks = refusal, lacks or {}
-        """Switch -> the entries that it is short of."""
+        """Resource -> the entries, or the bits a second, that it is short of."""
         self.crowded = crowded.union(self.lacks)
         """The switches on which the route would leave no entry for others."""
 
@@ -118,12 +121,19 @@ class Holding:
     avoid: frozenset[int] = frozenset()
     """If some member was cut off when it was routed, the links that were down."""
     is_over: bool = False
+    claim: Claim = field(default_factory=lambda: _NO_CLAIM)
+    """What it has reserved. The ledger fills it in."""
     serial: int = 0
     """Its number in the ledger's indexes, or 0 once it has been replaced."""
 
     @property
     def draft(self) -> Draft:
         return Draft(self.groups, self.block, self.loose, self.shut, self.avoid, self.is_over)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its packets keep to its route's links, which are its own."""
+        return self.route.climb is None and len(self.groups) == 1
 
     def addresses(self) -> Iterable[int]:
         if self.loose:
@@ -134,6 +144,11 @@ class Holding:
         if self.loose:
             return next(group for group in self.groups if number(str(group.address)) == address)
         return self.groups[address - self.block.value]
+
+
+def precedence(group: Group) -> float:
+    """Where bandwidth is short, groups with a rate are served in the order of their weights."""
+    return group.weight if group.rate else 0
 
 
 class Record(NamedTuple):

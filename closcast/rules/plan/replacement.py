@@ -40,6 +40,8 @@ def carry_out(ledger: Ledger, change: Replacement, terms: Terms) -> list[Holding
     if len(drafts) > len(olds) == 1:
         # The pieces of a block may take spare entries, or its members could not leave it.
         had = {switch: count * len(drafts) for switch, count in had.items()}
+    if claims := {~arc: rate for old in olds for arc, rate in old.claim.items()}:
+        had = {**had, **claims}
     try:
         for old in olds:
             ledger.release(old)
@@ -114,9 +116,15 @@ def _book(ledger: Ledger, change: Replacement, news: Sequence[Holding], terms: T
         blocks = {holding.block for holding in (*change.olds, *news)}
         subjects = {a for block in blocks for a in range(block.value, block.value + size(block))}
         booked = booking(ledger, move, (_entries(was), _entries(now)), subjects, terms)
-        after = (WAY_UP,) if any(route.climb not in (None, old.climb) for route in now) else ()
+        after = {WAY_UP} if any(route.climb not in (None, old.climb) for route in now) else set()
+        for holding in news:
+            after |= ledger.room.reservations.in_the_way(holding.claim)
+            rivals = () if change.hurry else ledger.pairs.rivals(holding.groups[0].name)
+            after.update(address for address, _ in rivals)
         is_addition = not (old.gates or first.groups[0].source_specific)
-        ledger.bookings.append(booked._replace(after=after, is_addition=is_addition))
+        ledger.bookings.append(
+            booked._replace(after=tuple(after - subjects), is_addition=is_addition)
+        )
     ledger.colour = (ledger.colour + 2) % (1 << 32)
 
 

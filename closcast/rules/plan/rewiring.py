@@ -93,6 +93,8 @@ def rewire(ledger: Ledger, new: Ledger, cause: Cause) -> None:
         new, transition, list(dict.fromkeys(outdated)), floods, cause, Terms(base.layout, None)
     )
     new.outdate(list(new.incomplete), Cause.RETURN)
+    for arc, claimants in new.claimants.items():
+        new.outdate(claimants if new.room.reservations.free(arc) < 0 else (), Cause.SQUEEZE)
 
 
 def _is_moved(old: Base, new: Base, holding: Holding) -> bool:

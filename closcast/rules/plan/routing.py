@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
-from closcast.fabric import Host
+from closcast.fabric import Fabric, Group, Host
 from closcast.fabric.identifiers import ip_text, is_ipv6, number, scope
 from closcast.rules.model.addresses import ANYWHERE
 from closcast.rules.model.route import Demand, Route, nothing
 from closcast.rules.model.table import EXACT, Masked, exactly
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Draft, Holding
+from closcast.rules.plan.pairs import Ground
+from closcast.rules.plan.record import Draft, Holding, NoRoomError, Refusal
 from closcast.rules.route.entries import by_port, gate
 from closcast.rules.route.request import Request
-from closcast.rules.route.room import Entries, Terms
+from closcast.rules.route.reservations import claim_of, is_arc
+from closcast.rules.route.room import FULL, Entries, Room, Terms
 from closcast.rules.static.layout import Layout
 
 _SUMMITS_COMPARED = 3
 _NO_LINKS = frozenset[int]()
+_NOWHERE = Ground()
+_DEAR = 2
+"""A toll that may be worth another link."""
+
+
+class _Found(NamedTuple):
+    request: Request
+    route: Route
+    lacks: dict[int, int]
+    meets: Ground
+    """Where it meets the groups that it must keep apart from."""
 
 
 def find_holding(
@@ -29,18 +43,32 @@ def find_holding(
     layout, room, weight = terms.layout, ledger.room, ledger.weight_of(draft.groups)
     if not draft.avoid <= layout.fabric.down:
         layout = _avoiding(layout, draft.avoid)
-    demand, load = demand_of(layout, draft, weight), room.load(weight, had, terms)
-    first = Request(layout, demand, load, terms.way_up, ledger.algorithm)
-    found: list[tuple[Request, Route, dict[int, int]]] = []
-    for request in _requests(ledger, first, previous, terms, found):
+    group, demand, rivals = draft.groups[0], demand_of(layout, draft, weight), _NOWHERE
+    load = room.load(weight, had, terms)
+    load.surcharge = room.surcharge(group.rate, had, terms, both_ways=demand.sole is None)
+    if group.name in ledger.pairs.opposed:
+        demand = demand._replace(climbs=False, may_stray=False)
+        rivals = ledger.pairs.ground(layout.fabric, group.name)
+        load.surcharge = _keeping_off(layout.fabric, rivals, load.surcharge, terms)
+    load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or _is_broadcast(group)
+    first, found = Request(layout, demand, load, terms.way_up, ledger.algorithm), list[_Found]()
+    for request in _requests(ledger, first, previous, terms, found, (group, rivals)):
         route = nothing() if draft.shut else ledger.encoding.route(request)
         if demand.specific:
             _guard(request, draft, route)
-        found.append((request, route, lacks := room.lacks(route.entries, had, terms)))
-        if not lacks and (request.previous or not (terms.thorough or route.waste)):
-            del found[:-1]
+        lacks, meets = room.lacks(route.entries, had, terms), rivals
+        if group.rate:
+            lacks |= room.overbooked(claim_of(layout.fabric, group, route), had, terms)
+        if rivals.links:
+            meets = rivals & Ground.of(layout.fabric, route.links)
+        found.append(_Found(request, route, lacks, meets))
+        if not (lacks or meets.size) and (
+            request.previous or not (terms.thorough or route.waste or _dear(room, group, found[-1]))
+        ):
             break
-    request, route, lacks = min(found, key=partial(_burden, terms)) if found[1:] else found[0]
+    request, route, lacks, meets = _best(terms, found)
+    if meets.size and not terms.together:
+        raise NoRoomError(Refusal("has no way that keeps it apart"))
     if lacks:
         needs = route.entries.items()
         raise ledger.no_room(lacks, crowded=(s for s, n in needs if n >= room.free(s, terms)))
@@ -80,8 +108,9 @@ def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
                 receivers.pop(leaf, None)
         # A receiver that could climb under the sender's address would get its own packets back.
         climbs &= not any(receivers.get(s, 0) & bits for s, bits in layout.unchecked.items())
-    climbs &= layout.style.way_up and not ported
-    traits = specific, ported, climbs, group.may_share, group.exact
+    # The way up is no part of a route, and would turn under a reservation.
+    climbs &= layout.style.way_up and not (ported or group.rate)
+    traits = specific, ported, climbs, group.may_share, group.exact, bool(group.rate)
     return Demand(senders, receivers, draft.block, weight, node, source, *traits)
 
 
@@ -90,25 +119,82 @@ def _requests(
     first: Request,
     previous: Route | None,
     terms: Terms,
-    found: list[tuple[Request, Route, dict[int, int]]],
+    found: list[_Found],
+    subject: tuple[Group, Ground],
 ) -> Iterator[Request]:
-    """From the least change and the shortest tree, to a longer tree past what is full."""
+    """From the least change and the shortest tree, to a longer tree past what is full or dear."""
     if previous is not None:
         yield replace(first, previous=previous, trees={})
     yield _addressed(ledger, first, _SUMMITS_COMPARED)
-    demand, lacks = first.demand, found[-1][2]
+    demand, lacks = first.demand, found[-1].lacks
     if demand.address is None and demand.sole is None and terms.way_up and lacks:
         yield _addressed(ledger, replace(first, trees={}), len(terms.way_up.lanes))
     elif demand.address and demand.sole is not None and demand.climbs:
         yield replace(first, contrary=True, trees={})
+    (group, rivals), fabric = subject, first.layout.fabric
+    members = demand.senders.keys() | demand.receivers.keys()
     # Whoever buys entries does so to shorten a route, which no detour does.
     for _ in range(0 if terms.buys else 2):
-        request, route, lacks = min(found, key=partial(_burden, terms))
-        members = demand.senders.keys() | demand.receivers.keys()
-        if not (full := (lacks.keys() | terms.barred & route.entries.keys()) - members):
+        request, route, lacks, meets = _best(terms, found)
+        full = (lacks.keys() | terms.barred & route.entries.keys()) - members
+        if not (full or meets.size):
             break
-        switches = full.union(request.avoid[1] if request.avoid else (), terms.barred - members)
-        yield replace(request, previous=None, avoid=((), switches), trees={})
+        links = {~resource >> 1 for resource in full if is_arc(resource)}
+        if not all(fabric.is_switch(max(fabric.ends[link])) for link in links):
+            break
+        before = request.avoid or _NOWHERE
+        avoid = links.union(before[0]), full.union(before[1], terms.barred - members)
+        avoid = avoid[0] | meets.links, avoid[1] | (rivals.switches if meets.size else set())
+        yield replace(request, previous=None, avoid=avoid, trees={})
+    best = _best(terms, found)
+    if not (terms.buys or best.request.avoid) and (dear := _dear(ledger.room, group, best)):
+        yield replace(best.request, previous=None, avoid=(dear, ()), may_transit=False, trees={})
+
+
+def may_lengthen(room: Room, group: Group, route: Route) -> bool:
+    """Whether a group would take more links to keep off its busiest.
+
+    Weights say nothing of real traffic until they near the links' rates, but a job's broadcast
+    fills whichever link it has.
+    """
+    arcs, reserved = route.traffic.arcs, room.reservations.taken
+    return (
+        _is_broadcast(group)
+        or any(room.arcs[arc] >= room.busy for arc in arcs)
+        or not (group.rate or reserved.keys().isdisjoint(arcs))
+    )
+
+
+def _dear(room: Room, group: Group, found: _Found) -> set[int]:
+    """The links of one sender's tree that a second uplink might spare."""
+    load, busy = found.request.load, 0 if _is_broadcast(group) else room.busy
+    if found.request.demand.sole is None or not (load.surcharge or room.peak + load.weight >= busy):
+        return set()
+    return {
+        arc >> 1
+        for arc, share in found.route.traffic.items()
+        if (load.surcharge and load.surcharge(arc))
+        or (
+            load.arcs[arc] + load.weight * load.slowness[arc] >= busy
+            and load.toll([arc], share) > _DEAR
+        )
+    }
+
+
+def _is_broadcast(group: Group) -> bool:
+    return group.job and group.sole_sender is not None
+
+
+def _keeping_off(
+    fabric: Fabric, ground: Ground, others: Callable[[int], float] | None, terms: Terms
+) -> Callable[[int], float]:
+    fine = FULL * (1e-4 if terms.together else 1e3)
+
+    def surcharge(arc: int) -> float:
+        meets = arc >> 1 in ground.links or not ground.switches.isdisjoint(fabric.ends[arc >> 1])
+        return fine * meets + (others(arc) if others else 0)
+
+    return surcharge
 
 
 def _addressed(ledger: Ledger, request: Request, summits: int) -> Request:
@@ -130,13 +216,17 @@ def _addressed(ledger: Ledger, request: Request, summits: int) -> Request:
     )
 
 
-def _burden(terms: Terms, found: tuple[Request, Route, dict[int, int]]) -> tuple[bool, float]:
-    request, route, lacks = found
+def _best(terms: Terms, found: list[_Found]) -> _Found:
+    return min(found, key=partial(_burden, terms)) if found[1:] else found[0]
+
+
+def _burden(terms: Terms, found: _Found) -> tuple[bool, bool, float]:
+    request, route, lacks, meets = found
     entries = sum([request.price(switch) * count for switch, count in route.entries.items()])
     toll = sum([request.load.toll([arc], share) for arc, share in route.traffic.items()])
-    return bool(lacks) > terms.buys, route.cost + max(entries, route.price) + toll + sum(
-        lacks.values()
-    )
+    short = sum([min(lack, 100) for lack in lacks.values()])
+    burden = route.cost + max(entries, route.price) + toll + short
+    return bool(meets.size) > terms.together, bool(lacks) > terms.buys, burden
 
 
 def _guard(request: Request, draft: Draft, route: Route) -> None:

@@ -7,14 +7,16 @@ who pass from one to the other are always in one of them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from closcast.fabric import Group
+from closcast.fabric import Fabric, Group
+from closcast.fabric.names import some
 from closcast.rules.plan import blocks
 from closcast.rules.plan.clearing import Clearing
 from closcast.rules.plan.ledger import Ledger
+from closcast.rules.plan.pairs import could_part
 from closcast.rules.plan.record import Cause, Draft, Holding, NoRoomError, Refusal, State
 from closcast.rules.plan.replacement import UNGUARDED, Replacement, carry_out, darken
 from closcast.rules.route.room import Terms
@@ -48,7 +50,33 @@ class Service:
 
     def start(self, draft: Draft, terms: Terms) -> Holding:
         """Serve one group that has no rules yet, with rules of its own."""
-        return self.clearing.place(Replacement((), [draft]), terms, fair=True)[0]
+        return self.place(Replacement((), [draft]), draft.groups[0], terms)[0]
+
+    def place(self, change: Replacement, group: Group | None, terms: Terms) -> list[Holding]:
+        """Make a change for one group's sake, and keep that apart from its rivals if it can be."""
+        ledger, fabric = self._ledger, terms.layout.fabric
+        if group is None or group.name not in ledger.pairs.opposed:
+            return self.clearing.place(change, terms, fair=True)
+        with ledger.attempt():
+            for address, rival in list(ledger.pairs.rivals(group.name)):
+                if not rival.is_fixed and rival not in change.olds:
+                    self._change(address, rival, rival.group_at(address), terms, rival.avoid)
+            with suppress(NoRoomError):
+                return self.clearing.place(change, terms, fair=True)
+            had_met = any(ledger.pairs.shared(fabric, old) for old in change.olds)
+            placed = self.clearing.place(change, terms._replace(together=True), fair=True)
+            ((_, own),) = ledger.pairs.find(group.name)
+            for rival in ledger.pairs.shared(fabric, own):
+                with suppress(NoRoomError):
+                    self.clearing.place(Replacement([rival], [rival.draft]), terms)
+            for rival, ground in ledger.pairs.shared(fabric, own).items():
+                # Only a failure excuses it: one that comes now, or came before the group did.
+                other, is_new = rival.groups[0], all(old.shut for old in change.olds)
+                is_late = is_new and fabric.down and could_part(terms.layout, group, other)
+                if not (had_met or is_late or self._cause is not Cause.WISH):
+                    both = f"both need {some(ground.names(fabric))}"
+                    raise NoRoomError(Refusal(f"cannot be kept apart from {other.name!r}: {both}"))
+            return placed
 
     def start_roomily(self, draft: Draft, terms: Terms) -> bool:
         """The same, but only where that leaves blocks the room to grow."""
@@ -96,9 +124,9 @@ class Service:
                 self._put(address, version, terms)
                 return refusal
             except NoRoomError as error:
-                refusal, homes = refusal or error.refusal, terms.layout.homes
+                refusal = refusal or error.refusal
                 left = [host for host in version.receivers if host in coming]
-                blamed = {host for host in left if host in homes and homes[host][0] in error.lacks}
+                blamed = {host for host in left if _needs(terms.layout.fabric, host, error.lacks)}
             if not left:
                 break
             version = _with(version, {*version.receivers} - (blamed or {*left}))
@@ -132,10 +160,11 @@ class Service:
     ) -> None:
         ledger = self._ledger
         record = ledger.records[address]
-        old, alone = record.holding(group.source), record.wish.alone
+        old, alone = record.holding(group.source), ledger.is_alone(address)
         is_over = group.source_specific and any(not g.source_specific for g in record.wanted)
         if old and old.group_at(address) == group and not (old.shut or old in ledger.stale):
-            is_apart = not (alone and old.groups[1:]) and old.is_over >= is_over
+            is_bound = group.name in ledger.pairs.opposed and not old.is_fixed
+            is_apart = not (is_bound or (alone and old.groups[1:])) and old.is_over >= is_over
             if is_apart and old.avoid <= avoid | terms.layout.fabric.down:
                 return
         specifics = (g for g in record.wanted if g.source_specific and not g.is_joined)
@@ -194,7 +223,7 @@ class Service:
                 drafts = [draft._replace(avoid=avoid, is_over=is_over) for draft in drafts]
                 change = Replacement([old], drafts, graft, hurry, lossy)
                 try:
-                    self.clearing.place(change, terms, fair=True)
+                    self.place(change, group, terms)
                     return
                 except NoRoomError as error:
                     last = error
@@ -240,6 +269,12 @@ class Service:
                         self._ledger.conclude(address, None, self._cause)
                 return True
         return False
+
+
+def _needs(fabric: Fabric, host: str, resources: Container[int]) -> bool:
+    """Whether one of these is a receiver's leaf, or the link from there."""
+    home = fabric.adjacent[fabric.index[host]][:1]
+    return any(leaf in resources or ~fabric.arc(x, leaf) in resources for leaf, x in home)
 
 
 def _with(group: Group, hosts: Iterable[str]) -> Group:

@@ -19,7 +19,7 @@ from closcast.rules.order.sequencer import Booking
 from closcast.rules.order.transition import Transition
 from closcast.rules.plan.clearing import Clearing
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Cause, Holding, NoRoomError, Refusal
+from closcast.rules.plan.record import Cause, Holding, NoRoomError, Refusal, precedence
 from closcast.rules.plan.replacement import Replacement, booking, darken
 from closcast.rules.plan.service import Service
 from closcast.rules.route.room import Terms
@@ -76,7 +76,8 @@ def revise(ledger: Ledger, holdings: Iterable[Holding]) -> None:
     services = {cause: Service(ledger, cause) for cause in Cause}
     for holding in holdings:
         cause, (address, *others) = ledger.stale.get(holding), holding.addresses()
-        if cause and holding.serial:
+        # One that has given way to a heavier group keeps its place in the queue.
+        if cause and (holding.serial or (holding.claim and address in ledger.unmet)):
             services[cause].settle(address, ledger.terms)
             for other in others if (refusal := ledger.unmet.get(address)) else ():
                 now = ledger.records[other].holding(None) if other in ledger.records else None
@@ -100,7 +101,9 @@ def recheck(ledger: Ledger) -> None:
 
 
 def heaviest_first(holdings: Iterable[Holding]) -> list[Holding]:
-    return sorted(holdings, key=lambda holding: (holding.groups[0].may_share, -holding.weight))
+    return sorted(
+        holdings, key=lambda h: (h.groups[0].may_share, -precedence(h.groups[0]), -h.weight)
+    )
 
 
 def is_led(base: Base, holding: Holding) -> bool:

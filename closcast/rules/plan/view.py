@@ -9,14 +9,16 @@ from itertools import islice
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Group, check_group
 from closcast.fabric.identifiers import number
-from closcast.fabric.names import suggest
+from closcast.fabric.names import some, suggest
 from closcast.fabric.plugins import name_of
 from closcast.rules.model.route import Route, nothing
 from closcast.rules.model.table import RuleTable
 from closcast.rules.options import Options
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Holding, Record, State
+from closcast.rules.route.cuts import least_peak
 from closcast.rules.route.encodings.prefix import Labels, agent_labels
+from closcast.rules.route.reservations import is_arc
 from closcast.rules.static.base import Base
 
 
@@ -32,6 +34,20 @@ class Placement:
     """Where those entries are."""
     unreachable: tuple[str, ...]
     """The receivers that failures have cut off from a sender."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fullest:
+    """The direction of a link between switches that carries the largest share of its rate."""
+
+    sender: str
+    receiver: str
+    traffic: float
+    """Bits a second, with each group counted by its rate, or else by its weight as kbit/s."""
+    bound: float
+    """No plan can fill its fullest link less than this would. It is 0 where none is known."""
+    rate: float | None
+    """The link's own."""
 
 
 class View:
@@ -76,6 +92,23 @@ class View:
         return self._ledger.measured
 
     @property
+    def reserved(self) -> Mapping[int, int]:
+        """The bits a second that are reserved on each arc that has any."""
+        return self._ledger.room.reservations.taken
+
+    @property
+    def together(self) -> dict[str, str]:
+        """The groups that meet one that they should keep apart from, each with what to say."""
+        pairs, fabric, found = self._ledger.pairs, self.fabric, {}
+        for holding in pairs.together(fabric):
+            name, meetings = holding.groups[0].name, pairs.shared(fabric, holding).items()
+            found[name] = f"group {name!r} shares " + " and ".join(
+                f"{some(ground.names(fabric))} with {rival.groups[0].name!r}"
+                for rival, ground in meetings
+            )
+        return found
+
+    @property
     def cramped(self) -> list[str]:
         """The switches that lack the room for some unicast routes around the present failures."""
         return [self.fabric.names[switch] for switch in self.base.cramped]
@@ -84,6 +117,19 @@ class View:
     def resolves(self) -> bool:
         """Whether declared hosts can find each other without the daemon."""
         return any(self.base.resolution)
+
+    def fullest(self) -> Fullest | None:
+        """None if no traffic passes between switches."""
+        ledger, fabric, room = self._ledger, self.fabric, self._ledger.room
+        if (peak := room.find_peak()) < 1e-12:
+            return None
+        arc, holdings = room.arcs.index(peak), ledger.holdings.values()
+        served = ((g, ledger.weight_of([g])) for h in holdings if not h.shut for g in h.groups)
+        bound, bits = least_peak(self.base.layout, served, room.slowness), 1000 / room.slowness[arc]
+        ends = (fabric.names[fabric.ends[arc >> 1][end]] for end in (arc & 1, ~arc & 1))
+        return Fullest(
+            next(ends), next(ends), peak * bits, bound * bits, fabric.links[arc >> 1].rate
+        )
 
     def at(self, address: str) -> list[Group]:
         """The groups that have an address."""
@@ -108,7 +154,7 @@ class View:
     def refuser(self, name: str) -> int | None:
         """The switch at which a group found no room."""
         refusal = self._ledger.unmet.get(number(str(self._group(name).address)))
-        return refusal.switch if refusal else None
+        return refusal.resource if refusal and not is_arc(refusal.resource or 0) else None
 
     def sharers(self, name: str) -> int:
         """How many groups share this one's rules, itself included."""

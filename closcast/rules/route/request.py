@@ -48,9 +48,11 @@ class Request:
     previous: Route | None = None
     """The route to change as little as possible."""
     contrary: bool = False
-    """One sender's tree follows its way up if its leaf's entries are dear. This turns that round."""
+    """One sender's tree follows its way up if its leaf's entries are dear. This inverts that."""
     avoid: tuple[Collection[int], Collection[int]] | None = None
     """The links and the switches that its tree should go round, even if it is longer so."""
+    may_transit: bool = True
+    """Whether going round may lead through another leaf of a Clos."""
     trees: dict[int, Tree] = field(default_factory=dict)
     """Those found so far, by their roots."""
 
@@ -221,7 +223,11 @@ class Request:
         def toll(arc: int) -> float:
             return load.toll([arc])
 
-        return detoured(self.layout.fabric, tree, root, leaves, self.avoid, toll, load.price)
+        def price(switch: int) -> float:
+            is_leaf = self.layout.host_links[switch] and self.layout.uplinks[switch]
+            return inf if is_leaf and not self.may_transit else load.price(switch)
+
+        return detoured(self.layout.fabric, tree, root, leaves, self.avoid, toll, price)
 
 
 def _keeping(previous: Route, price: Price) -> Price:

@@ -11,12 +11,14 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from math import exp
+from functools import cache
+from math import ceil, exp, inf
 from types import MappingProxyType
 from typing import NamedTuple
 
 from closcast.fabric import Fabric
 from closcast.rules.model.route import Route
+from closcast.rules.route.reservations import Claim, Reservations
 from closcast.rules.static.base import Base
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
@@ -31,6 +33,10 @@ Entries = Mapping[int, int]
 NO_ENTRIES: Entries = MappingProxyType({})
 FULL = 1e12
 """The price of an entry that a switch does not have."""
+_ON_RESERVED = 1e5
+"""What a group without a rate pays for an arc that others have reserved."""
+_BUSY = 0.5
+"""A link is busy once it carries this share of its rate."""
 OPEN_ENDED = 0.25
 """The horizon when the future is unknown: optional entries get dear once a table is 80% full."""
 
@@ -47,17 +53,19 @@ class Terms(NamedTuple):
     peak: float | None = None
     """The load that tolls are measured against; by default, the fullest link's."""
     ask: Callable[[int], float] | None = None
-    """The traffic that it would cost other groups to give up an entry on a full switch."""
+    """The traffic that it would cost other groups to make room in a full resource."""
     buys: bool = False
     """A route that fits is no better for that than one which must pay what is asked."""
     closed: frozenset[int] = frozenset()
-    """The switches on which it may have no more entries than it had."""
+    """The resources of which it may have no more than it had."""
     barred: frozenset[int] = frozenset()
-    """Those on which it may have none."""
+    """Those of which it may have none."""
     passing: Entries = NO_ENTRIES
     """Entries that are in use for the moment, though no route counts them."""
     thorough: bool = False
     """Compare every kind of route, and do not stop at one that fits."""
+    together: bool = False
+    """It may meet the groups that it should keep apart from, if it has no other way."""
 
 
 class _Prices(dict[int, float]):
@@ -78,7 +86,10 @@ class Room:
         """The entries that each switch keeps free for moves."""
         self.reserve = 0
         """The further entries that it keeps for splitting a block."""
-        self.slowness = _slowness(fabric.intact)
+        self.reservations = Reservations(fabric.intact)
+        usual, self.slowness = _slowness(fabric.intact)
+        self.busy = _BUSY * usual / 1000
+        """The fill of a busy arc. Weights are kbit/s."""
         self.arcs = array("d", [0]) * len(self.slowness)
         """Each direction's traffic times its slowness."""
         self.peak = 0.0
@@ -116,6 +127,50 @@ class Room:
     def find_peak(self) -> float:
         self.peak = max(self.arcs, default=0)
         return self.peak
+
+    def reference(self, weight: float) -> float:
+        """What tolls are measured against: the fullest arc, or if that is overloaded, less."""
+        peak = max(self.peak, weight)
+        return max(min(peak, self.busy / _BUSY), peak / 4)
+
+    def taken(self, resource: int) -> int:
+        return self.reservations.taken[~resource] if resource < 0 else self.used[resource]
+
+    def spare_rate(self, arc: int, had: Entries, terms: Terms) -> float:
+        """The bits a second that a new route may reserve."""
+        most = 0 if ~arc in terms.barred else had.get(~arc, 0) if ~arc in terms.closed else inf
+        return min(most, self.reservations.free(arc))
+
+    def overbooked(self, claim: Claim, had: Entries, terms: Terms) -> dict[int, int]:
+        """What each arc, as a resource, lacks for a claim."""
+        lacks = ((arc, rate - self.spare_rate(arc, had, terms)) for arc, rate in claim.items())
+        return {~arc: ceil(lack) for arc, lack in lacks if lack > 0}
+
+    def surcharge(
+        self, rate: float | None, had: Entries, terms: Terms, *, both_ways: bool
+    ) -> Callable[[int], float] | None:
+        """What each arc costs a group beyond its toll, if any may."""
+        reserved = self.reservations.taken
+
+        def one_way(arc: int) -> float:
+            if rate is None:
+                return _ON_RESERVED * (arc in reserved)
+            if rate <= self.spare_rate(arc, had, terms):
+                return 0
+            if ~arc in terms.barred or not terms.ask:
+                return FULL * (100 if ~arc in terms.barred else 1)
+            return min(FULL, terms.ask(~arc))
+
+        def either_way(arc: int) -> float:
+            return max(one_way(arc), one_way(arc ^ 1))
+
+        return cache(either_way if both_ways else one_way) if rate or reserved else None
+
+    def strain(self, route: Route, weight: float, peak: float, *, reserves: bool) -> float:
+        """The tolls that a route pays where it lies."""
+        load, reserved = Load((), self.arcs, self.slowness, weight, peak), self.reservations.taken
+        tolls = -sum([load.toll([arc], -share) for arc, share in route.traffic.items()])
+        return tolls + _ON_RESERVED * (not reserves) * len(reserved.keys() & route.traffic.arcs)
 
     def free(self, switch: int, terms: Terms) -> int:
         """The entries that a new route may take."""
@@ -159,16 +214,18 @@ class Room:
         if terms.closed or terms.barred:
             tables = tables.copy()
             for switch in terms.closed - had.keys() | terms.barred:
-                tables[switch] = 1 + (switch in terms.barred)
-        peak = terms.peak or max(self.peak, weight)
+                if switch >= 0:
+                    tables[switch] = 1 + (switch in terms.barred)
+        peak = max(terms.peak, weight / 4) if terms.peak else self.reference(weight)
         priced = _Prices(price).__getitem__ if terms.ask or terms.thorough else price
         return Load(tables, self.arcs, self.slowness, weight, peak, priced, (), terms.thorough)
 
 
 @per_fabric
-def _slowness(fabric: Fabric) -> Sequence[float]:
-    """For each arc, the usual rate between switches over its own. No rate counts as the usual."""
+def _slowness(fabric: Fabric) -> tuple[float, Sequence[float]]:
+    """The usual rate between switches, and for each arc that over its own, if it has one."""
     pairs = zip(fabric.links, fabric.ends, strict=True)
     rates = Counter(link.rate for link, ends in pairs if link.rate and fabric.is_switch(max(ends)))
-    usual = rates.most_common(1)[0][0] if rates else 1
-    return array("d", [usual / (link.rate or usual) for link in fabric.links for _ in "ab"])
+    usual = max(rates, key=lambda rate: (rates[rate], rate), default=inf)
+    ratios = (usual / link.rate if link.rate and rates else 1 for link in fabric.links)
+    return usual, array("d", [ratio for ratio in ratios for _ in "ab"])

@@ -151,7 +151,7 @@ def _traffic(
         return Traffic(array("i", [2 * x + (ends[x][0] == node) for node, x in tree.items()]))
     shares: dict[int, float] = {}
     for part, outline in outlines:
-        is_anyone = demand.senders is layout.everyone
+        is_anyone = demand.senders is layout.everyone and not demand.reserves
         behind = _shares(part.receivers if is_anyone else part.senders)
         climb, copies = outline.climb, _copies(outline)
         for node, link in reversed(outline.tree.items()):
@@ -160,9 +160,9 @@ def _traffic(
             if own:
                 behind[a + b - node] = behind.get(a + b - node, 0) + own
                 if climb or node in outline.rising:
-                    shares[down ^ 1] = own
+                    shares[down ^ 1] = 1 if demand.reserves else own
             if node in outline.down and (share := 1 if climb else 1 - own) > 1e-9:
-                shares[down] = share * copies.get(link, 1)
+                shares[down] = (1 if demand.reserves else share) * copies.get(link, 1)
         if climb and climb.leaf is None and way_up and demand.address:
             for node, share in behind.items():
                 for link in way_up.path(node, demand.address.value) if node != climb.gate else ():

@@ -265,9 +265,10 @@ class Base:
         self._climb(mended=True)
 
     def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
-        """A failure cannot be refused. A table that is too small for it, even with no group, spreads
-        unicast over fewer uplinks. Then the fabric loses its resolution rules, and then its tunnels.
-        Only a table that still cannot hold its routes is `cramped`, and goes without the broadest.
+        """A failure cannot be refused, so a table that is too small for it makes do with less.
+
+        It spreads unicast over fewer uplinks. Then the fabric loses its resolution rules, and then
+        its tunnels. A table that still cannot hold its routes, even with no group, is `cramped`.
         """
         self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
         self._routes = self._route(fabric, self.unicast_shares)

@@ -125,7 +125,7 @@ class WayUp:
         return view
 
     def departure(self, new: WayUp) -> tuple[Iterable[int], Iterable[int]]:
-        """The switches whose gates a new way up may no longer lead to, and the links that it left."""
+        """The switches whose gates a new way up may not lead to, and the links that it left."""
         links = [
             link
             for before, after in zip(self._direct, new._direct, strict=True)

@@ -45,7 +45,7 @@ def carried(request: Request) -> Route | None:
                 shares[fabric.arc(link, node) ^ 1] += 1 / len(part.senders)
             if leaf == root:
                 cost, waste = max(cost, crossings + extra), max(waste, extra)
-    traffic = Traffic.of(shares)
+    traffic = Traffic.of(dict.fromkeys(shares, 1) if request.demand.reserves else shares)
     return Route("header", rules, tuple(links), cost, waste, tuple(roots), traffic=traffic)
 
 

@@ -85,6 +85,10 @@ def _start(ledger: Ledger, service: Service, wish: Wish, terms: Terms) -> int:
             if service.merge(own.groups[0], terms):
                 return address
             ledger.undo(mark)
+        if address := ledger.addresses.new_run():
+            # Those that come later can merge only with a group that has free addresses beside it.
+            ledger.wish(address, blocks.addressed(wish, address))
+            return address
     try:
         holding = service.start(blocks.single(group), terms)
     except NoRoomError as error:

@@ -88,7 +88,7 @@ class Clearing:
     def buy(self, change: Replacement, terms: Terms) -> list[Holding]:
         """Make a change, and call in the loans that are worth less than they would be to it."""
         terms = terms._replace(ask=lambda r: inf if is_arc(r) else self.ask(r), buys=True)
-        return self._insist(change, terms, partial(self.shrink, depth=1))
+        return self._insist(change, terms._replace(detours=False), partial(self.shrink, depth=1))
 
     def shrink(
         self, resource: int, most: int, closed: frozenset[int], depth: int = len(_PATIENCE)

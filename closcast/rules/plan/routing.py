@@ -131,10 +131,11 @@ def _requests(
         yield _addressed(ledger, replace(first, trees={}), len(terms.way_up.lanes))
     elif demand.address and demand.sole is not None and demand.climbs:
         yield replace(first, contrary=True, trees={})
+    if not terms.detours:
+        return
     (group, rivals), fabric = subject, first.layout.fabric
     members = demand.senders.keys() | demand.receivers.keys()
-    # Whoever buys entries does so to shorten a route, which no detour does.
-    for _ in range(0 if terms.buys else 2):
+    for _ in range(2):
         request, route, lacks, meets = _best(terms, found)
         full = (lacks.keys() | terms.barred & route.entries.keys()) - members
         if not (full or meets.size):
@@ -147,7 +148,7 @@ def _requests(
         avoid = avoid[0] | meets.links, avoid[1] | (rivals.switches if meets.size else set())
         yield replace(request, previous=None, avoid=avoid, trees={})
     best = _best(terms, found)
-    if not (terms.buys or best.request.avoid) and (dear := _dear(ledger.room, group, best)):
+    if not best.request.avoid and (dear := _dear(ledger.room, group, best)):
         yield replace(best.request, previous=None, avoid=(dear, ()), may_transit=False, trees={})
 
 

@@ -82,7 +82,7 @@ class Service:
         """The same, but only where that leaves blocks the room to grow."""
         ledger = self._ledger
         with suppress(NoRoomError), ledger.attempt():
-            (holding,) = carry_out(ledger, Replacement((), [draft]), terms)
+            (holding,) = carry_out(ledger, Replacement((), [draft]), terms._replace(detours=False))
             if any(ledger.room.tables[s] > ledger.own_share for s in holding.route.entries):
                 raise NoRoomError(Refusal())
             return True
@@ -260,7 +260,7 @@ class Service:
     def _first_that_fits(self, changes: Iterable[Replacement], terms: Terms) -> bool:
         for change in changes:
             with suppress(NoRoomError):
-                (holding,) = carry_out(self._ledger, change, terms)
+                (holding,) = carry_out(self._ledger, change, terms._replace(detours=False))
                 for address in holding.addresses():
                     record = self._ledger.records[address]
                     if record.state is State.WAITING and record.wanted == (

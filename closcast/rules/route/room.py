@@ -64,6 +64,8 @@ class Terms(NamedTuple):
     """Entries that are in use for the moment, though no route counts them."""
     thorough: bool = False
     """Compare every kind of route, and do not stop at one that fits."""
+    detours: bool = True
+    """Its tree may be longer, to go round what is full or dear."""
     together: bool = False
     """It may meet the groups that it should keep apart from, if it has no other way."""
 

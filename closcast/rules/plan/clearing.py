@@ -12,7 +12,7 @@ failure, a group may also take the reservations of lighter ones that the failure
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -44,8 +44,9 @@ Way = Callable[[int, int, frozenset[int]], bool]
 class Clearing:
     """Its patience runs out, so it serves one batch of changes and no more."""
 
-    def __init__(self, ledger: Ledger, terms: Terms) -> None:
+    def __init__(self, ledger: Ledger, terms: Terms, *, afresh: bool = False) -> None:
         self._ledger, self._terms = ledger, terms
+        self._hopeless = set[Hashable]() if afresh else ledger.hopeless
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
         self._setbacks: Counter[int | None] = Counter()
         self._in_vain: Counter[int | None] = Counter()
@@ -73,13 +74,13 @@ class Clearing:
             members = [(d.groups[0].senders, d.groups[0].receivers) for d in change.drafts]
             case = *error.lacks.items(), *members, *change.olds, change.lossy, terms.closed
             has_hope = self._in_vain[short] < _HOPE[0] and self._in_vain.total() < _HOPE[1]
-            if has_hope and case not in ledger.hopeless:
+            if has_hope and case not in self._hopeless:
                 with suppress(NoRoomError):
                     placed = self._insist(change, terms, self.shrink)
                     del self._in_vain[short]
                     return placed
                 self._in_vain[short] += 1
-                ledger.hopeless.add(case)
+                self._hopeless.add(case)
             if fair and (bar := self._bar(change)) < max(ledger.shares.values(), default=0):
                 with suppress(NoRoomError):
                     return self._insist(change, terms, partial(self._share, bar))
@@ -94,7 +95,7 @@ class Clearing:
         self, resource: int, most: int, closed: frozenset[int], depth: int = len(_PATIENCE)
     ) -> bool:
         """The way that moves groups without loss. Past a depth of 1, room is made for those too."""
-        room, hopeless = self._ledger.room, self._ledger.hopeless
+        room, hopeless = self._ledger.room, self._hopeless
         terms = self._terms._replace(closed=closed, barred=frozenset([resource]), thorough=True)
         for level in range(depth) if most >= 0 else ():
             where = None if level else resource
@@ -143,10 +144,36 @@ class Clearing:
         ways = [[victim.draft], *blocks.as_singles(self._ledger, victim)]
         for change in (Replacement([victim], drafts) for drafts in ways):
             with suppress(NoRoomError):
+                if depth and self._exchange(change, terms):
+                    return True
                 if depth:
                     way = partial(self.shrink, depth=depth)
                     return bool(self._insist(change, terms._replace(ask=self._nuisance), way))
                 return bool(carry_out(self._ledger, change, terms))
+        return False
+
+    def _exchange(self, change: Replacement, terms: Terms) -> bool:
+        """Where every table is full, a route with fewer entries goes in on a spare one. Another
+        group then gives that back, by moving into the room that the old route has left.
+        """
+        ledger, room, (old,) = self._ledger, self._ledger.room, change.olds
+        if len(old.route.entries) < 2 or not min(room.spare) or old.claim:
+            return False
+        with suppress(NoRoomError), ledger.attempt():
+            used, others = room.used.copy(), Clearing(ledger, self._terms, afresh=True)
+            news = carry_out(ledger, change, terms._replace(overdraft=1, detours=False))
+            others.spared, closed = {*self.spared, *news}, terms.closed | terms.barred
+            goals = {
+                switch: max(used[switch], room.used[switch] + room.free(switch, self._terms))
+                for new in news
+                for switch in new.route.entries
+            }
+            if sum(room.used) < sum(used) and all(
+                room.used[s] <= most or others.shrink(s, most, closed, 1)
+                for s, most in goals.items()
+            ):
+                return True
+            raise NoRoomError(Refusal())
         return False
 
     def _candidates(self, resource: int, level: int) -> Iterator[tuple[float, Holding]]:
@@ -157,7 +184,10 @@ class Clearing:
         ):
             losses = ((self._loss(each, resource), each.serial, each) for each in users)
             known = self._victims[resource] = sorted(each for each in losses if each[0] < inf)
-        for loss, _, holding in known:
+        # Where room must be made for the victim too, one that holds many entries frees most.
+        for loss, _, holding in (
+            sorted(known, key=lambda k: -len(k[2].route.entries)) if level else known
+        ):
             if self._setbacks[None if level else resource] >= _PATIENCE[level]:
                 return
             if holding.serial and holding not in self.spared:

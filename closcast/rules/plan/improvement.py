@@ -67,7 +67,8 @@ class Improvement:
 
     def stir(self) -> None:
         """Room has appeared, or weights have changed."""
-        self._effort = max(_EFFORT // (1 + len(self._ledger.base.layout.fabric.links)), self._least)
+        links, routes = len(self._ledger.base.layout.fabric.links), len(self._ledger.holdings)
+        self._effort = min(max(_EFFORT // (1 + links), self._least), 4 * routes)
         self._has_freed = self._is_stirred = True
         self._ledger.hopeless.clear()
 
@@ -199,6 +200,7 @@ class Improvement:
             with suppress(NoRoomError), ledger.attempt():
                 (new,) = clearing.buy(change, terms) if buys else carry_out(ledger, change, terms)
                 saved, eased = (traffic - room.traffic) / holding.weight, paid - tolls(new)
+                eased = min(eased, 0) if buys else eased  # Those that it moves may pay more.
                 if trades or may_lengthen(room, group, new.route):
                     gains = saved + eased >= (_GAIN if saved >= _GAIN else bar)
                 else:

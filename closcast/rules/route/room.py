@@ -64,6 +64,8 @@ class Terms(NamedTuple):
     """Entries that are in use for the moment, though no route counts them."""
     thorough: bool = False
     """Compare every kind of route, and do not stop at one that fits."""
+    overdraft: int = 0
+    """The spare entries that it may take on each switch, since others will make way afterwards."""
     detours: bool = True
     """Its tree may be longer, to go round what is full or dear."""
     together: bool = False
@@ -176,7 +178,7 @@ class Room:
 
     def free(self, switch: int, terms: Terms) -> int:
         """The entries that a new route may take."""
-        most = self.limit[switch] - self.reserve
+        most = self.limit[switch] - self.reserve + terms.overdraft
         if switch in terms.passing:
             most = min(most, self.capacity[switch] - terms.passing[switch])
         free = most - self.used[switch]

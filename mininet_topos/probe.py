@@ -47,8 +47,10 @@ def probe(
 ) -> list[Probe]:
     """Send a frame for each (sender, address), and walk it through the daemon's tables.
 
-    `source` and `source_mac` stand in for the senders' own addresses.
+    `source` and `source_mac` stand in for the senders' own addresses. It first waits for the
+    daemon to settle, since a route that is being improved is not yet as the tables say.
     """
+    lab.wait_until(lambda: lab.client.health()["settled"], "the daemon to settle")
     walker = Walker(lab.fabric.with_down(lab._down()), lab.client.tables(), frozen=True)
     forged = mac_number(source_mac) if source_mac else None
     probes: dict[bytes, Probe] = {}

@@ -148,9 +148,14 @@ def test_an_igmpv2_host_joins_thousands_of_groups_at_once(lab):
     assert "dropping" not in lab.daemon.log
 
 
-@pytest.mark.fabric(SMALL, encoding="bitmap")
+@pytest.mark.parametrize(
+    (),
+    [
+        pytest.param(marks=pytest.mark.fabric(SMALL, encoding="bitmap", target=target), id=target)
+        for target in ("ovs", "bmv2")
+    ],
+)
 def test_a_source_that_only_sends_is_learned_and_never_hears_itself(lab):
-    """Under `--lab-target bmv2` too, where the P4 program keeps a copy from its sender's port."""
     members, source = ["h1", "h2", "h3", "h4"], "10.0.7.7"
     address = lab.add_group("g", members)
     packet = Ether(src="06:00:00:00:00:01") / IP(src=source, dst=address) / UDP(dport=PORT)

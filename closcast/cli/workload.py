@@ -66,7 +66,7 @@ def workload(
     fabric = load_fabric(source)
     groups = tenant_groups(fabric, count, placement, seed, senders=senders, addresses=addresses)
     with progress("writing groups", count) as report:
-        write_groups(_reporting(groups, report), sys.stdout, lines=not as_json)
+        write_groups(_reporting(groups, report), sys.stdout, lines=not as_json, version=1)
     sys.stdout.flush()  # So that a full disk is our error, and not the interpreter's as it exits.
 
 

@@ -19,6 +19,7 @@ from closcast.fabric.identifiers import (
 )
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import expand_range, suggest
+from closcast.fabric.units import parse_rate
 
 IGMP_PREFIX = "igmp:"
 """Starts the name of every group that nobody declared."""
@@ -47,11 +48,19 @@ class Group:
     source_address: str | None = None
     """Makes it source-specific, for a source behind its senders, such as a feed behind routers."""
     rate: float | None = None
-    """Its bits a second, all senders together, reserved on every link that it may cross."""
+    """Its bits a second, all senders together, reserved on every link that it may cross.
+
+    Text such as `9Gbit` is read as in a file, and kept as the number.
+    """
     apart_from: str | None = None
     """A group with which it shares no link between switches, and no switch above the leaves."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.rate, str):
+            try:
+                object.__setattr__(self, "rate", parse_rate(self.rate))
+            except InputError as error:
+                raise InputError(f"group {self.name!r}: {error}") from None
         if self.source_address is None and ":" not in str(self.address):
             return
         # IPv6 has many spellings, and addresses are compared as text. `check_group` finds bad ones.
@@ -121,7 +130,9 @@ def check_group(fabric: Fabric, group: Group) -> None:
         if group.rate is not None and not 0 < group.rate < math.inf:
             raise InputError(f"the rate must be above 0, not {group.rate}")
         if group.apart_from == group.name:
-            raise InputError("it cannot be kept apart from itself")
+            raise InputError(
+                "it cannot be kept apart from itself: name the other group of the pair"
+            )
     except InputError as error:
         raise InputError(f"group {group.name!r}: {error}") from None
 

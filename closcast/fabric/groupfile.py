@@ -1,17 +1,26 @@
-"""The groups file, version 1: YAML, JSON, or JSON Lines with one group a line."""
+"""The groups file: YAML, JSON, or JSON Lines with one group a line.
+
+Version 2 adds `rate` and `apart_from`. A file without them is written as version 1.
+"""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, TextIO
 
 from closcast.errors import InputError
 from closcast.fabric.group import Group, check_group, parse_hosts
 from closcast.fabric.model import Fabric
+from closcast.fabric.names import suggest
 from closcast.fabric.reading import parse_document, read_text
+from closcast.fabric.units import format_rate, parse_rate
 from closcast.fabric.value import Value, positive, text, truth
 
 MAX_BYTES = 2 << 30
+_NEWEST = 2
+_MOST_COMPARED = 10_000
+"""A suggestion is sought among so many names, since each takes a while."""
 _SETTINGS: dict[str, Any] = {
     "address": text,
     "weight": positive,
@@ -20,10 +29,13 @@ _SETTINGS: dict[str, Any] = {
     "exact": truth,
     "job": truth,
     "source_address": text,
+    "rate": parse_rate,
+    "apart_from": text,
 }
 _KEYS = ["name", "receivers", "senders", *_SETTINGS]
 _CLOSING = ("senders", "private", "job", "source_specific", "source_address")
-"""Left out, these leave a group open. Left empty, they were more likely meant to close it."""
+_NEVER_EMPTY = (*_CLOSING, "rate", "apart_from")
+"""Left out, these leave a group open or unprotected. Left empty, they more likely lack a value."""
 
 
 def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
@@ -31,8 +43,9 @@ def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
     name = os.fspath(path)
     groups: dict[str, Group] = {}
     owners: dict[tuple[str, str | None], str] = {}
+    partners: list[tuple[str, Value]] = []
     for entry in _entries(parse_document(name, read_text(name, MAX_BYTES))):
-        for key in _CLOSING:
+        for key in _NEVER_EMPTY:
             if entry.mapping().get(key, "") is None:
                 raise entry[key].error("this is empty: give it a value, or leave the key out")
         group = _read_group(entry, fabric)
@@ -43,12 +56,27 @@ def load_groups(path: str | os.PathLike[str], fabric: Fabric) -> list[Group]:
             if owner != group.name:
                 cause = f"duplicate address {group.address}: group {owner!r} has it too"
                 raise entry["address"].error(cause)
+        if group.apart_from:
+            partners.append((group.name, entry["apart_from"]))
+    for own, partner in partners:
+        if (wanted := partner.read(text)) not in groups:
+            hint = suggest(wanted, islice(filter(own.__ne__, groups), _MOST_COMPARED))
+            hint = hint or ": add that group, or leave the key out"
+            raise partner.error(f"this file has no group {wanted!r}{hint}")
     return list(groups.values())
 
 
-def write_groups(groups: Iterable[Group], file: TextIO, *, lines: bool = False) -> None:
-    """Write a groups file as they come: JSON, which is also YAML, or else JSON Lines."""
-    file.write('{"version": 1}' if lines else '{"version": 1, "groups": [')
+def write_groups(
+    groups: Iterable[Group], file: TextIO, *, lines: bool = False, version: int | None = None
+) -> None:
+    """Write a groups file: JSON, which is also YAML, or else JSON Lines.
+
+    It has the oldest version that holds the groups. Given `version`, they are written as they come.
+    """
+    if version is None:
+        groups = list(groups)
+        version = _NEWEST if any(group.rate or group.apart_from for group in groups) else 1
+    file.write(f'{{"version": {version}' + ("}" if lines else ', "groups": ['))
     for number, group in enumerate(groups):
         file.write(",\n" if number and not lines else "\n")
         file.write(json.dumps(group_document(group)))
@@ -68,6 +96,8 @@ def group_document(group: Group) -> dict[str, Any]:
         "exact": group.exact or None,
         "job": group.job or None,
         "source_address": group.source_address,
+        "rate": group.rate and format_rate(group.rate),
+        "apart_from": group.apart_from,
     }
     return {key: value for key, value in document.items() if value is not None}
 
@@ -81,7 +111,7 @@ def _entries(document: Value) -> Iterator[Value]:
     if isinstance(document.data, list | tuple):
         for entry in document.elements():
             if entry.mapping().keys() == {"version"}:
-                entry.check_version()
+                entry.check_version(_NEWEST)
             else:
                 yield entry
     elif "receivers" in document.mapping() and "groups" not in document.mapping():
@@ -89,7 +119,7 @@ def _entries(document: Value) -> Iterator[Value]:
     elif "switches" in document.mapping():
         raise document.error("this is a fabric, where a groups file is expected")
     else:
-        document.check_version()
+        document.check_version(_NEWEST)
         document.check_keys(["version", "groups"])
         yield from document["groups"].elements()
 
@@ -103,6 +133,9 @@ def _read_group(entry: Value, fabric: Fabric) -> Group:
         None if senders.data is None else _hosts(senders, name, fabric),
         **entry.given(**_SETTINGS),
     )
+    if group.apart_from in ("", name):
+        cause = "a group cannot be kept apart from itself" if group.apart_from else "this is empty"
+        raise entry["apart_from"].error(f"{cause}: name the other group of the pair")
     try:
         check_group(fabric, group)
     except InputError as error:

@@ -89,10 +89,11 @@ class Value:
             if found.get(key) is not None
         }
 
-    def check_version(self) -> None:
-        version = self["version"]
-        if version.data is not None and version.read(text) not in ("1", "1.0"):
-            raise version.error(f"this closcast reads version 1, not {version.data!r}")
+    def check_version(self, newest: int = 1) -> None:
+        version, known = self["version"], [str(number + 1) for number in range(newest)]
+        if version.data is not None and version.read(text).removesuffix(".0") not in known:
+            cause = f"this closcast reads version {' or '.join(known)}, not {version.data!r}"
+            raise version.error(cause)
 
 
 def text(data: object) -> str:

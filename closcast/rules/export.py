@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def export(directory: FilePath, tables: Mapping[str, RuleTable], groups: Iterabl
         entries = sorted(table.groups.values(), key=lambda entry: entry.id)
         files[f"{_stem(switch)}.flows"] = _text(f"{_UNTAGGED},{rule_text(r)}" for r in rules)
         files[f"{_stem(switch)}.groups"] = _text(map(group_text, entries))
-    write_groups(groups, listing := io.StringIO())
+    write_groups(_self_contained(list(groups)), listing := io.StringIO())
     write_folder(directory, files | {_GROUPS: listing.getvalue().encode()}, _RULES)
 
 
@@ -66,6 +67,13 @@ def check_export(directory: FilePath, inputs: Iterable[FilePath]) -> None:
     if listing.resolve() in {Path(name).resolve() for name in inputs}:
         raise InputError(f"{listing} is an input, and would be overwritten: write elsewhere")
     check_folder(directory, [_GROUPS], _RULES)
+
+
+def _self_contained(groups: list[Group]) -> list[Group]:
+    """A refused group is not listed, and a file that named it as a partner would not open."""
+    absent = {group.apart_from for group in groups if group.apart_from}
+    absent.difference_update(group.name for group in groups)
+    return [replace(g, apart_from=None) if g.apart_from in absent else g for g in groups]
 
 
 def _stem(switch: str) -> str:

@@ -56,6 +56,32 @@ def test_what_is_written_reads_back(saved, count, lines):
     assert [group_from_document(group_document(group), FABRIC) for group in groups] == groups
 
 
+@pytest.mark.parametrize("version", ["version: 2", "version: 1", ""])
+@pytest.mark.parametrize("rate", ["9Gbit", "9 Gbit/s", "9000Mbps", "1.125GB/s", "9000000000"])
+def test_a_rate_and_a_partner_further_down_are_read(saved, version, rate):
+    text = CLEAN.replace("weight: 2.5", f"rate: {rate}, apart_from: 勾配")
+    first, _ = load_groups(saved(text.replace("version: 1", version)), FABRIC)
+    assert (first.rate, first.apart_from) == (9e9, "勾配")
+
+
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize(
+    ("keys", "version"),
+    [({}, 1), ({"rate": 1234567.5}, 2), ({"rate": 64}, 2), ({"apart_from": "weights"}, 2)],
+)
+def test_only_a_file_with_the_newer_keys_has_the_newer_version(saved, lines, keys, version):
+    groups, file = [GROUPS[0], replace(GROUPS[1], **keys)], io.StringIO()
+    write_groups(iter(groups), file, lines=lines)
+    assert file.getvalue().startswith(f'{{"version": {version}')
+    assert load_groups(saved(file.getvalue()), FABRIC) == groups
+
+
+def test_python_takes_a_rate_as_text_too():
+    assert Group("g", ("h2",), rate="9Gbit") == Group("g", ("h2",), rate=9e9)
+    with pytest.raises(InputError, match="group 'g': '9 gigs' is not a rate"):
+        Group("g", ("h2",), rate="9 gigs")
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_json_lines_need_no_header_and_share_the_fabrics_strings(saved, count):
     text = "\n\n".join(json.dumps(group_document(group)) for group in GROUPS[:count])
@@ -84,7 +110,19 @@ def test_json_lines_need_no_header_and_share_the_fabrics_strings(saved, count):
         ("239.1.0.1", "239.1.0", "3: .* not an IP address"),
         ("[h1]", "[]", "3: .* no senders"),
         ("2.5", "0", "3: .* above 0"),
-        ("version: 1", "version: 2", "1: .* reads version 1"),
+        ("version: 1", "version: 3", "1: .* reads version 1 or 2, not"),
+        ("private: true", "rate: fast", r"8: groups\[1\].rate: 'fast' is not a rate: .*100Mbit"),
+        ("private: true", "rate: 100", "8: .* not a rate"),
+        ("private: true", "rate: 0Gbit", "8: .* not a rate"),
+        ("private: true", "rate: -1Gbit", "8: .* not a rate"),
+        ("private: true", "rate:", "8: .* empty"),
+        ("private: true", "apart_from:", "8: .* empty"),
+        ("private: true", "apart_from: ' '", "8: .* empty"),
+        ("private: true", "apart_from: [weights]", "8: .* a single value"),
+        ("private: true", "apart_from: 勾配", "8: .*apart_from: .* itself: name the other"),
+        ("private: true", "apart_from: weight", "8: .*apart_from: .*did you mean 'weights'"),
+        ("private: true", "apart_from: b", "8: .* no group 'b': add that group"),
+        ("private: true", "apart-from: weights", "8: .*did you mean 'apart_from'"),
     ],
 )
 def test_an_error_names_the_line_the_entry_and_the_cause(saved, clean, typed, message):
@@ -142,7 +180,7 @@ def test_the_workload_has_the_published_sizes_and_its_placements_differ():
 
 
 def test_giving_a_group_an_address_keeps_every_other_field():
-    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True, True, "192.0.2.1")
+    group = Group("g", ("h2",), ("h1",), None, 2.5, True, True, True, True, "192.0.2.1", 1e9, "h")
     assert [f.name for f in fields(group) if getattr(group, f.name) == f.default] == ["address"]
     assert group.at("239.1.0.1") == replace(group, address="239.1.0.1")
 

@@ -47,6 +47,7 @@ class Watch:
         """A link has failed, or a budget has shrunk."""
         self.restyled = False
         """The static rules have changed their meaning, which interrupts all multicast."""
+        self._sources = {(g.address, g.source) for g in trial.asked.declared.values()}
         self.rehomed, self.hit, self.full = set(), set(), set()
         self._budgets = dict.fromkeys(self._tables(), 0)
         """The largest that each switch has had, since moves may be under way when it shrinks."""
@@ -170,6 +171,8 @@ class Watch:
             return bool(walk.lost) or trial.is_too_small(last) or self._cannot_turn(last)
         if self.restyled or (self.forced and self._must_swap(packet)):
             return True
+        if self._changes_group_unmarked(packet):
+            return True
         # A group is pushed out only by a failure, a smaller budget, or a fair share.
         return (self.forced or self._is_greedy(packet.address)) and not trial.fresh_plan()
 
@@ -204,6 +207,13 @@ class Watch:
         marks = all(switch.set_field for switch in self.world.fabric.switches)
         must_move = is_hit or self.rehomed or self.trial.shrunk
         return bool(must_move and (passed & self.full or not marks)) or not (marks or not self.full)
+
+    def _changes_group_unmarked(self, packet):
+        """Its source comes to have a declared group of its own, or ceases to, with no set-field."""
+        source = packet.source or packet.sender
+        now = {group.source for group in self.trial.asked.at(packet.address)}
+        marks = all(switch.set_field for switch in self.world.fabric.switches)
+        return not marks and (source in now) != ((packet.address, source) in self._sources)
 
     def _is_greedy(self, address):
         joined = self.trial.asked.joined

@@ -147,17 +147,20 @@ def apart(layout: Layout, old: Stage, new: Stage, *, is_over: bool, hurry: bool)
 def swap(old: Stage, new: Stage, *, is_over: bool = False) -> Move:
     """A gate that both have stays, and drops meanwhile, so that nothing falls through it.
 
-    An open route that `is_over` another shuts its gates until its other entries have gone, or they
-    would take packets from the route beneath.
+    An open route that `is_over` another keeps its gates shut while its other entries come or go, or
+    they would take packets from the route beneath.
     """
     shut = {place: dropping(gate) for place, gate in old.gates.items()}
     kept = Stage({place: gate for place, gate in shut.items() if place in new.gates}, {})
     if is_over and old.is_open:
         move = _hops([old, Stage(shut, {}), kept, new], {PREPARE, FINISH})
+    elif is_over and new.is_open:
+        shut = {place: dropping(gate) for place, gate in new.gates.items()}
+        move = _hops([old, Stage(shut, {}), new], {PREPARE})
     else:
         move = _hops([old, kept, new], set())
         move.settle = {len(PHASES)}
-    move.lossy = old.carries and (new.carries or is_over)
+    move.lossy = (old.carries or is_over) and (new.carries or is_over)
     return move
 
 

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from math import inf
 
 from closcast.fabric import Group
@@ -33,6 +34,7 @@ _PATIENCE = 48, 24
 """So many groups may fail to move: off one switch as things are, or anywhere with room made."""
 _HOPE = 4, 16
 """No more room is sought once so many groups in a row have got none: at one switch, or at all."""
+_BIDS = 2
 _NUISANCE = FULL / 1e6
 """Moving another group is dearer than any waste of one's own."""
 
@@ -89,14 +91,14 @@ class Clearing:
     def buy(self, change: Replacement, terms: Terms) -> list[Holding]:
         """Make a change, and call in the loans that are worth less than they would be to it."""
         terms = terms._replace(ask=lambda r: inf if is_arc(r) else self.ask(r), buys=True)
-        return self._insist(change, terms._replace(detours=False), partial(self.shrink, depth=1))
+        return self._insist(change, terms._replace(detours=False), self._call_in)
 
     def shrink(
         self, resource: int, most: int, closed: frozenset[int], depth: int = len(_PATIENCE)
     ) -> bool:
         """The way that moves groups without loss. Past a depth of 1, room is made for those too."""
         room, hopeless = self._ledger.room, self._hopeless
-        terms = self._terms._replace(closed=closed, barred=frozenset([resource]), thorough=True)
+        terms = self._barring(resource, closed)
         for level in range(depth) if most >= 0 else ():
             where = None if level else resource
             for _, victim in self._candidates(resource, level):
@@ -110,6 +112,17 @@ class Clearing:
                     hopeless.add(case)
                     self._setbacks[where] += 1
         return room.taken(resource) <= most
+
+    def _call_in(self, switch: int, most: int, closed: frozenset[int]) -> bool:
+        """Only the cheapest few loans can be worth buying."""
+        used, terms = self._ledger.room.used, self._barring(switch, closed)._replace(detours=False)
+        for _, victim in islice(self._candidates(switch, 0), used[switch] - most + _BIDS):
+            if used[switch] > most and not self._shift(victim, terms, 0):
+                self._setbacks[switch] += _PATIENCE[0] // (2 * _BIDS)
+        return used[switch] <= most
+
+    def _barring(self, resource: int, closed: frozenset[int]) -> Terms:
+        return self._terms._replace(closed=closed, barred=frozenset([resource]), thorough=True)
 
     def _insist(self, change: Replacement, terms: Terms, way: Way) -> list[Holding]:
         ledger, hard, added = self._ledger, set[int](), set(change.olds) - self.spared

@@ -27,8 +27,8 @@ _QUEUE_PATIENCE = 24
 """The rest of those that wait for one switch are passed over, once so many have found no room."""
 _IN_VAIN = 8
 """A search for room that fails takes about as long as serving so many groups."""
-_PATIENCE = 200
-"""A sweep ends after this many failures. Each success forgives a few."""
+_PATIENCE, _FORGIVEN = 200, 4
+"""The most failures that a sweep may have, and how many a success, or a freed entry, forgives."""
 _SWEEP, _SWEEPS = 2000, 16
 """A sweep tries this many routes, or of more, one in so many."""
 _GAIN = 0.05
@@ -51,7 +51,7 @@ class Improvement:
         self._waiting: list[int] = []
         self._setbacks: Counter[int | None] = Counter()
         self._sweep: Iterator[tuple[Holding, float]] | None = None
-        self._failures, self._saved, self._peak = 0, 0.0, 1.0
+        self._failures, self._patience, self._saved, self._peak = 0, 0.0, 0.0, 1.0
         self._tried: dict[Holding, int] = {}
         self._hopeful: dict[Holding, None] = {}
         self._has_freed = self._is_stirred = self._is_loaded = False
@@ -65,8 +65,9 @@ class Improvement:
         is_due = (self._is_stirred or self._is_loaded) and self._ledger.holdings
         return bool(self._sweep or self._hopeful or is_due)
 
-    def stir(self) -> None:
-        """Room has appeared, or weights have changed."""
+    def stir(self, freed: float = inf) -> None:
+        """So many entries have come free; or links have returned, or weights have changed."""
+        self._patience = min(_PATIENCE, self._patience + _FORGIVEN * freed)
         links, routes = len(self._ledger.base.layout.fabric.links), len(self._ledger.holdings)
         self._effort = min(max(_EFFORT // (1 + links), self._least), 4 * routes)
         self._has_freed = self._is_stirred = True
@@ -108,7 +109,7 @@ class Improvement:
                 or service.fuse(holding.block.value, ledger.terms)
                 or self._move(holding, service.clearing, bar)
             ):
-                self._failures, self._has_freed = max(0, self._failures - 4), True
+                self._failures, self._has_freed = max(0, self._failures - _FORGIVEN), True
             elif holding.serial:
                 self._failures += 1
                 self._tried[holding] = self._tried.get(holding, 0) + 1
@@ -136,15 +137,17 @@ class Improvement:
             yield from ((holding, _GAIN) for holding in self._on_full_links())
         wasteful = ledger.wasteful if is_stirred else [h for h in hopeful if h in ledger.wasteful]
         self._failures, most = 0, max(_SWEEP, len(wasteful) // _SWEEPS)
+        patience, self._patience = max(self._patience, 2 * _FORGIVEN), 0
         for holding in nsmallest(
             most, wasteful, key=lambda h: (tried.get(h, 0), -h.weight * (h.route.waste or 1))
         ):
-            if self._failures > _PATIENCE:
+            if self._failures > patience:
                 break
             may_return = holding.route.is_detour and not self._is_offline
             if holding.serial:
                 yield holding, _WORTH_A_LINK if may_return else inf
-        self._is_stirred |= self._saved > _SETTLED * abs(room.traffic)
+        if self._saved > _SETTLED * abs(room.traffic):
+            self._is_stirred, self._patience = True, max(patience, self._patience)
 
     def _on_full_links(self) -> Iterator[Holding]:
         """Those without a rate on reserved links, and then the heaviest on each hot arc."""

@@ -294,8 +294,10 @@ class Planner(View):
         gone, new = self._publish(update.groups)
         self._unsaved |= dict.fromkeys(map(documents.holding_key, gone))
         self._unsaved |= {documents.holding_key(holding): holding for holding in new}
-        if _relieves(base, ledger.base) or (not is_work and _frees(gone, new)):
+        if _relieves(base, ledger.base):
             self._improvement.stir()
+        elif not is_work and (freed := _freed(gone, new)):
+            self._improvement.stir(freed)
         self._may_return |= bool(gone) and ledger.base is base
         if not is_work:
             if any(h.claim or h.weight > ledger.room.peak / 16 for h in new):
@@ -318,13 +320,13 @@ def _relieves(old: Base, new: Base) -> bool:
     return is_back or any(map(lt, old.capacity, new.capacity))
 
 
-def _frees(gone: Iterable[Holding], new: Iterable[Holding]) -> bool:
+def _freed(gone: Iterable[Holding], new: Iterable[Holding]) -> int:
     entries: Counter[int] = Counter()
     for holdings, count in (gone, entries.update), (new, entries.subtract):
         for holding in holdings:
             count(holding.route.entries)
             count({~arc: rate for arc, rate in holding.claim.items()})
-    return max(entries.values(), default=0) > 0
+    return (+entries).total()
 
 
 def _is_known(record: Record | None, wish: Wish) -> bool:

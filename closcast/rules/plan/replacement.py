@@ -17,7 +17,7 @@ from closcast.rules.plan.record import Cause, Draft, Holding, NoRoomError, Recor
 from closcast.rules.plan.routing import find_holding
 from closcast.rules.route.room import NO_ENTRIES, Entries, Terms
 
-_CANNOT_MARK = Refusal("cannot change its route without loss: its senders' leaves lack set-field")
+CANNOT_MARK = Refusal("cannot change its route without loss: its senders' leaves lack set-field")
 UNGUARDED = Refusal("waits for a source-specific group at its address, which has no room")
 
 
@@ -111,7 +111,7 @@ def _book(ledger: Ledger, change: Replacement, news: Sequence[Holding], terms: T
         if change.lossy:
             move = moves.swap(old, new, is_over=is_over)
         elif not (move := moves.apart(terms.layout, old, new, is_over=is_over, hurry=change.hurry)):
-            raise NoRoomError(_CANNOT_MARK)
+            raise NoRoomError(CANNOT_MARK)
     if move.edits:
         blocks = {holding.block for holding in (*change.olds, *news)}
         subjects = {a for block in blocks for a in range(block.value, block.value + size(block))}

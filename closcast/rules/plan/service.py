@@ -18,7 +18,7 @@ from closcast.rules.plan.clearing import Clearing
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.pairs import could_part
 from closcast.rules.plan.record import Cause, Draft, Holding, NoRoomError, Refusal, State
-from closcast.rules.plan.replacement import UNGUARDED, Replacement, carry_out, darken
+from closcast.rules.plan.replacement import CANNOT_MARK, UNGUARDED, Replacement, carry_out, darken
 from closcast.rules.route.room import Terms
 
 _FILTERS_LEFT = Refusal("leaves its source filters to the hosts")
@@ -50,7 +50,14 @@ class Service:
 
     def start(self, draft: Draft, terms: Terms) -> Holding:
         """Serve one group that has no rules yet, with rules of its own."""
-        return self.place(Replacement((), [draft]), draft.groups[0], terms)[0]
+        (group,) = draft.groups
+        try:
+            return self.place(Replacement((), [draft]), group, terms)[0]
+        except NoRoomError as error:
+            if error.refusal is not CANNOT_MARK or group.is_joined:
+                raise
+        # Without marks, a source can leave the group beneath only by a pause.
+        return self.place(Replacement((), [draft], lossy=True), group, terms)[0]
 
     def place(self, change: Replacement, group: Group | None, terms: Terms) -> list[Holding]:
         """Make a change for one group's sake, and keep that apart from its rivals if it can be."""

@@ -215,16 +215,10 @@ class _NewPaths:
     def __init__(self, fabric: Fabric, rules: Sequence[Sequence[Rule]], hosts: Hosts) -> None:
         self.hosts = hosts
         self.rules = rules
-        self.senders: list[list[tuple[int, int, Masked]]] = [[] for _ in fabric.names]
-        """For each node, the switch, priority and pattern of each rule that sends to it."""
+        self._fabric = fabric
+        self._senders = cache(self._find_senders)
+        self._by_port = cache(self._sort_by_port)
         self._covers = cache(self._find_covers)
-        for switch, table in enumerate(rules):
-            peers = {fabric.port(switch, link): peer for peer, link in fabric.adjacent[switch]}
-            for rule in table:
-                if rule.actions:
-                    self.senders[peers[port_of(rule)]].append(
-                        (switch, rule.priority, pattern_of(rule))
-                    )
         parts = components(fabric)
         served: dict[int, int] = defaultdict(int)
         for node, host in enumerate(fabric.hosts, start=len(fabric.switches)):
@@ -246,7 +240,7 @@ class _NewPaths:
         """Those who send unsettled addresses to a switch must wait. Returns what is new in that."""
         fresh: dict[int, int] = defaultdict(int)
         for node, some in unsettled.items():
-            for switch, priority, pattern in self.senders[node]:
+            for switch, priority, pattern in self._senders(node):
                 sent = some & self.hosts.matching(pattern)
                 if sent and sent & waiting[switch] != sent:
                     for taken in self._covers(switch, priority, pattern):
@@ -255,6 +249,22 @@ class _NewPaths:
                         waiting[switch] |= sent
                         fresh[switch] |= sent
         return fresh
+
+    def _find_senders(self, node: int) -> list[tuple[int, int, Masked]]:
+        """The switch, priority and pattern of each rule that sends to a switch."""
+        fabric = self._fabric
+        return [
+            (peer, rule.priority, pattern_of(rule))
+            for peer, link in fabric.adjacent[node]
+            if fabric.is_switch(peer)
+            for rule in self._by_port(peer).get(fabric.port(peer, link), ())
+        ]
+
+    def _sort_by_port(self, switch: int) -> dict[int, list[Rule]]:
+        rules = defaultdict(list)
+        for rule in self.rules[switch]:
+            rules[port_of(rule)].append(rule)
+        return rules
 
     def _find_covers(self, switch: int, priority: int, pattern: Masked) -> list[int]:
         """The addresses of each higher rule that overlaps this one."""

@@ -69,6 +69,16 @@ class _Layout:
         self.addresses = list(map(space.address, fabric.hosts))
         self.lanes: dict[int, list[Lanes]] = {}
         self.leaf_of: dict[int, int] = {}
+        self.unplugged: frozenset[int] | None = None
+        """The hosts' links that were down when `hosts`, `blocks` and `written` were made."""
+        self.hosts: list[list[_Route]] = []
+        self.written: dict[int, tuple[Routes, int | None, list[Rule]]] = {}
+        """Each switch's latest rules, with the routes and the budget that they follow from."""
+        self.parallel = {
+            switch
+            for switch, links in enumerate(fabric.adjacent[: len(fabric.switches)])
+            if len(dict(links)) < len(links)
+        }
         self.blocks: list[Block] = []
         self.rules: dict[tuple[int, Masked, int | None], Rule] = {}
         """Switches share equal rules, which saves making and holding most of them."""
@@ -98,20 +108,33 @@ class _Writer:
         self.fabric = fabric
         self.layout = layout
         self.routes = repaired_routes(fabric, layout.routes)
-        self.hosts: list[list[_Route]] = [[] for _ in fabric.switches]
-        leaf_of = {}
+        unplugged = frozenset(x for x in fabric.down if not fabric.is_switch(max(fabric.ends[x])))
+        if unplugged != layout.unplugged:
+            self._find_hosts()
+            layout.unplugged, layout.written = unplugged, {}
+
+    def rules(self, switch: int, budget: int | None) -> list[Rule]:
+        """A failure changes the routes of few switches, and the others keep their rules."""
+        routes, known = self.routes[switch], self.layout.written.get(switch)
+        if not known or known[:2] != (routes, budget) or switch in self.layout.parallel:
+            known = self.layout.written[switch] = routes, budget, self._write(switch, budget)
+        return list(known[2])
+
+    def _find_hosts(self) -> None:
+        fabric, layout, leaf_of = self.fabric, self.layout, {}
+        layout.hosts = [[] for _ in fabric.switches]
         for node, address in enumerate(layout.addresses, start=len(fabric.switches)):
             if links := fabric.adjacent[node] or fabric.intact.adjacent[node]:
                 leaf_of[address], link = links[0]
                 hop = _DROP if link in fabric.down else link
                 route = _Route(HOST_PRIORITY, Masked(address, layout.space.all_bits), hop)
-                self.hosts[leaf_of[address]].append(route)
+                layout.hosts[leaf_of[address]].append(route)
         if leaf_of != layout.leaf_of:
             layout.leaf_of, layout.blocks = leaf_of, blocks(layout.space, leaf_of)
 
-    def rules(self, switch: int, budget: int | None) -> list[Rule]:
+    def _write(self, switch: int, budget: int | None) -> list[Rule]:
         routes = self.routes[switch]
-        table = list(self.hosts[switch])
+        table = list(self.layout.hosts[switch])
         rising = []
         for root in self.layout.blocks:
             inherited = UP if routes.hops.get(UP, 0) & root.leaves else _DROP

@@ -1,6 +1,6 @@
 """The whole `closcast plan` command on 100,000 groups, for each kind, beside an earlier revision.
 
-    python benchmarks/plan_command.py --beside db6606a
+    python benchmarks/plan_command.py --beside 4ce6145
 
 Each figure is the CPU time and peak memory of one process, which reads the file, plans, and checks
 the rules. The revisions take turns, and each figure is the least of `--rounds`.
@@ -11,21 +11,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from beside import checkout
+
 CLOSCAST = [sys.executable, "-m", "closcast"]
-KINDS = [("one", "chosen")] + [(s, a) for s in ("members", "any") for a in ("chosen", "given")]
-
-
-def checkout(revision: str | None, folder: Path) -> Path:
-    """A folder from which `python -m closcast` runs that revision, or the working tree."""
-    folder.mkdir()
-    source = ["git", "archive", revision] if revision else ["tar", "-c"]
-    archive = subprocess.run([*source, "closcast"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-    return folder
+SENDERS = ["one", "members", "any"]
 
 
 def measure(folder: Path, *arguments: object) -> tuple[float, float]:
@@ -44,7 +36,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--beside", metavar="REVISION", help="also run this, on one-sender groups")
+    parser.add_argument("--beside", metavar="REVISION", help="also run this")
+    parser.add_argument("--senders", nargs="+", choices=SENDERS, default=SENDERS)
+    parser.add_argument("--addresses", nargs="+", choices=["chosen", "given"], default=["chosen"])
     parser.add_argument("--fabric", default="fattree:k=48")
     parser.add_argument("--groups", default="100000")
     parser.add_argument("--placement", default="pod")
@@ -56,7 +50,7 @@ def main() -> None:
         beside = (
             [checkout(settings.beside, Path(scratch, settings.beside))] if settings.beside else []
         )
-        for senders, addresses in KINDS:
+        for senders, addresses in product(settings.senders, settings.addresses):
             workload = [
                 settings.fabric,
                 "--groups",
@@ -69,7 +63,7 @@ def main() -> None:
                 subprocess.run(
                     [*CLOSCAST, "workload", *workload], cwd=now, stdout=output, check=True
                 )
-            runs = {folder: [] for folder in [*beside * (senders == "one"), now]}
+            runs = {folder: [] for folder in [*beside, now]}
             for _ in range(settings.rounds):
                 for folder, figures in runs.items():
                     figures.append(measure(folder, settings.fabric, file, "--flow-budget=1000"))

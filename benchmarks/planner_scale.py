@@ -1,9 +1,9 @@
-"""The planner at datacenter scale: traffic, time and memory, and the cost of a join or a leave.
+"""The planner at datacenter scale: traffic, time and memory.
 
     python benchmarks/planner_scale.py                              # every row, of every kind
     python benchmarks/planner_scale.py pod k16 --senders any        # some of them
 
-Each runs in a process of its own. Time is the CPU time of `Planner.load`, with static and unicast
+Each runs in a process of its own. Time is the CPU time of `closcast.plan`, with static and unicast
 rules, and without Python's cycle collector, as in `closcast plan`. Memory is the process's peak up
 to then, with the fabric and the groups. The ratios come from walking a seeded sample of the groups
 through the rules, which also finds any stray.
@@ -11,7 +11,6 @@ through the rules, which also finds any stray.
 
 import argparse
 import gc
-import random
 import resource
 import sys
 import time
@@ -19,12 +18,10 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from typing import NamedTuple
 
+from closcast import plan
 from closcast.cli.options import progress
 from closcast.fabric import load_fabric, parse_down
 from closcast.fabric.workload import ADDRESSES, SENDERS, tenant_groups
-from closcast.rules import Options
-from closcast.rules.check.audit import audit
-from closcast.rules.plan.planner import Planner
 
 
 class Row(NamedTuple):
@@ -46,7 +43,7 @@ ROWS = {
 }
 COLUMNS = [
     *("row", "senders", "addresses", "refused", "most flows", "traffic ratio"),
-    *("unicast ratio", "planning", "memory", "join or leave", "rules changed"),
+    *("unicast ratio", "planning", "memory"),
 ]
 
 
@@ -58,43 +55,18 @@ def measure(row: Row, senders: str, addresses: str, settings: argparse.Namespace
     groups = list(tenant_groups(fabric, count, row.placement, settings.seed, **kind))
     with progress("planning", count) as report:
         start = time.process_time()
-        planner = Planner.load(fabric, groups, Options(flow_budget=row.flows), report)
+        planned = plan(fabric, groups, flow_budget=row.flows, progress=report)
         seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    served = [group for name, group in planner.groups.items() if name not in planner.refused]
     with progress("walking") as report:
-        result = audit(
-            fabric,
-            planner.tables,
-            served,
-            planner.options,
-            sample=settings.sample,
-            seed=settings.seed,
-            progress=report,
-        )
+        result = planned.audit(sample=settings.sample, seed=settings.seed, progress=report)
     if not result.ok:
         sys.exit("\n".join(result.faults))
-    most_flows = max(len(table.rules) for table in planner.tables.values())
-    change_seconds, changed = churn(planner, settings.changes, random.Random(settings.seed))
     return [
-        *(senders, addresses, f"{count - len(served):,}"),
-        *(f"{most_flows:,}", f"{result.traffic_ratio:.3f}", f"{result.unicast_ratio:.2f}"),
+        *(senders, addresses, f"{len(planned.refused):,}", f"{planned.max_flows:,}"),
+        *(f"{result.traffic_ratio:.3f}", f"{result.unicast_ratio:.2f}"),
         *(f"{seconds:.1f} s", f"{peak / 1e9:.2f} GB"),
-        *(f"{change_seconds * 1000:.2f} ms", f"{changed:.2f}"),
     ]
-
-
-def churn(planner: Planner, count: int, rng: random.Random) -> tuple[float, float]:
-    """The mean seconds and entries changed, as random members leave and later join again."""
-    members = set()
-    for group in rng.choices(list(planner.groups.values()), k=count // 2):
-        members.add((group.name, rng.choice(group.receivers)))
-    calls = [
-        (call, *member) for call in (planner.leave, planner.join) for member in sorted(members)
-    ]
-    start = time.process_time()
-    changed = sum(len(call(name, host).changes) for call, name, host in calls)
-    return (time.process_time() - start) / len(calls), changed / len(calls)
 
 
 def main() -> None:
@@ -106,7 +78,6 @@ def main() -> None:
     parser.add_argument("--addresses", nargs="+", choices=ADDRESSES, default=ADDRESSES)
     parser.add_argument("--groups", type=int, help="in place of each row's own number")
     parser.add_argument("--sample", type=int, default=1000, help="groups to walk")
-    parser.add_argument("--changes", type=int, default=2000, help="joins and leaves to time")
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
     if unknown := set(settings.rows) - set(ROWS):

@@ -6,22 +6,23 @@ Every figure comes from walking packets through the rules. Nothing is taken from
 from __future__ import annotations
 
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
 from closcast.fabric.identifiers import number
 from closcast.rules.check.limits import table_faults
+from closcast.rules.check.promises import Promises, most_copies
 from closcast.rules.model import priority
 from closcast.rules.model.table import Rule, RuleTable
 from closcast.rules.options import Options
 from closcast.rules.static.unicast import unicast_rules
 from closcast.rules.static.unicast.hosts import pattern_of, port_of
-from closcast.rules.walk import Walk, Walker
+from closcast.rules.walk import Port, Walk, Walker
 from closcast.trees import components, default, tree_cost
 
 _FRAME_BYTES = 1500
@@ -71,6 +72,7 @@ def audit(
     options: Options | None = None,
     *,
     refused: Iterable[Group] = (),
+    together: Collection[str] = (),
     sample: int | None = None,
     seed: int = 0,
     ratios: bool = True,
@@ -78,22 +80,35 @@ def audit(
 ) -> Audit:
     """Check every table, and walk at most `sample` packets: by default, what takes seconds.
 
-    The `refused` groups must reach nobody. Without `ratios` it only checks, which is faster.
+    The `refused` groups must reach nobody, and a pair may meet only if both are in `together`.
+    Without `ratios` it only checks, which is faster.
     """
     options = options or Options()
     result = Audit(faults=list(islice(table_faults(fabric, tables, options), _MOST_FAULTS)))
-    silent = [replace(group, receivers=()) for group in refused]
-    chosen, result.sampled = _choose(fabric, list(groups), silent, sample, random.Random(seed))
+    silent = [replace(group, receivers=(), rate=None) for group in refused]
+    served, rng = list(groups), random.Random(seed)
+    if unaddressed := next((group for group in served if group.address is None), None):
+        raise InputError(f"group {unaddressed.name!r} has no address: audit a plan's own groups")
+    sampler, promises = _Sampler(fabric, chain(served, silent), rng), Promises(fabric, served)
+    chosen, result.sampled = sampler.choose(served, silent, sample)
+    # Rates add up and pairs need both groups, so a sample of all groups would say little of them.
+    is_apart = result.sampled and sample is None
     total = sum(len(senders) for _, senders in chosen)
     walker = Walker(fabric, tables, first_table=options.first_table, frozen=True)
     yardstick = _Yardstick(fabric, tables, options)
     real = headers = ideal = unicast = 0.0
-    for group, senders in chosen:
+
+    def follow(group: Group, sender: str) -> Walk:
         assert group.address
+        return walker.walk(sender, group.address, size=_FRAME_BYTES, source=group.source_address)
+
+    for group, senders in chosen:
+        is_counted = not is_apart and promises.concern(group)
+        most: Counter[Port] = Counter()
         for sender in senders:
-            walk = walker.walk(
-                sender, group.address, size=_FRAME_BYTES, source=group.source_address
-            )
+            walk = follow(group, sender)
+            if is_counted:
+                most |= walk.copies
             receivers = yardstick.reachable(sender, group.receivers)
             _judge(result, group, sender, receivers, walk, options)
             weight = group.weight / len(senders) if group.receivers else 0
@@ -104,36 +119,53 @@ def audit(
                 unicast += weight * yardstick.unicast_cost(sender, receivers)
             if progress:
                 progress(result.packets, total)
+        if is_counted:
+            promises.add(group, most)
+    if is_apart:
+        for group, senders in sampler.choose(promises.groups, [], None, promises.with_partners)[0]:
+            promises.add(group, most_copies(follow(group, sender) for sender in senders))
+    result.faults += islice(promises.faults(together), _MOST_FAULTS - len(result.faults))
     if ideal:
         result.traffic_ratio = (real + headers) / ideal
         result.header_ratio, result.unicast_ratio = headers / ideal, unicast / ideal
     return result
 
 
-def _choose(
-    fabric: Fabric, groups: list[Group], silent: list[Group], sample: int | None, rng: random.Random
-) -> tuple[list[tuple[Group, Sequence[str]]], bool]:
-    """The groups to walk, each with its senders, and whether any were left out."""
-    if unaddressed := next((group for group in groups if group.address is None), None):
-        raise InputError(f"group {unaddressed.name!r} has no address: audit a plan's own groups")
-    everyone = [host.name for host in fabric.hosts]
-    if sample is None:
-        receivers = sum(len(group.receivers) + 1 for group in groups)
-        sample = max(_FEWEST_PACKETS, _DELIVERIES * len(groups) // max(receivers, 1))
-    specific = {(g.address, g.source) for g in (*groups, *silent) if g.source_specific}
-    sampled = sum(len(g.senders or everyone) for g in (*groups, *silent)) > sample
-    if len(groups) > sample:
-        # Neighbours are walked together, while their switches are in the processor's cache.
-        groups = sorted(rng.sample(groups, sample), key=lambda group: group.receivers[:1])
-    chosen: list[tuple[Group, Sequence[str]]] = []
-    for group in *groups, *rng.sample(silent, min(len(silent), _REFUSED_WALKED)):
-        senders = everyone if group.senders is None else group.senders
-        if specific and not group.source_specific:
-            senders = [sender for sender in senders if (group.address, sender) not in specific]
-        if sampled:
-            senders = rng.sample(senders, min(len(senders), sample // max(len(groups), 1)))
-        chosen.append((group, senders))
-    return chosen, sampled
+class _Sampler:
+    def __init__(self, fabric: Fabric, groups: Iterable[Group], rng: random.Random) -> None:
+        self._everyone, self._rng = [host.name for host in fabric.hosts], rng
+        self._specific = {(g.address, g.source) for g in groups if g.source_specific}
+
+    def choose(
+        self,
+        groups: list[Group],
+        silent: list[Group],
+        sample: int | None,
+        complete: Callable[[list[Group]], list[Group]] = list,
+    ) -> tuple[list[tuple[Group, Sequence[str]]], bool]:
+        """The groups to walk, each with its senders, and whether any were left out.
+
+        `complete` may add to the groups that are drawn.
+        """
+        everyone, specific, rng = self._everyone, self._specific, self._rng
+        if sample is None:
+            receivers = sum(len(group.receivers) + 1 for group in groups)
+            sample = max(_FEWEST_PACKETS, _DELIVERIES * len(groups) // max(receivers, 1))
+        sampled = sum(len(g.senders or everyone) for g in chain(groups, silent)) > sample
+        if len(groups) > sample:
+            # Neighbours are walked together, while their switches are in the processor's cache.
+            drawn = complete(rng.sample(groups, sample))
+            groups = sorted(drawn, key=lambda group: group.receivers[:1])
+        each = max(1, sample // max(len(groups), 1))
+        chosen: list[tuple[Group, Sequence[str]]] = []
+        for group in *groups, *rng.sample(silent, min(len(silent), _REFUSED_WALKED)):
+            senders = everyone if group.senders is None else group.senders
+            if specific and not group.source_specific:
+                senders = [sender for sender in senders if (group.address, sender) not in specific]
+            if sampled:
+                senders = rng.sample(senders, min(len(senders), each))
+            chosen.append((group, senders))
+        return chosen, sampled
 
 
 def _judge(

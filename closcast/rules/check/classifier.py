@@ -13,7 +13,7 @@ from itertools import accumulate
 from operator import lshift
 from typing import NamedTuple
 
-from closcast.rules.model.table import EXACT, EXACT_IPV6, IPV4, UDP, Match, Rule, RuleKey
+from closcast.rules.model.table import EXACT, EXACT_IPV6, IPV4, UDP, Match, Rule
 
 _EXACT = EXACT, EXACT_IPV6
 _WIDTHS = 32, 16, 48, 8, 128, 128, 48, 8, 128
@@ -42,8 +42,8 @@ class Packet(NamedTuple):
         return _pack((in_port, eth_type, eth_src, protocol, source, destination, *self[6:]))
 
 
-_Spaces = Mapping[int, Sequence[tuple[int, int, Mapping[int, Sequence[int]]]]]
-"""Table -> by falling priority, each priority and mask with the places of its values' rules."""
+_Spaces = Sequence[tuple[int, int, Mapping[int, tuple[int, ...]]]]
+"""By falling priority, each priority and mask, with the places of each value's rules."""
 
 
 class Classifier:
@@ -57,7 +57,7 @@ class Classifier:
         """By destination. Nearly every one has a single rule, which takes no list."""
         self._others: dict[int, tuple[Rule, ...]] = {}
         self._by_source: dict[int, tuple[Rule, ...]] = {}
-        self._general: list[Rule] = []
+        general = defaultdict[int, list[Rule]](list)
         for rule in rules:
             if (to := rule[2][5]) and to[1] in _EXACT:
                 if to[0] in self._first:
@@ -67,8 +67,11 @@ class Classifier:
             elif (source := rule[2][4]) and source[1] in _EXACT:
                 self._by_source[source[0]] = (*self._by_source.get(source[0], ()), rule)
             else:
-                self._general.append(rule)
-        self._spaces = _spaces(tuple([rule[:3] for rule in self._general]))
+                general[rule[0]].append(rule)
+        self._general = {
+            table: (_spaces(tuple([rule[1:3] for rule in some])), some)
+            for table, some in general.items()
+        }
 
     def candidates(self, destination: int) -> Sequence[Rule]:
         """The rules that name just this destination."""
@@ -86,28 +89,26 @@ class Classifier:
                 value, mask = _pack_match(rule[2])
                 if key & mask == value:
                     found, best = [*found, rule] if rule[1] == best else [rule], rule[1]
-        for priority, mask, space in self._spaces.get(table, ()):
+        spaces, rules = self._general.get(table, ((), ()))
+        for priority, mask, space in spaces:
             if priority < best:
                 break
             if places := space.get(key & mask):
                 if priority > best:
                     found, best = [], priority
                 for place in places:
-                    found.append(self._general[place])
+                    found.append(rules[place])
         return found
 
 
-@lru_cache(maxsize=128)
-def _spaces(keys: tuple[RuleKey, ...]) -> _Spaces:
-    """The switches of a tier differ mostly in their rules' actions, so they share this."""
-    spaces: dict[tuple[int, int, int], dict[int, list[int]]] = defaultdict(dict)
-    for place, (table, priority, match) in enumerate(keys):
+@lru_cache(maxsize=512)
+def _spaces(keys: tuple[tuple[int, Match], ...]) -> _Spaces:
+    """Of one table. The switches of a tier differ mostly in their actions, so they share this."""
+    spaces: dict[tuple[int, int], dict[int, tuple[int, ...]]] = defaultdict(dict)
+    for place, (priority, match) in enumerate(keys):
         value, mask = _pack_match(match)
-        spaces[table, priority, mask].setdefault(value, []).append(place)
-    tables = defaultdict(list)
-    for table, priority, mask in sorted(spaces, reverse=True):
-        tables[table].append((priority, mask, spaces[table, priority, mask]))
-    return tables
+        spaces[priority, mask][value] = (*spaces[priority, mask].get(value, ()), place)
+    return [(*key, spaces[key]) for key in sorted(spaces, reverse=True)]
 
 
 def _pack(fields: Iterable[int]) -> int:

@@ -53,8 +53,17 @@ seed_option = click.option(
 
 def down_options(command: Command) -> Command:
     """Adds `down` and `seed`, for `damaged_fabric`."""
-    text = "Failed links: A-B,C-D, or a share of those between switches, such as 5%."
-    return click.option("--down", metavar="LINKS", default="", help=text)(seed_option(command))
+    text = "Failed links and switches, such as A-B,C; or a share of the links between switches: 5%."
+    return failures_option("--down", text)(seed_option(command))
+
+
+def failures_option(flag: str, text: str) -> Callable[[Command], Command]:
+    """Repeating it is the same as a list with commas."""
+
+    def join(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str:
+        return ",".join(filter(None, given))
+
+    return click.option(flag, metavar="LINKS", multiple=True, callback=join, help=text)
 
 
 def damaged_fabric(source: str, down: str, seed: int) -> Fabric:

@@ -16,6 +16,7 @@ from closcast.cli.options import (
     RATE,
     SIZE,
     TIME,
+    failures_option,
     json_option,
     overflow_option,
     print_json,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 _COUNT = click.IntRange(min=1)
 _ARRIVALS = ("loads", "trace", "failing", "controller_delay")
+_NOT_GIVEN: tuple[object, ...] = (None, [], "")
 
 
 def _count(flag: str, text: str, default: int | None = None) -> Callable[..., Any]:
@@ -73,7 +75,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
     "downs",
     multiple=True,
     metavar="LINKS",
-    help="Failed links: A-B,C-D or 5%. Repeat it to sweep.",
+    help="Failed links and switches: A-B,C or 5%. Repeat it to sweep.",
 )
 @click.option("--hosts", metavar="HOSTS", help="Use only these, such as h1-h4,h9.")
 @_count("--ranks-per-host", "Ranks that share each host and its memory.")
@@ -85,7 +87,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 )
 @swept("--load", "loads", PERCENT, "PERCENT", "Jobs arrive over time, and offer the NICs so much.")
 @click.option("--trace", metavar="FILE", help="Jobs arrive over time, as this CSV file lists them.")
-@click.option("--failing", metavar="LINKS", help="Links that fail while jobs arrive: A-B or 2%.")
+@failures_option("--failing", "Links that fail while jobs arrive: A-B or 2%.")
 @click.option(
     "--controller-delay", type=TIME, help="Until a group's rules are in; 200us by default."
 )
@@ -128,7 +130,7 @@ def sim(
       closcast sim broadcast fattree:k=8 --algorithm all --size 64K,8M --plot out.png
       closcast sim broadcast rail:units=4,hosts=4 --load 20% --jobs 100 --encoding auto,unicast
     """
-    arrivals = {name: value for name in _ARRIVALS if (value := given.pop(name)) not in (None, [])}
+    arrivals = {name: value for name in _ARRIVALS if (value := given.pop(name)) not in _NOT_GIVEN}
     over_time = bool(arrivals.keys() & {"loads", "trace"})
     if arrivals and not over_time:
         raise InputError("--failing and --controller-delay need --load or --trace")

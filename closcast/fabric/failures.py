@@ -1,33 +1,68 @@
-"""Which links are down: those that a user names, or a seeded share of the fabric."""
+"""Which links are down: those that a user names, a seeded share of the fabric, or each in turn."""
 
 import random
 import re
+from contextlib import suppress
 
 from closcast.errors import InputError
 from closcast.fabric.model import Fabric
+from closcast.fabric.names import suggest
 
 
 def parse_down(fabric: Fabric, text: str, seed: int = 0) -> frozenset[int]:
-    """The links in `leaf1-spine1,leaf2:5-spine1`, or a random `5%` of those between switches.
+    """The links in `leaf1-spine1,leaf2:5-spine1,agg2`, or a random `5%` of those between switches.
 
-    `A-B` is every link between A and B; a port picks one of several. Random failures never
-    split the fabric.
+    `A-B` is every link between A and B; a port picks one of several. A switch stands for all of its
+    links. Random failures never split the fabric.
     """
     items = [item.strip() for item in text.split(",") if item.strip()]
-    if not any(item.endswith("%") for item in items):
+    if not any(item.endswith("%") and item not in fabric.index for item in items):
         return frozenset(link for item in items for link in _named_links(fabric, item))
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", text)
     if not match or float(match[1]) > 100:
-        raise InputError(f"links down: give one percentage, such as 2.5%, or links, not {text!r}")
+        forms = "one percentage, such as 2.5%, or links and switches"
+        raise InputError(f"links down: give {forms}, not {text!r}")
     return _random_links(fabric, float(match[1]), seed)
 
 
+def single_failures(fabric: Fabric, kind: str) -> dict[str, frozenset[int]]:
+    """Each live `link` between switches, or each `switch` above the leaves, with the links lost.
+
+    `parse_down` accepts the names.
+    """
+    if kind == "switch":
+        upper = (s for s in range(len(fabric.switches)) if fabric.tiers[s] > 1)
+        found = {fabric.names[s]: frozenset(fabric.ports[s].values()) for s in upper}
+    else:
+        inner = (link for link, ends in enumerate(fabric.ends) if fabric.is_switch(max(ends)))
+        found = {_shortest_name(fabric, link): frozenset([link]) for link in inner}
+    if live := {name: links for name, links in found.items() if not links <= fabric.down}:
+        return live
+    what = "switch above its leaves" if kind == "switch" else "link between switches"
+    raise InputError(f"there is nothing to fail: the fabric has no live {what}")
+
+
+def _shortest_name(fabric: Fabric, link: int) -> str:
+    name = f"{fabric.links[link].a}-{fabric.links[link].b}"
+    with suppress(InputError):
+        if name not in fabric.index and _named_links(fabric, name) == {link}:
+            return name
+    return fabric.link_name(link)
+
+
 def _named_links(fabric: Fabric, text: str) -> set[int]:
+    if (node := fabric.index.get(text)) is not None and fabric.is_switch(node):
+        return set(fabric.ports[node].values())
     # A name may hold a hyphen of its own, so every hyphen is tried as the joint.
     splits = [(text[:at].strip(), text[at + 1 :].strip()) for at, c in enumerate(text) if c == "-"]
-    if not splits:
-        raise InputError(f"{text!r} is not a link: write A-B, such as {fabric.link_name(-1)}")
     known = [ends for ends in splits if all(_name(end) in fabric.index for end in ends)]
+    if not known and node is not None:
+        own = fabric.link_name(min(fabric.ports[node].values(), default=-1))
+        raise InputError(f"{text!r} is a host: name a switch, or a link such as {own}")
+    if not any(_name(end) in fabric.index for ends in splits for end in ends):
+        hint = suggest(text, (switch.name for switch in fabric.switches))
+        hint = hint or f": write A-B, such as {fabric.link_name(-1)}"
+        raise InputError(f"{text!r} is neither a switch nor a link{hint}")
     readings = [_links_at(fabric, a) & _links_at(fabric, b) for a, b in known or splits[:1]]
     found = [links for links in readings if links]
     if len(found) > 1:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import gc
-from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import islice, product
+from itertools import count, islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +21,15 @@ from closcast.cli.options import (
     print_json,
     progress,
 )
+from closcast.cli.plan_failures import Outcome, Series
+from closcast.cli.plan_summary import describe, summarise
 from closcast.cli.plan_sweep import PlanRow, document, draw, print_rows
 from closcast.cli.results import ResultFiles, csv_option, plot_option, swept
 from closcast.errors import ClosCastError, InputError
 from closcast.rules.options import LEAST, Options
 
 if TYPE_CHECKING:
+    from closcast.fabric import Fabric, Group
     from closcast.rules.check.audit import Audit
     from closcast.rules.plan.offline import Plan
 
@@ -53,6 +56,12 @@ def _budget(text: str) -> int | str:
 )
 @partial(planning_options, without=("encoding", "flow_budget"))
 @down_options
+@click.option(
+    "--fail-each",
+    type=click.Choice(["link", "switch"]),
+    multiple=True,
+    help="Try each link between switches failed, or each switch above the leaves.",
+)
 @click.option(
     "--export",
     type=click.Path(file_okay=False, path_type=Path),
@@ -81,6 +90,7 @@ def plan(
     options: Options,
     down: str,
     seed: int,
+    fail_each: tuple[str, ...],
     export: Path | None,
     report: Path | None,
     sample: int | None,
@@ -91,14 +101,17 @@ def plan(
     """Fit the GROUPS file into FABRIC's switches, offline, and check the rules.
 
     Exits with 1 if a group is refused. Several encodings or budgets make a sweep, with a row for
-    each pair, in which a refusal is only a result.
+    each pair, in which a refusal is only a result. --fail-each makes a row for each single
+    failure, the worst first, and exits with 1 if any of them refuses a group.
 
     \b
     Example:
       closcast workload fattree:k=8 --groups 1000 > groups.json
       closcast plan fattree:k=8 groups.json --flow-budget 100 --export rules
+      closcast plan fattree:k=8 groups.json --flow-budget 100 --fail-each switch
     """
     from closcast.fabric import load_groups
+    from closcast.fabric.failures import single_failures
     from closcast.report import check_report
     from closcast.rules.export import check_export
     from closcast.rules.plan import offline as planning
@@ -107,11 +120,14 @@ def plan(
     cases = [asdict(options) | {"encoding": name, "flow_budget": budget} for name, budget in pairs]
     if len(cases) > 1 and (export or report):
         raise InputError("--export and --report take one encoding and one budget")
+    if fail_each and (export or report):
+        raise InputError("--export and --report take one plan: use --down, not --fail-each")
     # A plan is millions of objects and no garbage, which the collector would read again and again.
     if gc.isenabled():
         gc.disable()
         click.get_current_context().call_on_close(gc.enable)
     network, files = damaged_fabric(fabric, down, seed), ResultFiles(csv_file, plot_file)
+    failures = [each for kind in fail_each for each in single_failures(network, kind).items()]
     files.check(PlanRow)
     if report:
         check_report(report)
@@ -125,6 +141,13 @@ def plan(
         with progress("checking") as walked:
             return made, made.audit(sample=sample, seed=seed, progress=walked)
 
+    if failures:
+        check = partial(planning.Plan.audit, sample=sample, seed=seed)
+        outcome = _try_each(network, wanted, dict(failures), cases, check)
+        show = partial(print_json, outcome.document()) if as_json else partial(outcome.print)
+        files.write(outcome.rows, partial(outcome.draw, title), show)
+        outcome.fail_if_refused()
+        return
     if len(cases) > 1:
         rows = [_row(*solve(case)) for case in cases]
         show = partial(print_json, document(rows)) if as_json else partial(print_rows, rows)
@@ -138,13 +161,40 @@ def plan(
 
         with progress("drawing") as drawn:
             write_report(report, result.planner, title, drawn)
-    summary, rows = _summary(result, audit), [PlanRow.of(result, audit)]
-    text = _text(summary, seed, is_least=LEAST in flow_budgets)
+    summary, rows = summarise(result, audit), [PlanRow.of(result, audit)]
+    text = describe(result, summary, seed, is_least=LEAST in flow_budgets)
     show = partial(print_json, summary) if as_json else partial(click.echo, text)
     files.write(rows, partial(draw, rows, title), show)
     if len(wanted) > _LARGE:
         _abandon(result, wanted)
     _fail_if_unfit(result, audit)
+
+
+def _try_each(
+    fabric: Fabric,
+    groups: Sequence[Group],
+    failures: Mapping[str, frozenset[int]],
+    cases: Sequence[dict[str, Any]],
+    check: Callable[[Plan], Audit],
+) -> Outcome:
+    """Plan afresh for each failure. No failure changes an address, so those are chosen first."""
+    from closcast.rules.plan import offline as planning
+
+    series, done = [], count(1)
+    with progress("failures", len(cases) * len(failures)) as tried:
+        for case in cases:
+            made = planning.plan(fabric, groups, **case)
+            addressed = [made.planner.groups.get(group.name, group) for group in groups]
+            before, rows = _row(made, check(made)), []
+            for name, links in failures.items():
+                try:
+                    made = planning.plan(fabric.with_down(fabric.down | links), addressed, **case)
+                    rows.append(_row(made, check(made), name))
+                except ClosCastError as error:
+                    raise ClosCastError(f"with {name} down: {error}") from error
+                tried(next(done))
+            series.append(Series(before, rows, case["flow_budget"] == LEAST))
+    return Outcome(series, fabric)
 
 
 def _abandon(*objects: object) -> None:
@@ -154,66 +204,10 @@ def _abandon(*objects: object) -> None:
     gc.freeze()
 
 
-def _row(result: Plan, audit: Audit) -> PlanRow:
+def _row(result: Plan, audit: Audit, down: str = "") -> PlanRow:
     gc.collect()  # The plan before this one.
     _fail_if_wrong(audit)
-    return PlanRow.of(result, audit)
-
-
-def _summary(result: Plan, audit: Audit) -> dict[str, Any]:
-    encodings = Counter(map(result.planner.encoding, result.groups))
-    return {
-        "groups": len(result.groups) + len(result.refused),
-        "refused": len(result.refused),
-        "refusals": dict(result.refused),
-        "encodings": dict(encodings.most_common()),
-        "flow_budget": result.options.flow_budget,
-        "max_flows": result.max_flows,
-        "max_group_entries": result.max_group_entries,
-        "tiers": _tiers(result),
-        **asdict(audit),
-        "seconds": result.seconds,
-    }
-
-
-def _tiers(result: Plan) -> list[dict[str, Any]]:
-    members = defaultdict(list)
-    for switch, tier in zip(result.fabric.switches, result.fabric.tiers, strict=False):
-        members[tier].append(result.tables[switch.name])
-    return [
-        {
-            "tier": tier,
-            "switches": len(tables),
-            "mean_flows": sum(len(table.rules) for table in tables) / len(tables),
-            "max_flows": max(len(table.rules) for table in tables),
-            "max_group_entries": max(len(table.groups) for table in tables),
-        }
-        for tier, tables in sorted(members.items())
-    ]
-
-
-def _text(summary: dict[str, Any], seed: int, *, is_least: bool) -> str:
-    kinds = [*summary["encodings"].items(), ("refused", summary["refused"])]
-    counts = ["missed", "duplicates", "strays", *(["unreachable"] * bool(summary["unreachable"]))]
-    walked = f"a sample with seed {seed}" if summary["sampled"] else "one from each sender"
-    budget = summary["flow_budget"]
-    least = f"{budget:,}" if budget else "none would do: the switches' own limits are too tight"
-    lines = [
-        *[f"least budget   {least}"] * is_least,
-        f"groups         {summary['groups']:,}: " + ", ".join(f"{n:,} {k}" for k, n in kinds),
-        f"traffic ratio  {summary['traffic_ratio']:.3f} (unicast: {summary['unicast_ratio']:.3f})",
-        f"packets        {summary['packets']:,} walked, {walked}",
-        "delivery       " + ", ".join(f"{summary[count]:,} {count}" for count in counts),
-        f"planned in     {summary['seconds']:.2f} s",
-        "",
-        "tier  switches  mean flows  most flows  most group entries",
-    ]
-    lines += [
-        "{tier:>4}  {switches:>8,}  {mean_flows:>10,.0f}  {max_flows:>10,}  "
-        "{max_group_entries:>18,}".format(**tier)
-        for tier in summary["tiers"]
-    ]
-    return "\n".join(lines)
+    return PlanRow.of(result, audit, down)
 
 
 def _fail_if_wrong(audit: Audit) -> None:

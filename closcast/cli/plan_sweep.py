@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from closcast.cli.plan_summary import bandwidth, cut_off_hosts, share_of
 from closcast.cli.results import counted, print_table
+from closcast.fabric.names import some
 from closcast.fabric.plugins import name_of
+from closcast.fabric.units import format_rough_rate
 
 if TYPE_CHECKING:
+    from closcast.outputs.figures import Measure
     from closcast.rules.check.audit import Audit
     from closcast.rules.plan.offline import Plan
 
@@ -29,9 +33,22 @@ class PlanRow:
     max_group_entries: int
     strays: int
     seconds: float
+    fullest_link: str | None
+    fullest_traffic: float
+    fullest_bound: float
+    fullest_rate: float | None
+    reserved_link: str | None
+    reserved: float
+    reserved_rate: float | None
+    cut_off: int
+    sharing: int
+    harm: str
+    """Who is refused, who is cut off and who shares, in words."""
+    down: str
+    """Under `--fail-each`, what has failed on top of `--down`."""
 
     @classmethod
-    def of(cls, plan: Plan, audit: Audit) -> PlanRow:
+    def of(cls, plan: Plan, audit: Audit, down: str = "") -> PlanRow:
         return cls(
             asked_encoding=name_of(plan.options.encoding),
             flow_budget=plan.options.flow_budget,
@@ -43,7 +60,28 @@ class PlanRow:
             max_group_entries=plan.max_group_entries,
             strays=audit.strays,
             seconds=plan.seconds,
+            **bandwidth(plan),
+            harm=_harm(plan),
+            down=down,
         )
+
+
+def _harm(plan: Plan) -> str:
+    pairs = [f"{one} with {other}" for one, other in plan.sharing]
+    kinds = {"refused": list(plan.refused), "cut off": cut_off_hosts(plan), "sharing": pairs}
+    return "; ".join(f"{kind}: {some(names, 3)}" for kind, names in kinds.items() if names)
+
+
+def _traffic(row: PlanRow) -> str:
+    share = share_of(row.fullest_traffic, row.fullest_rate)
+    return format_rough_rate(row.fullest_traffic) + (share and f" ({share})")
+
+
+BANDWIDTH_COLUMNS: dict[str, Callable[[PlanRow], str]] = {
+    "fullest link": lambda row: row.fullest_link or "",
+    "carries": lambda row: _traffic(row) if row.fullest_link else "",
+    "lower bound": lambda row: format_rough_rate(row.fullest_bound) if row.fullest_bound else "",
+}
 
 
 def document(rows: Sequence[PlanRow]) -> dict[str, object]:
@@ -59,8 +97,28 @@ def print_rows(rows: Sequence[PlanRow]) -> None:
             "refused": lambda row: f"{row.refused:,} of {row.groups:,}",
             "traffic ratio": lambda row: f"{row.traffic_ratio:.3f}",
             "most flows": lambda row: f"{row.max_flows:,}",
+            **BANDWIDTH_COLUMNS,
+            "cut off": lambda row: f"{row.cut_off:,}" if row.cut_off else "",
+            "pairs that share": lambda row: f"{row.sharing:,}" if row.sharing else "",
             "carried by": lambda row: counted(row.encodings),
         },
+    )
+
+
+def fullest_measure(rows: Sequence[PlanRow]) -> Measure:
+    """Links of unlike rates compare only by how full they are."""
+    from closcast.outputs.figures import Measure
+
+    rates = {row.fullest_rate for row in rows if row.fullest_link}
+    if len(rates) < 2 or None in rates:
+        return Measure(
+            "the fullest link", "bit/s", lambda r: r.fullest_traffic, lambda r: r.fullest_bound
+        )
+    return Measure(
+        "the fullest link, in % of its rate",
+        "",
+        lambda row: 100 * row.fullest_traffic / (row.fullest_rate or 1),
+        lambda row: 100 * row.fullest_bound / (row.fullest_rate or 1),
     )
 
 
@@ -71,6 +129,7 @@ def draw(rows: Sequence[PlanRow], title: str, path: Path) -> None:
         Measure("groups that fit", "", lambda row: row.groups - row.refused),
         Measure("their traffic, over that of exact trees", "", lambda row: row.traffic_ratio),
         Measure("flows on the fullest switch", "", lambda row: row.max_flows),
+        fullest_measure(rows),
     ]
     plot_measures(
         path,

@@ -65,6 +65,11 @@ def format_rate(bits_per_second: float) -> str:
     return f"{_plain(Decimal(str(bits_per_second)) / _DECIMAL[prefix])}{prefix.upper()}bit"
 
 
+def format_rough_rate(bits_per_second: float) -> str:
+    """Such as `1.235Gbit`, to four figures."""
+    return format_rate(float(f"{bits_per_second:.4g}"))
+
+
 def format_size(size: float) -> str:
     """Such as `1.5 MiB`, to four figures."""
     prefix = next((p for p in "tgmk" if size >= _BINARY[p]), "")

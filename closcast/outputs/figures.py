@@ -27,6 +27,20 @@ class Measure(NamedTuple):
     name: str
     unit: str
     of: Callable[[Any], float]
+    bound: Callable[[Any], float] | None = None
+    """A lower bound on it, or 0 where none is known."""
+
+    def draw_bounds(
+        self, axes: Axes, along: Sequence[Any], rows: Sequence[Any], colour: Any
+    ) -> None:
+        """A dash for each row that has a bound, and one entry for the legend."""
+        bounds = [self.bound(row) if self.bound and row else 0 for row in rows]
+        if any(bounds):
+            size = max(3, min(16, 250 / len(rows)))
+            axes.plot(
+                along, [b or float("nan") for b in bounds], "_", color=colour, markersize=size
+            )
+            axes.plot([], [], "_", color="black", markersize=16, label="lower bound")
 
 
 @contextmanager
@@ -68,12 +82,15 @@ def plot_measures(
     with panels(path, title, [measure.name for measure in measures]) as all_axes:
         for axes, measure in zip(all_axes, measures, strict=True):
             for (name, some), marker in zip(series.items(), cycle(MARKERS)):
-                values = {settings[along](row): measure.of(row) for row in some}
-                heights = [values.get(tick, values.get("", float("nan"))) for tick in ticks]
+                at = {settings[along](row): row for row in some}
+                shown = [at.get(tick, at.get("")) for tick in ticks]
+                heights = [float("nan") if row is None else measure.of(row) for row in shown]
                 if along == list(settings)[-1]:  # The last has names, between which nothing lies.
                     axes.bar(ticks, heights)
+                    measure.draw_bounds(axes, ticks, shown, "black")
                 else:
-                    axes.plot(ticks, heights, marker=marker, fillstyle="none", label=name)
+                    (line,) = axes.plot(ticks, heights, marker=marker, fillstyle="none", label=name)
+                    measure.draw_bounds(axes, ticks, shown, line.get_color())
             axes.set(xlabel=along, ylim=(0, 1.08 * max(map(measure.of, rows)) or 1))
             if measure.unit:
                 axes.yaxis.set_major_formatter(EngFormatter(measure.unit))

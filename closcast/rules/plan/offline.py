@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Group
@@ -16,9 +17,20 @@ from closcast.rules.model.table import RuleTable
 from closcast.rules.options import LEAST, Options
 from closcast.rules.plan.admission import Progress
 from closcast.rules.plan.least import at_least_budget
+from closcast.rules.plan.pairs import Ground
 from closcast.rules.plan.planner import Planner
-from closcast.rules.plan.view import Placement
+from closcast.rules.plan.view import Fullest, Placement
 from closcast.rules.walk import Walk, Walker
+
+
+class Reserved(NamedTuple):
+    """What groups with a rate have reserved on one direction of a link, in bits a second."""
+
+    sender: str
+    receiver: str
+    reserved: float
+    rate: float | None
+    """The link's own."""
 
 
 class Plan:
@@ -49,6 +61,41 @@ class Plan:
     def max_group_entries(self) -> int:
         return max((len(table.groups) for table in self.tables.values()), default=0)
 
+    @cached_property
+    def fullest(self) -> Fullest | None:
+        """The fullest link between switches, and its lower bound. None if none carries traffic."""
+        return self.planner.fullest()
+
+    @cached_property
+    def most_reserved(self) -> Reserved | None:
+        """The link, hosts' included, with the largest share reserved; or else with most bits."""
+        fabric, taken = self.fabric, self.planner.reserved
+
+        def rank(arc: int) -> tuple[float, int, int]:
+            rate = fabric.links[arc >> 1].rate
+            return taken[arc] / rate if rate else 0, taken[arc], -arc
+
+        if (arc := max(taken, key=rank, default=None)) is None:
+            return None
+        sender, receiver = (fabric.names[fabric.ends[arc >> 1][end]] for end in (arc & 1, ~arc & 1))
+        return Reserved(sender, receiver, taken[arc], fabric.links[arc >> 1].rate)
+
+    @cached_property
+    def sharing(self) -> Mapping[tuple[str, str], list[str]]:
+        """The pairs that failures have brought together, each with the switches or links shared."""
+        fabric, planner, found = self.fabric, self.planner, {}
+        grounds = {name: Ground.of(fabric, planner.route(name).links) for name in planner.together}
+        for name, own in grounds.items():
+            if (other := self.groups[name].apart_from) and other in grounds:
+                found[min(name, other), max(name, other)] = (own & grounds[other]).names(fabric)
+        return {pair: places for pair, places in sorted(found.items()) if places}
+
+    @cached_property
+    def cut_off(self) -> Mapping[str, list[str]]:
+        """The groups with receivers that failures have cut off from a sender, and those hosts."""
+        names = self.groups if self.fabric.down else ()
+        return {name: hosts for name in names if (hosts := self.planner.unreachable(name))}
+
     def placement(self, group: str) -> Placement:
         """A group's encoding, cost and entries."""
         return self.planner.placement(self._group(group).name)
@@ -74,6 +121,7 @@ class Plan:
             self.groups.values(),
             self.options,
             refused=[group for name, group in self.planner.groups.items() if name in self.refused],
+            together={name for pair in self.sharing for name in pair},
             sample=sample,
             seed=seed,
             progress=progress,

@@ -54,17 +54,19 @@ def write_report(
             view, arc_bytes = viewer.view(group, detail)
             views.append(view)
             deliveries += len(group.receivers)
+            weight = group.rate / 1000 if group.rate else group.weight
             for arc, count in arc_bytes.items():
-                traffic[arc] += group.weight * count
+                traffic[arc] += weight * count
         parts.append(_packed(views))
         walked += len(views) * walks
         if progress:
             progress(first + len(views), len(groups))
     which = "each group" if walked == len(groups) else f"each of the {walked:,} heaviest groups"
+    factor = "rate in kbit/s, or else its weight" if planner.reserved else "weight"
     document = overview(planner) | {
         "title": title,
         "bytes": [round(count) for count in traffic],
-        "bytesMeaning": f"For one 1,500-byte frame of {which}, times its weight.",
+        "bytesMeaning": f"For one 1,500-byte frame of {which}, times its {factor}.",
         "rows": [row(planner, group) for group in groups],
         "groupsInAPart": GROUPS_IN_A_PART,
     }

@@ -7,7 +7,7 @@ a route that is a plain tree may stand in for its walk, which takes ten times as
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import cached_property
@@ -15,6 +15,7 @@ from operator import sub
 from typing import TYPE_CHECKING, Any, Literal
 
 from closcast.fabric import Fabric, Group
+from closcast.fabric.units import format_rate
 from closcast.report.layout import LONGEST_LABEL, lay_out
 from closcast.report.listing import row
 from closcast.rules.walk import Walk, Walker
@@ -136,6 +137,11 @@ class GroupViewer:
             "switchGaps": _gaps(rules),
             "entries": sum(rules.values()),
         }
+        if group.rate:
+            view["rate"] = format_rate(group.rate)
+        if partners := self._partners.get(group.name):
+            view["apartFrom"] = sorted(partners)
+            view["together"] = self._together.get(group.name)
         if group.name in self._planner.refused:
             return view | {"refused": self._planner.refused[group.name]}, {}
         if detail == "members":
@@ -160,6 +166,20 @@ class GroupViewer:
             ),
         }
         return view, {arcs[port]: count for port, count in walk.link_bytes.items()}
+
+    @cached_property
+    def _partners(self) -> dict[str, set[str]]:
+        """Either group of a pair may name the other."""
+        partners = defaultdict(set)
+        for group in self._planner.groups.values():
+            if group.apart_from:
+                partners[group.name].add(group.apart_from)
+                partners[group.apart_from].add(group.name)
+        return partners
+
+    @cached_property
+    def _together(self) -> dict[str, str]:
+        return self._planner.together
 
     @cached_property
     def _last_arcs(self) -> dict[str, int]:

@@ -93,6 +93,17 @@ def test_refused_groups_and_cut_off_receivers_are_told(browser, show):
     assert (facts["address"], facts["senders"]) == (planner.groups[refused].address, "h1")
 
 
+def test_a_groups_rate_and_partner_are_told(browser, show):
+    a = Group("a", ("h3",), ("h1",), rate="9Gbit")
+    b = Group("b", ("h4",), ("h2",), apart_from="a")
+    show(planned("leafspine:spines=2,leaves=2,hosts=2", [a, b], "spine1"))
+    facts = pick(browser, "a")
+    assert (facts["rate"], facts["apart from"]) == ("9Gbit", "b")
+    assert "shares spine2 with 'b'" in facts["not apart"]
+    facts = pick(browser, "b")
+    assert (facts.get("rate"), facts["apart from"]) == (None, "a")
+
+
 def test_markup_in_names_stays_text(browser, show):
     fabric = Fabric(
         [Switch(f"{MARKUP} s", 1)],

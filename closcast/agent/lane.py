@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -31,6 +32,7 @@ from closcast.collectives import (
     schedule,
 )
 from closcast.collectives.model import BLOCKED, ROOTED
+from closcast.collectives.roots import LARGE
 from closcast.errors import ClosCastError
 
 PROGRAMS_KEPT = 256
@@ -61,6 +63,8 @@ class Lane:
         others = [rank for rank in self.rail if rank != self.rank]
         self._surroundings = Surroundings(len(ranks), self.neighbours, paths, others)
         self.closed = False
+        self.root_watchers: dict[int, Callable[[int, int, Future[None]], None]] = {}
+        """For a group, what to tell of each call in which only one rank multicasts much to it."""
         self._collective = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
         self._uneven = lru_cache(PROGRAMS_KEPT)(self._bind_uneven)
         self._message = lru_cache(PROGRAMS_KEPT)(self._bind_message)
@@ -81,7 +85,10 @@ class Lane:
         binding = self._collective(collective, data.size, data.dtype, root, op, algorithm)
         buffers = bytes_of(data), bytes_of(result)
         timeout = timeout or self.job.launch.timeout
-        return self._engine().submit(Request(binding, buffers, timeout, finish))
+        call = self._engine().submit(Request(binding, buffers, timeout, finish))
+        for group, rank, size in binding.roots:
+            self.root_watchers[group](rank, size, call)
+        return call
 
     def start_uneven(
         self,
@@ -160,7 +167,17 @@ class Lane:
         confirm: Confirm = None
         if collective in ROOTED:
             confirm = "start" if call.size <= EAGER else "end"
-        return Binding(program, self.number, self.ranks, description, confirm, combine)
+        roots = tuple(self._roots(mine, dtype.itemsize))
+        return Binding(program, self.number, self.ranks, description, confirm, combine, roots)
+
+    def _roots(self, mine: Part, itemsize: int) -> Iterator[tuple[int, int, int]]:
+        for group in self.root_watchers:
+            sent = Counter[int]()
+            for op in (op for op in mine.operations if op.multicast == group):
+                rank, spans = (self.rank, op.reads) if op.kind == "send" else (op.peer, op.writes)
+                sent[rank] += itemsize * sum(span.stop - span.start for span in spans)
+            if len(sent) == 1 and sent.total() >= LARGE:
+                yield group, self.ranks[next(iter(sent))], sent.total()
 
     def _bind_uneven(
         self, gives: tuple[int, ...], takes: tuple[int, ...], dtype: np.dtype[Any]

@@ -10,14 +10,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from closcast.agent.lane import Lane
+from closcast.agent.lease import Lease
 from closcast.agent.request import stream_number
+from closcast.agent.roots import RootTrees
 from closcast.client import Client
 from closcast.collectives import EVERYONE, RAIL
+from closcast.collectives.layout import ASSUMED_RATE
 from closcast.errors import ClosCastError
 
 LONGEST_LEASE = 30.0
@@ -31,42 +35,6 @@ class Placement:
     labels: bool = False
     unknown: str = ""
     """Why there are no hosts."""
-
-
-class Lease:
-    """A group that lasts for as long as this process renews it."""
-
-    def __init__(self, daemon: Client, name: str, hosts: list[str], seconds: float) -> None:
-        self._daemon, self._name, self._hosts, self._seconds = daemon, name, hosts, seconds
-        self.address = self._add(None)
-        self._released = threading.Event()
-        self._thread = threading.Thread(target=self._renew, name="closcast-lease", daemon=True)
-        self._thread.start()
-
-    def release(self) -> None:
-        self._released.set()
-        self._thread.join()
-        with suppress(ClosCastError):
-            self._daemon.remove_groups([self._name])
-
-    def _add(self, address: str | None) -> str:
-        hosts = self._hosts
-        return self._daemon.add_group(
-            self._name,
-            hosts,
-            senders=hosts,
-            address=address,
-            exact=True,
-            job=True,
-            lease=self._seconds,
-        )["address"]
-
-    def _renew(self) -> None:
-        while not self._released.wait(self._seconds / 3):
-            # The switches forward without the daemon, and one that lost the group gets it back.
-            with suppress(ClosCastError):
-                if self._daemon.renew([self._name]):
-                    self._add(self.address)
 
 
 def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
@@ -83,6 +51,9 @@ def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
         if not Lane(job, (lane.name, "rails"), lane.ranks, layout).unanimous(groups[-1].usable):
             layout = replace(layout, nics=())  # Multicast still works, on one NIC at a time.
     lane.layout = replace(layout, multicast=usable)
+    for number, group in zip((EVERYONE, RAIL), groups, strict=False):
+        if group.is_first and placement.hosts and not job.launch.group:
+            lane.root_watchers[number] = group.note_root
     return groups
 
 
@@ -96,6 +67,9 @@ class Multicast:
         self._joined: list[str] = []
         self._lease: Lease | None = None
         self._refining: threading.Thread | None = None
+        own_rate = self._job.engine.endpoint.settings.rate
+        self._roots = RootTrees(own_rate or control.layout.rate or ASSUMED_RATE)
+        self.is_first = control.rank == 0
         near = {control.rank, *control.neighbours}
         remote = [in_job for rank, in_job in enumerate(control.ranks) if rank not in near]
         if not remote:
@@ -108,10 +82,14 @@ class Multicast:
         if problem is None and placement.labels:
             self._refining = threading.Thread(target=self._refine, daemon=True)
             self._refining.start()
-        elif problem and control.rank == 0:
+        elif problem and self.is_first:
             self._job.say_once(
                 "unicast", f"using unicast, since multicast is not to be had: {problem}"
             )
+
+    def note_root(self, rank: int, size: int, call: Future[None]) -> None:
+        """In this call, only that rank of the job multicasts to the group."""
+        self._roots.note(self._placement.hosts[rank], size, call)
 
     def settle(self) -> None:
         """Wait for the move from labels, which needs every rank."""
@@ -128,13 +106,16 @@ class Multicast:
 
     def release(self) -> None:
         if self._lease:
-            self._lease.release()
+            self._lease.release(self._roots.close())
             self._lease = None
 
     def _use_group(self) -> str | None:
         """Returns what went wrong, if anything did."""
-        address, problem = self._control.announce(self._obtain() if self._control.rank == 0 else 0)
-        return problem or self._adopt(address, [address])
+        address, problem = self._control.announce(self._obtain() if self.is_first else 0)
+        problem = problem or self._adopt(address, [address])
+        if self._lease:
+            self._roots.open(self._lease)
+        return problem
 
     def _use_labels(self) -> str | None:
         sender = self._placement.hosts[self._job.launch.rank]

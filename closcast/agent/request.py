@@ -29,6 +29,8 @@ class Binding:
     description: str
     confirm: Confirm = None
     combine: Combine | None = None
+    roots: Sequence[tuple[int, int, int]] = ()
+    """Each group to which only one rank multicasts much, with the job's rank and the bytes."""
     streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
 
 

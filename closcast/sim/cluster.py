@@ -123,7 +123,8 @@ class Cluster:
         call = simulable(Call(arrival.collective, layout, arrival.size, arrival.root))
         asked = self._algorithm != "auto" and (multicast or "multicast" not in self._algorithm)
         made = schedule(call, self._algorithm if asked else choose(call))
-        groups = groups_of(self._simulator.fabric, made, number)
+        network, planner = self._simulator.network, self._planner
+        groups = groups_of(network, made, number, planner.options, self._delay) if planner else {}
         job = self._simulator.job(made, groups, self._carriage, cores_before=None)
         wanted = self._needing_rules(job)
 

@@ -3,6 +3,7 @@
 So a simulated multicast pays for whatever its encoding costs, extra copies and strays included.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from closcast.collectives.model import EVERYONE, RAIL, Schedule
+from closcast.collectives.roots import tree_pays, tree_weight
 from closcast.errors import InputError, RefusedError
 from closcast.fabric.group import Group
-from closcast.fabric.model import Fabric
 from closcast.rules.options import Options
 from closcast.rules.plan.planner import Planner
 from closcast.rules.route.encodings import find_encoding
@@ -51,13 +52,20 @@ def planning_options(
     return replace(options, multicast_only=alone, over_cover=over_cover)
 
 
-def groups_of(fabric: Fabric, schedule: Schedule, job: int) -> dict[tuple[int, int], Group]:
-    """The groups that a schedule multicasts to, by each (sending position, destination)."""
-    sends: dict[tuple[int, int], None] = {}
+def groups_of(
+    network: Network, schedule: Schedule, job: int, options: Options, delay: float = 0
+) -> dict[tuple[int, int], Group]:
+    """The groups that a schedule multicasts to, by each (sending position, destination).
+
+    Where it pays, given the controller's `delay`, one sender's group is the tree that an agent
+    leases for a root. Such a tree shares no rules, so jobs that may merge theirs do without.
+    """
+    fabric, sends = network.fabric, Counter[tuple[int, int]]()
     for step in schedule.steps(0) if schedule.call.layout.multicast else ():
         if np.any(np.less(step.dst, 0)):
-            src, dst = step.table()[:2]
-            sends |= dict.fromkeys(zip(src[dst < 0].tolist(), dst[dst < 0].tolist(), strict=True))
+            table = step.table()
+            for src, dst, _, chunks in table[:4, table[1] < 0].T.tolist():
+                sends[src, dst] += chunks
     if not sends or len({host for *_, host in schedule.call.layout.places}) == 1:
         return {}
     names = [fabric.hosts[nic].name for nic in schedule.call.layout.nic[schedule.order]]
@@ -75,7 +83,13 @@ def groups_of(fabric: Fabric, schedule: Schedule, job: int) -> dict[tuple[int, i
                 f"not {len(sending):,}"
             )
         name = f"job{job + 1}" + (f"-rail{rail + 1}" if rail >= 0 else "")
-        groups |= dict.fromkeys(own, Group(name, members, sending))
+        group = Group(name, members, sending)
+        if len(own) == 1 and not options.merges:
+            nic = schedule.call.layout.nic[schedule.order[own[0][0]]]
+            rate = 8 * float(network.capacity[network.uplinks(nic)])
+            if tree_pays(sends[own[0]] * schedule.call.size // schedule.chunks, rate, delay):
+                group = replace(group, job=True, weight=tree_weight(rate))
+        groups |= dict.fromkeys(own, group)
     return groups
 
 

@@ -100,9 +100,9 @@ class Simulator:
         for each step, or when pipelined for each message.
         """
         _check_memory(schedules)
-        groups = [groups_of(self.fabric, each, job) for job, each in enumerate(schedules)]
-        distinct = {group.name: group for own in groups for group in own.values()}
         options = planning_options(encoding, flow_budget, over_cover, overflow, tree)
+        groups = [groups_of(self.network, each, job, options) for job, each in enumerate(schedules)]
+        distinct = {group.name: group for own in groups for group in own.values()}
         carry = self._multicaster(self.network, tuple(distinct.values()), options).carriage
         clock = Clock(0 if self._router.routing == "minimal" else _SPRAYED_SLACK)
         jobs: list[Job] = []

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -196,3 +197,53 @@ broadcast(30_000)
     everything = set(range(sent[-1][Closcast].sequence + 1))
     for host in ("h2", "h3"):
         assert {p[Closcast].sequence for p in multicast_data(capture.packets(host))} == everything
+
+
+@pytest.mark.fabric("leafspine:spines=2,leaves=3,hosts=3,rate=5Mbit")
+def test_roots_trees_part_jobs_that_one_spine_each_cannot_and_the_move_loses_nothing(lab):
+    """Every two jobs enter the same leaf, so some root must climb to both spines."""
+    size, jobs = 400_000, [["h1", "h4", "h7"], ["h5", "h8", "h2"], ["h9", "h3", "h6"]]
+    code = f"""
+def step(name):
+    comm.barrier()
+    if comm.rank == 0:
+        print(name, flush=True)
+        input()
+    broadcast({size})
+step("first")
+step("second")
+comm.allgather(np.full(999, comm.rank), whole := np.empty(3 * 999, int), algorithm="multicast")
+assert np.array_equal(whole, np.repeat(range(3), 999))
+"""
+    # However slow the machine, no tree is given back for want of use before the second call.
+    patient = "import closcast.agent.multicast as m; m.LONGEST_LEASE = 300"
+    launched = [lab.launch([sys.executable, "-c", patient + PRELUDE + code], hosts=h) for h in jobs]
+    for ranks in launched:
+        ranks[0].wait_for("first")
+
+    def roots():
+        return sorted(group["senders"][0] for group in leased(lab) if group["source_specific"])
+
+    assert roots() == []
+    for hosts, ranks in zip(jobs, launched, strict=True):
+        with lab.capture() as capture:
+            ranks[0].write("\n")
+            ranks[0].wait_for("second")
+            lab.wait_until(lambda root=hosts[0]: root in roots(), "the root's tree")
+        sent = multicast_data(frame.packet for frame in capture.frames if frame.source == hosts[0])
+        for host in hosts[1:]:
+            got = multicast_data(capture.packets(host))
+            assert Counter(p[Closcast].sequence for p in got) == Counter(
+                p[Closcast].sequence for p in sent
+            )
+    lab.client.wait_ready()
+    before = lab.link_bytes()
+    for ranks in launched:
+        ranks[0].write("\n")
+    succeed([rank for ranks in launched for rank in ranks])
+    carried = lab.link_bytes() - before
+    copies = {link: round(count / size) for link, count in carried.items()}
+    spines, leaves = ("spine1", "spine2"), ("leaf1", "leaf2", "leaf3")
+    assert [copies[spine, leaf] for spine in spines for leaf in leaves] == [1] * 6
+    assert sum(copies[leaf, spine] for spine in spines for leaf in leaves) > len(jobs)
+    assert leased(lab) == []

@@ -4,6 +4,7 @@ from ipaddress import IPv4Address
 
 from random_fabrics import parts
 from trials.asked import Packet, flooded, sources, unknown
+from trials.promises import check_rates, common_ground
 from trials.watch import unicast_targets
 
 from closcast.errors import RefusedError
@@ -41,7 +42,18 @@ def check_at_rest(trial, rng):
     for group in rng.sample([*trial.asked.declared.values()], min(2, len(trial.asked.declared))):
         if live:
             _check_forgery(walker, group, rng.choice(group.senders or live), rng.choice(live))
+    if trial.has_promises:
+        _check_promises(trial, walker)
     _check_history(trial, unmet)
+
+
+def _check_promises(trial, walker):
+    planner, declared = trial.planner, trial.asked.declared
+    served = {name: planner.groups[name] for name in declared.keys() & planner.groups.keys()}
+    check_rates(walker, served.values())
+    for group in served.values():
+        if group.apart_from in served and common_ground(walker, group, served[group.apart_from]):
+            assert group.name in planner.together, f"{group.name} meets its rival, unsaid"
 
 
 def _check_history(trial, unmet):
@@ -54,6 +66,7 @@ def _check_history(trial, unmet):
         return
     trial.witnessed += 1
     assert not unmet, f"a fresh plan serves {trial.world.status['refused']}"
+    assert not planner.together, f"a fresh plan parts them: {planner.together}"
     assert not planner.held, "a fresh plan has room for a link that stays unused"
     if not planner.options.merges:
         ours, theirs = (

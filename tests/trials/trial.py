@@ -11,6 +11,7 @@ from dataclasses import replace
 from random_fabrics import KINDS, least_budget, parts, trunks, with_features, with_neighbours
 from simulated_switches import World
 from trials.asked import OUTSIDE, Asked, is_of_a_group
+from trials.promises import MBIT, with_rates
 from trials.rest import check_at_rest
 from trials.watch import Watch
 from trials.witness import fresh_plan
@@ -39,6 +40,10 @@ class Trial:
         self.rng = rng = random.Random(f"{seed} {encoding}")
         self.log, self.names = [], (f"g{n}" for n in itertools.count())
         self.whole = fabric = (kind or rng.choice(KINDS))(rng)
+        self._promising = random.Random(f"{seed} promises")
+        self.has_promises = options is None and seed % 5 == 3
+        if self.has_promises:
+            self.whole = with_rates(self.whole, self._promising)
         if options is None:
             self.whole = self.whole if encoding == "header" else with_neighbours(self.whole, rng)
             fabric = with_features(self.whole, rng, programmable=True)
@@ -136,7 +141,7 @@ class Trial:
             return self._fresh[0]
         wanted = self.asked.groups(self.planner.fabric) if groups is None else groups
         fresh = fresh_plan(self.planner, wanted, down, self.asked.leased)
-        assert fresh or any(map(self.planner.flow_budget, world.switches)), (
+        assert fresh or self.has_promises or any(map(self.planner.flow_budget, world.switches)), (
             "no switch has a budget, yet even a fresh plan refuses a group"
         )
         self._fresh = (fresh,) if groups is None and not drained else self._fresh
@@ -230,6 +235,7 @@ class Trial:
         kept[:1] = [replace(g, receivers=self._group("").receivers) for g in kept[:1]]
         new = self._groups(self.rng.choice([2, 8]))
         self.feeds += 1
+        new = [replace(g, apart_from=None) for g in new]
         new = [g.at(g.address or f"239.7.{self.feeds}.{n}") for n, g in enumerate(new, 1)]
         self._file([*kept, *new])
 
@@ -545,7 +551,21 @@ class Trial:
         private, exact = rng.random() < 0.15, rng.random() < 0.1
         weight = rng.choice([1, 1, 0.1, 50])
         group = Group(name, receivers, senders, address, weight, private, specific)
-        return replace(group, exact=exact, job=rng.random() < 0.05, source_address=source)
+        group = replace(group, exact=exact, job=rng.random() < 0.05, source_address=source)
+        return self._promised(group) if self.has_promises and name else group
+
+    def _promised(self, group):
+        """Only at an address of its own, where every packet that is sent is the group's."""
+        rng, named = self._promising, [g.apart_from for g in self.asked.declared.values()]
+        free = [
+            g.name
+            for g in self.asked.declared.values()
+            if not (g.apart_from or g.name in named or g.name in self.filed or "9" in g.address[:6])
+        ]
+        if group.address or rng.random() < 0.6:
+            return group
+        rival = rng.choice(free) if free and rng.random() < 0.3 else None
+        return replace(group, rate=rng.choice([None, MBIT, 2 * MBIT, 4 * MBIT]), apart_from=rival)
 
     def _options(self, fabric, encoding):
         rng = self.rng

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from random_fabrics import parts
 from trials.asked import OUTSIDE, Packet, flooded, is_of_a_group, sources, unknown
+from trials.promises import check_rates
 
 from closcast.fabric.identifiers import ip_text, is_multicast, number
 from closcast.rules import Rule, ToGroup
@@ -48,6 +49,8 @@ class Watch:
         self.restyled = False
         """The static rules have changed their meaning, which interrupts all multicast."""
         self._sources = {(g.address, g.source) for g in trial.asked.declared.values()}
+        groups = trial.planner.groups.values()
+        self._rated = [group for group in groups if group.rate and len(group.senders or ()) == 1]
         self.rehomed, self.hit, self.full = set(), set(), set()
         self._budgets = dict.fromkeys(self._tables(), 0)
         """The largest that each switch has had, since moves may be under way when it shrinks."""
@@ -116,6 +119,8 @@ class Watch:
                 self.full.add(name)
         for packet, probe in (*self.probes.items(), *self.unicast.items()):
             self._check(packet, probe)
+        if self._rated and not self.forced and self.rng.random() < 0.2:
+            check_rates(self._walker, self._rated)
         if self.trial.planner.base.layout.style.way_up and not self.restyled:
             self._check_slow_switches(fabric)
 
@@ -206,7 +211,8 @@ class Watch:
                 is_hit |= bool(walk.lost)
         marks = all(switch.set_field for switch in self.world.fabric.switches)
         must_move = is_hit or self.rehomed or self.trial.shrunk
-        return bool(must_move and (passed & self.full or not marks)) or not (marks or not self.full)
+        is_short = passed & self.full or any(g.rate for g in self.trial.asked.at(address))
+        return bool(must_move and (is_short or not marks)) or not (marks or not self.full)
 
     def _changes_group_unmarked(self, packet):
         """Its source comes to have a declared group of its own, or ceases to, with no set-field."""

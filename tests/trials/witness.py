@@ -8,7 +8,7 @@ from closcast.rules.plan.planner import Planner
 
 
 def fresh_plan(planner, groups, down, alone=()):
-    """The planner of these groups in nine tenths of each budget, or None if they do not fit.
+    """The planner of these groups in nine tenths of each budget and rate, if they fit.
 
     It has the daemon's static rules, since a smaller budget might make it choose fewer of them.
     """
@@ -18,7 +18,10 @@ def fresh_plan(planner, groups, down, alone=()):
         replace(switch, flow_budget=budget and budget * 9 // 10)
         for switch, budget in zip(fabric.switches, budgets, strict=True)
     ]
-    smaller = Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(down)
+    links = [replace(link, rate=link.rate and link.rate * 0.9) for link in fabric.links]
+    names = {group.name for group in groups}
+    groups = [g if g.apart_from in names else replace(g, apart_from=None) for g in groups]
+    smaller = Fabric(switches, fabric.hosts, links, fabric.shape).with_down(down)
     memory = replace(planner.base.memory(), shunned=())
     try:
         fresh = Planner.load(smaller, groups, planner.options, memory=memory, alone=alone)
@@ -28,4 +31,4 @@ def fresh_plan(planner, groups, down, alone=()):
         planner.base.layout.style,
         fabric.guests,
     )
-    return fresh if same and not (fresh.refused or fresh.cramped) else None
+    return fresh if same and not (fresh.refused or fresh.cramped or fresh.together) else None

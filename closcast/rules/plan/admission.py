@@ -71,7 +71,7 @@ def admit(
 def _start(ledger: Ledger, service: Service, wish: Wish, terms: Terms) -> int:
     """Give a new group an address that suits its route, or any, at which to wait."""
     (group,), mark = wish.groups, ledger.mark()
-    if group.apart_from or group.name in ledger.pairs.opposed:
+    if group.rate or group.apart_from or group.name in ledger.pairs.opposed:
         ledger.wish(any_ := ledger.addresses.single(), blocks.addressed(wish, any_))
         return any_
     if ledger.merges and group.may_share and not wish.alone:

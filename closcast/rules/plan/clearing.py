@@ -46,8 +46,10 @@ Way = Callable[[int, int, frozenset[int]], bool]
 class Clearing:
     """Its patience runs out, so it serves one batch of changes and no more."""
 
-    def __init__(self, ledger: Ledger, terms: Terms, *, afresh: bool = False) -> None:
-        self._ledger, self._terms = ledger, terms
+    def __init__(
+        self, ledger: Ledger, terms: Terms, *, afresh: bool = False, repairs: bool = False
+    ) -> None:
+        self._ledger, self._terms, self._repairs = ledger, terms, repairs
         self._hopeless = set[Hashable]() if afresh else ledger.hopeless
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
         self._setbacks: Counter[int | None] = Counter()
@@ -68,7 +70,7 @@ class Clearing:
             if not error.lacks:
                 raise
             terms, short = terms._replace(ask=self._nuisance, thorough=True), error.refusal.resource
-            if any(old.claim and self._is_broken(old) for old in change.olds):
+            if self._repairs and any(map(is_arc, error.lacks)):
                 with suppress(NoRoomError):
                     return self._insist(
                         change, terms._replace(ask=self._ask_broken), self._outweigh
@@ -115,6 +117,8 @@ class Clearing:
 
     def _call_in(self, switch: int, most: int, closed: frozenset[int]) -> bool:
         """Only the cheapest few loans can be worth buying."""
+        if is_arc(switch):
+            return False
         used, terms = self._ledger.room.used, self._barring(switch, closed)._replace(detours=False)
         for _, victim in islice(self._candidates(switch, 0), used[switch] - most + _BIDS):
             if used[switch] > most and not self._shift(victim, terms, 0):
@@ -210,7 +214,9 @@ class Clearing:
         if is_arc(resource):
             # One that is broken must not be repaired out of its turn.
             return (
-                0 if ~resource >> 1 in holding.route.links and not self._is_broken(holding) else inf
+                0
+                if ~resource >> 1 in holding.route.links and not self._ledger.is_broken(holding)
+                else inf
             )
         saving = holding.route.saving(resource)
         if saving == inf and blocks.as_singles(self._ledger, holding):
@@ -222,14 +228,10 @@ class Clearing:
 
     # Reservations that a failure has broken
 
-    def _is_broken(self, holding: Holding) -> bool:
-        cause = self._ledger.stale.get(holding)
-        return bool(cause and cause.is_forced)
-
     def _broken(self, resource: int) -> list[Holding]:
         """Repairs go in the order of weight, so those still to come are the lighter ones."""
         there = self._ledger.users_of(resource) if is_arc(resource) else ()
-        broken = (h for h in there if self._is_broken(h) and h not in self.spared)
+        broken = (h for h in there if self._ledger.is_broken(h) and h not in self.spared)
         return sorted(broken, key=lambda holding: holding.groups[0].weight)
 
     def _ask_broken(self, resource: int) -> float:

@@ -115,6 +115,11 @@ class Ledger:
         blocks = around_any(address, self._masks) if self._loose and not own else ()
         return own or next(filter(None, map(self._loose.get, blocks)), None)
 
+    def is_broken(self, holding: Holding) -> bool:
+        """Whether it waits for a repair that may cost it packets."""
+        cause = self.stale.get(holding)
+        return bool(cause and cause.is_forced)
+
     def is_behind(self, holding: Holding) -> bool:
         """Whether it was routed without some links that are back, and may miss a member."""
         return not holding.avoid <= self.base.layout.fabric.down
@@ -206,9 +211,8 @@ class Ledger:
 
     def outdate(self, holdings: Iterable[Holding], cause: Cause) -> None:
         for holding in holdings:
-            known = self.stale.get(holding)
-            if holding.serial and not (known and known.is_forced):
-                self._journal.append(partial(self._queue, holding, known))
+            if holding.serial and not self.is_broken(holding):
+                self._journal.append(partial(self._queue, holding, self.stale.get(holding)))
                 self._queue(holding, cause)
 
     def forget(self, holding: Holding) -> None:

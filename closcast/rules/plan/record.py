@@ -100,7 +100,7 @@ class Draft(NamedTuple):
     loose: bool = False
     """A block whose groups differ, so that they have strays."""
     shut: bool = False
-    """A source-specific group that reaches nobody. Its gates drop what the group beneath would
+    """A group that reaches nobody. Its gates drop what the group beneath, or the way up, would
     otherwise take."""
     avoid: frozenset[int] = frozenset()
     """Links to go on treating as down."""
@@ -132,8 +132,9 @@ class Holding:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether its packets keep to its route's links, which are its own."""
-        return self.route.climb is None and len(self.groups) == 1
+        """Whether its links are its own choice, and not that of its address or its block."""
+        is_steered = self.route.climb or self.route.encoding == "prefix"
+        return not is_steered and len(self.groups) == 1
 
     def addresses(self) -> Iterable[int]:
         if self.loose:

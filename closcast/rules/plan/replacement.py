@@ -64,11 +64,13 @@ def darken(ledger: Ledger, holding: Holding, refusal: Refusal, cause: Cause) -> 
     """Have a holding's groups reach nobody, and wait. It needs no room.
 
     A declared source-specific group keeps gates that drop. If those must go too, so must the group
-    beneath them.
+    beneath them. A group with a rate keeps them too, or its traffic would still climb.
     """
     first, terms = holding.groups[0], ledger.terms
     beneath = first.source_specific and not first.is_joined and ledger.beneath(holding.block.value)
-    drafts = [holding.draft._replace(shut=True)] if beneath and not holding.shut else []
+    drafts = (
+        [holding.draft._replace(shut=True)] if (beneath or first.rate) and not holding.shut else []
+    )
     if beneath and holding.shut:
         darken(ledger, beneath, UNGUARDED, cause)
     everything = terms._replace(passing=dict.fromkeys(holding.route.entries, -(1 << 30)))

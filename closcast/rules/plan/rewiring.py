@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import inf
 
 from closcast.fabric import Fabric
 from closcast.rules.model.route import by_name, by_number, find_links, name_link
@@ -60,7 +61,10 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     )
     if not live <= alive or not set(was.hosts) <= set(fabric.hosts):
         return new, Cause.FAILURE
-    return new, Cause.SQUEEZE if shrinks else Cause.RETURN
+    rates = {fabric.link_name(number): link.rate for number, link in enumerate(fabric.links)}
+    reserved = ledger.room.reservations.taken.items()
+    slows = any((rates.get(was.link_name(arc >> 1)) or inf) < rate for arc, rate in reserved)
+    return new, Cause.SQUEEZE if shrinks or slows else Cause.RETURN
 
 
 def rewire(ledger: Ledger, new: Ledger, cause: Cause) -> None:

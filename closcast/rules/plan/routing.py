@@ -46,15 +46,15 @@ def find_holding(
     group, demand, rivals = draft.groups[0], demand_of(layout, draft, weight), _NOWHERE
     load = room.load(weight, had, terms)
     load.surcharge = room.surcharge(group.rate, had, terms, both_ways=demand.sole is None)
-    if group.name in ledger.pairs.opposed:
-        demand = demand._replace(climbs=False, may_stray=False)
+    if is_paired := group.name in ledger.pairs.opposed:
+        demand = demand._replace(climbs=False, exact=True)
         rivals = ledger.pairs.ground(layout.fabric, group.name)
         load.surcharge = _keeping_off(layout.fabric, rivals, load.surcharge, terms)
     load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or _is_broadcast(group)
     first, found = Request(layout, demand, load, terms.way_up, ledger.algorithm), list[_Found]()
     for request in _requests(ledger, first, previous, terms, found, (group, rivals)):
         route = nothing() if draft.shut else ledger.encoding.route(request)
-        if demand.specific:
+        if demand.specific or (layout.style.way_up and (group.rate or is_paired)):
             _guard(request, draft, route)
         lacks, meets = room.lacks(route.entries, had, terms), rivals
         if group.rate:
@@ -108,9 +108,10 @@ def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
                 receivers.pop(leaf, None)
         # A receiver that could climb under the sender's address would get its own packets back.
         climbs &= not any(receivers.get(s, 0) & bits for s, bits in layout.unchecked.items())
-    # The way up is no part of a route, and would turn under a reservation.
-    climbs &= layout.style.way_up and not (ported or group.rate)
-    traits = specific, ported, climbs, group.may_share, group.exact, bool(group.rate)
+    # Static rules go by the address, and not by where there is room, so no reservation uses them.
+    reserves = bool(group.rate)
+    climbs &= layout.style.way_up and not (ported or reserves)
+    traits = specific, ported, climbs, group.may_share, group.exact or reserves, reserves
     return Demand(senders, receivers, draft.block, weight, node, source, *traits)
 
 
@@ -231,22 +232,28 @@ def _burden(terms: Terms, found: _Found) -> tuple[bool, bool, float]:
 
 
 def _guard(request: Request, draft: Draft, route: Route) -> None:
-    """Give a source-specific group a gate on every port of its senders, if only one that drops.
+    """Give a group a gate wherever its senders are plugged in, if only one that drops.
 
-    Its packets then never fall to the other group at its address, whichever link they come by.
-    Open entries cannot tell the two apart, so a receiver that forges the source is stopped too.
+    A source-specific group's packets then never fall to the other group at its address. Open
+    entries cannot tell the two apart, so a receiver that forges the source is stopped too. And the
+    packets of a group with a rate or a rival never take the way up, which is not theirs to load.
     """
     layout, fabric, group = request.layout, request.layout.fabric, draft.groups[0]
-    names = {*(group.senders or ()), *(fabric.routers if group.source_address else ())}
+    names = {
+        *(group.senders or fabric.host_names),
+        *(fabric.routers if group.source_address else ()),
+    }
     hosts = sorted(fabric.index[name] for name in names & fabric.host_names)
     inlets = [pair for host in hosts for pair in fabric.intact.adjacent[host]]
-    matches = [(s, by_port(layout, request.demand.match, s, link)) for s, link in inlets]
+    match, is_ported = request.demand.match, request.demand.by_port
+    matches = [(s, by_port(layout, match, s, link) if is_ported else match) for s, link in inlets]
     if draft.is_over and route.is_open:
         leaves = (
             request.demand.receivers.keys() & route.entries.keys() - request.demand.senders.keys()
         )
         matches += [(leaf, request.demand.match) for leaf in sorted(leaves)]
-    route.guard((switch, gate(layout, match, True, ())) for switch, match in matches)
+    specific = group.source_specific
+    route.guard((s, gate(layout, match, specific, ())) for s, match in dict.fromkeys(matches))
 
 
 def _is_cut_off(layout: Layout, draft: Draft) -> bool:

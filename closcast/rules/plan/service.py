@@ -29,7 +29,7 @@ class Service:
 
     def __init__(self, ledger: Ledger, cause: Cause = Cause.WISH) -> None:
         self._ledger, self._cause = ledger, cause
-        self.clearing = Clearing(ledger, ledger.terms)
+        self.clearing = Clearing(ledger, ledger.terms, repairs=cause.is_forced)
 
     def settle(self, address: int, terms: Terms) -> None:
         """Raises NoRoomError, having changed nothing, if the record would fall too far for that."""
@@ -52,7 +52,7 @@ class Service:
         """Serve one group that has no rules yet, with rules of its own."""
         (group,) = draft.groups
         try:
-            return self.place(Replacement((), [draft]), group, terms)[0]
+            return self.place(Replacement((), [draft]), None if draft.shut else group, terms)[0]
         except NoRoomError as error:
             if error.refusal is not CANNOT_MARK or group.is_joined:
                 raise
@@ -150,15 +150,13 @@ class Service:
     def _give_up(self, address: int, group: Group, refusal: Refusal, terms: Terms) -> None:
         ledger = self._ledger
         old = ledger.records[address].holding(group.source)
-        if (
-            old
-            and self._cause.is_forced
-            and (old in ledger.stale or old.group_at(address) != group)
-        ):
+        is_void = old and (ledger.is_broken(old) or old.group_at(address) != group)
+        if old and is_void and self._cause.is_forced:
             darken(ledger, old, refusal, self._cause)
-        general = any(not other.source_specific for other in ledger.records[address].wanted)
-        is_bare = group.source_specific and not ledger.records[address].holding(group.source)
-        if is_bare and not group.is_joined and (general or ledger.beneath(address)):
+        record = ledger.records[address]
+        is_over = ledger.beneath(address) or any(not g.source_specific for g in record.wanted)
+        must_drop = group.rate or (group.source_specific and is_over and not group.is_joined)
+        if must_drop and not record.holding(group.source):
             with suppress(NoRoomError):
                 self.start(blocks.single(group)._replace(shut=True), terms)
 

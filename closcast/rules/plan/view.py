@@ -131,6 +131,10 @@ class View:
             next(ends), next(ends), peak * bits, bound * bits, fabric.links[arc >> 1].rate
         )
 
+    def is_paired(self, name: str) -> bool:
+        """Whether a group is to be kept apart from another, whichever of them says so."""
+        return name in self._ledger.pairs.opposed
+
     def at(self, address: str) -> list[Group]:
         """The groups that have an address."""
         record = self._ledger.records.get(at := number(address))

@@ -68,7 +68,7 @@ class TreeRoute(Route):
             gates, branches = merged(gates, more[0]), merged(branches, more[1])
         for switch, guards in self.gates.items():
             # One that names no port would stop the sender's own packets, if it came before a gate.
-            ported = tuple(guard for guard in guards if guard.match.in_port)
+            ported = tuple(guard for guard in guards if guard.match.in_port or not self.is_open)
             gates = merged(gates, {switch: ported} if ported else NO_RULES)
             blind = tuple(guard for guard in guards if guard not in ported)
             branches = merged(branches, {switch: blind} if blind else NO_RULES)

@@ -57,8 +57,7 @@ def _labelled(request: Request, carrier: Carrier) -> Route | None:
             actions += [labels.write(carrier.base | body), outputs[uplink]]
         rules[leaf] = leaf_gates(layout, demand, leaf, actions)
         for arc, copies in cover.arcs.items():
-            mean = shares[arc] + copies / len(leaves)
-            shares[arc] = max(shares[arc], copies) if demand.reserves else mean
+            shares[arc] += copies / len(leaves)
         costs.append(1 + len(local) + cover.crossings)
     links = tuple(sorted({arc >> 1 for arc in shares}))
     return Route("prefix", rules, links, costs[0], traffic=Traffic.of(shares)) if rules else None

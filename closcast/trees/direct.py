@@ -14,6 +14,8 @@ from closcast.trees.model import Load, Tree
 
 MANY = 16
 """Of more choices than this, only the two emptiest tables have their links compared."""
+_THOROUGH = 4
+"""Or so many, in a thorough search."""
 _LOOKS = 128
 """Of fewer, as many as make about so many links."""
 _LIGHT = 1 / 16
@@ -189,7 +191,9 @@ def _best(
     if is_light and count > MANY:
         turned = [*fullness[turn:], *fullness[:turn]]
         return choices[(turn + turned.index(min(turned))) % count]
-    most = count if load.thorough else 2 if count > MANY else max(2, _LOOKS // (links_each + 1))
+    most = 2 if count > MANY else max(2, _LOOKS // (links_each + 1))
+    if load.thorough:
+        most = count if count <= MANY else _THOROUGH
     order = sorted([*range(turn, count), *range(turn)], key=fullness.__getitem__)[:most]
     if is_light:
         order = [at for at in order if fullness[at] <= fullness[order[0]] + _AS_EMPTY]

@@ -68,6 +68,7 @@ class Installer:
         """The strands that each unanswered batch is part of."""
         self._owed: dict[str, float] = {}
         """For each switch that has missed changes, the mark of the first."""
+        self._surveyed: dict[str, Channel] = {}
         self.excused: frozenset[str] = frozenset()
         """Switches that count as failed. No request waits for them."""
 
@@ -105,7 +106,12 @@ class Installer:
     @property
     def is_surveyed(self) -> bool:
         """Whether someone is waiting to compare the switches with the plan."""
-        return any(read.survey is not None for c in self.channels.values() for read in c.reads)
+        self._surveyed = {
+            name: c
+            for name, c in self._surveyed.items()
+            if any(r.survey is not None for r in c.reads)
+        }
+        return bool(self._surveyed)
 
     @property
     def knows_start(self) -> bool:
@@ -223,6 +229,8 @@ class Installer:
 
     def read(self, channel: Channel, survey: Survey | None = None) -> None:
         channel.reads.append(Reading(channel.intended.copy() if channel.known else None, survey))
+        if survey is not None:
+            self._surveyed[channel.name] = channel
         self._send(Read(channel.dpid, not channel.known and channel.misreads >= _MISREADS))
 
     def unreadable(self, channel: Channel) -> bool:

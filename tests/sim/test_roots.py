@@ -40,6 +40,10 @@ def test_sixteen_scattered_broadcasts_come_near_the_bound():
     assert mean(sixteen(seed, lambda job: job % 8) for seed in range(5)) <= 1.15
 
 
+def test_they_do_so_even_with_their_roots_crowded_onto_a_few_leaves():
+    assert mean(sixteen(seed, lambda _: 0) for seed in range(5)) <= 1.15
+
+
 @pytest.mark.parametrize("pipelined", [False, True])
 @pytest.mark.parametrize("encoding", ["auto", "exact"])
 def test_a_second_uplink_parts_jobs_that_one_spine_each_cannot(simulator, pipelined, encoding):

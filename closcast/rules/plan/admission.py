@@ -18,7 +18,7 @@ Progress = Callable[[int, int], None]
 """Is told how much is done, and of how much."""
 
 _promises = attrgetter("private", "job", "rate", "apart_from")
-_LARGE, _HANDS = 1000, 32
+_LARGE, _HANDS, _FULLEST_HAND = 1000, 32, 3200
 _REPRICE = 500
 """A large batch sets its prices anew so many times."""
 
@@ -153,7 +153,7 @@ def _dealt(ledger: Ledger, wishes: list[Wish]) -> list[Wish]:
     Within a hand, neighbours come together. That keeps their part of a large fabric in the
     processor's cache, which saves a third of the time.
     """
-    index, size = ledger.base.layout.fabric.index, len(wishes) // _HANDS
+    index, size = ledger.base.layout.fabric.index, min(len(wishes) // _HANDS, _FULLEST_HAND)
     places = list(range(len(wishes)))
     Random(0).shuffle(places)
     firsts = (wish.groups[0].receivers[:1] if wish.groups else () for wish in wishes)

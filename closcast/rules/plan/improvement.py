@@ -8,7 +8,7 @@ tolls, so the work ends. `plan` runs it until it does.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from heapq import nsmallest
 from itertools import takewhile
@@ -19,9 +19,10 @@ from closcast.rules.plan.clearing import Clearing
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Holding, NoRoomError, Refusal, precedence
 from closcast.rules.plan.replacement import Replacement, carry_out
-from closcast.rules.plan.routing import may_lengthen
+from closcast.rules.plan.routing import is_broadcast, may_lengthen, yardstick
 from closcast.rules.plan.service import Service
 from closcast.rules.route.cuts import hot_arcs
+from closcast.trees.model import STEEPNESS
 
 _QUEUE_PATIENCE = 24
 """The rest of those that wait for one switch are passed over, once so many have found no room."""
@@ -29,15 +30,19 @@ _IN_VAIN = 8
 """A search for room that fails takes about as long as serving so many groups."""
 _PATIENCE, _FORGIVEN = 200, 4
 """The most failures that a sweep may have, and how many a success, or a freed entry, forgives."""
-_SWEEP, _SWEEPS = 2000, 16
-"""A sweep tries this many routes, or of more, one in so many."""
+_SWEEPS, _SHORTEST, _LONGEST = 16, 2000, 8000
+"""A sweep tries one route in so many, within these limits."""
 _GAIN = 0.05
 """The least that a move must save, in crossings of the moved group's packets."""
 _EFFORT, _LEAST_EFFORT = 1_000_000, 1000
 """The moves to try for the fullest links' sake after each event: the first over the number of
 links, since a move takes longer on a larger fabric. A daemon has the time for at least the second.
 """
+_FUTILE = 0.01
+"""A plan that could move only this share of its routes saves itself the search for them."""
 _ARC_PATIENCE = 12
+_OVERTAKEN = 16
+"""The most broadcasts that one is tried ahead of."""
 _WORTH_A_LINK = 0.5
 """The least tolls that a route must save, to go back to links that have returned."""
 _SETTLED = 0.001
@@ -70,6 +75,8 @@ class Improvement:
         self._patience = min(_PATIENCE, self._patience + _FORGIVEN * freed)
         links, routes = len(self._ledger.base.layout.fabric.links), len(self._ledger.holdings)
         self._effort = min(max(_EFFORT // (1 + links), self._least), 4 * routes)
+        if self._is_offline and self._effort < _FUTILE * routes:
+            self._effort = 0
         self._has_freed = self._is_stirred = True
         self._ledger.hopeless.clear()
 
@@ -104,11 +111,14 @@ class Improvement:
         self._sweep = self._sweep or self._worst_first()
         while count > 0 and (candidate := next(self._sweep, None)):
             count, (holding, bar) = count - 1, candidate
-            if (
+            has_moved = (
                 self._part(holding, service)
                 or service.fuse(holding.block.value, ledger.terms)
                 or self._move(holding, service.clearing, bar)
-            ):
+            )
+            if not has_moved and bar < _WORTH_A_LINK and (others := self._neighbours(holding)):
+                count, has_moved = count - len(others), self._overtake(holding, others)
+            if has_moved:
                 self._failures, self._has_freed = max(0, self._failures - _FORGIVEN), True
             elif holding.serial:
                 self._failures += 1
@@ -136,7 +146,7 @@ class Improvement:
         if is_loaded:
             yield from ((holding, _GAIN) for holding in self._on_full_links())
         wasteful = ledger.wasteful if is_stirred else [h for h in hopeful if h in ledger.wasteful]
-        self._failures, most = 0, max(_SWEEP, len(wasteful) // _SWEEPS)
+        self._failures, most = 0, min(max(_SHORTEST, len(wasteful) // _SWEEPS), _LONGEST)
         patience, self._patience = max(self._patience, 2 * _FORGIVEN), 0
         for holding in nsmallest(
             most, wasteful, key=lambda h: (tried.get(h, 0), -h.weight * (h.route.waste or 1))
@@ -195,7 +205,7 @@ class Improvement:
         change, traffic = Replacement([holding], [holding.draft]), room.traffic
 
         def tolls(holding: Holding) -> float:
-            peak = max(self._peak, holding.weight / 4)
+            peak = yardstick(group, holding.weight, max(self._peak, holding.weight / 4))
             return room.strain(holding.route, holding.weight, peak, reserves=bool(group.rate))
 
         paid, trades = tolls(holding), may_lengthen(room, group, holding.route)
@@ -211,6 +221,53 @@ class Improvement:
                 if not gains:
                     raise NoRoomError(Refusal())
                 self._saved += traffic - room.traffic
+                return True
+        return False
+
+    def _neighbours(self, holding: Holding) -> list[Holding]:
+        """If a broadcast shares a link with about one more, the broadcasts on its leaves."""
+        ledger, room, route = self._ledger, self._ledger.room, holding.route
+        if not is_broadcast(holding.groups[0]):
+            return []
+        fill = max((room.arcs[arc] / room.slowness[arc] for arc in route.traffic.arcs), default=0)
+        if round(fill / holding.weight) != 2:
+            return []
+        fabric = ledger.base.layout.fabric
+        leaves = {
+            end for link in route.links for end in fabric.ends[link] if fabric.tiers[end] == 1
+        }
+        near = ledger.crossing({link for leaf in leaves for _, link in fabric.adjacent[leaf]})
+        others = (h for h in near if h is not holding and is_broadcast(h.groups[0]))
+        return nsmallest(
+            _OVERTAKEN,
+            others,
+            key=lambda h: (h.route.roots != route.roots, -h.route.cost, h.serial),
+        )
+
+    def _overtake(self, holding: Holding, others: Iterable[Holding]) -> bool:
+        """Route a broadcast as if another were not there, and then that other.
+
+        One that came earlier may have taken, with no need, the only links that would do.
+        """
+        ledger, room, weight = self._ledger, self._ledger.room, holding.weight
+        terms = ledger.terms._replace(horizon=0, peak=self._peak or None, thorough=True)
+        peak = yardstick(holding.groups[0], weight, max(self._peak, weight / 4))
+
+        def burden(arcs: Iterable[int], fill: Sequence[float]) -> float:
+            return float(sum([(fill[arc] / peak) ** STEEPNESS * peak for arc in arcs]))
+
+        before, traffic = room.arcs[:], room.traffic
+        for other in others:
+            with suppress(NoRoomError), ledger.attempt():
+                with room.without(other.route, other.weight):
+                    news = carry_out(ledger, Replacement([holding], [holding.draft]), terms)
+                if news[0].route.links == holding.route.links:
+                    raise NoRoomError(Refusal())
+                news += carry_out(ledger, Replacement([other], [other.draft]), terms)
+                used = {arc for h in (holding, other, *news) for arc in h.route.traffic.arcs}
+                eased = burden(used, before) - burden(used, room.arcs)
+                if traffic - room.traffic + eased < _WORTH_A_LINK * weight:
+                    raise NoRoomError(Refusal())
                 return True
         return False
 

@@ -50,7 +50,8 @@ def find_holding(
         demand = demand._replace(climbs=False, exact=True)
         rivals = ledger.pairs.ground(layout.fabric, group.name)
         load.surcharge = _keeping_off(layout.fabric, rivals, load.surcharge, terms)
-    load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or _is_broadcast(group)
+    load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or is_broadcast(group)
+    load.peak = yardstick(group, weight, load.peak)
     first, found = Request(layout, demand, load, terms.way_up, ledger.algorithm), list[_Found]()
     for request in _requests(ledger, first, previous, terms, found, (group, rivals)):
         route = nothing() if draft.shut else ledger.encoding.route(request)
@@ -161,7 +162,7 @@ def may_lengthen(room: Room, group: Group, route: Route) -> bool:
     """
     arcs, reserved = route.traffic.arcs, room.reservations.taken
     return (
-        _is_broadcast(group)
+        is_broadcast(group)
         or any(room.arcs[arc] >= room.busy for arc in arcs)
         or not (group.rate or reserved.keys().isdisjoint(arcs))
     )
@@ -169,7 +170,7 @@ def may_lengthen(room: Room, group: Group, route: Route) -> bool:
 
 def _dear(room: Room, group: Group, found: _Found) -> set[int]:
     """The links of one sender's tree that a second uplink might spare."""
-    load, busy = found.request.load, 0 if _is_broadcast(group) else room.busy
+    load, busy = found.request.load, 0 if is_broadcast(group) else room.busy
     if found.request.demand.sole is None or not (load.surcharge or room.peak + load.weight >= busy):
         return set()
     return {
@@ -183,8 +184,13 @@ def _dear(room: Room, group: Group, found: _Found) -> set[int]:
     }
 
 
-def _is_broadcast(group: Group) -> bool:
+def is_broadcast(group: Group) -> bool:
     return group.job and group.sole_sender is not None
+
+
+def yardstick(group: Group, weight: float, peak: float) -> float:
+    """What a group's tolls are measured against. One broadcast fills a link, whatever the peak."""
+    return max(min(peak, weight), peak / 4) if is_broadcast(group) else peak
 
 
 def _keeping_off(

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from math import ceil, exp, inf
 from types import MappingProxyType
@@ -128,6 +129,17 @@ class Room:
         self._weight += weight
         self._routes += times
 
+    @contextmanager
+    def without(self, route: Route, weight: float) -> Iterator[None]:
+        """Meanwhile a route's traffic does not count, though its entries do."""
+        self.take(route, weight, -1)
+        self.take(route, 0)
+        try:
+            yield
+        finally:
+            self.take(route, 0, -1)
+            self.take(route, weight)
+
     def find_peak(self) -> float:
         self.peak = max(self.arcs, default=0)
         return self.peak
@@ -208,7 +220,10 @@ class Room:
         def price(switch: int) -> float:
             if (free := self.free(switch, terms)) > 0:
                 pace = used[switch] * horizon / free  # 1 fills the table just as the demand ends.
-                return 0 if pace < 0.8 else scale * exp(16 * (pace if pace < 1.6 else 1.6) - 14.3)
+                if pace < 0.8:
+                    return 0
+                # Any steeper, and chance would decide who gets the dearest entries.
+                return scale * (exp(16 * pace - 14.3) if pace < 0.98 else 22 * (pace - 0.8))
             if switch in terms.barred:
                 return 100 * FULL
             if switch in had:

@@ -26,6 +26,9 @@ from closcast.rules.route.shapes import Outline, Part
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
 
+_GATHERED = 1000
+"""Counts as the saving of a gate at which senders meet. Without it, each leaf needs one."""
+
 
 class TreeRoute(Route):
     """It has a shape for each part of the fabric that it serves."""
@@ -76,6 +79,8 @@ class TreeRoute(Route):
 
     def saving(self, switch: int) -> float:
         layout, ends = self.layout, self.layout.fabric.ends
+        if self.climb and self.climb.leaf is None and switch == self.climb.gate:
+            return _GATHERED
         if not layout.host_links[switch]:
             return max(0, sum([switch in ends[link] for link in self.links]) - 2)
         for shape in self.shapes:

@@ -77,7 +77,7 @@ class Base:
         self.cramped: list[int] = []
         """The switches that lack some unicast routes for want of room."""
         known, shunned = (find_links(fabric, some) for some in (memory.link_local, memory.shunned))
-        self._span(known)
+        self._span(known, None)
         self._choose_style(layout, memory, bitmaps)
         self._choose_resolution(memory)
         self._guest_shares = [room // 2 for room in self.capacity]
@@ -273,7 +273,7 @@ class Base:
         self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
         self._routes = self._route(fabric, self.unicast_shares)
         self._stations = station_rules(fabric, self._routes)
-        self._span(known)
+        self._span(known, self.tree)
         self._climb(mended=True)
         if min(self.capacity) < 0:
             pairs = zip(self.unicast_shares, self.capacity, strict=True)
@@ -299,8 +299,8 @@ class Base:
             self._own_copies = guest_rules(self.layout)
             self.capacity = [self.capacity[s] + sizes[s] - self.size(s) for s in self._switches]
 
-    def _span(self, known: Iterable[int]) -> None:
-        self.tree = tree = BroadcastTree(self.layout, known)
+    def _span(self, known: Iterable[int], earlier: BroadcastTree | None) -> None:
+        self.tree = tree = BroadcastTree(self.layout, known, earlier)
         resolves = self.layout.style.resolves
         self.resolution = [tree.resolution(s) if resolves else [] for s in self._switches]
 

@@ -40,7 +40,9 @@ _RESOLVING = _ARP, _SOLICITING, _ADVERTISING = (
 class BroadcastTree:
     """It keeps as many of the `known` links as are alive. On shared switches it has no rules."""
 
-    def __init__(self, layout: Layout, known: Iterable[int]) -> None:
+    def __init__(
+        self, layout: Layout, known: Iterable[int], earlier: "BroadcastTree | None" = None
+    ) -> None:
         fabric, switches = layout.fabric, range(len(layout.fabric.switches))
         self._layout = layout
         self.links = () if layout.options.multicast_only else _span(layout, known)
@@ -53,10 +55,20 @@ class BroadcastTree:
             tuple(layout.outputs[s][link] for link in (*self._hosts[s], *self._trunks[s]))
             for s in switches
         ]
+        self._resolution: dict[int, list[Rule]] = {
+            s: rules
+            for s, rules in (earlier._resolution.items() if earlier else ())
+            if earlier and earlier._outputs[s] == self._outputs[s]
+        }
         self.floods = [self._route(*flood) for flood in _floods(layout)]
         """An open route for each kind of frame that every host gets."""
 
     def resolution(self, switch: int) -> list[Rule]:
+        if switch not in self._resolution:
+            self._resolution[switch] = self._resolving(switch)
+        return self._resolution[switch]
+
+    def _resolving(self, switch: int) -> list[Rule]:
         """Only a switch with hosts needs to know which port a frame came in by."""
         layout, outputs = self._layout, self._outputs[switch]
         fabric, ports = layout.fabric, layout.outputs[switch]

@@ -9,6 +9,7 @@ the first. The simulator is told the size of the agents' headers, and nothing th
 """
 
 import argparse
+import os
 import sys
 import time
 from statistics import mean
@@ -117,14 +118,15 @@ def in_lab(lab, name: str, jobs: list[list[str]]) -> None:
         f"{call.mean():.2f} ({call.mean() / model.mean() - 1:+.1%}) | {call.max():.2f}"
         for call in times.T
     ]
-    print(f"| {name} | {model.mean():.2f} | {' | '.join(cells)} |", flush=True)
+    load = os.getloadavg()[0]
+    print(f"| {name} | {model.mean():.2f} | {' | '.join(cells)} | {load:.1f} |", flush=True)
 
 
 def measure(seeds: int) -> None:
     from closcast.mininet_topos import Lab
 
-    print("| jobs | simulated, s | first call, s | slowest | second call, s | slowest |")
-    print("|---" * 6 + "|")
+    print("| jobs | simulated, s | first call, s | slowest | second call, s | slowest | load |")
+    print("|---" * 7 + "|")
     with Lab(SCATTERED) as lab:
         for seed in range(seeds):
             in_lab(lab, f"4 of 3 ranks, seed {seed}", scattered(lab.fabric, 4, 3, seed))

@@ -11,6 +11,7 @@ from agent.threaded import GROUP, succeed
 from closcast.agent import multicast, world
 from closcast.agent.roots import KEEPS, Tally
 from closcast.collectives import Layout
+from closcast.copying.session import push_among
 from closcast.errors import ClosCastError, RefusedError
 
 MIB = 1 << 20
@@ -148,6 +149,19 @@ def test_only_a_large_broadcast_gets_a_tree_and_it_goes_with_the_job(daemon):
         **dict.fromkeys(["source_specific", "exact", "job"], True),
     }
     assert (daemon.asked, daemon.held) == (["h2"], {})
+
+
+def test_a_push_gets_a_tree(daemon, tmp_path):
+    (source := tmp_path / "weights").write_bytes(np.random.default_rng(0).bytes(MIB))
+
+    def program(comm):
+        report = push_among(comm, str(source), tmp_path / "copy{rank}", False, None)
+        until(lambda: daemon.asked)
+        return report.problems
+
+    assert not any(succeed(3, program, group=None))
+    assert (daemon.asked, daemon.held) == (["h0"], {})
+    assert (tmp_path / "copy2").read_bytes() == source.read_bytes()
 
 
 def test_a_subgroups_root_is_its_own_rank(daemon):

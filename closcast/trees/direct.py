@@ -193,7 +193,7 @@ def _best(
         return choices[(turn + turned.index(min(turned))) % count]
     most = 2 if count > MANY else max(2, _LOOKS // (links_each + 1))
     if load.thorough:
-        most = count if count <= MANY else _THOROUGH
+        most = count if count <= MANY or load.surcharge else _THOROUGH
     order = sorted([*range(turn, count), *range(turn)], key=fullness.__getitem__)[:most]
     if is_light:
         order = [at for at in order if fullness[at] <= fullness[order[0]] + _AS_EMPTY]

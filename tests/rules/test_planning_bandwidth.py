@@ -81,6 +81,7 @@ def test_every_down_counts_and_those_cut_off_are_named(run, down):
     result = run([A, B], *(f"--down={each}" for each in down))
     assert "no live path leads from a sender to h3, h4\n" in result.stdout
     assert "groups affected: a, b\n" in result.stdout
+    assert result.exit_code == 0
 
 
 def test_tree_and_sim_drop_no_down_either():

@@ -54,6 +54,8 @@ class Clearing:
         self._victims: dict[int, list[tuple[float, int, Holding]]] = {}
         self._setbacks: Counter[int | None] = Counter()
         self._in_vain: Counter[int | None] = Counter()
+        self.insists = True
+        """Whether it moves groups for a change that does not fit."""
         self.spared: set[Holding] = set()
         """Those that must stay as they are."""
 
@@ -78,7 +80,7 @@ class Clearing:
             members = [(d.groups[0].senders, d.groups[0].receivers) for d in change.drafts]
             case = *error.lacks.items(), *members, *change.olds, change.lossy, terms.closed
             has_hope = self._in_vain[short] < _HOPE[0] and self._in_vain.total() < _HOPE[1]
-            if has_hope and case not in self._hopeless:
+            if self.insists and has_hope and case not in self._hopeless:
                 with suppress(NoRoomError):
                     placed = self._insist(change, terms, self.shrink)
                     del self._in_vain[short]
@@ -106,7 +108,7 @@ class Clearing:
             for _, victim in self._candidates(resource, level):
                 if room.taken(resource) <= most:
                     break
-                if (case := (resource, level, closed, victim)) in hopeless:
+                if (case := (resource, level, closed, self._kind(victim))) in hopeless:
                     continue
                 if self._shift(victim, terms, level):
                     self._setbacks[where] = max(0, self._setbacks[where] - 2)
@@ -124,6 +126,14 @@ class Clearing:
             if used[switch] > most and not self._shift(victim, terms, 0):
                 self._setbacks[switch] += _PATIENCE[0] // (2 * _BIDS)
         return used[switch] <= most
+
+    def _kind(self, holding: Holding) -> Hashable:
+        """Where one of a kind cannot move, neither can the others."""
+        group, way_up = holding.groups[0], self._terms.way_up
+        if not group.may_share or holding.loose:
+            return holding
+        summit = way_up and way_up.summit(holding.block.value)
+        return group.senders, group.receivers, len(holding.groups), summit, *holding.route.entries
 
     def _barring(self, resource: int, closed: frozenset[int]) -> Terms:
         return self._terms._replace(closed=closed, barred=frozenset([resource]), thorough=True)

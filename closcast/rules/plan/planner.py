@@ -300,11 +300,7 @@ class Planner(View):
             self._improvement.stir(freed)
         self._may_return |= bool(gone) and ledger.base is base
         if not is_work:
-            if any(h.claim or h.weight > ledger.room.peak / 16 for h in new):
-                self._improvement.spread()
-            self._improvement.consider(
-                h for h in new if h in ledger.wasteful or blocks.is_crowded(ledger)
-            )
+            self._improvement.consider(new)
 
 
 def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:

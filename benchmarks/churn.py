@@ -3,12 +3,17 @@
 Half of the changes are API calls and half are sockets that join and close. Each is confirmed by
 the switches before the next. Under `auto` and `merge`, other groups keep the tables full.
 
-    python benchmarks/churn.py [--changes N] [ENCODING ...]
+    python benchmarks/churn.py [--changes N] [--starve] [ENCODING ...]
+
+--starve stops the lab's switches again and again, for up to two seconds each time.
 """
 
 import argparse
 import random
 import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from lab_stream import PORT, Stream
 
@@ -16,8 +21,6 @@ from closcast.mininet_topos import Lab
 
 STAYING = ["h2", "h7", "h12"]
 BUDGETS = {"exact": None, "bitmap": None, "prefix": None, "merge": 36, "auto": 36}
-ROUND = 20
-"""Changes between readings of the members' sockets, so that those never fill."""
 
 
 def toggle(lab: Lab, address: str, host: str, joined: dict[str, socket.socket | None]) -> None:
@@ -33,8 +36,26 @@ def toggle(lab: Lab, address: str, host: str, joined: dict[str, socket.socket | 
     lab.wait_member(address, host, present=host in joined)
 
 
-def measure(encoding: str, changes: int) -> str:
-    chance, sent, lost, doubled = random.Random(0), 0, 0, 0
+@contextmanager
+def starving(lab: Lab) -> Iterator[None]:
+    switches, chance = int((lab.directory / "ovs-vswitchd.pid").read_text()), random.Random(0)
+    done = threading.Event()
+
+    def stall() -> None:
+        while not done.wait(0.2 * chance.random()):
+            seconds = 2 * chance.random() ** 3
+            lab.run(f"kill -STOP {switches}; sleep {seconds:.2f}; kill -CONT {switches}")
+
+    (thread := threading.Thread(target=stall)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def measure(encoding: str, changes: int, *, starve: bool) -> str:
+    chance = random.Random(0)
     with Lab(
         "fattree:k=4", encoding=encoding, flow_budget=BUDGETS[encoding], leave_time=0.2
     ) as lab:
@@ -50,23 +71,24 @@ def measure(encoding: str, changes: int) -> str:
         address = lab.add_group("stream", STAYING, ["h1"])
         members = [lab[host].join(address, PORT) for host in STAYING]
         others, joined = [host for host in hosts[1:] if host not in STAYING], {}
-        for _ in range(changes // ROUND):
-            with Stream(lab["h1"], address) as stream:
-                for _ in range(ROUND):
-                    toggle(lab, address, chance.choice(others), joined)
-            sent += stream.sent
-            for missing, twice in map(stream.outcome, members):
-                lost, doubled = lost + missing, doubled + twice
-    return f"{encoding}: {changes} changes, {sent:,} packets sent, {lost} lost, {doubled} doubled"
+        with Stream(lab["h1"], address) as stream, starving(lab) if starve else nullcontext():
+            for _ in range(changes):
+                toggle(lab, address, chance.choice(others), joined)
+                for member in members:
+                    stream.read(member)
+        lost, doubled = map(sum, zip(*map(stream.outcome, members), strict=True))
+    counts = f"{stream.sent:,} packets sent, {lost:,} lost, {doubled} doubled"
+    return f"{encoding}: {changes} changes, {counts}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("encodings", nargs="*", default=list(BUDGETS))
     parser.add_argument("--changes", type=int, default=100)
+    parser.add_argument("--starve", action="store_true")
     arguments = parser.parse_args()
     for encoding in arguments.encodings:
-        print(measure(encoding, arguments.changes), flush=True)
+        print(measure(encoding, arguments.changes, starve=arguments.starve), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import socket
 import struct
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 from closcast.mininet_topos import Host
@@ -22,6 +22,7 @@ class Stream:
         self.sent = 0
         self._socket, self._address = sender.socket(), address
         self._stop = threading.Event()
+        self._seen = defaultdict[socket.socket, Counter[int]](Counter)
         self._thread = threading.Thread(target=self._send)
 
     def __enter__(self) -> "Stream":
@@ -40,13 +41,17 @@ class Stream:
             self._socket.sendto(self.sent.to_bytes(4).ljust(100, b"\0"), (self._address, PORT))
             self.sent += 1
 
-    def outcome(self, member: socket.socket) -> tuple[int, int]:
-        """How many packets a member lost, and how many it got twice."""
-        seen: Counter[int] = Counter()
+    def read(self, member: socket.socket) -> Counter[int]:
+        """Empty a member's socket. Returns how often it has had each packet so far."""
         member.setblocking(False)
         with suppress(BlockingIOError):
             while True:
-                seen[int.from_bytes(member.recv(4))] += 1
+                self._seen[member][int.from_bytes(member.recv(4))] += 1
+        return self._seen[member]
+
+    def outcome(self, member: socket.socket) -> tuple[int, int]:
+        """How many packets a member lost, and how many it got twice."""
+        seen = self.read(member)
         if struct.unpack("9I", member.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36))[8]:
             raise SystemExit("a member's socket overflowed, so losses cannot be counted")
         return self.sent - len(seen), seen.total() - len(seen)

@@ -1,6 +1,6 @@
 """How the daemon's tables compare with a fresh plan's, after a history that a plan does not have.
 
-    python benchmarks/recovery.py [capacity] [pressure] [maintenance]
+    python benchmarks/recovery.py [capacity] [pressure] [maintenance] [--fabrics SPEC ...]
 
 capacity     Groups are asked for one at a time, until the first is refused. Beside that is the
              longest start of the same sequence that `plan` fits.
@@ -116,13 +116,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--fabrics", nargs="+", choices=FABRICS, default=list(FABRICS))
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
     if unknown := set(settings.parts) - set(PARTS):
         parser.error(f"no part {min(unknown)!r}: choose from {', '.join(PARTS)}")
     for measure, columns in (PARTS[name] for name in settings.parts or PARTS):
         print(f"| fabric | flow budget | {' | '.join(columns)} |\n{'|---' * (len(columns) + 2)}|")
-        for fabric, budget in FABRICS.items():
+        for fabric, budget in ((fabric, FABRICS[fabric]) for fabric in settings.fabrics):
             cells = measure(Case(fabric, budget, settings.seed))
             print(f"| `{fabric}` | {budget} | {' | '.join(cells)} |", flush=True)
         print()

@@ -25,7 +25,9 @@ def measure(name: str, fabric: Fabric, groups: list[list[int]]) -> tuple[float, 
         seconds.append(time.process_time() - start)
         links += len(tree) * (len(seconds) > 1)
         for node, link in tree.items():
-            load.links[link] += 1
+            arc = fabric.arc(link, node) ^ 1
+            load.arcs[arc] += 1
+            load.peak = max(load.peak, load.arcs[arc])
             if fabric.is_switch(node):
                 load.tables[node] += 1e-3
     return seconds[0], sum(seconds[1:]) / len(groups), links / len(groups)

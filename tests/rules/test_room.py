@@ -144,3 +144,24 @@ def test_the_budget_that_the_static_rules_ask_for_does(spec, down, encoding):
         assert plan(fabric, [], encoding=encoding, flow_budget=asked).max_flows <= asked
     with pytest.raises(RefusedError):
         plan(fabric, [], encoding=encoding, flow_budget=asked - 1)
+
+
+def test_a_root_s_own_tree_gives_way_to_another_job_without_loss():
+    def job(number):
+        return Group(f"job{number}", hosts(1, 3), hosts(1, 3), f"239.5.0.{number}", job=True)
+
+    def jobs_held(with_trees):
+        rig = Rig(
+            load_fabric("leafspine:spines=2,leaves=2,hosts=2"), encoding="exact", flow_budget=32
+        )
+        for number in range(1, 100):
+            if rig.put(job(number)).refused:
+                return number
+            tree = replace(
+                job(number), name=f"root{number}", senders=hosts(1), source_specific=True
+            )
+            rig.put(*[tree] * with_trees)
+            assert all(rig.heard("h1", f"job{n}") == {"h3"} for n in range(1, number + 1))
+        return None
+
+    assert jobs_held(True) >= jobs_held(False) - 2 > 8

@@ -69,7 +69,7 @@ class Clearing:
         try:
             return carry_out(ledger, change, terms)
         except NoRoomError as error:
-            if not error.lacks:
+            if not error.lacks or any(ledger.is_shortcut(d.groups[0]) for d in change.drafts):
                 raise
             terms, short = terms._replace(ask=self._nuisance, thorough=True), error.refusal.resource
             if self._repairs and any(map(is_arc, error.lacks)):
@@ -110,7 +110,7 @@ class Clearing:
                     break
                 if (case := (resource, level, closed, self._kind(victim))) in hopeless:
                     continue
-                if self._shift(victim, terms, level):
+                if self._shift(victim, terms, level) or self._dismiss(victim, resource):
                     self._setbacks[where] = max(0, self._setbacks[where] - 2)
                 else:
                     hopeless.add(case)
@@ -122,7 +122,7 @@ class Clearing:
         if is_arc(switch):
             return False
         used, terms = self._ledger.room.used, self._barring(switch, closed)._replace(detours=False)
-        for _, victim in islice(self._candidates(switch, 0), used[switch] - most + _BIDS):
+        for _, victim in islice(self._candidates(switch, 0), max(0, used[switch] - most) + _BIDS):
             if used[switch] > most and not self._shift(victim, terms, 0):
                 self._setbacks[switch] += _PATIENCE[0] // (2 * _BIDS)
         return used[switch] <= most
@@ -179,6 +179,16 @@ class Clearing:
                 return bool(carry_out(self._ledger, change, terms))
         return False
 
+    def _dismiss(self, victim: Holding, resource: int) -> bool:
+        """A whole shortcut is a loan."""
+        ledger, refusal = self._ledger, Refusal("has given way to other groups", resource)
+        if ledger.is_shortcut(victim.groups[0]):
+            with suppress(NoRoomError):
+                carry_out(ledger, Replacement([victim], []), self._terms)
+                ledger.conclude(victim.block.value, refusal, Cause.SQUEEZE)
+                return True
+        return False
+
     def _exchange(self, change: Replacement, terms: Terms) -> bool:
         """Where every table is full, a route with fewer entries goes in on a spare one. Another
         group then gives that back, by moving into the room that the old route has left.
@@ -229,6 +239,8 @@ class Clearing:
                 else inf
             )
         saving = holding.route.saving(resource)
+        if self._ledger.is_shortcut(holding.groups[0]):
+            return min(saving, 3) * self._ledger.room.typical_weight
         if saving == inf and blocks.as_singles(self._ledger, holding):
             saving = 3
         return saving * holding.weight

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import count
 
 from closcast.fabric import Group
+from closcast.fabric.identifiers import number
 from closcast.rules.model.addresses import Addresses, around_any
 from closcast.rules.model.table import Masked, RuleTable
 from closcast.rules.order.sequencer import Booking
@@ -105,6 +106,22 @@ class Ledger:
         """Whether an address must have rules of its own, whatever its groups would allow."""
         record, paired = self.records[address], self.pairs.opposed
         return record.wish.alone or bool(paired and any(g.name in paired for g in record.wanted))
+
+    def is_shortcut(self, group: Group) -> bool:
+        """Whether it is one root's own tree, without which its job's group serves the same hosts."""
+        if not (group.job and group.source_specific and group.address) or group.rate:
+            return False
+        record = self.records.get(number(group.address))
+        return any(
+            not other.source_specific
+            and (other.job, {*other.receivers}) == (True, {*group.receivers})
+            and group.sole_sender in (other.senders or ())
+            for other in (record.wanted if record else ())
+        )
+
+    def needs_guard(self, group: Group) -> bool:
+        """Whether it must keep its packets from the group beneath, even while it waits."""
+        return group.source_specific and not (group.is_joined or self.is_shortcut(group))
 
     def crossing(self, links: Iterable[int]) -> list[Holding]:
         return self._indexed().crossing(links)

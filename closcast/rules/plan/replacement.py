@@ -67,7 +67,7 @@ def darken(ledger: Ledger, holding: Holding, refusal: Refusal, cause: Cause) -> 
     beneath them. A group with a rate keeps them too, or its traffic would still climb.
     """
     first, terms = holding.groups[0], ledger.terms
-    beneath = first.source_specific and not first.is_joined and ledger.beneath(holding.block.value)
+    beneath = ledger.needs_guard(first) and ledger.beneath(holding.block.value)
     drafts = (
         [holding.draft._replace(shut=True)] if (beneath or first.rate) and not holding.shut else []
     )

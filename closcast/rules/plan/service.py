@@ -155,7 +155,7 @@ class Service:
             darken(ledger, old, refusal, self._cause)
         record = ledger.records[address]
         is_over = ledger.beneath(address) or any(not g.source_specific for g in record.wanted)
-        must_drop = group.rate or (group.source_specific and is_over and not group.is_joined)
+        must_drop = group.rate or (is_over and ledger.needs_guard(group))
         if must_drop and not record.holding(group.source):
             with suppress(NoRoomError):
                 self.start(blocks.single(group)._replace(shut=True), terms)
@@ -172,7 +172,7 @@ class Service:
             is_apart = not (is_bound or (alone and old.groups[1:])) and old.is_over >= is_over
             if is_apart and old.avoid <= avoid | terms.layout.fabric.down:
                 return
-        specifics = (g for g in record.wanted if g.source_specific and not g.is_joined)
+        specifics = filter(ledger.needs_guard, record.wanted)
         if not (group.source_specific or old or all(record.holding(g.source) for g in specifics)):
             raise NoRoomError(UNGUARDED)
         may_merge = ledger.merges and group.may_share and not alone

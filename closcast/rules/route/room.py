@@ -140,6 +140,10 @@ class Room:
             self.take(route, 0, -1)
             self.take(route, weight)
 
+    @property
+    def typical_weight(self) -> float:
+        return self._weight / self._routes if self._routes else 0
+
     def find_peak(self) -> float:
         self.peak = max(self.arcs, default=0)
         return self.peak
@@ -214,7 +218,7 @@ class Room:
     def load(self, weight: float, had: Entries, terms: Terms) -> Load:
         """The prices for a group of this weight, in crossings of one of its packets."""
         used, horizon, tables = self.used, terms.horizon, self.tables
-        typical = terms.typical or (self._weight / self._routes if self._routes else weight)
+        typical = terms.typical or self.typical_weight or weight
         scale = max(typical, 0) / weight
 
         def price(switch: int) -> float:

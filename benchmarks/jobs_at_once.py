@@ -6,6 +6,7 @@
 The bound is that of a job alone on the fabric. Where more jobs enter a leaf than it has live links,
 no trees can reach it. In the lab every job makes two broadcasts, and its root's tree comes during
 the first. The simulator is told the size of the agents' headers, and nothing that was measured.
+Agents take a busy processor's delays for a rival's queue, and slow down: a job alone shows that.
 """
 
 import argparse
@@ -131,6 +132,7 @@ def measure(seeds: int) -> None:
         for seed in range(seeds):
             in_lab(lab, f"4 of 3 ranks, seed {seed}", scattered(lab.fabric, 4, 3, seed))
     with Lab(TRIANGLE) as lab:
+        in_lab(lab, "1 alone", TRIANGLE_JOBS[:1])
         in_lab(lab, "3 that all meet, on 2 spines", TRIANGLE_JOBS)
 
 

@@ -43,17 +43,27 @@ class GroupSpec(TypedDict):
     exact: NotRequired[bool]
     job: NotRequired[bool]
     source_address: NotRequired[str | None]
+    rate: NotRequired[float | str | None]
+    apart_from: NotRequired[str | None]
     lease: NotRequired[float | None]
 
 
 class GroupInfo(TypedDict):
-    """A group as it is served. `receivers` includes those who joined by IGMP or MLD."""
+    """A group as it is served. `receivers` includes those who joined by IGMP or MLD.
+
+    `weight` and `rate` are as declared. `measured` is the bits a second of the last poll, or None
+    before a whole one. If it is `shared`, it is that of all the groups that share these rules.
+    """
 
     name: str
     address: str
     senders: list[str] | None
     receivers: list[str]
     weight: float
+    rate: float | None
+    measured: float | None
+    shared: bool
+    apart_from: str | None
     private: bool
     source_specific: bool
     exact: bool
@@ -93,6 +103,17 @@ class LinkStatus(TypedDict):
     state: Literal["down", "silent", "damped", "miswired", "drained"]
 
 
+class Direction(TypedDict):
+    """One direction of a link, in bits a second. `rate` is the link's own, if it has one."""
+
+    link: str
+    sender: str
+    receiver: str
+    rate: float | None
+    reserved: float
+    measured: float | None
+
+
 class Learned(TypedDict):
     """An address behind a host's port that the fabric does not give it. It may have no IP yet."""
 
@@ -109,7 +130,10 @@ class Role(TypedDict):
 
 
 class Health(TypedDict):
-    """`settled`: no change is on its way to a switch. `ready`: also, every switch is connected."""
+    """`ready`: every switch is connected, and holds the desired rules.
+
+    `settled`: no change is on its way to a switch, and no search for better routes is due.
+    """
 
     ready: bool
     settled: bool

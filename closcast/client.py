@@ -55,12 +55,12 @@ class Client:
         return cast(api.Role, self._get("role"))
 
     def wait_ready(self, timeout: float = 30) -> None:
-        """Wait until the daemon answers, and every switch holds the desired rules."""
+        """Wait until the daemon answers, and is both ready and settled."""
         deadline = time.monotonic() + timeout
         while True:
             try:
                 health = self.health()
-                if health["ready"]:
+                if health["ready"] and health["settled"]:
                     return
                 cause = f"{health['connected']} of {health['switches']} switches are connected"
             except ClosCastError as error:
@@ -71,6 +71,10 @@ class Client:
 
     def status(self) -> api.Status:
         return cast(api.Status, self._get("status"))
+
+    def links(self) -> list[api.Direction]:
+        """What is reserved and what was measured, in each direction of each link."""
+        return cast(list[api.Direction], self._get("links"))
 
     def add_group(
         self,
@@ -85,9 +89,13 @@ class Client:
         exact: bool = False,
         job: bool = False,
         source_address: str | None = None,
+        rate: float | str | None = None,
+        apart_from: str | None = None,
         lease: float | None = None,
     ) -> api.GroupInfo:
-        """Add a group, or replace the one of this name."""
+        """Add a group, or replace the one of this name. `rate` is in bit/s, or such as `9Gbit`."""
+        # A daemon that has yet to be upgraded refuses these keys, even empty.
+        bandwidth = {"rate": rate, "apart_from": apart_from}
         group = self._post(
             "groups",
             name=name,
@@ -101,6 +109,7 @@ class Client:
             exact=exact,
             job=job,
             lease=lease,
+            **{key: value for key, value in bandwidth.items() if value is not None},
         )
         return cast(api.GroupInfo, group)
 

@@ -42,8 +42,10 @@ class Agenda:
 
     @property
     def is_behind(self) -> bool:
+        """Whether anything is left to plan but improvements."""
         reports = self._querier.changed or self._querier.pruned or self._gathered
-        return bool(reports) or self._filing.is_behind or self._planner.pending is not None
+        is_owed = self._planner.pending in (Work.REPAIR, Work.RETRY)
+        return bool(reports) or self._filing.is_behind or is_owed
 
     @property
     def deadline(self) -> float:

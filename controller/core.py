@@ -132,6 +132,10 @@ class Core:
         return self._discovery is not None or dpid in self.network.nodes
 
     def is_settled(self) -> bool:
+        """Whether it is up to date, and has no route left to improve."""
+        return self.planner.pending is None and self.is_up_to_date()
+
+    def is_up_to_date(self) -> bool:
         """Whether all that has happened so far is planned for, and confirmed."""
         if self.network.changed or self.agenda.is_behind or self.rounds.greetings:
             return False
@@ -201,8 +205,10 @@ class Core:
                     self._limits_changed |= self.limits.learn(
                         dpid, "flow_statistics", channel.intended
                     )
-            case events.PortsRead(dpid, ports, received):
-                self.probes.counted(dpid, received)
+            case events.PortsRead(dpid, ports, counts):
+                self.probes.counted(dpid, {port: n.rx_packets for port, n in counts.items()})
+                sources = self.rounds.meter.ports_read(channel.name, event, now)
+                self.edge.guests.saw_traffic(sources, now)
                 for port in {*self.network.ports[dpid], *ports} if ports else ():
                     self._port_changed((dpid, port), ports.get(port, False), now)
             case events.Rejected():
@@ -262,6 +268,7 @@ class Core:
     def _disconnected(self, channel: Channel, now: float, since: float) -> None:
         self.installer.disconnected(channel)
         self.probes.forget(channel.dpid)
+        self.rounds.meter.forget(channel.name)
         self.network.lost(channel.dpid, since)
         if not self.connected:
             self.installer.pause(Phase.GATHERING)
@@ -279,8 +286,8 @@ class Core:
         if channel.replicator:
             known = channel.intended, self.planner.tables[channel.name]
             event = channel.replicator.lift(event, known, is_last=not channel.writes)
-        sources = self.rounds.meter.observe(channel.name, event.table, event.byte_counts, now)
-        self.edge.guests.saw_traffic(sources, now)
+        if channel.known and self.rounds.meter.table_read(channel.name, event):
+            self.probes.read_ports(channel.dpid, now)
         self.installer.table_read(channel, event.table)
         self._check_in(channel)
 

@@ -101,6 +101,10 @@ class TableRead:
     dpid: int
     table: RuleTable
     byte_counts: Mapping[RuleKey, int] = field(default_factory=dict)
+    lag: float = 0
+    """The most seconds by which those counts may be out of date."""
+    clock: float | None = None
+    """When they were read, in seconds on any clock, if the shell knows better than the core."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,13 +115,22 @@ class Unreadable:
     reason: str
 
 
+class PortCounts(NamedTuple):
+    rx_packets: int
+    tx_packets: int
+    rx_bytes: int
+    tx_bytes: int
+
+
 @dataclass(frozen=True, slots=True)
 class PortsRead:
-    """Answers `ReadPorts` with what the switch would tell: states, and frames received."""
+    """Answers `ReadPorts` with what the switch would tell: states, and counters."""
 
     dpid: int
     ports: Mapping[int, bool]
-    received: Mapping[int, int]
+    counts: Mapping[int, PortCounts]
+    clock: float | None = None
+    """As in `TableRead`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,13 +223,6 @@ class Disconnect:
 
 
 Message = Write | Read | ReadPorts | PacketOut | Disconnect
-
-
-class PortCounts(NamedTuple):
-    rx_packets: int
-    tx_packets: int
-    rx_bytes: int
-    tx_bytes: int
 
 
 class Term(NamedTuple):

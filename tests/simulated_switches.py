@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +33,10 @@ class FakeSwitch:
     connected: bool = False
     inbox: deque = field(default_factory=deque)
     byte_counts: dict = field(default_factory=dict)
+    lately: deque = field(default_factory=lambda: deque(maxlen=2000))
+    """When which rule counted how much."""
+    port_bytes: dict = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
+    """Received, and sent."""
     size: int = 10**9
     """The rules that it really takes."""
     hung: bool = False
@@ -58,6 +62,7 @@ class FakeSwitch:
         rules, groups = self.table.rules, self.table.groups
         if new is None:
             rules.pop(old.key, None) if isinstance(old, Rule) else groups.pop(old.id, None)
+            self.byte_counts.pop(getattr(old, "key", None), None)
         elif self.objection and (error := self.objection(new)):
             return error
         elif isinstance(new, GroupEntry) and (new.id in groups) != (old is not None):
@@ -87,6 +92,8 @@ class World:
         self.silent = set()
         """The (from, to) pairs between which nothing arrives."""
         self.edits = 0
+        self.lag = 0
+        """The most seconds by which flow counters are out of date."""
         self.after_write = lambda: None
         self.after_edit = lambda switch, entry: None
         self.restart()
@@ -156,6 +163,28 @@ class World:
                     return
                 self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))
         raise AssertionError("the daemon never comes to rest")
+
+    def carry(self, feeds, seconds, step=0.05):
+        """Let time pass under traffic: bits a second by (sender, address)."""
+        walks, edits = {}, None
+        for _ in range(round(seconds / step)):
+            self.now += step
+            if edits != self.edits:
+                walks, edits = {feed: self.walk(*feed) for feed in feeds}, self.edits
+            for feed, rate in feeds.items():
+                for hop in walks[feed].hops:
+                    self._count(hop, round(rate * step / 8))
+            while self.step():
+                pass
+
+    def _count(self, hop, count):
+        switch = self.switches[hop.switch]
+        switch.port_bytes[hop.in_port][0] += count
+        for port, _ in hop.outputs:
+            switch.port_bytes[port][1] += count
+        for rule in hop.rules:
+            switch.byte_counts[rule.key] = switch.byte_counts.get(rule.key, 0) + count
+            switch.lately.append((self.now, rule.key, count))
 
     def ask(self, name, receivers, senders=None, lease=None, **more):
         group = Group(name, tuple(receivers.split()), senders and tuple(senders.split()), **more)
@@ -241,13 +270,19 @@ class World:
                 self.after_write()
             case events.Read():
                 counts = dict(switch.byte_counts)
-                self._tell(events.TableRead(switch.dpid, switch.table.copy(), counts))
+                since = self.now - self._rng.uniform(0, self.lag) if self.lag else self.now
+                for at, key, count in switch.lately:
+                    if at > since and key in counts:
+                        counts[key] = max(0, counts[key] - count)
+                self._tell(events.TableRead(switch.dpid, switch.table.copy(), counts, self.lag))
             case events.ReadPorts():
                 links = self.fabric.ports[self.fabric.index[switch.name]]
                 ports = {port: link not in self.fabric.down for port, link in links.items()}
-                self._tell(
-                    events.PortsRead(switch.dpid, ports, {p: switch.received[p] for p in ports})
-                )
+                counts = {
+                    p: events.PortCounts(switch.received[p], 0, *switch.port_bytes[p])
+                    for p in ports
+                }
+                self._tell(events.PortsRead(switch.dpid, ports, counts))
             case events.PacketOut(_, port, frame):
                 node = self.fabric.index[switch.name]
                 self._arrive(node, self.fabric.ports[node][port], frame)

@@ -10,6 +10,7 @@ import click
 from closcast.cli.daemon import asks_daemon, print_table
 from closcast.cli.options import print_json
 from closcast.fabric.names import some
+from closcast.fabric.units import format_rate, format_rough_rate
 
 if TYPE_CHECKING:
     from closcast.api import GroupInfo
@@ -32,6 +33,8 @@ def group() -> None:
 @click.option("--senders", metavar="HOSTS", multiple=True, help="By default, any host may send.")
 @click.option("--address", metavar="IP", help="By default, the daemon picks one.")
 @click.option("--weight", type=float, default=1, help="Heavier groups get scarce entries first.")
+@click.option("--rate", metavar="RATE", help="Reserve this on every link, such as 9Gbit.")
+@click.option("--apart-from", metavar="GROUP", help="Share no link or upper switch with it.")
 @click.option("--private", is_flag=True, help="Allow no copy to a host outside the group.")
 @click.option("--source-specific", is_flag=True, help="Carry only its one sender's packets.")
 @click.option("--source-address", metavar="IP", help="Carry only this source, behind the senders.")
@@ -118,7 +121,21 @@ def show(client: Client, as_json: bool, name: str) -> None:
 
 def print_groups(groups: Sequence[GroupInfo]) -> None:
     headings = "group", "address", "origin", "encoding", "cost", "entries", "receivers"
-    print_table(headings, map(_row, groups))
+    if any(info.get("rate") or info.get("measured") for info in groups):
+        rows = ((*_row(info), _rate(info) or "-", _measured(info) or "-") for info in groups)
+        print_table((*headings, "rate", "measured"), rows)
+    else:
+        print_table(headings, map(_row, groups))
+
+
+def _rate(info: GroupInfo) -> str | None:
+    return format_rate(rate) if (rate := info.get("rate")) else None
+
+
+def _measured(info: GroupInfo) -> str | None:
+    if (measured := info.get("measured")) is None:
+        return None
+    return format_rough_rate(measured) + " (shared)" * info["shared"]
 
 
 def _row(info: GroupInfo) -> Sequence[object]:
@@ -140,6 +157,9 @@ def _print_group(info: GroupInfo, as_json: bool) -> None:
         "cost": f"{info['cost']:g} link crossings for a packet",
         "entries": str(info["entries"]),
         "weight": f"{info['weight']:g}",
+        "rate": _rate(info),
+        "measured": _measured(info),
+        "apart from": info.get("apart_from"),
         "private": info["private"] and "yes",
         "source-specific": info["source_address"] or (info["source_specific"] and "yes"),
         "lease": info["lease"] and f"{info['lease']:g} s",

@@ -10,9 +10,10 @@ from closcast.cli.daemon import asks_daemon, print_table
 from closcast.cli.group import print_groups
 from closcast.cli.options import print_json
 from closcast.fabric.names import some
+from closcast.fabric.units import format_rough_rate
 
 if TYPE_CHECKING:
-    from closcast.api import Status, SwitchStatus, Trace
+    from closcast.api import Direction, GroupInfo, Status, SwitchStatus, Trace
     from closcast.client import Client
 
 _ROWS_SHOWN = 40
@@ -20,14 +21,20 @@ _ROWS_SHOWN = 40
 
 @click.command()
 @click.option("--fabric", is_flag=True, help="Print the fabric, given or discovered, as a file.")
+@click.option("--links", is_flag=True, help="Print each direction's reserved and measured rate.")
 @asks_daemon
-def status(client: Client, as_json: bool, fabric: bool) -> None:
+def status(client: Client, as_json: bool, fabric: bool, links: bool) -> None:
     """Show each switch's occupancy, each group's encoding and cost, and what is wrong.
 
     \b
     Example:
       closcast status --api unix:/run/closcast/api.sock
     """
+    if fabric and links:
+        raise click.UsageError("give --fabric or --links, not both")
+    if links:
+        print_json({"links": client.links()}) if as_json else _print_links(client.links())
+        return
     if fabric:
         print_json(client.fabric())
         return
@@ -39,7 +46,7 @@ def status(client: Client, as_json: bool, fabric: bool) -> None:
     print_table(("switch", "state", "flows", "group entries"), map(_switch_row, state["switches"]))
     if groups:
         click.echo()
-        print_groups(sorted(groups, key=lambda group: -group["weight"])[:_ROWS_SHOWN])
+        print_groups(sorted(groups, key=_traffic, reverse=True)[:_ROWS_SHOWN])
     if len(groups) > _ROWS_SHOWN:
         click.echo(f"and {len(groups) - _ROWS_SHOWN:,} more: see `closcast group list`")
     if state["learned"]:
@@ -93,6 +100,19 @@ def undrain(client: Client, as_json: bool, target: str) -> None:
     """
     client.undrain(target)
     print_json({"undrained": target}) if as_json else click.echo(f"{target} is back in use.")
+
+
+def _traffic(group: GroupInfo) -> float:
+    return group.get("rate") or group.get("measured") or 1000 * group["weight"]
+
+
+def _print_links(directions: list[Direction]) -> None:
+    def row(one: Direction) -> tuple[str, ...]:
+        rates = one["rate"], one["reserved"], one["measured"]
+        texts = ("-" if rate is None else format_rough_rate(rate) for rate in rates)
+        return one["link"], one["sender"], one["receiver"], *texts
+
+    print_table(("link", "from", "to", "rate", "reserved", "measured"), map(row, directions))
 
 
 def _headline(state: Status) -> str:

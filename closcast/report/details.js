@@ -119,6 +119,7 @@ function showGroup(scene) {
         ["receivers", named("receivers", [...receivers])],
         view.weight !== 1 && ["weight", String(Number(view.weight.toPrecision(3)))],
         view.rate && ["rate", view.rate],
+        view.measured && ["measured", view.measured],
         view.apartFrom && ["apart from", view.apartFrom.join(", ")],
         view.together && ["not apart", view.together, "bad"],
         !view.refused && ["table entries", number(view.entries)],

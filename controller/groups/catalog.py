@@ -1,4 +1,4 @@
-"""Tells the planner what is wanted at each address: what is declared, and who has joined by IGMP."""
+"""Tells the planner what is wanted at each address: what is declared, and who joined by IGMP."""
 
 from __future__ import annotations
 
@@ -158,11 +158,14 @@ class Catalog:
                 wishes.append(
                     Wish(None, (new.group,), None, bool(new.lease), required([name] * (not wait)))
                 )
+        # A partner's groups for single sources must go before the pair is made.
+        opposed = {new.group.apart_from for new in changes.values() if new}
+        partners = self._filtered_partners(changes)
+        wishes[:0] = [self._wish(address, opposed=opposed) for address in partners - at.keys()]
         for address, own in at.items():
             gone = {host for name in own if name in leaving for host in leaving[name][1]}
-            wishes.append(
-                self._wish(address, own, gone)._replace(required=required(() if wait else own))
-            )
+            wish = self._wish(address, own, gone, opposed)
+            wishes.append(wish._replace(required=required(() if wait else own)))
         refused = self.commit(self._planner.want(wishes, cause))
         for name, new in ((name, new) for name, new in changes.items() if name not in refused):
             if new:
@@ -174,7 +177,16 @@ class Catalog:
             if name in leaving:
                 self._querier.forget(number(leaving[name][0]), leaving[name][1])
         self._note(at)
+        if partners:
+            self._refresh(partners)
         return refused
+
+    def _filtered_partners(self, changes: Mapping[str, Declaration | None]) -> set[str]:
+        """The addresses with source filters whose groups these changes pair, or pair no more."""
+        declared = self.declared
+        sides = filter(None, (*changes.values(), *map(declared.get, changes)))
+        partners = filter(None, (declared.get(one.group.apart_from or "") for one in sides))
+        return self._filtered.keys() & {str(one.group.address) for one in partners}
 
     def _refresh(self, addresses: Collection[str], cause: Cause = Cause.WISH) -> None:
         wishes = [self._wish(address) for address in sorted(addresses)]
@@ -186,16 +198,23 @@ class Catalog:
         address: str,
         changes: Mapping[str, Declaration | None] = {},
         gone: Collection[str] = (),
+        opposed: Collection[str | None] = (),
     ) -> Wish:
+        """`opposed` are the partners that declarations yet to be made will name."""
         hosts, sources = self._planner.fabric.host_names, self._sources
         own = {group.name: self.declared[group.name] for group in self.declared.at(address)}
         declared = list(filter(None, {**own, **changes}.values()))
         groups = list(filter(None, (within(one.group, hosts) for one in declared)))
         filters = {h: f for h, f in self._filters(address).items() if h in hosts and h not in gone}
-        wanted = tuple(serving(address, groups, filters, sources))
+        whole = any(
+            g.rate or g.apart_from or g.name in opposed or g.name in self.declared.opposed
+            for g in groups
+            if g.source is None
+        )
+        wanted = tuple(serving(address, groups, filters, sources, whole=whole))
         plain = (
             tuple(serving(address, groups, filters, sources, by_source=False))
-            if wanted[1:] or not groups
+            if (wanted[1:] or not groups) and not whole
             else wanted
         )
         # An address whose senders have left the fabric is kept for them.

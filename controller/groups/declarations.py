@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network
+from itertools import chain, islice
 
 from closcast.errors import InputError
 from closcast.fabric import Group
 from closcast.fabric.group import IGMP_PREFIX
+from closcast.fabric.names import suggest
 from closcast.rules.plan.documents import as_document, group_from
 
 from ..state.records import Records
@@ -32,6 +35,10 @@ class Declarations(Mapping[str, Declaration]):
         self._by_name: dict[str, Declaration] = {}
         self._by_address: dict[str, dict[str | None, str]] = {}
         self._expires: dict[str, float] = {}
+        self.opposed: Counter[str] = Counter()
+        """For each name, how many groups are to be kept apart from it."""
+        self.filed: Collection[str] = ()
+        """The names in the groups file, some of which may have yet to be declared."""
         for saved in records.saved("declared").values():
             as_filed = saved["as_filed"] and group_from(saved["as_filed"])
             self._index(Declaration(group_from(saved["group"]), saved["lease"], as_filed), now)
@@ -69,6 +76,7 @@ class Declarations(Mapping[str, Declaration]):
             if not self._by_address[address]:
                 del self._by_address[address]
             self._expires.pop(name, None)
+            self._oppose(declaration.group, -1)
             self._records.put("declared", name, None)
 
     def renew(self, name: str, now: float) -> None:
@@ -108,8 +116,24 @@ class Declarations(Mapping[str, Declaration]):
                 if owner != name:
                     raise InputError(f"group {name!r}: {address} is taken by group {owner!r}")
 
+    def check_partners(self, groups: Sequence[Group], beside: Collection[str] = ()) -> None:
+        """Raise InputError if one is to be kept apart from a group that is nowhere to be found."""
+        known = {group.name for group in groups}, beside, self, self.filed
+        for group in groups:
+            if (partner := group.apart_from) and not any(partner in names for names in known):
+                others = islice(filter(group.name.__ne__, chain(*known)), 1000)
+                hint = suggest(partner, others) or ": add that group first"
+                raise InputError(f"group {group.name!r}: there is no group {partner!r}{hint}")
+
+    def _oppose(self, group: Group, times: int) -> None:
+        if partner := group.apart_from:
+            self.opposed[partner] += times
+            if not self.opposed[partner]:
+                del self.opposed[partner]
+
     def _index(self, declaration: Declaration, now: float) -> None:
         group = declaration.group
         self._by_name[group.name] = declaration
         self._by_address.setdefault(str(group.address), {})[group.source] = group.name
+        self._oppose(group, 1)
         self.renew(group.name, now)

@@ -43,6 +43,7 @@ class Filing:
         moved = [g.name for g in changed if g.name in filed and _moves(filed[g.name].group, g)]
         self._to_remove = [*sorted(filed.keys() - {group.name for group in groups}), *moved]
         self._to_add = sorted(changed, key=turn)
+        self._catalog.declared.filed = {group.name for group in groups}
         self.refused = {}
 
     def finish(self, now: float) -> None:

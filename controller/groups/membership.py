@@ -3,7 +3,8 @@
 One *open* group carries the sources that no filter singles out. Each source that a filter names
 gets a source-specific group, if its receivers differ. Where that cannot be done, the open group
 serves everyone, and the hosts' kernels do the filtering; but not in the source-specific ranges.
-Nobody joins a *closed* group.
+Nobody joins a *closed* group. An open group with a rate or a partner stays *whole* in any range:
+a group for one of its sources would be neither reserved for nor kept apart.
 """
 
 from __future__ import annotations
@@ -39,12 +40,16 @@ class Sources:
         return self._fabric.owners.get(ip) or ip_text(ip)
 
     def of(self, group: Group) -> int | None:
-        """The address that a group is specific to."""
-        if group.source_address:
-            return number(group.source_address)
-        if group.source in self._fabric.host_names:
-            return self._fabric.host_named(group.source).address(":" in str(group.address))
-        return None
+        return source_of(group, self._fabric)
+
+
+def source_of(group: Group, fabric: Fabric) -> int | None:
+    """The address that a group is specific to."""
+    if group.source_address:
+        return number(group.source_address)
+    if group.source in fabric.host_names:
+        return fabric.host_named(group.source).address(":" in str(group.address))
+    return None
 
 
 def is_label(address: str, labels: IPv4Network | None) -> bool:
@@ -80,18 +85,19 @@ def serving(
     sources: Sources,
     *,
     by_source: bool = True,
+    whole: bool = False,
 ) -> list[Group]:
     templates = {group.source: group for group in declared}
     general = templates.get(None) or Group(f"{IGMP_PREFIX}{address}", (), address=address)
     strict = is_source_specific(number(address))
-    by_source |= strict
+    by_source = (by_source or strict) and not whole
     own = {ip: group for group in templates.values() if (ip := sources.of(group))}
     # With no router, an unknown source could be any host's second address.
     unfiltered = [
         host
         for host, wish in filters.items()
         if wish.exclude
-        or not by_source
+        or (not by_source and not (whole and wish.sources.issubset(own)))
         or not (strict or all(map(sources.senders, wish.sources.difference(own))))
     ]
     open_group = _with(general, unfiltered)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -51,10 +51,14 @@ class Requests:
     def is_done(self, request: Request) -> bool:
         return self._installer.is_confirmed(request.mark)
 
-    def add(self, declarations: Sequence[Declaration], now: float) -> Request:
+    def add(
+        self, declarations: Sequence[Declaration], now: float, beside: Collection[str] = ()
+    ) -> Request:
+        """`beside` names the groups of the same request's other parts."""
         declared, names = self._catalog.declared, [each.group.name for each in declarations]
         if len(declared) + sum(name not in declared for name in names) > MAX_GROUPS:
             raise InputError(f"the daemon holds at most {MAX_GROUPS:,} groups")
+        declared.check_partners([each.group for each in declarations], beside)
         request = self._follow(names, lambda: self._catalog.declare(declarations, now))
         for outcome, groups in ("added", request.before), ("refused", request.refused):
             if groups:

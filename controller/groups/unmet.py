@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from closcast.fabric.names import some
 from closcast.rules.plan.planner import Planner
@@ -20,10 +20,12 @@ class Unmet:
         """For each address of a closed group that outsiders have joined, what to say."""
         self.silenced: dict[str, str] = {}
         """For each group whose every receiver failures have cut off, what to say."""
+        self.together: dict[str, str] = {}
+        """For one group of each pair that is not apart, what to say."""
         self._waiting: set[str] = set()
         self.follow(planner.groups)
 
-    def follow(self, names: Iterable[str]) -> None:
+    def follow(self, names: Collection[str]) -> None:
         """These groups have changed in the planner."""
         planner, news, served = self._planner, {}, []
         for name in names:
@@ -38,10 +40,27 @@ class Unmet:
             if name in planner.groups and planner.is_silenced(name):
                 self.silenced[name] = f"group {name!r} reaches nobody: its members are cut off"
                 news |= {} if was_silent else {name: self.silenced[name]}
-        for text in _summary(news, "groups"):
+        for text in summary(news, "groups"):
             log.warning("%s", text)
         if served:
             log.info("there is room now for %s", some(sorted(served)))
+        if self.together or any(map(planner.is_paired, names)):
+            self._follow_pairs()
+
+    def _follow_pairs(self) -> None:
+        groups, meeting, before = self._planner.groups, self._planner.together, self.together
+
+        def speaks(name: str) -> bool:
+            """Of two that name each other, only the first does."""
+            other = groups[name].apart_from
+            return other in meeting and (groups[other].apart_from != name or name < other)
+
+        self.together = {name: text for name, text in meeting.items() if speaks(name)}
+        news = {name: text for name, text in self.together.items() if name not in before}
+        for text in summary(news, "pairs are not apart"):
+            log.warning("%s", text)
+        if parted := sorted(before.keys() - self.together.keys()):
+            log.info("apart from their partners again: %s", some(parted))
 
     def note(self, address: str, outsiders: Mapping[str, list[str]]) -> None:
         """These hosts have joined the closed groups at an address."""
@@ -55,17 +74,19 @@ class Unmet:
 
     def problems(self) -> Iterator[str]:
         planner = self._planner
-        yield from _summary(planner.refused, "groups wait for room")
-        yield from _summary(planner.partial, "changes wait for room")
-        yield from _summary(self.silenced, "groups are cut off")
-        yield from _summary(self.barred, "closed groups have been joined by outsiders")
+        yield from summary(planner.refused, "groups wait for room")
+        yield from summary(planner.partial, "changes wait for room")
+        yield from summary(self.silenced, "groups are cut off")
+        yield from summary(self.together, "pairs are not apart")
+        yield from summary(self.barred, "closed groups have been joined by outsiders")
         for name in map(planner.fabric.link_name, sorted(planner.held)):
             yield f"the link {name} is back, but its static rules find no room: it stays unused"
         for name in planner.cramped:
             yield f"{name} has too small a flow budget for unicast routes around these failures"
 
 
-def _summary(texts: Mapping[str, str], what: str) -> Iterator[str]:
+def summary(texts: Mapping[str, str], what: str) -> Iterator[str]:
+    """The first few, and how many more there are."""
     yield from (text for text, _ in zip(texts.values(), range(_SHOWN), strict=False))
     if len(texts) > _SHOWN:
         yield f"and {len(texts) - _SHOWN:,} more {what}"

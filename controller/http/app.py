@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import NonNegativeInt
 
 from closcast.errors import ClosCastError, InputError, RefusedError
+from closcast.fabric.units import format_rough_rate
 
 from ..core import Core
 from ..duty import Duty
@@ -87,7 +88,15 @@ async def _groups(
 async def _group(daemon: Daemon, name: str) -> Response:
     from closcast.report import group_view
 
-    return JSONResponse(await daemon.read(lambda core: group_view(core.planner, name)))
+    def view(core: Core) -> Any:
+        found = group_view(core.planner, name)
+        if found and (measured := core.rounds.meter.of_group(found["row"][0])):
+            found["measured"] = format_rough_rate(measured.rate) + ", shared" * (
+                measured.sharers > 1
+            )
+        return found
+
+    return JSONResponse(await daemon.read(view))
 
 
 async def _failed(request: Request, error: Exception) -> Response:

@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from heapq import nlargest
 
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from closcast.api import Direction
+
 from ..core import Core
-from . import views
+from . import bandwidth, views
+
+MOST_DIRECTIONS, MOST_GROUPS = 256, 100
+"""Only the fullest directions and the largest groups have series of their own."""
 
 _PER_SWITCH = {
     "flows": "Our flow entries in the switch.",
@@ -72,6 +78,43 @@ def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> It
     yield _counter("packets_read", "Frames taken from switches.", packets.get("read", 0))
     yield _counter("packets_dropped", "Frames over a port's rate.", packets.get("dropped", 0))
     yield _counter("packets_ignored", "Frames malformed, forged or not ours.", core.edge.ignored)
+    yield _gauge("pairs_together", "Pairs that are not kept apart.", len(unmet.together))
+    yield from _link_rates(core)
+    yield from _group_rates(census, core)
+
+
+def _link_rates(core: Core) -> Iterator[Metric]:
+    def fullness(one: Direction) -> tuple[float, float]:
+        load = max(one["reserved"], one["measured"] or 0)
+        return load / one["rate"] if one["rate"] else 0, load
+
+    yield _gauge("links_full", "Directions measured full.", len(bandwidth.full_links(core)))
+    labels = "link", "sender", "receiver"
+    capacity = _rates("link_capacity", "The link's own rate.", *labels)
+    reserved = _rates("link_reserved", "Reserved by groups with a rate.", *labels)
+    measured = _rates("link_measured", "Sent during the last poll.", *labels)
+    for one in nlargest(MOST_DIRECTIONS, bandwidth.directions(core), key=fullness):
+        values = one["rate"], one["reserved"], one["measured"]
+        for family, value in zip((capacity, reserved, measured), values, strict=True):
+            if value is not None:
+                family.add_metric([one["link"], one["sender"], one["receiver"]], value)
+    yield from (capacity, reserved, measured)
+
+
+def _group_rates(census: views.Census, core: Core) -> Iterator[Metric]:
+    over, busy = bandwidth.groups_over(core, census.busy), census.busy
+    yield _gauge("groups_over_rate", "Groups that send over their rates.", len(over))
+    reserved = _rates("group_reserved", "The group's rate.", "group")
+    for name in nlargest(MOST_GROUPS, census.rates, key=census.rates.__getitem__):
+        reserved.add_metric([name], census.rates[name])
+    measured = _rates("group_measured", "Sent during the last poll.", "group", "shared")
+    for name in nlargest(MOST_GROUPS, busy, key=lambda name: (name in over, busy[name].rate)):
+        measured.add_metric([name, str(busy[name].sharers > 1).lower()], round(busy[name].rate))
+    yield from (reserved, measured)
+
+
+def _rates(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"closcast_{name}_bits_per_second", text, labels=labels)
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from closcast import api
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, group_from_document
 from closcast.fabric.identifiers import number
+from closcast.fabric.units import format_rate
 
 from ..core import Core
 from ..groups.declarations import Declaration
@@ -23,6 +25,8 @@ T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
 _IN_FLIGHT = 16 * PART
+_LEAST_RATE = 1000
+"""A number is bits a second. A smaller one is more likely to be meant as Mbit/s, and is refused."""
 
 
 class TimedOutError(ClosCastError):
@@ -30,7 +34,10 @@ class TimedOutError(ClosCastError):
 
 
 def declaration(spec: api.GroupSpec, fabric: Fabric) -> Declaration:
-    group = group_from_document({k: v for k, v in spec.items() if k != "lease"}, fabric)
+    entry = {key: value for key, value in spec.items() if key != "lease"}
+    if isinstance(rate := spec.get("rate"), int | float) and _LEAST_RATE <= rate < math.inf:
+        entry["rate"] = format_rate(rate)
+    group = group_from_document(entry, fabric)
     lease = spec.get("lease")
     if lease is not None and not 0 < lease < 1e9:
         raise InputError(f"group {group.name!r}: a lease is a number of seconds above 0")
@@ -62,7 +69,11 @@ async def apply(runtime: Runtime, change: Callable[[Core, float], Request]) -> N
 async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Added:
     fabric = runtime.fabric
     wanted = await asyncio.to_thread(lambda: [declaration(spec, fabric) for spec in specs])
-    await runtime.read(lambda core: core.catalog.declared.check(one.group for one in wanted))
+    groups, names = [one.group for one in wanted], {one.group.name for one in wanted}
+    await runtime.read(lambda core: core.catalog.declared.check(groups))
+    await runtime.read(lambda core: core.catalog.declared.check_partners(groups))
+    # A partner that is removed between two parts must not fail the rest.
+    names.update(group.apart_from for group in groups if group.apart_from)
     wanted.sort(key=lambda one: turn(one.group))
     requests: list[Request] = []
     addresses: dict[str, str] = {}
@@ -70,7 +81,7 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     in_flight = _IN_FLIGHT // size
     for part in parts(wanted, size):
         await runtime.until(lambda core, now: core.agenda.take_turn(now) or None)
-        requests.append(await runtime.change(partial(_add, part)))
+        requests.append(await runtime.change(partial(_add, part, names)))
         addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
         if len(requests) > in_flight:
             await confirmed(runtime, requests[-1 - in_flight])
@@ -153,8 +164,8 @@ def parts(items: Sequence[T], size: int = PART) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _add(declarations: Sequence[Declaration], core: Core, now: float) -> Request:
-    return core.requests.add(declarations, now)
+def _add(part: Sequence[Declaration], beside: Collection[str], core: Core, now: float) -> Request:
+    return core.requests.add(part, now, beside)
 
 
 def _remove(names: Sequence[str], core: Core, now: float) -> Request:

@@ -15,7 +15,7 @@ from closcast.rules.model.document import table_document
 
 from ..duty import Duty
 from ..runtime import Runtime
-from . import operations, views
+from . import bandwidth, operations, views
 from .rendezvous import Rendezvous
 from .trace import trace
 
@@ -91,6 +91,12 @@ async def status(daemon: Daemon) -> api.Status:
     """Each switch's occupancy, the links that carry no traffic, and every current problem."""
     census = await operations.take_census(daemon)
     return await daemon.read(lambda core: views.status(census, core))
+
+
+@router.get("/links")
+async def links(daemon: Daemon) -> list[api.Direction]:
+    """What is reserved and what was measured at the last poll, in each direction of each link."""
+    return await daemon.read(bandwidth.directions)
 
 
 @router.get("/groups")

@@ -20,9 +20,11 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 
 from ..core import Core
 from ..events import PortCounts
+from ..groups.rates import Measurement
 from ..install.channel import Channel
 from ..topology.moves import Moves
 from ..topology.network import Outage
+from . import bandwidth
 
 _MOST_LISTED = 1000
 """`status` names this many refused groups, and as many with receivers cut off."""
@@ -35,7 +37,8 @@ def our_version() -> str:
 
 def health(core: Core) -> api.Health:
     switches, connected, settled = len(core.installer.channels), core.connected, core.is_settled()
-    ready = settled and connected == switches
+    # Any change in traffic may be cause to look for better routes, and none for an alert.
+    ready = connected == switches and core.is_up_to_date()
     return {"ready": ready, "settled": settled, "switches": switches, "connected": connected}
 
 
@@ -45,12 +48,20 @@ class Census:
 
     encodings: Counter[str] = field(default_factory=Counter)
     cut_off: dict[str, list[str]] = field(default_factory=dict)
+    rates: dict[str, float] = field(default_factory=dict)
+    """Of the groups that have one and are served."""
+    busy: dict[str, Measurement] = field(default_factory=dict)
+    """The groups that send, and those with a rate that are measured idle."""
 
     def count(self, names: Iterable[str], core: Core) -> None:
         for name in filter(core.planner.groups.__contains__, names):
             self.encodings[core.planner.encoding(name)] += 1
             if unreachable := core.planner.unreachable(name):
                 self.cut_off[name] = unreachable
+            if (rate := core.planner.groups[name].rate) and name not in core.planner.refused:
+                self.rates[name] = rate
+            if (found := core.rounds.meter.of_group(name)) and (found.rate or rate):
+                self.busy[name] = found
 
 
 def status(census: Census, core: Core) -> api.Status:
@@ -73,7 +84,7 @@ def status(census: Census, core: Core) -> api.Status:
         "encodings": dict(census.encodings),
         "refused": dict(islice(refusals(core).items(), _MOST_LISTED)),
         "unreachable": dict(islice(census.cut_off.items(), _MOST_LISTED)),
-        "problems": problems(core),
+        "problems": [*problems(core), *bandwidth.problems(core, census.busy)],
         "changes_sent": core.installer.changes_sent,
     }
 
@@ -126,12 +137,17 @@ def group(core: Core, name: str) -> api.GroupInfo:
     shown = served or core.catalog.declared[name].group
     refused = core.planner.refused.get(name) if served else "its senders have left the fabric"
     placement = None if refused else core.planner.placement(name)
+    measured = core.rounds.meter.of_group(name)
     return {
         "name": name,
         "address": str(shown.address),
         "senders": None if shown.senders is None else list(shown.senders),
         "receivers": list(shown.receivers),
-        "weight": max(shown.weight, core.planner.measured.get(name, 0)),
+        "weight": shown.weight,
+        "rate": shown.rate,
+        "measured": round(measured.rate) if measured else None,
+        "shared": bool(measured and measured.sharers > 1),
+        "apart_from": shown.apart_from,
         "private": shown.private,
         "source_specific": shown.source_specific,
         "exact": shown.exact,

@@ -47,8 +47,8 @@ class Job:
 
 
 class Backlog:
-    """`spare` gives the entries that a switch has free at this moment, and `heard` the time at which
-    the latest beat that it has answered was sent.
+    """`spare` gives the entries that a switch has free at this moment, and `heard` the time at
+    which the latest beat that it has answered was sent.
     """
 
     def __init__(self, spare: Callable[[str], float], heard: Callable[[str], float]) -> None:

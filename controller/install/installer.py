@@ -4,8 +4,8 @@ Running, it releases the planner's updates step by step. A switch that is away h
 its changes collect in its channel, and it gets them as one difference when it returns.
 
 Paused, it writes nothing. That is how the daemon starts, and what it does when a switch rejects a
-write. If the switches are where earlier updates left them, it resumes with the moves that were under
-way or have been planned since. Whatever differs after that is cut.
+write. If the switches are where earlier updates left them, it resumes with the moves that were
+under way or have been planned since. Whatever differs after that is cut.
 
 Every update gets a *mark*, counting up. A request is answered when its mark is confirmed.
 """
@@ -157,7 +157,7 @@ class Installer:
         self.phase = phase
 
     def resume(self, plan: Plan) -> None:
-        """A switch that is away is taken to be as planned. It gets the difference when it returns."""
+        """A switch that is away is taken to be as planned. It gets the difference on its return."""
         for name, channel in self.channels.items():
             if not channel.known:
                 channel.intended = plan.tables[name].copy()

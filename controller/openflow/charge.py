@@ -102,10 +102,10 @@ class Charge:
                 text = "dpid %d takes no role (%s), so it cannot shut out an earlier daemon"
                 log.warning(text, dpid, error_name(error))
 
-        def finish(ports: dict[int, bool], counts: requests.Counts) -> None:
+        def finish(read: events.PortsRead) -> None:
             if not self.has_ended:
                 self.switches[dpid] = switch
-                self.term.post(events.Connected(dpid, switch.features, ports))
+                self.term.post(events.Connected(dpid, switch.features, read.ports))
 
         if self.has_ended:
             return

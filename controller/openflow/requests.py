@@ -19,8 +19,10 @@ from .features import error_name, explain
 Post = Callable[[events.Event], None]
 Counts = dict[int, events.PortCounts]
 
-_PORT_STATS = struct.Struct("!I4x4Q72x")
-_UNCOUNTED = 2**64 - 1
+_PORT_STATS = struct.Struct("!I4x4Q64x2I")
+_UNCOUNTED, _UNTIMED = 2**64 - 1, 2**32 - 1
+_FLOW_LAG = 0.7
+"""Open vSwitch brings its flow counters up to date every half second, or later if it is busy."""
 
 
 def write(switch: Connection, message: events.Write, first_table: int, post: Post) -> None:
@@ -56,29 +58,36 @@ def read(switch: Connection, message: events.Read, group_ids: range, post: Post)
         if errors or not (message.wipe or ofp.OFPMP_FLOW in listed):
             post(events.Unreadable(message.dpid, error_name(errors[0]) if errors else "no reply"))
         else:
-            post(events.TableRead(message.dpid, table, counts))
+            post(events.TableRead(message.dpid, table, counts, _FLOW_LAG))
 
     switch.exchange(requests, Exchange(finish, take))
 
 
-def read_ports(switch: Connection, finish: Callable[[dict[int, bool], Counts], None]) -> None:
-    """`finish` gets what the switch would tell of each port: whether it is up, and its counters."""
+def read_ports(switch: Connection, finish: Callable[[events.PortsRead], None]) -> None:
+    """The age of the switch's oldest port serves as its clock."""
     described: list[bytes] = []
     counts: Counts = {}
+    ages: list[float] = []
 
     def take(kind: int, body: bytes) -> None:
         if kind == ofp.OFPMP_PORT_DESC:
             described.append(body)
         elif kind == ofp.OFPMP_PORT_STATS:
-            rows = _PORT_STATS.iter_unpack(body)
-            counts.update({n: events.PortCounts(*row) for n, *row in rows if row[0] != _UNCOUNTED})
+            for port, *row, seconds, nanoseconds in _PORT_STATS.iter_unpack(body):
+                if row[0] != _UNCOUNTED:
+                    counts[port] = events.PortCounts(*row)
+                if seconds != _UNTIMED:
+                    ages.append(seconds + nanoseconds / 1e9)
 
     def requests(xid: int) -> bytes:
         statistics = wire.multipart_request(ofp.OFPMP_PORT_STATS, xid, wire.EVERY_PORT)
         return statistics + wire.multipart_request(ofp.OFPMP_PORT_DESC, xid)
 
-    exchange = Exchange(lambda _: finish(switch.port_states(b"".join(described)), counts), take)
-    switch.exchange(requests, exchange)
+    def report(errors: list[bytes]) -> None:
+        states = switch.port_states(b"".join(described))
+        finish(events.PortsRead(switch.id or 0, states, counts, max(ages, default=None)))
+
+    switch.exchange(requests, Exchange(report, take))
 
 
 def in_order(edits: list[events.Edit], xid: int) -> bytes:

@@ -107,15 +107,15 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
                 requests.write(switch, message, self._options.first_table, post)
             case events.Read():
                 requests.read(switch, message, self._group_ids, post)
-            case events.ReadPorts(dpid):
-                requests.read_ports(switch, lambda *found: post(_ports_read(dpid, *found)))
+            case events.ReadPorts():
+                requests.read_ports(switch, post)
             case events.Disconnect():
                 switch.drop()
 
     async def port_counts(self) -> dict[int, requests.Counts]:
         def ask(switch: Connection) -> asyncio.Future[requests.Counts]:
             answer = asyncio.get_running_loop().create_future()
-            requests.read_ports(switch, lambda states, counts: answer.set_result(counts))
+            requests.read_ports(switch, lambda read: answer.set_result(dict(read.counts)))
             return answer
 
         asked = {dpid: ask(switch) for dpid, switch in self._ready.items()}
@@ -227,10 +227,6 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
                     connection.drop()
                 elif connection.quiet_checks > 1:
                     connection.write(wire.message(ofp.OFPT_ECHO_REQUEST, 0))
-
-
-def _ports_read(dpid: int, states: dict[int, bool], counts: requests.Counts) -> events.PortsRead:
-    return events.PortsRead(dpid, states, {port: n.rx_packets for port, n in counts.items()})
 
 
 def _parse(connection: Connection, message: bytes) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -155,13 +156,14 @@ class Session:
             case Write():
                 self._post(await self._write(message))
             case Read():
+                began = time.monotonic()  # The rules' tables are read first.
                 await self._load()
                 await self._wire()
                 table = RuleTable(dict(self._mirror.rules))
-                self._post(TableRead(self.dpid, table, self._mirror.byte_counts))
+                self._post(TableRead(self.dpid, table, self._mirror.byte_counts, clock=began))
             case ReadPorts():
-                received = {port: n.rx_packets for port, n in (await self.port_counts()).items()}
-                self._post(PortsRead(self.dpid, {}, received))
+                counts = await self.port_counts()
+                self._post(PortsRead(self.dpid, {}, counts, time.monotonic()))
             case PacketOut(port=port, frame=frame):
                 await self._switch.write([finsy.P4PacketOut(frame, port=port)])
             case _:

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 
-from closcast.fabric.identifiers import number
 from closcast.rules.plan.planner import Planner
 
-from ..groups.rates import Meter, new_rate
+from ..groups.rates import Meter
+from ..groups.weights import Weigher
 from ..hosts.edge import Edge
 from ..install.installer import Installer
 from .network import Network
@@ -36,7 +36,8 @@ class Rounds:
         self._planner, self._installer = planner, installer
         self._network, self._edge, self._poll = network, edge, poll
         self._probes = probes
-        self.meter = Meter()
+        self.meter = Meter(planner)
+        self._weigher = Weigher(planner, self.meter)
         self.greetings: deque[tuple[int, int, list[int]]] = deque()
         """Ports to greet, by dpid, each once a mark is confirmed: the traps must be in place."""
         self.suspects: set[str] = set()
@@ -58,20 +59,23 @@ class Rounds:
         if self._poll and not self._planner.options.multicast_only:
             channels = self._installer.channels.values()
             self._probes.tick(now, {channel.dpid for channel in channels if channel.in_service})
+        self._weigher.advance()
         if not self._poll or (self._next_visit is not None and now < self._next_visit):
             return
-        if self._to_visit:
-            self._visit(self._to_visit.pop(), now)
         if not self._to_visit:
-            self.meter.keep(self._installer.channels)
-            self._reweigh()
+            self.meter.end_round(self._installer.channels)
+            self._weigher.begin_round()
             self._to_visit = list(self._installer.channels)
-        visits = min(_VISITS_A_POLL, len(self._installer.channels) or 1)
-        self._next_visit = now + self._poll / visits
+        if self._to_visit and self._next_visit is not None:
+            self._visit(self._to_visit.pop(), now)
+        gap = self._poll / min(_VISITS_A_POLL, len(self._installer.channels) or 1)
+        # Counted from when the visit was due, so that late ticks do not lengthen the poll.
+        self._next_visit = max((self._next_visit or now) + gap, now + gap / 2)
 
     def _visit(self, name: str, now: float) -> None:
         channel = self._installer.channels.get(name)
         if channel and channel.in_service:
+            self.meter.expect(name)
             self._read(name)
             self._probes.read_ports(channel.dpid, now)
             ports = self._network.ports[channel.dpid]
@@ -87,16 +91,3 @@ class Rounds:
                 return False
             self._installer.read(channel)
         return True
-
-    def _reweigh(self) -> None:
-        if self.meter.has_seen_traffic():
-            planner, groups = self._planner, self._planner.groups
-            rates = self.meter.rates({name: number(str(g.address)) for name, g in groups.items()})
-            names = groups.keys() & {*rates, *planner.measured}
-            news = {
-                n: new_rate(planner.measured.get(n), groups[n].weight, rates.get(n, 0))
-                for n in names
-            }
-            planner.measure(
-                {n: news[n] for n in sorted(names) if news[n] != planner.measured.get(n)}
-            )

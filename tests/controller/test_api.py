@@ -40,6 +40,39 @@ def run(lab):
     return run
 
 
+def test_rates_and_pairs_on_the_command_line(run, http):
+    run("group", "add", "feed-a", "--senders", "h1", "--receivers", "h3", "--rate", "9Mbit")
+    second = "group", "add", "feed-b", "--senders", "h2", "--receivers", "h4", "--apart-from"
+    assert "'feed-a'" in run(*second, "feed_a", status=2)
+    assert "apart from  feed-a" in run(*second, "feed-a")
+    assert "9Mbit" in run("group", "show", "feed-a")
+    assert ["h1", "leaf1", "20Mbit", "9Mbit"] in [
+        line.split()[1:5] for line in run("status", "--links").splitlines()
+    ]
+    links = run("status", "--links", "--json")["links"]
+    assert (len(links), sum(one["reserved"] for one in links)) == (24, 4 * 9e6)
+    families = {f.name: f for f in text_string_to_metric_families(http.get("/metrics").text)}
+    assert sum(s.value for s in families["closcast_link_reserved_bits_per_second"].samples) == 36e6
+
+
+def test_a_rate_is_text_or_bits_a_second(lab):
+    for rate in "500kbit", 500_000:
+        assert lab.client.add_group("g", ["h3"], senders=["h1"], rate=rate)["rate"] == 500_000
+    for rate in 100, 0, -1e9, True, "fast", float("inf"), float("nan"), [1]:
+        with pytest.raises(InputError, match="rate"):
+            lab.client.add_group("g", ["h3"], senders=["h1"], rate=rate)
+
+
+def test_a_partner_may_come_later_in_the_same_request(lab):
+    groups = [{"name": f"g{n}", "senders": ["h1"], "receivers": ["h3"]} for n in range(300)]
+    groups[0]["apart_from"] = "g300"
+    with pytest.raises(InputError, match="no group 'g300'"):
+        lab.client.add_groups(groups)
+    assert lab.client.groups() == []
+    groups[0]["apart_from"] = "g299"
+    assert "g0" in lab.client.add_groups(groups)["addresses"]
+
+
 def test_a_groups_life_on_the_command_line(run):
     added = run("group", "add", ODD_NAME, "--senders", "h1", "--receivers", "h2-h4,h6", "--json")
     assert (added["name"], added["receivers"]) == (ODD_NAME, ["h2", "h3", "h4", "h6"])
@@ -68,6 +101,11 @@ def test_a_groups_life_on_the_command_line(run):
         ("group add g --receivers h2 --address 10.0.0.1", 2, "not a multicast address"),
         ("group add g --receivers h2 --lease -1", 2, "a lease is"),
         ("group add g --receivers h2 --weight nan", 2, "weight"),
+        ("group add g --receivers h2 --rate 100", 2, "is not a rate"),
+        ("group add g --receivers h2 --apart-from g", 2, "apart from itself"),
+        ("group add g --receivers h2 --apart-from other", 2, "no group 'other'"),
+        ("group add g --senders h1 --receivers h2 --rate 21Mbit", 1, "20Mbit"),
+        ("status --links --fabric", 2, "not both"),
         ("group show nothing", 2, "no group 'nothing'"),
         ("group join nothing h1", 2, "no group 'nothing'"),
         ("trace g --from leaf1", 2, "is a switch"),

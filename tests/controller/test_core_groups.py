@@ -9,7 +9,6 @@ from closcast.controller.http.metrics import exposition
 from closcast.controller.http.trace import trace
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric
-from closcast.rules import Masked, Match, Rule, RuleTable
 
 ADDRESS = "239.9.9.9"
 
@@ -228,31 +227,6 @@ def test_hosts_that_leave_the_fabric_file_return_to_their_groups(world):
     assert (world.receivers("h1", both), world.receivers("h6", theirs)) == ("h3 h5", "h1")
 
 
-def carry(world, address, kilobits, seconds):
-    for _ in range(seconds):
-        for hop in world.walk("h1", address).hops:
-            counts = world.switches[hop.switch].byte_counts
-            for rule in hop.rules:
-                counts[rule.key] = counts.get(rule.key, 0) + kilobits * 125
-        world.run(1)
-
-
-def test_a_measured_rate_becomes_the_weight_with_hysteresis():
-    world = World(poll=2, encoding="exact").connect()
-    address, _ = world.add("busy", "h3", "h1"), world.add("idle", "h3", "h1", weight=3)
-
-    def weights():
-        return [views.group(world.core, name)["weight"] for name in ("busy", "idle")]
-
-    carry(world, address, 1000, 20)
-    weight, _ = weights()
-    assert 450 < weight < 1500
-    carry(world, address, round(weight * 1.3), 20)
-    assert weights() == [weight, 3]
-    world.run(60)
-    assert weights() == [1, 3]
-
-
 @pytest.mark.parametrize("budget", [45, 47, 49])
 def test_a_heavy_group_earns_the_entries_that_shorten_its_way(budget):
     world = World("leafspine:spines=2,leaves=3,hosts=4", poll=1, flow_budget=budget).connect()
@@ -264,7 +238,7 @@ def test_a_heavy_group_earns_the_entries_that_shorten_its_way(budget):
 
     heavy = max(members, key=crossings)
     assert crossings(heavy) == 6
-    carry(world, addresses[heavy], 5000, 40)
+    world.carry({("h1", addresses[heavy]): 5e6}, 10)
     assert crossings(heavy) == 5
 
 
@@ -340,21 +314,3 @@ def test_a_full_daemon_still_replaces_a_group(world, monkeypatch):
     assert world.receivers("h1", address) == "h4"
     with pytest.raises(InputError, match="at most 1 groups"):
         world.ask("another", "h3")
-
-
-def test_what_a_static_rule_counts_is_no_groups_traffic(world):
-    key, meter = (0, 0, Match(ip_dst=Masked(0xE0000001, 0xF0000001))), world.core.rounds.meter
-    for second in 1, 2:
-        meter.observe("leaf1", RuleTable({key: Rule(*key)}), {key: second * 10**6}, second)
-    assert not meter.has_seen_traffic()
-
-
-def test_the_rates_of_a_switch_that_is_gone_are_forgotten(world):
-    key = (0, 0, Match(ip_dst=Masked(0xEF000101, 0xFFFFFFFF)))
-    table = RuleTable({key: Rule(*key)})
-    meter = world.core.rounds.meter
-    meter.observe("gone", table, {key: 0}, 1)
-    meter.observe("gone", table, {key: 10**6}, 2)
-    assert meter.has_seen_traffic()
-    world.run(3 * world.settings.poll)
-    assert not meter.has_seen_traffic()

@@ -39,14 +39,6 @@ def test_a_drain_loses_nothing_or_names_who_would_be_cut_off(lab, traffic):
 
 
 @in_lab
-def test_flow_counters_become_weights(lab, traffic):
-    address, _ = lab.add_group("busy", ["h3"], ["h1"]), lab.add_group("idle", ["h3"], ["h1"])
-    with traffic(lab).stream("h1", address, lab["h3"].join(address, PORT)):
-        lab.wait_until(lambda: lab.client.group("busy")["weight"] > 2, "a measured weight")
-    assert lab.client.group("idle")["weight"] == 1
-
-
-@in_lab
 def test_failures_are_planned_around_and_spare_other_groups(lab, traffic):
     far, near = lab.add_group("far", ["h3", "h5"], ["h1"]), lab.add_group("near", ["h2"], ["h1"])
     members = [lab[name].join(far, PORT) for name in ("h3", "h5")]

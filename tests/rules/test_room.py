@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from random_fabrics import least_budget
-from rules.rig import Rig
+from rules.rig import Rig, hosts
 
 from closcast import Fabric, Group, Options, RefusedError, load_fabric, plan
 from closcast.fabric import parse_down
@@ -151,9 +151,7 @@ def test_a_root_s_own_tree_gives_way_to_another_job_without_loss():
         return Group(f"job{number}", hosts(1, 3), hosts(1, 3), f"239.5.0.{number}", job=True)
 
     def jobs_held(with_trees):
-        rig = Rig(
-            load_fabric("leafspine:spines=2,leaves=2,hosts=2"), encoding="exact", flow_budget=32
-        )
+        rig = Rig(load_fabric("leafspine:spines=2,leaves=2,hosts=2"), flow_budget=40)
         for number in range(1, 100):
             if rig.put(job(number)).refused:
                 return number

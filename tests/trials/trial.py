@@ -88,6 +88,9 @@ class Trial:
             for _ in range(self.rng.choice([1, 3, 20, 60])):
                 self.world.now += 0 if self.world.step() else 0.03
         self.world.run(11 if self.off else 1)
+        if self._has_booted:
+            self._repeat_reports()  # An empty switch drops them, and the daemon then asks.
+            self.world.run(1)
         self.watch.check()
         self._fresh, self.asked.lingering = None, {}
         self.log.append(f"-- at rest: {sorted(self.unmet())} wait")
@@ -269,6 +272,7 @@ class Trial:
         rng, world = self.rng, self.world
         back = [name for name in sorted(self.off) if everything or rng.random() < 0.7]
         self.off.difference_update(back)
+        self._has_booted |= bool(back)
         kept = {link for link in sorted(world.fabric.down) if not everything and rng.random() < 0.3}
         self.log.append(f"power on {back}")
         for name in back:
@@ -364,6 +368,7 @@ class Trial:
         unmet = self.unmet()
         self._former = {address: some for address, some in self._former.items() if address in unmet}
         self.changed, self.shrunk, self.at_rest, self._reports = set(), False, True, {}
+        self._has_booted = False
         self.watch = Watch(self, random.Random(len(self.log)))
         self.world.after_edit = self.watch.after_edit
 
@@ -455,7 +460,8 @@ class Trial:
 
     def _repeat_reports(self):
         for (host, address), wish in self._reports.items():
-            self._send_report(host, address, wish)
+            if self.world.fabric.adjacent[self.world.fabric.index[host]]:
+                self._send_report(host, address, wish)
 
     def _send_report(self, host, address, wish):
         kind = Kind.TO_EXCLUDE if wish.exclude else Kind.TO_INCLUDE

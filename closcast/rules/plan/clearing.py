@@ -24,7 +24,7 @@ from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, NoRoomError, Refusal
 from closcast.rules.plan.replacement import Replacement, carry_out, darken
 from closcast.rules.route.reservations import is_arc
-from closcast.rules.route.room import FULL, Terms
+from closcast.rules.route.room import Terms
 
 LEAST_SHARE = 8
 """No port gives way while it has this few groups, or its even share of the smallest table."""
@@ -35,9 +35,6 @@ _PATIENCE = 48, 24
 _HOPE = 4, 16
 """No more room is sought once so many groups in a row have got none: at one switch, or at all."""
 _BIDS = 2
-_NUISANCE = FULL / 1e6
-"""Moving another group is dearer than any waste of one's own."""
-
 
 Way = Callable[[int, int, frozenset[int]], bool]
 """Has groups take at most so much of a resource, and no more of some others. False if it cannot."""
@@ -71,7 +68,7 @@ class Clearing:
         except NoRoomError as error:
             if not error.lacks or any(ledger.is_shortcut(d.groups[0]) for d in change.drafts):
                 raise
-            terms, short = terms._replace(ask=self._nuisance, thorough=True), error.refusal.resource
+            terms, short = terms._replace(ask=self.ask, thorough=True), error.refusal.resource
             if self._repairs and any(map(is_arc, error.lacks)):
                 with suppress(NoRoomError):
                     return self._insist(
@@ -110,11 +107,12 @@ class Clearing:
                     break
                 if (case := (resource, level, closed, self._kind(victim))) in hopeless:
                     continue
-                if self._shift(victim, terms, level) or self._dismiss(victim, resource):
+                if self._shift(victim, terms, level):
                     self._setbacks[where] = max(0, self._setbacks[where] - 2)
                 else:
                     hopeless.add(case)
                     self._setbacks[where] += 1
+            self._dismiss(resource, most)
         return room.taken(resource) <= most
 
     def _call_in(self, switch: int, most: int, closed: frozenset[int]) -> bool:
@@ -175,19 +173,20 @@ class Clearing:
                     return True
                 if depth:
                     way = partial(self.shrink, depth=depth)
-                    return bool(self._insist(change, terms._replace(ask=self._nuisance), way))
+                    return bool(self._insist(change, terms._replace(ask=self.ask), way))
                 return bool(carry_out(self._ledger, change, terms))
         return False
 
-    def _dismiss(self, victim: Holding, resource: int) -> bool:
+    def _dismiss(self, resource: int, most: int) -> None:
         """A whole shortcut is a loan."""
         ledger, refusal = self._ledger, Refusal("has given way to other groups", resource)
-        if ledger.is_shortcut(victim.groups[0]):
-            with suppress(NoRoomError):
-                carry_out(ledger, Replacement([victim], []), self._terms)
-                ledger.conclude(victim.block.value, refusal, Cause.SQUEEZE)
-                return True
-        return False
+        for victim in list(ledger.users_of(resource)):
+            if ledger.room.taken(resource) <= most:
+                break
+            if ledger.is_shortcut(victim.groups[0]) and victim not in self.spared:
+                with suppress(NoRoomError):
+                    carry_out(ledger, Replacement([victim], []), self._terms)
+                    ledger.conclude(victim.block.value, refusal, Cause.SQUEEZE)
 
     def _exchange(self, change: Replacement, terms: Terms) -> bool:
         """Where every table is full, a route with fewer entries goes in on a spare one. Another
@@ -239,14 +238,9 @@ class Clearing:
                 else inf
             )
         saving = holding.route.saving(resource)
-        if self._ledger.is_shortcut(holding.groups[0]):
-            return min(saving, 3) * self._ledger.room.typical_weight
         if saving == inf and blocks.as_singles(self._ledger, holding):
             saving = 3
         return saving * holding.weight
-
-    def _nuisance(self, resource: int) -> float:
-        return (1 + self.ask(resource)) * _NUISANCE
 
     # Reservations that a failure has broken
 
@@ -257,7 +251,7 @@ class Clearing:
         return sorted(broken, key=lambda holding: holding.groups[0].weight)
 
     def _ask_broken(self, resource: int) -> float:
-        return _NUISANCE if self._broken(resource) else inf
+        return 0 if self._broken(resource) else inf
 
     def _outweigh(self, resource: int, most: int, _: frozenset[int]) -> bool:
         ledger, refusal = self._ledger, Refusal("has given way to a heavier group", resource)

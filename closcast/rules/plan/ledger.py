@@ -108,7 +108,7 @@ class Ledger:
         return record.wish.alone or bool(paired and any(g.name in paired for g in record.wanted))
 
     def is_shortcut(self, group: Group) -> bool:
-        """Whether it is one root's own tree, without which its job's group serves the same hosts."""
+        """Whether it is a root's own tree, without which its job's group serves the same hosts."""
         if not (group.job and group.source_specific and group.address) or group.rate:
             return False
         record = self.records.get(number(group.address))

@@ -254,9 +254,7 @@ def _guard(request: Request, draft: Draft, route: Route) -> None:
     match, is_ported = request.demand.match, request.demand.by_port
     matches = [(s, by_port(layout, match, s, link) if is_ported else match) for s, link in inlets]
     if draft.is_over and route.is_open:
-        leaves = (
-            request.demand.receivers.keys() & route.entries.keys() - request.demand.senders.keys()
-        )
+        leaves = request.demand.receivers.keys() - request.demand.senders.keys()
         matches += [(leaf, request.demand.match) for leaf in sorted(leaves)]
     specific = group.source_specific
     route.guard((s, gate(layout, match, specific, ())) for s, match in dict.fromkeys(matches))

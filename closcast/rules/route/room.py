@@ -34,6 +34,8 @@ Entries = Mapping[int, int]
 NO_ENTRIES: Entries = MappingProxyType({})
 FULL = 1e12
 """The price of an entry that a switch does not have."""
+_NUISANCE, _MOST_SCALE = 1e9, 1e3
+"""Moving another group is dearer than any free entry, however light the group that asks."""
 _ON_RESERVED = 1e5
 """What a group without a rate pays for an arc that others have reserved."""
 _BUSY = 0.5
@@ -140,10 +142,6 @@ class Room:
             self.take(route, 0, -1)
             self.take(route, weight)
 
-    @property
-    def typical_weight(self) -> float:
-        return self._weight / self._routes if self._routes else 0
-
     def find_peak(self) -> float:
         self.peak = max(self.arcs, default=0)
         return self.peak
@@ -177,9 +175,7 @@ class Room:
                 return _ON_RESERVED * (arc in reserved)
             if rate <= self.spare_rate(arc, had, terms):
                 return 0
-            if ~arc in terms.barred or not terms.ask:
-                return FULL * (100 if ~arc in terms.barred else 1)
-            return min(FULL, terms.ask(~arc))
+            return 100 * FULL if ~arc in terms.barred else _asked(terms, ~arc, 1)
 
         def either_way(arc: int) -> float:
             return max(one_way(arc), one_way(arc ^ 1))
@@ -218,8 +214,8 @@ class Room:
     def load(self, weight: float, had: Entries, terms: Terms) -> Load:
         """The prices for a group of this weight, in crossings of one of its packets."""
         used, horizon, tables = self.used, terms.horizon, self.tables
-        typical = terms.typical or self.typical_weight or weight
-        scale = max(typical, 0) / weight
+        typical = terms.typical or (self._weight / self._routes if self._routes else weight)
+        scale = min(max(typical, 0) / weight, _MOST_SCALE)
 
         def price(switch: int) -> float:
             if (free := self.free(switch, terms)) > 0:
@@ -232,7 +228,7 @@ class Room:
                 return 100 * FULL
             if switch in had:
                 return 0
-            return min(FULL, terms.ask(switch) / weight) if terms.ask else FULL
+            return _asked(terms, switch, weight)
 
         if terms.closed or terms.barred:
             tables = tables.copy()
@@ -242,6 +238,13 @@ class Room:
         peak = max(terms.peak, weight / 4) if terms.peak else self.reference(weight)
         priced = _Prices(price).__getitem__ if terms.ask or terms.thorough else price
         return Load(tables, self.arcs, self.slowness, weight, peak, priced, (), terms.thorough)
+
+
+def _asked(terms: Terms, resource: int, weight: float) -> float:
+    """The price of room in a full resource."""
+    if not terms.ask or (loss := terms.ask(resource) / weight) == inf:
+        return FULL
+    return min(loss, FULL) if terms.buys else _NUISANCE * (1 + min(loss, 100))
 
 
 @per_fabric

@@ -6,7 +6,7 @@
 The bound is that of a job alone on the fabric. Where more jobs enter a leaf than it has live links,
 no trees can reach it. In the lab every job makes two broadcasts, and its root's tree comes during
 the first. The simulator is told the size of the agents' headers, and nothing that was measured.
-Agents take a busy processor's delays for a rival's queue, and slow down: a job alone shows that.
+Run it on a quiet machine: an agent that has met a rival slows down until its round trips are even.
 """
 
 import argparse
@@ -43,6 +43,7 @@ SCATTERED = "leafspine:spines=3,leaves=4,hosts=3,rate=3Mbit"
 TRIANGLE = "leafspine:spines=2,leaves=3,hosts=3,rate=3Mbit"
 TRIANGLE_JOBS = [["h1", "h4", "h7"], ["h5", "h8", "h2"], ["h9", "h3", "h6"]]
 """Every two enter the same leaf, so on two spines some job must use both."""
+APART_JOBS = [["h1", "h2", "h3"], ["h4", "h5", "h6"], ["h7", "h8", "h9"]]
 
 
 def scattered(fabric, jobs: int, ranks: int, seed: int, root: str = "random") -> list[list[str]]:
@@ -132,7 +133,7 @@ def measure(seeds: int) -> None:
         for seed in range(seeds):
             in_lab(lab, f"4 of 3 ranks, seed {seed}", scattered(lab.fabric, 4, 3, seed))
     with Lab(TRIANGLE) as lab:
-        in_lab(lab, "1 alone", TRIANGLE_JOBS[:1])
+        in_lab(lab, "3 that share no link", APART_JOBS)
         in_lab(lab, "3 that all meet, on 2 spines", TRIANGLE_JOBS)
 
 

@@ -102,6 +102,9 @@ class Backlog:
             if not job.steps:
                 del self._jobs[job]
                 self._growth.subtract(job.strand.growth)
+                for switch in job.strand.growth:
+                    if not self._growth[switch]:
+                        del self._growth[switch]
                 self._may_start = True
         self._running = [job for job in self._running if job.steps]
         if self._may_start and len(self._running) < len(self._jobs):

@@ -182,11 +182,12 @@ class Watch:
         return (self.forced or self._is_greedy(packet.address)) and not trial.fresh_plan()
 
     def _cannot_turn(self, switch):
-        """Its budget has shrunk below its old and new static rules together."""
+        """Its budget has shrunk below its old and new static rules, and the pins between them."""
         planner = self.trial.planner
         tables = self._history[0][switch], planner.tables[switch]
         static = {key for t in tables for key, rule in t.rules.items() if not is_of_a_group(rule)}
-        return self.trial.shrunk and len(static) > (planner.flow_budget(switch) or math.inf)
+        pins = len(planner.base.unicast[planner.fabric.index[switch]]) // 2
+        return self.trial.shrunk and len(static) + pins > (planner.flow_budget(switch) or math.inf)
 
     def _meets_dead_link(self, packet, host):
         whole = Walker(

@@ -191,7 +191,11 @@ class Service:
         if self.fuse(address, terms):
             return
         draft = blocks.single(group)._replace(is_over=is_over)
-        if not (may_merge and (self.start_roomily(draft, terms) or self.merge(group, terms))):
+        if ledger.is_shortcut(group) and not terms.layout.style.way_up:
+            # An open route needs room to go without loss, so on a full table it could not.
+            if not self.start_roomily(draft, terms):
+                raise NoRoomError(Refusal("is only a better tree, and the tables are filling up"))
+        elif not (may_merge and (self.start_roomily(draft, terms) or self.merge(group, terms))):
             self.start(draft, terms)
 
     def _stop(self, address: int, source: str | None, terms: Terms) -> Refusal | None:

@@ -14,7 +14,7 @@ import socket
 import statistics
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from join_latency import join_seconds
 from lab_stream import PORT, RATE, Stream
@@ -46,8 +46,11 @@ def darkness(lab: Lab, group: str, chance: random.Random) -> float:
         replacing = pool.submit(declare, lab, REPLACED, chance)
         time.sleep(0.3)
         lab.fail_link(*link)
-        replacing.result()
-        lab.client.wait_ready(120)
+        ready = pool.submit(lambda: (replacing.result(), lab.client.wait_ready(120)))
+        # On a slow machine this takes longer than the member's socket can hold.
+        while wait([ready], timeout=0.5).not_done:
+            stream.read(member)
+        ready.result()
     lost, doubled = stream.outcome(member)
     member.close()
     if doubled:

@@ -1,16 +1,18 @@
 """Runs many trials, and names those that fail.
 
-PYTHONPATH=tests python -m trials.sweep 0 2000
+PYTHONPATH=tests python -m trials.sweep FIRST END [BURSTS]
 """
 
 import logging
 import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from trials.trial import Trial
 
 LONGEST = 120
+"""Seconds of the processor."""
 ENCODINGS = ["auto", "exact", "auto", "bitmap", "auto", "prefix", "merge", "header"]
 
 
@@ -22,11 +24,11 @@ def give_up(*_):
     raise TimeoutError("it does not end")
 
 
-def fault_of(seed):
+def fault_of(seed, bursts=10):
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, LONGEST)
     try:
-        trial_of(seed).run(10)
+        trial_of(seed).run(bursts)
     except Exception as error:
         return f"{seed} {ENCODINGS[seed % len(ENCODINGS)]} {type(error).__name__}: {error}"[:200]
     finally:
@@ -34,12 +36,18 @@ def fault_of(seed):
     return None
 
 
-if __name__ == "__main__":
+def main(first, end, bursts=10):
     logging.disable(logging.ERROR)
-    seeds, faults = range(*map(int, sys.argv[1:])), 0
+    seeds, faults = range(first, end), 0
     with ProcessPoolExecutor() as pool:
-        for fault in filter(None, pool.map(fault_of, seeds)):
-            print(fault, flush=True)
-            faults += 1
-    print(f"{faults} of {len(seeds)} trials failed")
-    sys.exit(bool(faults))
+        for done, fault in enumerate(pool.map(partial(fault_of, bursts=bursts), seeds), 1):
+            faults += bool(fault)
+            if fault:
+                print(fault, flush=True)
+            if not done % 100 or done == len(seeds):
+                print(f"{faults} of {done} trials failed", flush=True)
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

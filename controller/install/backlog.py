@@ -45,6 +45,11 @@ class Job:
     """Those that its pause still needs."""
     beat_since: float = 0
 
+    @property
+    def passed(self) -> set[str]:
+        """The switches in which one of its packets may be held."""
+        return self.switches.union(self.strand.crossed)
+
 
 class Backlog:
     """`spare` gives the entries that a switch has free at this moment, and `heard` the time at
@@ -120,7 +125,7 @@ class Backlog:
         if pausing and is_time:
             self._next_beat = now + BEAT
         self.deadline = min(self.deadline, self._next_beat if pausing else math.inf)
-        return set().union(*(job.switches for job in pausing if is_time))
+        return set().union(*(job.passed for job in pausing if is_time))
 
     def _start(self) -> None:
         subjects: set[int] = set()
@@ -145,7 +150,7 @@ class Backlog:
     def _is_due(self, job: Job, now: float, pause: float) -> bool:
         if job.idle_since is None:
             job.idle_since, job.beat_since, job.beats = now, now, BEATS * job.steps[0].settle
-        if job.beats and min(map(self._heard, job.switches)) >= job.beat_since:
+        if job.beats and min(map(self._heard, job.passed)) >= job.beat_since:
             job.beats, job.beat_since = job.beats - 1, math.nextafter(now, math.inf)
         if job.beats or (job.steps[0].settle and now < job.idle_since + pause):
             self.deadline = min(self.deadline, math.inf if job.beats else job.idle_since + pause)

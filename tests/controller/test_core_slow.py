@@ -77,6 +77,24 @@ def test_a_slow_switch_neither_doubles_nor_loses_a_packet(encoding, senders, slo
     assert deliveries(encoding, senders, slow) == {1}
 
 
+def test_a_slow_switch_that_only_forwards_is_waited_for():
+    """A private group's gate is on its sender's leaf, so the one on the summit closes."""
+    world = World("fattree:k=4", encoding="bitmap", poll=0).connect()
+    address = world.add("g", "h5 h9", address="239.1.1.1")
+    flight, on_the_way_up = Flight(world, address), world.walk("h1", address).hops[1].switch
+    world.switches[on_the_way_up].stalled = True
+    flight.send()
+    flight.forward()
+    world.ask("g", "h5 h9", "h1", private=True)
+    for _ in range(40):
+        while world.step():
+            pass
+        world.now += backlog.SETTLE / 4
+    world.switches[on_the_way_up].stalled = False
+    flight.forward()
+    assert flight.received == {("h5", 0): 1, ("h9", 0): 1}
+
+
 def test_pauses_by_the_clock_alone_would_not_do(monkeypatch):
     monkeypatch.setattr(backlog, "BEATS", 0)
     assert set().union(*(deliveries("exact", None, slow) for slow in SLOW)) != {1}

@@ -54,6 +54,8 @@ class Strand(NamedTuple):
     """It changes static rules under flowing traffic, so all earlier strands must have ended."""
     is_addition: bool = False
     """It only adds rules that no traffic had, so a cut can finish it just as well."""
+    crossed: Collection[str] = ()
+    """The switches that its packets pass beforehand. A pause waits for those too."""
 
     @classmethod
     def alone(cls, steps: list[Step]) -> Strand:

@@ -28,12 +28,13 @@ class Booking(NamedTuple):
     """On each switch where it grows, the entries that it leaves for the others of its round."""
     is_joint: bool = False
     is_addition: bool = False
+    crossed: Collection[str] = ()
 
 
 def strands(bookings: Iterable[Booking]) -> list[Strand]:
     made, round_, held, closed = [], 0, Counter[int](), False
     for booking in bookings:
-        moves, names, subjects, after, growth, passing, slack, is_joint, is_addition = booking
+        moves, names, subjects, after, growth, passing, slack, *rest = booking
         if not (some := steps(moves, names, pause_first=growth is None)):
             continue
         if closed or growth is None or any(held[s] > left for s, left in slack.items()):
@@ -41,7 +42,7 @@ def strands(bookings: Iterable[Booking]) -> list[Strand]:
         held.update(passing)
         closed = growth is None
         most = most_growth(some) if growth is None else {names[s]: n for s, n in growth.items()}
-        made.append(Strand(some, subjects, most, round_, after, is_joint, is_addition))
+        made.append(Strand(some, subjects, most, round_, after, *rest))
     return made
 
 

@@ -292,6 +292,8 @@ class Planner(View):
             for step in strand.steps:
                 step.apply(self.tables)
         gone, new = self._publish(update.groups)
+        for name in update.groups.difference(self.groups) if ledger.measured else ():
+            ledger.measured.pop(name, None)
         self._unsaved |= dict.fromkeys(map(documents.holding_key, gone))
         self._unsaved |= {documents.holding_key(holding): holding for holding in new}
         if _relieves(base, ledger.base):

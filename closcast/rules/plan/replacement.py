@@ -123,11 +123,21 @@ def _book(ledger: Ledger, change: Replacement, news: Sequence[Holding], terms: T
             after |= ledger.room.reservations.in_the_way(holding.claim)
             rivals = () if change.hurry else ledger.pairs.rivals(holding.groups[0].name)
             after.update(address for address, _ in rivals)
+        crossed = _crossed(terms, was, now) if move.settle else ()
         is_addition = not (old.gates or first.groups[0].source_specific)
         ledger.bookings.append(
-            booked._replace(after=tuple(after - subjects), is_addition=is_addition)
+            booked._replace(after=tuple(after - subjects), is_addition=is_addition, crossed=crossed)
         )
     ledger.colour = (ledger.colour + 2) % (1 << 32)
+
+
+def _crossed(terms: Terms, was: Sequence[Route], now: Sequence[Route]) -> Collection[str]:
+    """The switches that may hold a packet for the old rules. Any may, before a gate on a summit."""
+    fabric, kept = terms.layout.fabric, {route.climb for route in now}
+    if any(r.climb and r.climb.leaf is None and r.climb not in kept for r in was):
+        return fabric.names[: len(fabric.switches)] if now else ()
+    arcs = (arc for route in was for arc in route.traffic.arcs)
+    return {fabric.names[end] for arc in arcs for end in fabric.ends[arc >> 1]}
 
 
 def _in_place(

@@ -173,7 +173,8 @@ def turn(
     together = [transition.turn, *(move for booked in joint for move in booked.moves)]
     subjects = {WAY_UP, *(address for booked in joint for address in booked.subjects)}
     is_joint = bool(tied) or cause is not Cause.FAILURE or transition.leaves_a_live_gate
-    ledger.bookings.append(Booking(together, names, subjects, is_joint=is_joint))
+    crossed = {name for booked in joint for name in booked.crossed}
+    ledger.bookings.append(Booking(together, names, subjects, is_joint=is_joint, crossed=crossed))
     ledger.bookings += [Booking([move], names, (UNICAST,)) for move in transition.after]
     for subject, pair in enumerate(
         zip(floods, ledger.base.tree.floods, strict=True), LINK_LOCAL.value

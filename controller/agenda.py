@@ -60,7 +60,7 @@ class Agenda:
         if self._querier.changed and self._planner.pending is not Work.REPAIR:
             self._follow_igmp()
         self._note_quiet(now)
-        if (part := self._next_part(now)) and self.take_turn(now):
+        if (part := self._next_part(now)) and self._take_turn(now):
             part(now)
 
     def prune(self, now: float) -> None:
@@ -89,7 +89,12 @@ class Agenda:
         while self._planner.pending and not self._installer.knows_start:
             self._work(now)
 
-    def take_turn(self, now: float) -> bool:
+    def may_ask(self, now: float) -> bool:
+        """Whether a long request may plan its next part now. It waits for all repairs."""
+        is_repairing = self._planner.pending is Work.REPAIR and not self._installer.paused
+        return not is_repairing and self._take_turn(now)
+
+    def _take_turn(self, now: float) -> bool:
         """Whether a long job may plan its next part now.
 
         While it plans, no answer from a switch is followed by a next step. So it first lets the

@@ -235,7 +235,10 @@ class Core:
         self.installer.advance(now, self.probes.queueing)
         self.rounds.send_greetings(now)
         self.catalog.save()
-        self._journal.keep(self.installer.moves())
+        if progress := self.installer.take_progress():
+            self._journal.follow(*progress)
+        else:
+            self._journal.keep(self.installer.moves())
         messages, self._outbox = self._outbox, []
         return Effects(self._records.take_unsaved(), messages)
 

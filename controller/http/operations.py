@@ -80,7 +80,7 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     size = await runtime.read(lambda core: core.requests.part_size(len(wanted)))
     in_flight = _IN_FLIGHT // size
     for part in parts(wanted, size):
-        await runtime.until(lambda core, now: core.agenda.take_turn(now) or None)
+        await runtime.until(lambda core, now: core.agenda.may_ask(now) or None)
         requests.append(await runtime.change(partial(_add, part, names)))
         addresses |= {one.group.name: str(one.group.address) for one in requests[-1].after}
         if len(requests) > in_flight:

@@ -16,8 +16,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 from closcast.rules.model.update import Step, Strand, Update
 
@@ -36,6 +38,8 @@ class Job:
     steps: deque[Step]
     """Those not yet confirmed. The first is on its way if `sent`."""
     switches: set[str]
+    passed: frozenset[str]
+    """The switches in which one of its packets may be held."""
     started: bool = False
     sent: bool = False
     unconfirmed: set[str] = field(default_factory=set)
@@ -45,10 +49,12 @@ class Job:
     """Those that its pause still needs."""
     beat_since: float = 0
 
-    @property
-    def passed(self) -> set[str]:
-        """The switches in which one of its packets may be held."""
-        return self.switches.union(self.strand.crossed)
+
+class Progress(NamedTuple):
+    """How the unfinished strands have changed since their reader last looked."""
+
+    begun: list[Strand]
+    confirmed: list[Step]
 
 
 class Backlog:
@@ -66,6 +72,7 @@ class Backlog:
         self._next_beat = -math.inf
         self.deadline = math.inf
         """When a step that is settling falls due."""
+        self.progress = Progress([], [])
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -81,16 +88,17 @@ class Backlog:
 
     def unfinished(self) -> Iterator[Strand]:
         """What is unconfirmed of the strands that need their order to prevent loss."""
-        for job in self._jobs:
-            if not job.strand.is_addition:
-                yield job.strand._replace(steps=list(job.steps), round=job.round)
+        return _unfinished(self._jobs)
 
     def add(self, mark: float, update: Update) -> None:
         rounds: dict[int, int] = defaultdict(self._rounds.__next__)
         for strand in update.strands:
             if steps := deque(step for step in strand.steps if step.changes):
                 switches = {change.switch for step in steps for change in step.changes}
-                self._jobs[Job(mark, strand, rounds[strand.round], steps, switches)] = None
+                passed = frozenset(switches.union(strand.crossed))
+                job = Job(mark, strand, rounds[strand.round], steps, switches, passed)
+                self._jobs[job] = None
+                self.progress.begun.extend(_unfinished([job]))
                 self._growth.update(strand.growth)
                 self._may_start = True
 
@@ -103,7 +111,7 @@ class Backlog:
         for job in self._running:
             if job.sent and not job.unconfirmed:
                 job.sent = False
-                job.steps.popleft()
+                self.progress.confirmed.append(job.steps.popleft())
             if not job.steps:
                 del self._jobs[job]
                 self._growth.subtract(job.strand.growth)
@@ -115,8 +123,9 @@ class Backlog:
         if self._may_start and len(self._running) < len(self._jobs):
             self._start()
         self._may_start = False
-        pause = SETTLE + queueing
-        return [job for job in self._running if not job.sent and self._is_due(job, now, pause)]
+        pause, heard = SETTLE + queueing, cache(self._heard)
+        waiting = (job for job in self._running if not job.sent)
+        return [job for job in waiting if self._is_due(job, now, pause, heard)]
 
     def beat(self, now: float) -> set[str]:
         """The switches to send a beat to now."""
@@ -125,7 +134,7 @@ class Backlog:
         if pausing and is_time:
             self._next_beat = now + BEAT
         self.deadline = min(self.deadline, self._next_beat if pausing else math.inf)
-        return set().union(*(job.passed for job in pausing if is_time))
+        return set[str]().union(*(job.passed for job in pausing if is_time))
 
     def _start(self) -> None:
         subjects: set[int] = set()
@@ -147,13 +156,19 @@ class Backlog:
             for switch in tight & job.switches:
                 first_round.setdefault(switch, job.round)
 
-    def _is_due(self, job: Job, now: float, pause: float) -> bool:
+    def _is_due(self, job: Job, now: float, pause: float, heard: Callable[[str], float]) -> bool:
         if job.idle_since is None:
             job.idle_since, job.beat_since, job.beats = now, now, BEATS * job.steps[0].settle
-        if job.beats and min(map(self._heard, job.passed)) >= job.beat_since:
+        if job.beats and min(map(heard, job.passed)) >= job.beat_since:
             job.beats, job.beat_since = job.beats - 1, math.nextafter(now, math.inf)
         if job.beats or (job.steps[0].settle and now < job.idle_since + pause):
             self.deadline = min(self.deadline, math.inf if job.beats else job.idle_since + pause)
             return False
         job.sent, job.idle_since = True, None
         return True
+
+
+def _unfinished(jobs: Iterable[Job]) -> Iterator[Strand]:
+    for job in jobs:
+        if not job.strand.is_addition:
+            yield job.strand._replace(steps=list(job.steps), round=job.round)

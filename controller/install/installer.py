@@ -25,7 +25,7 @@ from closcast.rules.model.table import RuleTable
 from closcast.rules.model.update import Change, Step, Strand, Update, difference
 
 from ..events import Disconnect, Edit, Message, Read, Write
-from .backlog import Backlog, Job
+from .backlog import Backlog, Job, Progress
 from .channel import Channel, Reading, Survey, edits
 
 log = logging.getLogger("closcast")
@@ -61,6 +61,7 @@ class Installer:
         self.mark = 0
         self.changes_sent = 0
         self._backlog = Backlog(self._spare, self._heard)
+        self._followed: Backlog | None = None
         self._dropped: float = 0
         """While paused, the oldest mark that is not confirmed."""
         self._batches = itertools.count(1)
@@ -98,6 +99,13 @@ class Installer:
 
     def moves(self) -> Iterable[Strand]:
         return self._unfinished or () if self.paused else self._backlog.unfinished()
+
+    def take_progress(self) -> Progress | None:
+        """How `moves` has changed since the last call. None if it must be read afresh."""
+        backlog, progress = self._backlog, self._backlog.progress
+        is_known = self._followed is backlog and not self.paused
+        backlog.progress, self._followed = Progress([], []), None if self.paused else backlog
+        return progress if is_known else None
 
     @property
     def is_improving(self) -> bool:

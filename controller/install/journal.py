@@ -46,6 +46,17 @@ class Journal:
         for _, number in earlier.values():
             self._records.put("steps", str(number), None)
 
+    def follow(self, begun: Iterable[Strand], confirmed: Iterable[Step]) -> None:
+        """Keep these new strands too, and forget these steps."""
+        rounds: dict[int, int] = {}
+        for strand in begun:
+            first = self._last + 1
+            for step in strand.steps:
+                self._kept[id(step)] = step, self._record(step, strand, first, rounds)
+        for step in confirmed:
+            if known := self._kept.pop(id(step), None):
+                self._records.put("steps", str(known[1]), None)
+
     def _record(self, step: Step, strand: Strand, first: int, rounds: dict[int, int]) -> int:
         """A strand and a round are each known by the number of their first step."""
         self._last += 1

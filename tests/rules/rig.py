@@ -133,7 +133,14 @@ class Rig:
         planner = self.planner
         assert (planner.refused, planner.partial, planner.groups) == ({}, {}, self.wanted)
         groups = self.wanted.values()
-        result = audit(planner.fabric, self.installed, groups, planner.options, ratios=False, together=planner.together)
+        result = audit(
+            planner.fabric,
+            self.installed,
+            groups,
+            planner.options,
+            ratios=False,
+            together=planner.together,
+        )
         assert result.ok, result.faults
 
     def follow(self, update, former=(), may_lose=False):

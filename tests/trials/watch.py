@@ -136,13 +136,17 @@ class Watch:
         assert not walk.loops, f"loop: {what}"
         assert not walk.errors, f"ambiguous: {what}: {walk.errors}"
         strays = received.keys() - probe.may - {sender} - self.trial.former(address, self.unmet)
+        if sender in self.rehomed:
+            # Until the daemon knows its new port, it is any host to the group for any source.
+            strays -= {h for g in self.trial.asked.at(address) if not g.source for h in g.receivers}
         assert not strays, f"stray: {what}: {strays}"
         for hop in walk.hops:
             is_home = hop.switch == walk.hops[0].switch
             assert not is_home or walk.hops[0].in_port not in dict(hop.outputs), f"return: {what}"
         if sender not in self.rehomed:
             assert sender not in received, f"own copy: {what}"
-            doubled = {host for host, count in received.items() if count > 1}
+            # A host whose link flaps has both for a moment, and takes copies from only one.
+            doubled = {host for host, count in received.items() if count > 1} - self.rehomed
             assert not doubled, f"duplicate: {what}: {doubled}"
         if walk.lost:
             self.hit.add(address)
@@ -182,12 +186,13 @@ class Watch:
         return (self.forced or self._is_greedy(packet.address)) and not trial.fresh_plan()
 
     def _cannot_turn(self, switch):
-        """Its budget has shrunk below its old and new static rules, and the pins between them."""
+        """After a reload, it cannot hold its old and new static rules and the pins between them."""
         planner = self.trial.planner
         tables = self._history[0][switch], planner.tables[switch]
         static = {key for t in tables for key, rule in t.rules.items() if not is_of_a_group(rule)}
-        pins = len(planner.base.unicast[planner.fabric.index[switch]]) // 2
-        return self.trial.shrunk and len(static) + pins > (planner.flow_budget(switch) or math.inf)
+        pins = len(planner.base.unicast[planner.fabric.index[switch]])
+        is_rewired = self.trial.shrunk or bool(self.rehomed)
+        return is_rewired and len(static) + pins > (planner.flow_budget(switch) or math.inf)
 
     def _meets_dead_link(self, packet, host):
         whole = Walker(

@@ -35,8 +35,10 @@ def cut(
     lanes = Move()
     for was, now in _differing(layout, tables, cold) if changed else ():
         # A rule that will be there again drops meanwhile, so that nothing falls through it.
+        # Where everything drops, a group's own rules go, and leave their room to unicast.
         for place, rule in was.items():
-            out.edits[_rank(layout, rule)].append((place[0], dropping(rule), place not in now))
+            goes = place not in now or (cold and is_of_groups(rule))
+            out.edits[_rank(layout, rule)].append((place[0], dropping(rule), goes))
         for (switch, _), rule in now.items():
             into.edits[-_rank(layout, rule)].append((switch, rule, False))
     going = Counter(switch for edits in out.edits.values() for switch, _, gone in edits if gone)

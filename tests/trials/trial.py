@@ -312,6 +312,8 @@ class Trial:
         if self._rewire(fabric, by_restart=shrinks and self.rng.random() < 0.3):
             self.shrunk |= shrinks
             self.watch.forced |= shrinks
+            self._fresh = None
+            self.watch.squeezed |= shrinks and not self.fresh_plan()
 
     def replug(self):
         """A host is unplugged, turns up at another leaf, and the fabric file is corrected."""

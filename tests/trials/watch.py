@@ -46,6 +46,8 @@ class Watch:
         """Addresses whose rules have yet to follow what was asked before the last rest."""
         self.forced = False
         """A link has failed, or a budget has shrunk."""
+        self.squeezed = False
+        """A budget has shrunk so far that no fresh plan fitted, though it may have grown again."""
         self.restyled = False
         """The static rules have changed their meaning, which interrupts all multicast."""
         self._sources = {(g.address, g.source) for g in trial.asked.declared.values()}
@@ -178,7 +180,7 @@ class Watch:
             walk = self._walker.walk(*packet[:2])
             last = walk.hops[-1].switch
             return bool(walk.lost) or trial.is_too_small(last) or self._cannot_turn(last)
-        if self.restyled or (self.forced and self._must_swap(packet)):
+        if self.restyled or self.squeezed or (self.forced and self._must_swap(packet)):
             return True
         if self._changes_group_unmarked(packet):
             return True

@@ -34,7 +34,7 @@ class Booking(NamedTuple):
 def strands(bookings: Iterable[Booking]) -> list[Strand]:
     made, round_, held, closed = [], 0, Counter[int](), False
     for booking in bookings:
-        moves, names, subjects, after, growth, passing, slack, *rest = booking
+        moves, names, subjects, after, growth, passing, slack = booking[:7]
         if not (some := steps(moves, names, pause_first=growth is None)):
             continue
         if closed or growth is None or any(held[s] > left for s, left in slack.items()):
@@ -42,7 +42,8 @@ def strands(bookings: Iterable[Booking]) -> list[Strand]:
         held.update(passing)
         closed = growth is None
         most = most_growth(some) if growth is None else {names[s]: n for s, n in growth.items()}
-        made.append(Strand(some, subjects, most, round_, after, *rest))
+        traits = booking.is_joint, booking.is_addition, booking.crossed
+        made.append(Strand(some, subjects, most, round_, after, *traits))
     return made
 
 

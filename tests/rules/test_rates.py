@@ -8,6 +8,7 @@ from trials.promises import check_rates, copies
 
 from closcast import Fabric, Group, RefusedError, load_fabric, plan
 from closcast.fabric.identifiers import number
+from closcast.rules.plan.planner import Planner
 from closcast.rules.walk import Walker
 
 G = 1e9
@@ -147,3 +148,14 @@ def test_every_copy_that_any_sender_can_cause_is_reserved(encoding, senders):
     assert made.groups
     assert made.refused
     check_rates(Walker(made.fabric, made.tables), made.groups.values())
+
+
+def test_a_group_that_waits_still_does_after_a_restart():
+    rig = Rig(rated("leafspine:spines=1,leaves=2,hosts=4"), watched=False)
+    rig.put(feed("a", 1, [5], 9, weight=2), feed("b", 2, [6], 9), wait=True)
+    whole, placed = rig.planner.take_unsaved()
+    fabric, options = rig.planner.fabric, rig.planner.options
+    planner, _ = Planner.restore(fabric, options, whole | {"work": True}, placed)
+    while planner.pending:
+        planner.work(10)
+    assert list(planner.refused) == ["b"]

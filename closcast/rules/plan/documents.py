@@ -29,7 +29,7 @@ from closcast.rules.model.route import (
 from closcast.rules.model.table import Masked, Match, Rule, family
 from closcast.rules.options import Options
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Cause, Holding, Wish
+from closcast.rules.plan.record import Cause, Holding, Refusal, Wish
 from closcast.rules.route.entries import Shape, gate, packed
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import Memory
@@ -154,7 +154,8 @@ def refill(ledger: Ledger, documents: Iterable[Mapping[str, Any]]) -> None:
             ledger.wish(address, Wish(address, (*(record.wanted if record else ()), group)))
         ledger.take(holding)
         for address in holding.addresses():
-            ledger.conclude(address, None, Cause.WISH)
+            is_shut = any(each.shut for each in ledger.records[address].holdings)
+            ledger.conclude(address, Refusal("waits for room") if is_shut else None, Cause.WISH)
         ledger.colour = max(ledger.colour, (route.colour or 0) + 2 & -2)
         ledger.commit()
 

@@ -22,6 +22,7 @@ from closcast.rules.plan.replacement import CANNOT_MARK, UNGUARDED, Replacement,
 from closcast.rules.route.room import Terms
 
 _FILTERS_LEFT = Refusal("leaves its source filters to the hosts")
+_TURNS = 4
 
 
 class Service:
@@ -72,10 +73,7 @@ class Service:
                 return self.clearing.place(change, terms, fair=True)
             had_met = any(ledger.pairs.shared(fabric, old) for old in change.olds)
             placed = self.clearing.place(change, terms._replace(together=True), fair=True)
-            ((_, own),) = ledger.pairs.find(group.name)
-            for rival in ledger.pairs.shared(fabric, own):
-                with suppress(NoRoomError):
-                    self.clearing.place(Replacement([rival], [rival.draft]), terms)
+            own = self._take_turns(group.name, terms)
             for rival, ground in ledger.pairs.shared(fabric, own).items():
                 # Only a failure excuses it: one that comes now, or came before the group did.
                 other, is_new = rival.groups[0], all(old.shut for old in change.olds)
@@ -83,7 +81,7 @@ class Service:
                 if not (had_met or is_late or self._cause is not Cause.WISH):
                     both = f"both need {some(ground.names(fabric))}"
                     raise NoRoomError(Refusal(f"cannot be kept apart from {other.name!r}: {both}"))
-            return placed
+            return [holding if holding.serial else own for holding in placed]
 
     def start_roomily(self, draft: Draft, terms: Terms) -> bool:
         """The same, but only where that leaves blocks the room to grow."""
@@ -97,6 +95,24 @@ class Service:
 
     def merge(self, group: Group, terms: Terms) -> bool:
         return self._first_that_fits(blocks.mergers(self._ledger, group), terms)
+
+    def _take_turns(self, name: str, terms: Terms) -> Holding:
+        """A group and its rivals each try to keep off the other. Returns the group's holding."""
+        ledger, pairs, fabric = self._ledger, self._ledger.pairs, terms.layout.fabric
+        mark = ledger.mark()
+        for turn in range(_TURNS):
+            ((_, own),) = pairs.find(name)
+            if not (rivals := pairs.shared(fabric, own)):
+                return own
+            for holding in [own] if turn % 2 else rivals:
+                with suppress(NoRoomError):
+                    change = Replacement([holding], [holding.draft])
+                    self.clearing.place(change, terms._replace(together=True))
+        ((_, own),) = pairs.find(name)
+        if pairs.shared(fabric, own):
+            ledger.undo(mark)
+            ((_, own),) = pairs.find(name)
+        return own
 
     def _follow(self, address: int, wanted: tuple[Group, ...], terms: Terms) -> Refusal | None:
         ledger, refusal = self._ledger, None

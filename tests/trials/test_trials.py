@@ -10,7 +10,7 @@ from closcast.rules.order import moves
 from closcast.rules.plan import replacement, routing, topology
 from closcast.rules.plan.record import Cause, NoRoomError, Refusal
 
-MENDED = [6, 22, 36, 56, 65, 70, 72, 100, 108, 121, 396, 1073, 1083, 1173, 1250]
+MENDED = [6, 22, 36, 56, 65, 70, 72, 100, 108, 121, 396, 1073, 1083, 1173, 1250, 10563, 10573]
 """Each of these has found a fault."""
 
 

@@ -122,7 +122,9 @@ class Watch:
         for packet, probe in (*self.probes.items(), *self.unicast.items()):
             self._check(packet, probe)
         if self._rated and not self.forced and self.rng.random() < 0.2:
-            check_rates(self._walker, self._rated)
+            check_rates(
+                self._walker, (g for g in self._rated if g.name in self.trial.asked.declared)
+            )
         if self.trial.planner.base.layout.style.way_up and not self.restyled:
             self._check_slow_switches(fabric)
 

@@ -25,6 +25,8 @@ from closcast.rules.static.way_up import WayUp
 UNLIMITED = 1 << 30
 _WORTHWHILE = 5
 """Static machinery must leave a switch at least this many entries for groups."""
+_MOST_IN_PASSING = 6
+"""The entries that are kept for the change back to a returning link's routes."""
 
 OwnRules = Callable[[Layout, int], Iterable[Rule | GroupEntry]]
 """A switch's static rules for the labels of one encoding."""
@@ -330,7 +332,9 @@ class Base:
             idle = max(0, self._whole_resolution[s] - len(self.resolution[s]))
             if self._routes[s] != self._whole_routes[s]:
                 held = {rule.key for rule in self._routes[s]}
-                idle += sum(rule.key not in held for rule in self._whole_routes[s])
+                # If a failure has changed most routes, room for both sets would darken groups.
+                gone = sum(rule.key not in held for rule in self._whole_routes[s])
+                idle += min(gone, max(len(self._whole_routes[s]) - len(held), 0) + _MOST_IN_PASSING)
             self.idle.append(idle := max(0, min(idle, left)))
             self.capacity.append(left - idle)
 

@@ -166,6 +166,11 @@ class Fabric:
         """The direction of `link` in which `sender` sends."""
         return 2 * link + (sender != self.ends[link][0])
 
+    def arc_names(self, arc: int) -> tuple[str, str]:
+        """The sender and the receiver of one direction of a link."""
+        ends = self.ends[arc >> 1]
+        return self.names[ends[arc & 1]], self.names[ends[~arc & 1]]
+
     def port(self, node: int, link: int) -> int:
         """The port of `node` that `link` is plugged into."""
         return self.links[link].a_port if node == self.ends[link][0] else self.links[link].b_port

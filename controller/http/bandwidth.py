@@ -40,7 +40,7 @@ def full_links(core: Core) -> dict[str, str]:
     fabric, full = core.planner.fabric, []
     for arc, measured in core.rounds.meter.of_arcs(fabric).items():
         if (rate := fabric.links[arc >> 1].rate) and measured >= FULL * rate:
-            sender, receiver = (fabric.names[fabric.ends[arc >> 1][e]] for e in (arc & 1, ~arc & 1))
+            sender, receiver = fabric.arc_names(arc)
             text = (
                 f"the link {fabric.link_name(arc >> 1)} is full from {sender} to {receiver}: "
                 f"{format_rough_rate(measured)} measured, of {format_rough_rate(rate)}"

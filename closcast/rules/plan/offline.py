@@ -77,7 +77,7 @@ class Plan:
 
         if (arc := max(taken, key=rank, default=None)) is None:
             return None
-        sender, receiver = (fabric.names[fabric.ends[arc >> 1][end]] for end in (arc & 1, ~arc & 1))
+        sender, receiver = fabric.arc_names(arc)
         return Reserved(sender, receiver, taken[arc], fabric.links[arc >> 1].rate)
 
     @cached_property

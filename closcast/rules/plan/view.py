@@ -126,10 +126,8 @@ class View:
         arc, holdings = room.arcs.index(peak), ledger.holdings.values()
         served = ((g, ledger.weight_of([g])) for h in holdings if not h.shut for g in h.groups)
         bound, bits = least_peak(self.base.layout, served, room.slowness), 1000 / room.slowness[arc]
-        ends = (fabric.names[fabric.ends[arc >> 1][end]] for end in (arc & 1, ~arc & 1))
-        return Fullest(
-            next(ends), next(ends), peak * bits, bound * bits, fabric.links[arc >> 1].rate
-        )
+        sender, receiver = fabric.arc_names(arc)
+        return Fullest(sender, receiver, peak * bits, bound * bits, fabric.links[arc >> 1].rate)
 
     def is_paired(self, name: str) -> bool:
         """Whether a group is to be kept apart from another, whichever of them says so."""

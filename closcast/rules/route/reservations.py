@@ -69,7 +69,7 @@ class Reservations:
 
     def shortfall(self, arc: int, need: float) -> str:
         fabric, link = self._fabric, arc >> 1
-        sender, receiver = (fabric.names[fabric.ends[link][end]] for end in (arc & 1, ~arc & 1))
+        sender, receiver = fabric.arc_names(arc)
         return (
             f"it needs {format_rate(need)} from {sender} to {receiver}, and that link has "
             f"{format_rate(self.taken[arc])} of its {format_rate(fabric.links[link].rate or 0)} "

@@ -12,8 +12,10 @@ from random_fabrics import parts
 from trials.asked import OUTSIDE, Packet, flooded, is_of_a_group, sources, unknown
 from trials.promises import check_rates
 
-from closcast.fabric.identifiers import ip_text, is_multicast, number
+from closcast.fabric.identifiers import BROADCAST_MAC, ip_text, is_multicast, mac_number, number
 from closcast.rules import Rule, ToGroup
+from closcast.rules.model.table import ARP
+from closcast.rules.walk import Packet as Frame
 from closcast.rules.walk import Walker
 
 GROUP_PACKETS, UNICAST_PACKETS = 12, 4
@@ -121,6 +123,10 @@ class Watch:
                 self.full.add(name)
         for packet, probe in (*self.probes.items(), *self.unicast.items()):
             self._check(packet, probe)
+        asker = fabric.hosts[len(self.trial.log) % len(fabric.hosts)]
+        mac, ip = mac_number(asker.mac), number(asker.ip)
+        arp = self._walker.follow(asker.name, Frame(mac, ip, 0, ARP, 0, eth_dst=BROADCAST_MAC))
+        assert not (arp.loops or arp.errors), f"ARP from {asker.name} loops"
         if self._rated and not self.forced and self.rng.random() < 0.2:
             check_rates(
                 self._walker, (g for g in self._rated if g.name in self.trial.asked.declared)

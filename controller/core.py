@@ -205,10 +205,8 @@ class Core:
                     self._limits_changed |= self.limits.learn(
                         dpid, "flow_statistics", channel.intended
                     )
-            case events.PortsRead(dpid, ports, counts):
-                self.probes.counted(dpid, {port: n.rx_packets for port, n in counts.items()})
-                sources = self.rounds.meter.ports_read(channel.name, event, now)
-                self.edge.guests.saw_traffic(sources, now)
+            case events.PortsRead(dpid, ports):
+                self.rounds.ports_read(channel.name, event, now)
                 for port in {*self.network.ports[dpid], *ports} if ports else ():
                     self._port_changed((dpid, port), ports.get(port, False), now)
             case events.Rejected():
@@ -270,8 +268,7 @@ class Core:
 
     def _disconnected(self, channel: Channel, now: float, since: float) -> None:
         self.installer.disconnected(channel)
-        self.probes.forget(channel.dpid)
-        self.rounds.meter.forget(channel.name)
+        self.rounds.forget(channel)
         self.network.lost(channel.dpid, since)
         if not self.connected:
             self.installer.pause(Phase.GATHERING)

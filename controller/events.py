@@ -256,6 +256,9 @@ class Shell(Protocol):
     def rewire(self, fabric: Fabric) -> None:
         """The fabric has changed. Called before the writes that follow from it."""
 
+    def follow_links(self, failed: frozenset[int]) -> None:
+        """These links of the fabric, and no others, now carry nothing. Called after `rewire`."""
+
     def send(self, message: Message) -> None:
         """A message for a switch that is not connected is dropped."""
 

@@ -65,6 +65,7 @@ class Runtime:
         self.fabric: Fabric = core.network.fabric
         """The wiring, which any thread may read: a fabric never changes."""
         self._guests: Sequence[Guest] = ()
+        self._failed: frozenset[int] | None = None
         self.packets: Counter[str] = Counter()
 
     def start(self) -> None:
@@ -186,6 +187,9 @@ class Runtime:
             # A full disk must not stop repairs.
             if rewired:
                 self._loop.call_soon_threadsafe(self.shell.rewire, fabric.with_guests(guests))
+            if not self._core.gathering and self._failed is not self._core.steering.failed:
+                self._failed = self._core.steering.failed
+                self._loop.call_soon_threadsafe(self.shell.follow_links, self._failed)
             if effects.messages:
                 self._loop.call_soon_threadsafe(self._send, effects.messages)
 

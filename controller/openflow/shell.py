@@ -96,6 +96,9 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
     def rewire(self, fabric: Fabric) -> None:
         """OpenFlow switches know the fabric only through their rules."""
 
+    def follow_links(self, failed: frozenset[int]) -> None:
+        """The same goes for its failures."""
+
     def send(self, message: events.Message) -> None:
         if self._charge is None or (switch := self._charge.switches.get(message.dpid)) is None:
             return

@@ -61,6 +61,9 @@ class P4RuntimeShell:
             log.error("%s; going on with the switches known so far", error)
         self._update_sessions()
 
+    def follow_links(self, failed: frozenset[int]) -> None:
+        """P4 switches know of failures only through their rules."""
+
     def send(self, message: Message) -> None:
         if message.dpid in self._sessions:
             self._sessions[message.dpid].send(message)

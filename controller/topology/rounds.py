@@ -11,9 +11,11 @@ from collections.abc import Iterable
 
 from closcast.rules.plan.planner import Planner
 
+from ..events import PortsRead
 from ..groups.rates import Meter
 from ..groups.weights import Weigher
 from ..hosts.edge import Edge
+from ..install.channel import Channel
 from ..install.installer import Installer
 from .network import Network
 from .probes import Probes
@@ -53,6 +55,15 @@ class Rounds:
             if self._installer.is_confirmed(self.greetings[0][0]):
                 _, dpid, ports = self.greetings.popleft()
                 self._edge.greet(dpid, ports, now)
+
+    def ports_read(self, name: str, event: PortsRead, now: float) -> None:
+        self._probes.counted(event.dpid, {p: n.rx_packets for p, n in event.counts.items()})
+        self._edge.guests.saw_traffic(self.meter.ports_read(name, event, now), now)
+
+    def forget(self, channel: Channel) -> None:
+        """The switch has disconnected."""
+        self._probes.forget(channel.dpid)
+        self.meter.forget(channel.name)
 
     def tick(self, now: float) -> None:
         self.suspects = {name for name in self.suspects if not self._read(name)}

@@ -36,6 +36,8 @@ class Steering:
         self._planner, self._catalog, self._network = planner, catalog, network
         self._limits, self._records = limits, records
         self._applied: tuple[set[int], set[int]] | None = None
+        self.failed = frozenset[int]()
+        """The links that carry nothing, drains aside."""
         self.faults: dict[str, str] = {}
         """For each switch that takes too little to be planned for, the reason."""
         network.drained = set(records.single("drained", ()))
@@ -68,6 +70,7 @@ class Steering:
         self._records.put_single("miswired", miswired)
         self._records.put_single("silent", sorted(map(list, network.silent)))
         failed = set(network.outages())
+        self.failed = frozenset(failed)
         drained = network.drained_links(network.drained)
         # Failures must be planned around even if that means using links that are to be spared.
         for spared in drained | network.avoided_links(), drained, set[int]():

@@ -135,7 +135,7 @@ class Chaos:
             known = {g["address"]: set(g["receivers"]) for g in self.lab.client.groups()}
             known = {address: hosts for address, hosts in known.items() if hosts}
             same = known == self.members() and len(status["links"]) == len(self.cut)
-            return same and status["ready"] and not status["refused"]
+            return same and status["settled"] and not status["refused"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

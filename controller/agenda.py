@@ -62,6 +62,7 @@ class Agenda:
         self._note_quiet(now)
         if (part := self._next_part(now)) and self._take_turn(now):
             part(now)
+        self._catalog.unmet.follow_mishaps()
 
     def prune(self, now: float) -> None:
         """Plan a burst of leaves as one, or each would split a block that the next empties."""

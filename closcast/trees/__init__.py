@@ -18,12 +18,15 @@ ALGORITHMS: dict[str, TreeAlgorithm] = {
 }
 
 
-def find_algorithm(name: str | TreeAlgorithm) -> TreeAlgorithm:
-    """One of `ALGORITHMS`, or a user's function or `file.py:name`, whose trees are then checked."""
+def find_algorithm(name: str | TreeAlgorithm, *, prune: bool = False) -> TreeAlgorithm:
+    """One of `ALGORITHMS`, or a user's function or `file.py:name`, whose trees are then checked.
+
+    With `prune`, those lose any branch that leads to no terminal.
+    """
     if not isinstance(name, str):
-        return checked(name_of(name), name)
+        return checked(name_of(name), name, prune=prune)
     algorithm = resolve(name, ALGORITHMS, "tree algorithm")
-    return algorithm if name in ALGORITHMS else checked(name, algorithm)
+    return algorithm if name in ALGORITHMS else checked(name, algorithm, prune=prune)
 
 
 __all__ = [

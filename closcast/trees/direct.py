@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from operator import and_
 
-from closcast.trees.clos import SPINE, Clos, Plane
+from closcast.trees.clos import SPINE, Clos
 from closcast.trees.model import Load, Tree
 
 MANY = 16
@@ -33,9 +33,8 @@ def direct_tree(
     lanes = reduce(and_, map(clos.lanes.__getitem__, leaves), clos.lanes[root])
     if not lanes:
         return None
-    number = _pick_plane(clos, root, leaves, pods, lanes, load, turn := root + sum(leaves))
-    plane, core = _pick_core(clos, root, leaves, pods, lanes, load, turn, number)
-    links, pod, above = clos.graph.links, clos.pod, plane.spines
+    number, core = pick_lane(clos, root, leaves, pods, lanes, load, root + sum(leaves))
+    links, pod, above = clos.graph.links, clos.pod, clos.planes[number].spines
     first, down = above[pod[root]], links[core]
     tree = {first: links[root][first], core: down[first]}
     for spine in map(above.__getitem__, pods):
@@ -88,26 +87,13 @@ def pick_lane(
     lanes: int,
     load: Load | None,
     turn: int,
-) -> tuple[Plane, int]:
+) -> tuple[int, int]:
     """The plane and core of the best of `lanes`, which all reach `root` and `leaves` in `pods`."""
     number = _pick_plane(clos, root, leaves, pods, lanes, load, turn)
-    return _pick_core(clos, root, leaves, pods, lanes, load, turn, number)
-
-
-def _pick_core(
-    clos: Clos,
-    root: int,
-    leaves: Collection[int],
-    pods: Collection[int],
-    lanes: int,
-    load: Load | None,
-    turn: int,
-    number: int,
-) -> tuple[Plane, int]:
     plane = clos.planes[number]
     first, cores = plane.spines[clos.pod[root]], plane.live_cores(lanes)
     spines = [plane.spines[pod] for pod in pods if root in leaves or plane.spines[pod] != first]
-    return plane, _pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
+    return number, _pick_switch(clos, first, cores, spines, load, turn // len(clos.planes))
 
 
 def _pick_switch(

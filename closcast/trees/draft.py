@@ -59,7 +59,8 @@ class Drafter:
                     break
             turn = self.random.getrandbits(30)
             certain = [home, *(pod for pod in waiting if whole[pod] & lanes == lanes)]
-            plane, core = pick_lane(clos, start, [start], certain, lanes, load, turn)
+            number, core = pick_lane(clos, start, [start], certain, lanes, load, turn)
+            plane = clos.planes[number]
             lane = plane.first_lane + plane.cores.index(core)
             pods = [pod for pod in waiting if whole[pod] >> lane & 1]
             relays |= mask_of([core, *(plane.spines[pod] for pod in [home, *pods])])

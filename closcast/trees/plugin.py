@@ -1,26 +1,46 @@
 """A user's own tree algorithm, with a check of each tree before anything is built on it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from copy import copy
 
-from closcast.errors import ClosCastError, InputError
+from closcast.errors import InputError
 from closcast.fabric.model import Fabric
 from closcast.fabric.plugins import user_error
-from closcast.trees.model import Load, Tree, TreeAlgorithm
+from closcast.trees.model import Load, Tree, TreeAlgorithm, pruned
 
 
-def checked(name: str, algorithm: TreeAlgorithm) -> TreeAlgorithm:
-    """`algorithm`, named `file.py:name`, with its crashes and wrong trees turned into messages."""
+class OwnCodeError(InputError):
+    """A user's tree algorithm or encoding has crashed, or has returned nonsense."""
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Whatever goes wrong in this block is the fault of the function `file.py:name`."""
+    try:
+        yield
+    except OwnCodeError:
+        raise
+    except SystemExit as error:
+        raise OwnCodeError(f"{name} failed: it tried to exit") from error
+    except Exception as error:
+        file, _, function = name.rpartition(":")
+        if not file.endswith(".py"):
+            raise OwnCodeError(f"{name} failed: {type(error).__name__}: {error}") from error
+        raise OwnCodeError(f"{function} failed at {user_error(file, error)}") from error
+
+
+def checked(name: str, algorithm: TreeAlgorithm, *, prune: bool = False) -> TreeAlgorithm:
+    """`algorithm`, with its crashes and wrong trees turned into an OwnCodeError."""
 
     def run(fabric: Fabric, root: int, terminals: Collection[int], load: Load | None) -> Tree:
-        try:
-            tree = algorithm(fabric, root, terminals, load)
-        except ClosCastError:
-            raise
-        except Exception as error:
-            raise user_error(name.rpartition(":")[0], error) from error
-        if fault := _fault(fabric, root, terminals, tree):
-            raise InputError(f"{name} gave no valid tree from {fabric.names[root]}: {fault}")
-        return tree
+        with blaming(name):
+            tree = algorithm(fabric, root, copy(terminals), load)
+            if fault := _fault(fabric, root, terminals, tree):
+                raise OwnCodeError(f"{name} gave no valid tree from {fabric.names[root]}: {fault}")
+        # NumPy's integers pass for numbers here, but could not be saved.
+        tree = {int(node): int(link) for node, link in tree.items()}
+        return pruned(fabric, tree, terminals) if prune else tree
 
     return run
 

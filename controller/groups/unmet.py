@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterator, Mapping
+from traceback import walk_tb
 
 from closcast.fabric.names import some
 from closcast.rules.plan.planner import Planner
@@ -11,6 +12,7 @@ from closcast.rules.plan.planner import Planner
 log = logging.getLogger("closcast")
 
 _SHOWN = 5
+_FAILURES_KEPT = 10_000
 
 
 class Unmet:
@@ -22,20 +24,26 @@ class Unmet:
         """For each group whose every receiver failures have cut off, what to say."""
         self.together: dict[str, str] = {}
         """For one group of each pair that is not apart, what to say."""
+        self.failed: dict[str, str] = {}
+        """For the latest groups on which a user's code has failed, until they change, the error."""
         self._waiting: set[str] = set()
+        self._logged: set[object] = set()
         self.follow(planner.groups)
 
     def follow(self, names: Collection[str]) -> None:
         """These groups have changed in the planner."""
         planner, news, served = self._planner, {}, []
+        self.follow_mishaps()
         for name in names:
             reason = planner.refused.get(name) or planner.partial.get(name)
             if reason and name not in self._waiting:
-                news[name] = f"{reason}; it waits for room"
+                news[name] = f"{reason}; it waits" + " for room" * (name not in self.failed)
                 self._waiting.add(name)
             elif not reason and name in self._waiting:
                 self._waiting.remove(name)
                 served += [name] * (name in planner.groups)
+            if not reason:
+                self.failed.pop(name, None)
             was_silent = self.silenced.pop(name, None)
             if name in planner.groups and planner.is_silenced(name):
                 self.silenced[name] = f"group {name!r} reaches nobody: its members are cut off"
@@ -46,6 +54,18 @@ class Unmet:
             log.info("there is room now for %s", some(sorted(served)))
         if self.together or any(map(planner.is_paired, names)):
             self._follow_pairs()
+
+    def follow_mishaps(self) -> None:
+        """A traceback is logged once for each place in a user's code, however many groups fail."""
+        for name, error in self._planner.take_mishaps().items():
+            cause = error.__cause__
+            lines = [line for _, line in walk_tb((cause or error).__traceback__)]
+            self.failed[name] = f"group {name!r} could not be routed: {error}"
+            if (place := (type(cause), *lines[-2:])) not in self._logged:
+                self._logged.add(place)
+                log.error("%s", self.failed[name], exc_info=cause)
+            if len(self.failed) > _FAILURES_KEPT:
+                del self.failed[next(iter(self.failed))]
 
     def _follow_pairs(self) -> None:
         groups, meeting, before = self._planner.groups, self._planner.together, self.together
@@ -76,6 +96,8 @@ class Unmet:
         planner = self._planner
         yield from summary(planner.refused, "groups wait for room")
         yield from summary(planner.partial, "changes wait for room")
+        failed = {name: text for name, text in self.failed.items() if name not in self._waiting}
+        yield from summary(failed, "groups could not be routed")
         yield from summary(self.silenced, "groups are cut off")
         yield from summary(self.together, "pairs are not apart")
         yield from summary(self.barred, "closed groups have been joined by outsiders")

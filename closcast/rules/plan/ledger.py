@@ -33,6 +33,7 @@ from closcast.rules.route.reservations import claim_of, is_arc
 from closcast.rules.route.room import Room, Terms
 from closcast.rules.static.base import Base
 from closcast.trees import TreeAlgorithm
+from closcast.trees.plugin import OwnCodeError
 
 Mark = tuple[int, int]
 
@@ -84,6 +85,8 @@ class Ledger:
         """The moves of the update that is being made. None while planning offline."""
         self.touched: dict[int, Record | None] = {}
         """The addresses that have changed, each with its record as it was."""
+        self.mishaps: dict[str, OwnCodeError] | None = None if offline else {}
+        """By group, the failures of a user's code that are yet to be told. Offline, they raise."""
         self._places = None if offline else Index(len(spare), self.holdings)
         self._loose: dict[Masked, Holding] = {}
         self._masks: Counter[int] = Counter()

@@ -28,7 +28,7 @@ def new_ledger(fabric: Fabric, options: Options, memory: Memory) -> Ledger:
         fabric = Fabric(switches, fabric.hosts, fabric.links, fabric.shape).with_down(fabric.down)
     encoding = find_encoding(options.encoding)
     base = Base(fabric, options, memory, bitmaps=encoding.bitmaps, own_rules=encoding.static)
-    return Ledger(base, encoding, find_algorithm(options.algorithm))
+    return Ledger(base, encoding, find_algorithm(options.algorithm, prune=True))
 
 
 def are_alike(one: Options, other: Options) -> bool:

@@ -20,6 +20,7 @@ from closcast.rules.route.request import Request
 from closcast.rules.route.reservations import claim_of, is_arc
 from closcast.rules.route.room import FULL, Entries, Room, Terms
 from closcast.rules.static.layout import Layout
+from closcast.trees.plugin import OwnCodeError
 
 _SUMMITS_COMPARED = 3
 _NO_LINKS = frozenset[int]()
@@ -39,7 +40,22 @@ class _Found(NamedTuple):
 def find_holding(
     ledger: Ledger, draft: Draft, previous: Route | None, had: Entries, terms: Terms
 ) -> Holding:
-    """Raises NoRoomError for the route that comes nearest to fitting. `had` is as for `lacks`."""
+    """Raises NoRoomError for the route that comes nearest to fitting. `had` is as for `lacks`.
+
+    A group on which a user's code fails has no route either, which concerns no other group.
+    """
+    try:
+        return _search(ledger, draft, previous, had, terms)
+    except OwnCodeError as error:
+        if ledger.mishaps is None:
+            raise
+        ledger.mishaps[draft.groups[0].name] = error
+        raise NoRoomError(Refusal(f"has no route: {error}")) from None
+
+
+def _search(
+    ledger: Ledger, draft: Draft, previous: Route | None, had: Entries, terms: Terms
+) -> Holding:
     layout, room, weight = terms.layout, ledger.room, ledger.weight_of(draft.groups)
     if not draft.avoid <= layout.fabric.down:
         layout = _avoiding(layout, draft.avoid)

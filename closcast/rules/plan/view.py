@@ -20,6 +20,7 @@ from closcast.rules.route.cuts import least_peak
 from closcast.rules.route.encodings.prefix import Labels, agent_labels
 from closcast.rules.route.reservations import is_arc
 from closcast.rules.static.base import Base
+from closcast.trees.plugin import OwnCodeError
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +118,11 @@ class View:
     def resolves(self) -> bool:
         """Whether declared hosts can find each other without the daemon."""
         return any(self.base.resolution)
+
+    def take_mishaps(self) -> dict[str, OwnCodeError]:
+        """The groups on which a user's code has failed since the last call, with the errors."""
+        mishaps, self._ledger.mishaps = self._ledger.mishaps, {}
+        return mishaps or {}
 
     def fullest(self) -> Fullest | None:
         """None if no traffic passes between switches."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from closcast.fabric.plugins import resolve
 from closcast.rules.model.route import Route
-from closcast.rules.route.encodings import auto, bitmap, exact, header, prefix
+from closcast.rules.route.encodings import auto, bitmap, exact, header, own, prefix
 from closcast.rules.route.request import Encoding, Request
 
 ENCODINGS = {
@@ -20,4 +20,5 @@ ENCODINGS = {
 def find_encoding(name: str | Callable[[Request], Route]) -> Encoding:
     """One of ours by name, or a user's `Encoding` or function, as it is or as `file.py:name`."""
     found = resolve(name, ENCODINGS, "encoding") if isinstance(name, str) else name
-    return found if isinstance(found, Encoding) else Encoding(found)
+    encoding = found if isinstance(found, Encoding) else Encoding(found)
+    return encoding if encoding in ENCODINGS.values() else own.checked(encoding)

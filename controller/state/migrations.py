@@ -10,7 +10,7 @@ from closcast.errors import InputError
 from closcast.fabric.identifiers import number
 from closcast.rules.plan.documents import Document, group_from
 
-from .records import Saved
+from .records import Saved, Unsaved, damaged, flattened, gathered
 
 _LINK_NAME = re.compile(r"(.+?):(\d+)-(.+):\d+")
 _SORT, _COLOUR = 0x1F << 32, 0x18 << 32
@@ -25,16 +25,16 @@ def _to_version_2(saved: Saved) -> Saved:
     def marked(group: dict[str, Any]) -> dict[str, Any]:
         return group | {"job": group["name"] in jobs}
 
-    upgraded = {kind: records for kind, records in saved.items() if kind != "steps"}
-    upgraded["declared"] = {n: one | {"group": marked(one["group"])} for n, one in declared.items()}
-    upgraded["placed"] = {
+    newer = {kind: records for kind, records in saved.items() if kind != "steps"}
+    newer["declared"] = {n: one | {"group": marked(one["group"])} for n, one in declared.items()}
+    newer["placed"] = {
         name: {"version": 2, "group": marked(one["group"])}
         for name, one in saved.get("placed", {}).items()
     }
     if base := saved.get("daemon", {}).get("base"):
         kept = {"version": 2, "host_order": base["host_order"], "link_local": base["shared_links"]}
-        upgraded["daemon"] = saved["daemon"] | {"base": kept}
-    return upgraded
+        newer["daemon"] = saved["daemon"] | {"base": kept}
+    return newer
 
 
 def _to_version_3(saved: Saved) -> Saved:
@@ -57,12 +57,12 @@ def _to_version_3(saved: Saved) -> Saved:
         for name, one in saved.get("placed", {}).items()
         if one.get("route")
     )
-    upgraded = {
+    newer = {
         "daemon": singles,
         "placed": {_key(holding["groups"][0]): holding for holding in holdings},
         "steps": {key: _step(step) for key, step in saved.get("steps", {}).items()},
     }
-    return {kind: records for kind, records in (saved | upgraded).items() if records}
+    return {kind: records for kind, records in (saved | newer).items() if records}
 
 
 def _key(group: Document) -> str:
@@ -124,6 +124,8 @@ SCHEMA_VERSION = 1 + len(_STEPS)
 
 
 def check_version(version: int, name: str) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise damaged(name, f"its schema version is {version}")
     if version > SCHEMA_VERSION:
         raise InputError(
             f"{name} has schema version {version}, from a newer closcast; "
@@ -132,6 +134,14 @@ def check_version(version: int, name: str) -> None:
 
 
 def migrated(saved: Saved, version: int) -> Saved:
-    for step in _STEPS[max(version, 1) - 1 :]:
+    for step in _STEPS[version - 1 :]:
         saved = step(saved)
     return saved
+
+
+def upgraded(records: Unsaved, version: int, name: str) -> Unsaved:
+    """`name` is the state's."""
+    try:
+        return flattened(migrated(gathered([records]), version))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged(name, error) from None

@@ -12,20 +12,88 @@ These are the state's format. So are the field names of `Declaration`, `Group` a
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from itertools import islice
 from typing import Any
 
-from closcast.errors import InputError
+from closcast.errors import ClosCastError, InputError
+
+KINDS = "daemon", "declared", "members", "placed", "steps"
+"""In the order in which a whole state is read."""
+PAGE = 2000
 
 Saved = dict[str, dict[str, Any]]
 Unsaved = dict[tuple[str, str], Any]
 """A value of None deletes the record."""
+Page = Unsaved | None
+"""None says: forget every page so far, for the whole state follows."""
 
 
-def damaged(name: str, cause: Exception) -> InputError:
+class StoreError(ClosCastError):
+    """The store cannot be used just now. This says nothing against the state in it."""
+
+
+class NotSavedError(StoreError):
+    """A write has not happened, and never will."""
+
+
+class MaybeSavedError(StoreError):
+    """A write may have happened. It cannot happen after a later one has succeeded."""
+
+
+class Lease(Enum):
+    OURS = auto()
+    LOST = auto()
+    UNKNOWN = auto()
+    """The database does not answer."""
+
+
+def damaged(name: str, cause: object) -> InputError:
     return InputError(
         f"{name} is damaged ({cause}): restore it from a backup, "
         "or move it away to start with no groups"
     )
+
+
+def decoded(name: str, rows: Iterable[tuple[Any, ...]]) -> Unsaved:
+    """From rows of kind, key and JSON, which is None for a deletion. `name` is the state's."""
+    records: Unsaved = {}
+    try:
+        for kind, key, text in rows:
+            if kind not in KINDS or not isinstance(key, str):
+                raise ValueError(f"it has an unknown record, {kind!r} {key!r}")
+            records[kind, key] = value = None if text is None else json.loads(text)
+            if value is None and text is not None:
+                raise ValueError(f"the record {kind!r} {key!r} is empty")
+    except (ValueError, TypeError, RecursionError) as error:
+        raise damaged(name, error) from None
+    return records
+
+
+def flattened(saved: Saved) -> Unsaved:
+    return {(kind, key): value for kind in KINDS for key, value in saved.get(kind, {}).items()}
+
+
+def paged(records: Unsaved) -> Iterator[Unsaved]:
+    items = iter(records.items())
+    while page := dict(islice(items, PAGE)):
+        yield page
+
+
+def gathered(pages: Iterable[Page]) -> Saved:
+    """The state that the pages add up to."""
+    saved: Saved = {}
+    for page in pages:
+        if page is None:
+            saved = {}
+        for (kind, key), value in (page or {}).items():
+            if value is None:
+                saved.get(kind, {}).pop(key, None)
+            else:
+                saved.setdefault(kind, {})[key] = value
+    return {kind: records for kind, records in saved.items() if records}
 
 
 class Records:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Protocol
 from closcast.errors import ClosCastError, InputError
 
 from . import file
-from .records import Saved, Unsaved
+from .records import Lease, Page, Saved, Unsaved, flattened, gathered
 
 
 class Store(Protocol):
@@ -25,16 +27,41 @@ class Store(Protocol):
     problem: str | None
     """Why nothing can be saved just now."""
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether we renewed the lease so lately that it cannot have run out. It costs nothing."""
+
     def tend(self, reach: int) -> bool:
         """Take the state if it is free, or keep it. Returns whether it is ours, as far as is known.
 
         It is called several times a second. `reach` is the number of switches that we can speak to.
         """
 
+    def confirm(self) -> Lease:
+        """Renew the lease now, and wait for the answer."""
+
+    def follow(self) -> Iterator[Page]:
+        """What has been written since the last complete `follow`, perhaps without our own writes.
+
+        It yields None and then the whole state, kind by kind in the order of first writing: the
+        first time, after `rewind` or an unfinished `follow`, and wherever it loses the thread.
+        Only at its end do the pages add up to a state that was committed. On the way a record may
+        go back to an earlier value, and one that never came may be deleted.
+
+        Once `tend` has returned True, it brings all that earlier holders wrote, and saves an
+        upgrade. It raises StoreError if the store is away, and InputError if the state is refused.
+        """
+
+    def rewind(self) -> None:
+        """Make the next `follow` bring the whole state."""
+
     def load(self) -> Saved: ...
 
     def write(self, records: Unsaved, *, durable: bool) -> None:
-        """All or nothing. Any write survives a crash of ours; a `durable` one, a power cut too."""
+        """All or nothing. Any write survives a crash of ours; a `durable` one, a power cut too.
+
+        It raises NotSavedError or MaybeSavedError.
+        """
 
     def release(self) -> None:
         """Let a standby take over."""
@@ -46,8 +73,6 @@ def open_store(location: str, who: str) -> Store:
     """`who` is how other daemons will speak of this one."""
     if not _is_url(location):
         return file.FileStore(Path(location))
-    if find_spec("psycopg") is None:
-        raise ClosCastError("a state in PostgreSQL needs psycopg: pip install 'closcast[postgres]'")
     from .postgres import PostgresStore
 
     return PostgresStore(location, who)
@@ -57,8 +82,9 @@ def peek(location: str) -> Saved:
     """What a state holds, even while a daemon runs on it. Nothing is written."""
     if not _is_url(location):
         return file.peek(Path(location))
-    with closing(open_store(location, "")) as store:
-        return store.load()
+    from . import postgres
+
+    return postgres.peek(location)
 
 
 def copy_state(source: str, target: str) -> tuple[str, int]:
@@ -67,13 +93,14 @@ def copy_state(source: str, target: str) -> tuple[str, int]:
         raise InputError(f"there is no state file {source}")
     saved = peek(source)
     with closing(open_store(target, "closcast copy-state")) as store:
-        if store.load():
+        # Taking the lease upgrades a state, so a full one is refused before that too.
+        is_ours = not peek(target) and store.tend(0)
+        if gathered(store.follow()):
             raise InputError(f"{store.name} holds a state already: copy into an empty one")
-        if not store.tend(0):
+        if not is_ours:
             held = f"{store.name} is held by {store.holder}: stop that first"
             raise ClosCastError(store.problem or held)
-        kinds = saved.items()
-        store.write({(kind, k): v for kind, some in kinds for k, v in some.items()}, durable=True)
+        store.write(flattened(saved), durable=True)
         return store.name, len(saved.get("declared", {}).keys() | _served(saved))
 
 
@@ -82,7 +109,11 @@ def _served(saved: Saved) -> set[str]:
 
 
 def _is_url(location: str) -> bool:
-    scheme, is_url, _ = location.partition("://")
-    if is_url and scheme not in ("postgresql", "postgres"):
-        raise InputError(f"a state is a file or a postgresql:// URL, not {scheme}://")
-    return bool(is_url)
+    if not location.startswith(("postgresql://", "postgres://")):
+        # A mistyped URL must not become the name of a file, which messages would show.
+        if re.search(r"://|^postgres(ql)?:|\bpassword\s*=", location):
+            raise InputError("a state is a file, or a URL that begins with postgresql://")
+        return False
+    if find_spec("psycopg") is None:
+        raise ClosCastError("a state in PostgreSQL needs psycopg: pip install 'closcast[postgres]'")
+    return True

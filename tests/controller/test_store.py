@@ -13,8 +13,11 @@ def path(tmp_path):
     """A state file with two records, under a name that means something in a URI."""
     path = tmp_path / "state?#%.db"
     store = FileStore(path)
-    store.write({("a", "x"): [1], ("a", "y"): 2, ("b", "'; --"): {"z": "é"}}, durable=True)
-    store.write({("a", "y"): None, ("a", "x"): [3]}, durable=False)
+    store.write(
+        {("declared", "x"): [1], ("declared", "y"): 2, ("members", "'; --"): {"z": "é"}},
+        durable=True,
+    )
+    store.write({("declared", "y"): None, ("declared", "x"): [3]}, durable=False)
     store.close()
     return path
 
@@ -26,7 +29,9 @@ def execute(path, statement):
 
 def test_records_come_back(path):
     with closing(FileStore(path)) as store:
-        assert store.load() == peek(path) == {"a": {"x": [3]}, "b": {"'; --": {"z": "é"}}}
+        assert (
+            store.load() == peek(path) == {"declared": {"x": [3]}, "members": {"'; --": {"z": "é"}}}
+        )
 
 
 def test_a_second_daemon_is_refused_even_through_a_link(path):
@@ -48,8 +53,8 @@ def test_a_second_daemon_is_refused_even_through_a_link(path):
 def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(path, harm, message):
     harm(path)
     before = path.read_bytes()
-    with pytest.raises(InputError, match=message):
-        FileStore(path)
+    with pytest.raises(InputError, match=message), closing(FileStore(path)) as store:
+        store.load()
     assert path.read_bytes() == before
 
 

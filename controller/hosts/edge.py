@@ -53,7 +53,7 @@ class Edge:
         self._relay = Relay(network, ports, self.guests, installer)
         self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
         self.search = Search(network, ports)
-        self.on_probe: Callable[[Port, Port, float], None] = lambda origin, here, now: None
+        self.on_probe: Callable[[Port, Port, float, int], None] = lambda *heard: None
         self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
 
@@ -96,9 +96,10 @@ class Edge:
         for port in ports:
             self.probe(port, now)
 
-    def probe(self, port: Port, now: float) -> None:
+    def probe(self, port: Port, now: float, serial: int = 0) -> None:
         if not self._shared:
-            self._ports.emit([port], packets.beacon(packets.Beacon(*port, int(now)), self._secret))
+            beacon = packets.Beacon(*port, int(now), serial)
+            self._ports.emit([port], packets.beacon(beacon, self._secret))
 
     def _on_beacon(self, port: Port, beacon: packets.Beacon, now: float) -> None:
         origin = beacon.dpid, beacon.port
@@ -107,7 +108,7 @@ class Edge:
         if relayed or now - beacon.sent > _BEACON_LIFETIME or origin[0] not in self._network.nodes:
             self.ignored += 1
             return
-        self.on_probe(origin, port, now)
+        self.on_probe(origin, port, now, beacon.serial)
         if self._discovery:
             self._discovery.saw_cable(port, origin)
         else:

@@ -15,7 +15,7 @@ _NEAREST_BRIDGE = 0x01_80_C2_00_00_0E
 _LOCAL_ID = b"\x07"
 # closcast has no OUI. This one has the locally administered bit set; the subtype is a version.
 _PROOF_PREFIX = b"\x02cc\x01"
-_PROOF = struct.Struct("!QII")
+_PROOF = struct.Struct("!QIII")
 
 
 class Beacon(NamedTuple):
@@ -24,6 +24,8 @@ class Beacon(NamedTuple):
     dpid: int
     port: int
     sent: int
+    serial: int = 0
+    """Not 0 if someone waits for this very frame."""
 
 
 Packet = claims.Claim | claims.Stranger | reports.Report | reports.Question | Beacon

@@ -6,10 +6,10 @@ Records and holdings never change. They are replaced, and a journal of that can 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import count
+from typing import Any
 
 from closcast.fabric import Group
 from closcast.fabric.identifiers import number
@@ -46,6 +46,7 @@ class Ledger:
     ) -> None:
         self.base, self.encoding, self.algorithm = base, encoding, algorithm
         layout = base.layout
+        self.terms = Terms(layout, base.way_up)
         self.merges = layout.options.merges
         """The user has agreed to strays."""
         self.own_share = 0.7 if layout.style.bitmaps else 0.4
@@ -91,11 +92,8 @@ class Ledger:
         self._loose: dict[Masked, Holding] = {}
         self._masks: Counter[int] = Counter()
         self._serials = count(1)
-        self._journal: list[Callable[[], None]] = []
-
-    @property
-    def terms(self) -> Terms:
-        return Terms(self.base.layout, self.base.way_up)
+        self._journal: list[tuple[Any, ...]] = []
+        """For each change, the method that undoes it, and its arguments."""
 
     @property
     def users(self) -> list[dict[Holding, None]]:
@@ -145,18 +143,22 @@ class Ledger:
         return not holding.avoid <= self.base.layout.fabric.down
 
     def weight_of(self, groups: Iterable[Group]) -> float:
-        measured = self.measured
-        total = sum([g.rate / 1000 if g.rate else measured.get(g.name, g.weight) for g in groups])
-        return min(max(total, 1e-20), 1e20)
+        total = 0.0
+        for group in groups:
+            total += (
+                group.rate / 1000 if group.rate else self.measured.get(group.name, group.weight)
+            )
+        return total if 1e-20 < total < 1e20 else min(max(total, 1e-20), 1e20)
 
     def tables(self) -> dict[str, RuleTable]:
         fabric = self.base.layout.fabric
         tables = [self.base.table(switch) for switch in range(len(fabric.switches))]
+        rules_of = [table.rules for table in tables]
         for holding in self.holdings.values():
             for rules in holding.route.written():
                 for switch, some in rules.items():
                     for rule in some:
-                        tables[switch].rules[rule[:3]] = rule
+                        rules_of[switch][rule[:3]] = rule
         return dict(zip(fabric.names, tables, strict=False))
 
     def no_room(
@@ -205,22 +207,26 @@ class Ledger:
     def put(self, address: int, record: Record | None) -> None:
         old = self.records.get(address)
         self.touched.setdefault(address, old)
-        self._journal.append(partial(self._set, address, old))
+        self._journal.append((Ledger._set, address, old))
         self._set(address, record)
 
     def take(self, holding: Holding) -> None:
         if (first := holding.groups[0]).rate:
             holding.claim = claim_of(self.base.layout.fabric, first, holding.route)
-        self._journal.append(partial(self._strike, holding))
+        self._journal.append((Ledger._strike, holding))
         self._enter(holding)
         for address in holding.addresses():
             wish, wanted, holdings, state, refusal = self.records[address]
             self.put(address, Record(wish, wanted, (*holdings, holding), state, refusal))
-        if self.is_behind(holding) and not self.unmet.keys() >= {*holding.addresses()}:
+        if (
+            holding.avoid
+            and self.is_behind(holding)
+            and not self.unmet.keys() >= {*holding.addresses()}
+        ):
             self.outdate([holding], Cause.RETURN)
 
     def release(self, holding: Holding) -> None:
-        self._journal.append(partial(self._enter, holding))
+        self._journal.append((Ledger._enter, holding))
         self._strike(holding)
         if self.bookings is not None:
             self.room.reservations.vacate(holding.block.value, holding.claim)
@@ -232,16 +238,16 @@ class Ledger:
     def outdate(self, holdings: Iterable[Holding], cause: Cause) -> None:
         for holding in holdings:
             if holding.serial and not self.is_broken(holding):
-                self._journal.append(partial(self._queue, holding, self.stale.get(holding)))
+                self._journal.append((Ledger._queue, holding, self.stale.get(holding)))
                 self._queue(holding, cause)
 
     def forget(self, holding: Holding) -> None:
         """It is stale no longer, or no more can be done about that."""
-        self._journal.append(partial(self._queue, holding, self.stale.get(holding)))
+        self._journal.append((Ledger._queue, holding, self.stale.get(holding)))
         self._queue(holding, None)
 
     def rebase(self, base: Base) -> None:
-        self._journal.append(partial(self._rest_on, self.base))
+        self._journal.append((Ledger._rest_on, self.base))
         self._rest_on(base)
 
     def mark(self) -> Mark:
@@ -249,7 +255,8 @@ class Ledger:
 
     def undo(self, mark: Mark = (0, 0)) -> None:
         while len(self._journal) > mark[0]:
-            self._journal.pop()()
+            method, *arguments = self._journal.pop()
+            method(self, *arguments)
         if self.bookings:
             del self.bookings[mark[1] :]
 
@@ -288,14 +295,19 @@ class Ledger:
         return address in self.records or bool(self._loose and self.beneath(address))
 
     def _queue(self, holding: Holding, cause: Cause | None) -> None:
-        self.stale.update({holding: cause}) if cause else self.stale.pop(holding, None)
+        if cause:
+            self.stale[holding] = cause
+        else:
+            self.stale.pop(holding, None)
 
     def _rest_on(self, base: Base) -> None:
-        self.base = base
+        self.base, self.terms = base, Terms(base.layout, base.way_up)
         self.room.resize(base)
 
     def _set(self, address: int, record: Record | None) -> None:
-        self.pairs.follow(address, self.records.get(address), record)
+        old = self.records.get(address)
+        if not (old and record and old.wanted is record.wanted):
+            self.pairs.follow(address, old.wanted if old else (), record.wanted if record else ())
         if record:
             self.records[address] = record
         else:
@@ -324,7 +336,8 @@ class Ledger:
         self._index(holding, -1)
 
     def _index(self, holding: Holding, times: int) -> None:
-        first, route, lists = holding.groups[0], holding.route, list[dict[Holding, None]]()
+        first, route = holding.groups[0], holding.route
+        lists: list[dict[Holding, None]] = []
         if holding.claim:
             self.room.reservations.add(holding.claim, times)
             lists += map(self.claimants.__getitem__, holding.claim)

@@ -48,9 +48,8 @@ class Pairs:
         self.opposed: dict[str, Counter[str]] = {}
         """For each group of a pair, the others' names."""
 
-    def follow(self, address: int, old: Record | None, new: Record | None) -> None:
-        before, after = (record.wanted if record else () for record in (old, new))
-        for groups, times in ((before, -1), (after, 1)) if before is not after else ():
+    def follow(self, address: int, before: Iterable[Group], after: Iterable[Group]) -> None:
+        for groups, times in (before, -1), (after, 1):
             for group in groups:
                 if group.apart_from:
                     self._oppose(group.name, group.apart_from, times)

@@ -68,7 +68,8 @@ def _search(
         load.surcharge = _keeping_off(layout.fabric, rivals, load.surcharge, terms)
     load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or is_broadcast(group)
     load.peak = yardstick(group, weight, load.peak)
-    first, found = Request(layout, demand, load, terms.way_up, ledger.algorithm), list[_Found]()
+    first = Request(layout, demand, load, terms.way_up, ledger.algorithm)
+    found: list[_Found] = []
     for request in _requests(ledger, first, previous, terms, found, (group, rivals)):
         route = nothing() if draft.shut else ledger.encoding.route(request)
         if demand.specific or (layout.style.way_up and (group.rate or is_paired)):
@@ -124,7 +125,8 @@ def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
             else:
                 receivers.pop(leaf, None)
         # A receiver that could climb under the sender's address would get its own packets back.
-        climbs &= not any(receivers.get(s, 0) & bits for s, bits in layout.unchecked.items())
+        for leaf, bits in layout.unchecked.items():
+            climbs &= not receivers.get(leaf, 0) & bits
     # Static rules go by the address, and not by where there is room, so no reservation uses them.
     reserves = bool(group.rate)
     climbs &= layout.style.way_up and not (ported or reserves)

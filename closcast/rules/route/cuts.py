@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric, Group
 from closcast.rules.static.layout import Layout
@@ -53,22 +53,35 @@ def least_peak(
     for number, cut in enumerate(cuts):
         for leaf in cut.leaves:
             around[leaf].append(number)
-    inward, outward, leaf_of = [0.0] * len(cuts), [0.0] * len(cuts), homes.get
+    inward, outward = [0.0] * len(cuts), [0.0] * len(cuts)
+    leaf_of = {host: leaf for host, (leaf, _) in homes.items()}.get
+    pod_of = {leaf: n for leaf, some in around.items() for n in some if cuts[n].leaves != {leaf}}
+    # What each leaf hears is counted as if it all came in, and its own senders' share taken off.
+    heard_at = [0.0] * len(fabric.switches)
     for group, weight in groups:
         senders = group.senders or (homes if group.rate else group.receivers)
-        sending = [home[0] for home in filter(None, map(leaf_of, senders))]
-        heard = {home[0] for home in filter(None, map(leaf_of, group.receivers))}
+        sending = [leaf for leaf in map(leaf_of, senders) if leaf is not None]
+        heard: set[Any] = {*map(leaf_of, group.receivers)}
+        heard.discard(None)
         if len(layout.parts) > 1 and len({layout.component[s] for s in {*heard, *sending}}) > 1:
             continue
-        shares = defaultdict[int, float](float)
-        for number in (number for leaf in sending for number in around[leaf]):
-            shares[number] += 1 / len(sending)
-        for number in {number for leaf in heard for number in around[leaf]} if sending else ():
-            rest = 1 - shares.get(number, 0)
-            inward[number] += weight * (rest > 1e-9 if group.rate else rest)
+        for leaf in heard if sending else ():
+            heard_at[leaf] += weight
+        for number in {*map(pod_of.get, heard)} if sending else ():
+            if number is not None:
+                inward[number] += weight
+        shares: dict[int, float] = {}
+        for leaf in sending:
+            for number in around[leaf]:
+                shares[number] = shares.get(number, 0) + 1 / len(sending)
         for number, share in shares.items():
+            if not heard.isdisjoint(cuts[number].leaves):
+                inward[number] -= weight * (share > 1 - 1e-9 if group.rate else share)
             if not heard <= cuts[number].leaves:
                 outward[number] += weight * (1 if group.rate else share)
+    for leaf, numbers in around.items():
+        for number in numbers:
+            inward[number] += heard_at[leaf] * (number != pod_of.get(leaf))
     rows = zip(cuts, inward, outward, strict=True)
     return max((max(a, b) / _capacity(fabric, cut, slowness) for cut, a, b in rows), default=0)
 

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from closcast.rules.model import labels, priority
-from closcast.rules.model.route import Climb, Demand, Rules, hanging
+from closcast.rules.model.route import Climb, Demand, Rules
 from closcast.rules.model.table import Action, Masked, Match, Output, Rule
 from closcast.rules.route.shapes import leaf_pages
 from closcast.rules.static.fixed import decoding
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import BACK
+from closcast.trees import Tree
 
 _WIPE = labels.write(labels.PLAIN)
 
@@ -50,7 +51,7 @@ class Shape(NamedTuple):
         if is_open:
             named = layout.host_links if self.ported else None
             return [s for s in self.forks if s not in self.gates and not (named and named[s])]
-        gates = {*self.gates, *[switch for switch, _ in self.ported]}
+        gates = {*self.gates, *[switch for switch, _ in self.ported]} if self.ported else self.gates
         return self.forks if len(gates) > 1 else [s for s in self.forks if s not in gates]
 
 
@@ -115,12 +116,26 @@ class _Outputs:
 
     def __init__(self, layout: Layout, shape: Shape) -> None:
         self._layout = layout
-        tree, ends = hanging(layout.fabric, shape[:1], shape.links), layout.fabric.ends
-        forks = set(shape.forks)
-        self._hosts = hosts = dict(zip((shape.root, *tree), shape.hosts, strict=True))
+        forks, ends, spine_of = set(shape.forks), layout.fabric.ends, layout.spine_of
+        self._hosts = hosts = {shape.root: shape.hosts[0]}
         self._onward: dict[int, list[Output]] = {}
         self._copies: dict[int, list[tuple[int, int]]] = {}
         onward, copies, kind = self._onward, self._copies, layout.space | labels.BITMAP
+        owners = forks.union(shape.gates, [switch for switch, _ in shape.ported]) - hosts.keys()
+        leaves_decode = not any(map(layout.host_links.__getitem__, owners))
+        tree: Tree = {}
+        for link, bits in zip(shape.links, shape.hosts[1:], strict=True):
+            if bits and leaves_decode and (spine := spine_of[link]) >= 0:
+                # Most of a large tree: a leaf that has no entry, and needs one label.
+                if spine not in copies:
+                    copies[spine] = []
+                copies[spine].append((link, kind | bits))
+            else:
+                a, b = ends[link]
+                node = b if a in hosts else a
+                tree[node], hosts[node] = link, bits
+        for some in copies.values():
+            some.reverse()
         for node, link in reversed(tree.items()):
             a, b = ends[link]
             parent, bits = a + b - node, hosts[node]
@@ -157,7 +172,9 @@ class _Outputs:
         return (*actions, labels.write(layout.space | labels.BITMAP | piece), *decode), goto
 
     def _delivering(self, switch: int) -> list[Action]:
-        links = self._layout.hosts_of(switch, self._hosts[switch])
+        if not (bits := self._hosts[switch]):
+            return []
+        links = self._layout.hosts_of(switch, bits)
         return list(map(self._layout.outputs[switch].__getitem__, links))
 
     def _labelling(self, switch: int) -> list[Action]:

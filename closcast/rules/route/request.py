@@ -102,7 +102,8 @@ class Request:
     # Where the gates lie
 
     def _of_one(self, part: Part, price: Price) -> Outline:
-        leaf, way = next(iter(part.senders)), list[int]()
+        leaf = next(iter(part.senders))
+        way: list[int] = []
         if self.way_up and self.demand.climbs and (self.previous or self.contrary or price(leaf)):
             way = self.way_up.path(leaf, self.choose_address())
         tree, _ = self.tree(part, way if way and bool(price(leaf)) != self.contrary else ())

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import repeat
 from math import ceil, exp, inf
 from types import MappingProxyType
 from typing import NamedTuple
@@ -122,7 +123,8 @@ class Room:
             used[switch] = count = used[switch] + times * entries
             tables[switch] = count / limit[switch] if limit[switch] else 1
         fill, slowness, peak, weight = self.arcs, self.slowness, self.peak, weight * times
-        for arc, share in route.traffic.items():
+        arcs, shares = route.traffic
+        for arc, share in zip(arcs, shares or repeat(1.0), strict=False):
             fill[arc] = now = fill[arc] + weight * share * slowness[arc]
             if now > peak:
                 peak = now

@@ -78,6 +78,12 @@ class Outline:
     def relays(self) -> list[int]:
         return [switch for switch, _ in self.forks[self.root].relays]
 
+    def has_labels(self) -> bool:
+        for fork in self.forks.values():
+            if fork.labelled or fork.relays:
+                return True
+        return bool(self.climb and self.climb.leaf is None)
+
     def add_waste(self, crossings: float) -> None:
         self.waste += crossings
         self.burden += crossings
@@ -199,7 +205,7 @@ def _cheapest(
     below: dict[int, Fork] = {root: Fork()}
     for node, link in reversed(tree.items()):
         parent = spine_of[link]
-        if parent >= 0 and parent != node and node not in below and node not in forced:
+        if parent != node and parent >= 0 and node not in below and node not in forced:
             # Most of a large tree: a leaf that one label serves as well as an entry would.
             if parent not in below:
                 below[parent] = Fork()

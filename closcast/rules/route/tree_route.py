@@ -54,15 +54,17 @@ class TreeRoute(Route):
         self.gates = self.branches = NO_RULES
         self.is_open, self.is_detour, self.past = not layout.style.way_up, False, ()
         self.colour = None if self.is_open else 0
-        self.links, self.roots, self.climb, self.entries = (), (), None, {}
+        self.roots, self.climb, self.entries = (), None, {}
+        links: tuple[int, ...] = ()
+        entries = self.entries
         for shape in shapes:
-            self.links, self.roots = (*self.links, *shape.links), (*self.roots, shape.root)
+            links, self.roots = links + shape.links, (*self.roots, shape.root)
             self.climb = self.climb or shape.climb
-            named = [switch for switch, _ in shape.ported + shape.inlets]
-            for switch in (*shape.gates, *shape.branches(layout, is_open=self.is_open), *named):
-                self.entries[switch] = self.entries.get(switch, 0) + 1
-        if len(shapes) == 1:
-            self.links = shapes[0].links
+            for switch in (*shape.gates, *shape.branches(layout, is_open=self.is_open)):
+                entries[switch] = entries.get(switch, 0) + 1
+            for switch, _ in shape.ported + shape.inlets:
+                entries[switch] = entries.get(switch, 0) + 1
+        self.links = links
 
     def written(self) -> tuple[Rules, Rules]:
         gates, branches = NO_RULES, NO_RULES
@@ -96,18 +98,19 @@ class TreeRoute(Route):
 def tree_route(
     layout: Layout, demand: Demand, way_up: WayUp | None, outlines: Sequence[tuple[Part, Outline]]
 ) -> TreeRoute:
-    cost, waste, has_labels = 0.0, 0.0, False
+    cost, waste, price, has_labels, shapes = 0.0, 0.0, 0.0, False, []
     for part, outline in outlines:
         first, bits = next(iter(part.senders.items()))
         own = bool(part.receivers.get(first, 0) & bits & -bits)
         deliveries = sum(map(int.bit_count, part.receivers.values())) - own
         cost, waste = max(cost, 1 + outline.crossings + deliveries), max(waste, outline.waste)
-        meets = outline.climb and outline.climb.leaf is None
-        has_labels |= bool(meets) or any(f.labelled or f.relays for f in outline.forks.values())
+        price += outline.burden - outline.waste
+        has_labels = has_labels or outline.has_labels()
+        shapes.append(_shape(layout, demand, part, outline))
     route = TreeRoute(
         layout,
         demand.match,
-        tuple([_shape(layout, demand, *each) for each in outlines]),
+        tuple(shapes),
         _traffic(layout, demand, way_up, outlines),
         encoding="bitmap" if has_labels else "exact",
         cost=cost,
@@ -115,7 +118,7 @@ def tree_route(
         specific=demand.specific,
         climbs=demand.climbs,
     )
-    route.price = sum([outline.burden - outline.waste for _, outline in outlines]) or 0
+    route.price = price or 0
     return route
 
 
@@ -123,7 +126,8 @@ def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shap
     tree, root, heard, marked = outline.tree, outline.root, part.receivers.get, layout.style.way_up
     hosts = packed([heard(root, 0), *map(heard, tree, repeat(0))])
     gates, forks = tuple(outline.gates), tuple(outline.forks)
-    ported = inlets = tuple[Inlet, ...]()
+    ported: tuple[Inlet, ...] = ()
+    inlets = ported
     if by_ports := part.senders if demand.by_port else outline.routers:
         ported = tuple(
             (s, link) for s, bits in by_ports.items() for link in layout.hosts_of(s, bits)

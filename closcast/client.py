@@ -118,7 +118,9 @@ class Client:
         return cast(api.Added, self._post("bulk/add", groups=list(groups)))
 
     def remove_group(self, group: str) -> None:
-        self._request("DELETE", f"groups/{quote(group, safe='')}")
+        # By its address, a call that is made again could remove the next group there.
+        name = self.group(group)["name"] if "," in self.address else group
+        self._request("DELETE", f"groups/{quote(name, safe='')}", undoes=True)
 
     def remove_groups(self, groups: Iterable[str]) -> None:
         """Remove those of these groups that exist."""
@@ -156,7 +158,7 @@ class Client:
         self._post("drain", target=target)
 
     def undrain(self, target: str) -> None:
-        self._post("undrain", target=target)
+        self._request("POST", "undrain", {"target": target}, undoes=True)
 
     def fabric(self) -> dict[str, Any]:
         """The fabric, given or discovered, as the document of a fabric file."""
@@ -204,20 +206,27 @@ class Client:
     def _post(self, route: str, **body: Any) -> Any:
         return self._request("POST", route, body)
 
-    def _request(self, method: str, route: str, body: Any = None, patience: float = 0) -> Any:
+    def _request(
+        self, method: str, route: str, body: Any = None, patience: float = 0, undoes: bool = False
+    ) -> Any:
+        """A call that `undoes` something has succeeded if its second try finds that gone."""
         headers = {"Content-Type": "application/json"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         data = None if body is None else json.dumps(body).encode()
         try:
             call = Call(method, f"/v1/{route}", data, headers, self._timeout + patience)
-            status, reply = self._daemons.ask(call)
+            status, reply, _, is_repeated = self._daemons.ask(call)
             document = json.loads(reply)
         except (OSError, HTTPException, ValueError) as error:
             raise ClosCastError(
                 f"no answer from a daemon at {self.address}: {error}. Start `closcast serve`, "
                 "or give its address with --api or CLOSCAST_API"
             ) from None
+        if undoes and is_repeated and status == HTTPStatus.BAD_REQUEST:
+            return None
+        if is_repeated and status == HTTPStatus.SERVICE_UNAVAILABLE and method != "GET":
+            raise ClosCastError(f"the change may or may not have been made: {document['detail']}")
         if status != HTTPStatus.OK:
             raise _ERRORS.get(status, ClosCastError)(document["detail"])
         return document

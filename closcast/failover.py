@@ -30,26 +30,42 @@ class Call(NamedTuple):
     timeout: float
 
 
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    may_pass: bool = False
+    """The daemon says that the call is worth making again."""
+    is_repeated: bool = False
+    """An earlier try may have taken effect."""
+
+
 class Daemons:
     def __init__(self, addresses: str) -> None:
         self._targets = [parse_address(address.strip()) for address in addresses.split(",")]
         self._current: Target | None = None
+        self._generation = 0
 
-    def ask(self, call: Call) -> tuple[int, bytes]:
-        """The status and the body. A call that a takeover cuts short is made again."""
+    def ask(self, call: Call) -> Reply:
+        """A call that a takeover cuts short is made again. One that is under way is waited for."""
         if len(self._targets) == 1:
             return _exchange(self._targets[0], call, _CONNECT_SECONDS)
-        deadline = None
+        deadline, generation, is_repeated = None, 0, False
         while True:
             target = self._current or self._active() or self._targets[0]
+            # Each new daemon in charge gets the whole of our patience.
+            deadline = deadline if generation == self._generation else None
             try:
+                generation = self._generation
                 reply = _exchange(target, call, _GLANCE_SECONDS, lambda t: self._active() or t)
-                if reply[0] != HTTPStatus.SERVICE_UNAVAILABLE or _is_past(deadline):
+                is_unavailable = reply.status == HTTPStatus.SERVICE_UNAVAILABLE
+                if not (is_unavailable or reply.may_pass) or _is_past(deadline):
                     self._current = target
-                    return reply
-            except (OSError, HTTPException):
+                    return reply._replace(is_repeated=is_repeated)
+                is_repeated |= not is_unavailable
+            except (OSError, HTTPException) as error:
                 if _is_past(deadline):
                     raise
+                is_repeated |= not isinstance(error, ConnectionRefusedError | FileNotFoundError)
             self._current, deadline = None, deadline or time.monotonic() + PATIENCE
             time.sleep(0.1)
 
@@ -58,8 +74,9 @@ class Daemons:
         for target in self._targets:
             with suppress(OSError, HTTPException, ValueError, LookupError):
                 glance = Call("GET", "/v1/role", None, {}, _GLANCE_SECONDS)
-                if (role := json.loads(_exchange(target, glance, _GLANCE_SECONDS)[1]))["active"]:
+                if (role := json.loads(_exchange(target, glance, _GLANCE_SECONDS).body))["active"]:
                     generations[target] = role["generation"]
+        self._generation = max([self._generation, *generations.values()])
         return max(generations, key=generations.__getitem__, default=None)
 
 
@@ -69,7 +86,7 @@ def _is_past(deadline: float | None) -> bool:
 
 def _exchange(
     target: Target, call: Call, dial: float, active: Callable[[Target], Target] | None = None
-) -> tuple[int, bytes]:
+) -> Reply:
     """A frozen daemon accepts a call and never answers, so `active` is asked now and then."""
     with _connect(target, dial) as channel, selectors.DefaultSelector() as selector:
         channel.settimeout(min(call.timeout, PATIENCE) if active else call.timeout)
@@ -82,7 +99,7 @@ def _exchange(
             if _is_past(deadline) or active(target) != target:
                 raise TimeoutError("timed out")
         with connection.getresponse() as response:
-            return response.status, response.read()
+            return Reply(response.status, response.read(), "Retry-After" in response.headers)
 
 
 def _connect(target: Target, seconds: float) -> socket.socket:

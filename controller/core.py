@@ -16,10 +16,9 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from closcast.errors import ClosCastError, RefusedError
 from closcast.fabric import Fabric, Group
@@ -37,14 +36,14 @@ from .install.installer import Installer, Phase
 from .install.journal import Journal
 from .install.replication import Replicator
 from .settings import Settings
-from .state.records import Records, Saved, Unsaved
+from .shadow import Shadow
+from .state.records import Saved, Unsaved
 from .topology.discovery import Discovery
-from .topology.limits import Limits
 from .topology.moves import Moves
 from .topology.network import Network
 from .topology.probes import Probes
 from .topology.rounds import Rounds
-from .topology.steering import Steering, restore_planner
+from .topology.steering import Steering
 from .topology.trouble import Trouble
 
 log = logging.getLogger("closcast")
@@ -68,27 +67,27 @@ class Core:
         options: Options,
         settings: Settings,
         *,
-        saved: Saved,
+        saved: Saved | Shadow,
         secret: bytes,
         now: float,
     ) -> None:
         self.settings = settings
         self._outbox: list[events.Message] = []
-        self._records = records = Records(saved)
-        self._discovery = None if fabric else Discovery(records.single(Discovery.KEY, {}))
-        self.wiring = self._discovery or Moves(cast(Fabric, fabric), records.single(Moves.KEY, {}))
-        wiring = self.wiring.fabric()
-        # To be found, hosts must be heard.
-        options = options if fabric else replace(options, relay_arp=True)
-        limits, is_restart = records.single("limits", {}), records.single("base") is not None
-        self.limits = Limits(settings.group_id_count, options, limits)
-        self.planner, news = restore_planner(self.limits.apply(wiring), options, records)
-        self.network = Network(wiring, settings)
+        shadow = (
+            saved if isinstance(saved, Shadow) else Shadow(fabric, options, settings).take(saved)
+        )
+        self._records, is_restart = (records := shadow.records), shadow.has_plan
+        self.wiring, self.limits, limited = shadow.survey(fabric)
+        self._discovery = self.wiring if isinstance(self.wiring, Discovery) else None
+        self.planner, news = shadow.planner(limited)
+        self.network = Network(self.wiring.fabric(), settings)
         self._journal = Journal(records)
         self.installer = Installer(self._send, self._journal.unfinished if is_restart else None)
         self.installer.budget = self.planner.flow_budget
         self.querier = Querier(settings)
-        self.catalog = Catalog(self.planner, self.installer, self.querier, records, now)
+        self.catalog = Catalog(
+            self.planner, self.installer, self.querier, records, shadow.declared, now
+        )
         self.catalog.commit(news)
         parts = self.planner, self.catalog, self.installer, self.querier
         self.edge = Edge(self.network, self.wiring, *parts, settings, secret, self._send)
@@ -219,19 +218,13 @@ class Core:
                 log.warning("%s has disconnected", channel.name)
                 self._disconnected(channel, now, since=now)
 
-    def advance(self, now: float) -> Effects:
-        if self.wiring.changed:
-            self._follow_wiring(now)
-        if now >= self._next_tick:
-            self._next_tick = now + TICK
-            self._tick(now)
-        if self.gathering:
-            self._gather(now)
-        if not self.gathering:
-            self._plan(now)
-        self.edge.advance(now)
-        self.installer.advance(now, self.probes.queueing)
-        self.rounds.send_greetings(now)
+    def advance(
+        self, now: float, contained: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> Effects:
+        """`contained` may catch the error of one stage, so that the others go on."""
+        for stage in self._look_around, self._plan, self.edge.advance, self._install:
+            with contained():
+                stage(now)
         self.catalog.save()
         if progress := self.installer.take_progress():
             self._journal.follow(*progress)
@@ -239,6 +232,19 @@ class Core:
             self._journal.keep(self.installer.moves())
         messages, self._outbox = self._outbox, []
         return Effects(self._records.take_unsaved(), messages)
+
+    def _look_around(self, now: float) -> None:
+        if self.wiring.changed:
+            self._follow_wiring(now)
+        if now >= self._next_tick:
+            self._next_tick = now + TICK
+            self._tick(now)
+        if self.gathering:
+            self._gather(now)
+
+    def _install(self, now: float) -> None:
+        self.installer.advance(now, self.probes.queueing)
+        self.rounds.send_greetings(now)
 
     def _require_switches(self) -> None:
         if self.gathering:
@@ -335,7 +341,7 @@ class Core:
 
     def _plan(self, now: float) -> None:
         installer = self.installer
-        if installer.paused and not installer.is_quiet():
+        if self.gathering or (installer.paused and not installer.is_quiet()):
             return
         if self._limits_changed:
             self._limits_changed = False

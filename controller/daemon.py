@@ -20,13 +20,15 @@ from closcast import api
 from closcast.errors import ClosCastError, InputError
 
 from . import listeners
+from .clock import Clock
 from .config import Config, Files
 from .core import Core
-from .duty import STOP_SECONDS, Duty, make_core
+from .duty import STOP_SECONDS, Duty
 from .events import Shell, Term
 from .http import views
 from .http.app import make_app
 from .http.guard import Guard
+from .loader import Loader
 from .runtime import Runtime, UnavailableError
 from .state.store import open_store, peek
 
@@ -62,21 +64,32 @@ async def serve(config: Config) -> None:
                 "--api beyond loopback needs a token: give --token-file or CLOSCAST_TOKEN"
             )
         shell = _shell(config, files, who)
+        _tune_interpreter()
+        where = await shell.start()
+        stack.push_async_callback(shell.stop)
         duty = Duty(config, files, shell, store)
+        stack.push_async_callback(duty.stop)
         await duty.follow_lease()
         if store and store.problem:
             raise ClosCastError(store.problem)
-        where = await shell.start()
-        _tune_interpreter()
-        stack.push_async_callback(shell.stop)
-        stack.push_async_callback(duty.end_term)
         await stack.enter_async_context(_api(duty, sockets, token))
-        addresses = list(map(listeners.describe, sockets))
-        log.info("switches: %s; API: %s", where, ", ".join(addresses))
-        print(json.dumps({"switches": where, "api": addresses}), flush=True)
-        await _until_one_ends(stopping.wait(), duty.keep_following(), _reload_on(reloading, duty))
+        await _until_one_ends(
+            stopping.wait(),
+            duty.keep_following(),
+            _announce(duty, where, list(map(listeners.describe, sockets))),
+            _reload_on(reloading, duty),
+        )
         log.info("stopping; the switches keep their rules")
         await _finish_updates(duty)
+
+
+async def _announce(duty: Duty, where: str, addresses: list[str]) -> None:
+    """Once the state has proved sound, or is another daemon's."""
+    await duty.settled()
+    duty.check()
+    log.info("switches: %s; API: %s", where, ", ".join(addresses))
+    print(json.dumps({"switches": where, "api": addresses}), flush=True)
+    await duty.keep_warm()
 
 
 async def dry_run(config: Config) -> list[api.Difference]:
@@ -90,10 +103,12 @@ async def dry_run(config: Config) -> list[api.Difference]:
         channels = core.installer.channels.values()
         return views.differences(core, {c.name: c.intended for c in channels if c.connected})
 
-    files = config.read_files()
-    core = make_core(config, files, peek(config.state) if config.state else {}, "the state")
+    files, loader = config.read_files(), Loader(config, None)
+    loader.take(peek(config.state) if config.state else {}, files)
+    clock = Clock()
+    core = loader.make_core(files, clock())
     shell = _shell(config, files, "")
-    runtime = Runtime(core, shell, None)
+    runtime = Runtime(core, shell, None, clock)
     shell.take_charge(Term(runtime.post, core.admits))
     where = await shell.start()
     runtime.start()
@@ -167,8 +182,9 @@ async def _reload_on(signalled: asyncio.Event, duty: Duty) -> None:
 async def _finish_updates(duty: Duty) -> None:
     """Let a move that is half done finish, so that the next daemon finds nothing to change."""
     with suppress(TimeoutError, UnavailableError):
-        idle = duty.runtime.until(lambda core, now: None if core.installer.backlog else True)
-        await asyncio.wait_for(idle, STOP_SECONDS)
+        if duty.runtime:
+            idle = duty.runtime.until(lambda core, now: None if core.installer.backlog else True)
+            await asyncio.wait_for(idle, STOP_SECONDS)
 
 
 def _tune_interpreter() -> None:

@@ -13,18 +13,22 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar, cast
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from closcast.errors import ClosCastError
 from closcast.fabric import Fabric, Guest
 
-from .core import Core, Effects
-from .events import Demoted, Event, Message, PacketIn, Rival, Shell
+from .clock import PULSE_SECONDS, Clock
+from .core import TICK, Core, Effects
+from .events import Demoted, Event, PacketIn, Rival, Shell
+from .fence import Fence
 from .hosts.throttle import Throttle
-from .state.records import Unsaved
+from .state.records import StoreError, Unsaved
 from .state.store import Store
 
 log = logging.getLogger("closcast")
@@ -36,20 +40,36 @@ _MOST_QUEUED = 100_000
 _OUT_OF_CHARGE = "this daemon is no longer in charge"
 
 
+_has_changed = ContextVar("has_changed", default=False)
+"""Whether the request that this task serves has made a change."""
+
+
 class UnavailableError(ClosCastError):
-    """This daemon cannot do that now, though another may."""
+    """This daemon cannot do that now, though another may. Nothing of it has taken effect."""
 
 
-class _Call(NamedTuple):
+class UnknownOutcomeError(ClosCastError):
+    """A change may or may not last."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"the change may or may not last, and is safe to repeat: {cause}")
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
     function: Callable[[Core, float], Any]
-    future: Future[Any]
     changes: bool = False
+    has_begun: bool = False
+    future: Future[Any] = field(default_factory=Future)
 
 
 class Runtime:
-    def __init__(self, core: Core, shell: Shell, store: Store | None) -> None:
+    """Functions that are given the time get the `clock`'s, as the core does."""
+
+    def __init__(self, core: Core, shell: Shell, store: Store | None, clock: Clock) -> None:
         self._core, self.shell, self._store = core, shell, store
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._clock = asyncio.get_running_loop(), clock
+        self._fence = Fence(store, shell.send)
         self._inbox: queue.SimpleQueue[Event | _Call | None] = queue.SimpleQueue()
         self._waiting: list[_Call] = []
         self._new_waits: queue.SimpleQueue[_Call] = queue.SimpleQueue()
@@ -57,32 +77,37 @@ class Runtime:
         self._throttle = Throttle(core.settings)
         self._thread = threading.Thread(target=self._run, name="core", daemon=True)
         self._stopping = False
-        self._open: set[Future[Any]] = set()
+        self._open: set[_Call] = set()
         self._rival: str | None = None
         """The problem, if we have left the switches to another daemon."""
-        self._next_warning = 0.0
-        self.is_demoted = False
+        self._next_warning = self._rests_until = 0.0
         self.fabric: Fabric = core.network.fabric
         """The wiring, which any thread may read: a fabric never changes."""
         self._guests: Sequence[Guest] = ()
         self._failed: frozenset[int] | None = None
         self.packets: Counter[str] = Counter()
 
+    @property
+    def is_demoted(self) -> bool:
+        return self._fence.is_shut
+
     def start(self) -> None:
         self._thread.start()
+        self._send_pulse()
 
     async def stop(self, timeout: float) -> None:
         """Whatever was acknowledged is saved already, so a long plan need not be waited for."""
-        self._stopping = True
+        self._stopping = self._fence.is_shut = True
         self._inbox.put(None)
-        for future in list(self._open):
-            _resolve(future, None, UnavailableError(_OUT_OF_CHARGE))
+        for call in list(self._open):
+            kind = UnknownOutcomeError if call.changes and call.has_begun else UnavailableError
+            _resolve(call.future, None, kind(_OUT_OF_CHARGE))
         await asyncio.to_thread(self._thread.join, timeout)
 
     def post(self, event: Event) -> None:
         if isinstance(event, Demoted):
             log.warning("the switch with dpid %d has a master of a later generation", event.dpid)
-            self.is_demoted = True
+            self._fence.is_shut = True
         elif isinstance(event, Rival) and event.prevails:
             self._rival = event.problem
         elif isinstance(event, PacketIn):
@@ -94,36 +119,48 @@ class Runtime:
         self._inbox.put(event)
 
     def note(self, topic: str, problem: str | None) -> None:
-        self._inbox.put(_Call(lambda core, now: core.trouble.note(topic, problem), Future()))
+        self._inbox.put(_Call(lambda core, now: core.trouble.note(topic, problem)))
 
     async def read(self, function: Callable[[Core], T]) -> T:
-        return await self._ask(lambda core, now: function(core), self._inbox)
+        return await self.call(lambda core, now: function(core))
+
+    async def call(self, function: Callable[[Core, float], T]) -> T:
+        """For what leaves nothing to save."""
+        return cast(T, await self._ask(_Call(function), self._inbox))
 
     async def change(self, function: Callable[[Core, float], T]) -> T:
         """Returns once what the function did is on the disk."""
-        if obstacle := self._rival or (self._store and self._store.problem):
-            raise UnavailableError(f"changes are refused: {obstacle}")
-        return await self._ask(function, self._inbox, changes=True)
+        result = await self._ask(_Call(function, changes=True), self._inbox)
+        _has_changed.set(True)
+        return cast(T, result)
 
     async def until(self, condition: Callable[[Core, float], T | None]) -> T:
         """Wait until the condition gives something other than None, or raises an error."""
-        return cast(T, await self._ask(condition, self._new_waits))
+        return cast(T, await self._ask(_Call(condition), self._new_waits))
 
-    async def _ask(
-        self,
-        function: Callable[[Core, float], T],
-        line: queue.SimpleQueue[Any],
-        changes: bool = False,
-    ) -> T:
-        if self._stopping:
-            raise UnavailableError(_OUT_OF_CHARGE)
-        self._open.add(future := Future[T]())
-        line.put(_Call(function, future, changes))
-        self._inbox.put(None)
+    async def _ask(self, call: _Call, line: queue.SimpleQueue[Any]) -> Any:
+        obstacle = self._rival or (self._store and self._store.problem)
         try:
-            return await asyncio.wrap_future(future)
+            if self._fence.is_shut:
+                raise UnavailableError(_OUT_OF_CHARGE)
+            if call.changes and obstacle:
+                raise UnavailableError(f"changes are refused: {obstacle}")
+            self._open.add(call)
+            line.put(call)
+            self._inbox.put(None)
+            return await asyncio.wrap_future(call.future)
+        except UnavailableError as error:
+            raise UnknownOutcomeError(error) if _has_changed.get() else error from None
         finally:
-            self._open.discard(future)
+            self._open.discard(call)
+
+    def _send_pulse(self) -> None:
+        def arrive(core: Core, now: float) -> None:
+            self._clock.pulse()
+            self._loop.call_soon_threadsafe(self._send_pulse)
+
+        if not self._stopping:
+            self._loop.call_later(PULSE_SECONDS, self._inbox.put, _Call(arrive))
 
     def _has_room(self) -> bool:
         if self._inbox.qsize() < _MOST_QUEUED:
@@ -135,63 +172,67 @@ class Runtime:
 
     def _run(self) -> None:
         while not self._stopping:
-            changes = self._take_inbox()
-            failure = None
-            try:
-                self._carry_out(self._core.advance(time.monotonic()), durable=bool(changes))
-            except Exception as error:
-                failure = self._explain(error)
-            for future, result in changes:
-                _resolve(future, result, failure)
+            changes: list[tuple[_Call, Any]] = []
+            failure: Exception | None = UnknownOutcomeError("internal error, see the log")
+            with self._contained():
+                self._take_inbox(changes)
+                effects = self._core.advance(self._clock(), self._contained)
+                failure = self._carry_out(effects, durable=bool(changes))
+            for call, result in changes:
+                _resolve(call.future, result, failure)
             self._check_waiting()
 
-    def _take_inbox(self) -> list[tuple[Future[Any], Any]]:
-        changes = []
+    def _take_inbox(self, changes: list[tuple[_Call, Any]]) -> None:
+        """Adds each change that is made to `changes`, with its result."""
+        idle = max(0.001, max(self._core.deadline, self._rests_until) - self._clock())
         with suppress(queue.Empty):
-            item = self._inbox.get(timeout=max(0.001, self._core.deadline - time.monotonic()))
+            item = self._inbox.get(timeout=idle)
             end = time.monotonic() + _BURST_SECONDS
             while True:
-                if change := self._take(item):
-                    changes.append(change)
+                if isinstance(item, _Call):
+                    changes += self._take_call(item)
+                elif item is not None:
+                    with self._contained():
+                        self._core.handle(item, self._clock())
                 if time.monotonic() > end:
                     break
                 item = self._inbox.get_nowait()
-        return changes
 
-    def _take(self, item: Event | _Call | None) -> tuple[Future[Any], Any] | None:
-        try:
-            if isinstance(item, _Call):
-                result = item.function(self._core, time.monotonic())
-                if item.changes:
-                    return item.future, result
-                _resolve(item.future, result)
-            elif item is not None:
-                self._core.handle(item, time.monotonic())
-        except Exception as error:
-            failure = self._explain(error)
-            if isinstance(item, _Call):
-                _resolve(item.future, None, failure)
-        return None
+    def _take_call(self, call: _Call) -> list[tuple[_Call, Any]]:
+        # In this order, `stop` never says of a change that is made that it is not.
+        call.has_begun = True
+        if not self._stopping:
+            with self._answering(call):
+                result = call.function(self._core, self._clock())
+                if call.changes:
+                    return [(call, result)]
+                _resolve(call.future, result)
+        return []
 
-    def _carry_out(self, effects: Effects, durable: bool) -> None:
+    def _carry_out(self, effects: Effects, durable: bool) -> Exception | None:
+        """Returns why the changes cannot be acknowledged, if they cannot."""
         if self._stopping:
-            raise UnavailableError(_OUT_OF_CHARGE)
-        fabric, guests = self._core.network.fabric, self._core.edge.guests.admitted()
+            return UnknownOutcomeError(_OUT_OF_CHARGE)
+        core, on_loop = self._core, self._loop.call_soon_threadsafe
+        fabric, guests = core.network.fabric, core.edge.guests.admitted()
         rewired = fabric is not self.fabric or (
             guests is not self._guests and guests != self._guests
         )
         self.fabric, self._guests = fabric, guests
         try:
             self._save(effects.records, durable)
+        except StoreError as error:
+            return UnknownOutcomeError(error)
         finally:
             # A full disk must not stop repairs.
             if rewired:
-                self._loop.call_soon_threadsafe(self.shell.rewire, fabric.with_guests(guests))
-            if not self._core.gathering and self._failed is not self._core.steering.failed:
-                self._failed = self._core.steering.failed
-                self._loop.call_soon_threadsafe(self.shell.follow_links, self._failed)
+                on_loop(self.shell.rewire, fabric.with_guests(guests))
+            if not core.gathering and self._failed is not core.steering.failed:
+                self._failed = core.steering.failed
+                on_loop(self.shell.follow_links, self._failed)
             if effects.messages:
-                self._loop.call_soon_threadsafe(self._send, effects.messages)
+                on_loop(self._fence.pass_on, effects.messages)
+        return None
 
     def _save(self, records: Unsaved, durable: bool) -> None:
         if (store := self._store) is None:
@@ -202,35 +243,43 @@ class Runtime:
             if self._unsaved or durable or store.problem:
                 store.write(self._unsaved, durable=durable)
                 self._unsaved = {}
-        except ClosCastError as error:
-            raise UnavailableError(f"the change is made, but not saved: {error}") from None
         finally:
             problem = store.problem and f"{store.problem}; changes are refused meanwhile"
             self._core.trouble.note("store", problem)
 
-    def _send(self, messages: list[Message]) -> None:
-        for message in messages if not self._stopping else ():
-            self.shell.send(message)
-
     def _check_waiting(self) -> None:
         while not self._new_waits.empty():
             self._waiting.append(self._new_waits.get())
-        now = time.monotonic()
-        for condition, future, _ in self._waiting:
-            try:
-                if not future.done() and (result := condition(self._core, now)) is not None:
-                    _resolve(future, result)
-            except Exception as error:
-                _resolve(future, None, self._explain(error))
+        now = self._clock()
+        for call in self._waiting:
+            with self._answering(call):
+                if (
+                    not call.future.done()
+                    and (result := call.function(self._core, now)) is not None
+                ):
+                    _resolve(call.future, result)
         self._waiting = [call for call in self._waiting if not call.future.done()]
 
-    def _explain(self, error: Exception) -> ClosCastError:
-        if isinstance(error, ClosCastError):
-            return error
-        # The switches keep their rules, so carrying on does less harm than stopping.
-        log.error("internal error", exc_info=error)
-        self._core.trouble.note("internal", f"internal error, see the log: {error!r}")
-        return ClosCastError(f"internal error in the daemon, see its log: {error!r}")
+    @contextmanager
+    def _answering(self, call: _Call) -> Iterator[None]:
+        """The caller gets any error, and the operator those that the caller cannot have caused."""
+        try:
+            yield
+        except ClosCastError as error:
+            _resolve(call.future, None, error)
+        except Exception as error:
+            self._core.trouble.internal(error)
+            text = f"internal error in the daemon, see its log: {error!r}"
+            _resolve(call.future, None, ClosCastError(text))
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        """The switches keep their rules, so carrying on does less harm than stopping."""
+        try:
+            yield
+        except Exception as error:
+            self._core.trouble.internal(error)
+            self._rests_until = self._clock() + TICK
 
 
 def _resolve(future: Future[Any], result: Any, error: Exception | None = None) -> None:

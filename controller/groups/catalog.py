@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -19,7 +19,7 @@ from ..hosts.igmp import Filter, Querier
 from ..install.installer import Installer
 from ..state.records import Records
 from .declarations import Declaration, Declarations
-from .membership import Sources, is_closed, label_range, outsiders, serving, wanted_from, within
+from .membership import Sources, is_closed, outsiders, serving, wanted_from, within
 from .unmet import Unmet
 
 log = logging.getLogger("closcast")
@@ -27,11 +27,18 @@ log = logging.getLogger("closcast")
 
 class Catalog:
     def __init__(
-        self, planner: Planner, installer: Installer, querier: Querier, records: Records, now: float
+        self,
+        planner: Planner,
+        installer: Installer,
+        querier: Querier,
+        records: Records,
+        declared: Declarations,
+        now: float,
     ) -> None:
         self._planner, self._installer = planner, installer
         self._querier, self._records = querier, records
-        self.declared = Declarations(records, label_range(planner.options), now)
+        self.declared = declared
+        declared.renew_all(now)
         self.unmet = Unmet(planner)
         self._hosts: object = None
         self._sources = Sources(planner.fabric)
@@ -120,8 +127,8 @@ class Catalog:
         hosts, self._sources = self._planner.fabric.hosts, Sources(self._planner.fabric)
         if hosts != self._hosts:
             self._hosts, joined = hosts, map(ip_text, self._querier.groups())
-            placed = (str(group.address) for group in self._planner.groups.values())
-            self._refresh({*placed, *self.declared.addresses(), *joined}, Cause.SQUEEZE)
+            self._refresh({*self._unsettled(), *joined}, Cause.SQUEEZE)
+            self.refreshed.update(self.declared.addresses() if self._planner.fabric.routers else ())
 
     def follow_guests(self, changed: set[int]) -> None:
         """These addresses have been learned, have moved, or are forgotten."""
@@ -180,6 +187,24 @@ class Catalog:
         if partners:
             self._refresh(partners)
         return refused
+
+    def _unsettled(self) -> Iterator[str]:
+        """The addresses at which the planner may not have just what is declared."""
+        planner, declared = self._planner, self.declared
+        hosts, served, waiting = planner.fabric.host_names, planner.groups, planner.refused
+        for name, one in declared.items():
+            group, own = one.group, served.get(name)
+            is_served = (own is group or own == group) and name not in waiting
+            if (
+                not is_served
+                or one.lease
+                or group.source_specific
+                or within(group, hosts) is not group
+            ):
+                yield str(group.address)
+        for name, group in served.items():
+            if name not in declared or name in planner.partial:
+                yield str(group.address)
 
     def _filtered_partners(self, changes: Mapping[str, Declaration | None]) -> set[str]:
         """The addresses with source filters whose groups these changes pair, or pair no more."""

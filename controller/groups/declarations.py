@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from itertools import chain, islice
+from math import inf
 
 from closcast.errors import InputError
 from closcast.fabric import Group
 from closcast.fabric.group import IGMP_PREFIX
 from closcast.fabric.names import suggest
-from closcast.rules.plan.documents import as_document, group_from
+from closcast.rules.plan.documents import Document, as_document, group_from
 
 from ..state.records import Records
 from .membership import is_label
@@ -30,7 +31,7 @@ class Declaration:
 class Declarations(Mapping[str, Declaration]):
     """By name, each with its address filled in. Every change is noted in `records`."""
 
-    def __init__(self, records: Records, labels: IPv4Network | None, now: float) -> None:
+    def __init__(self, records: Records, labels: IPv4Network | None) -> None:
         self._records, self._labels = records, labels
         self._by_name: dict[str, Declaration] = {}
         self._by_address: dict[str, dict[str | None, str]] = {}
@@ -39,9 +40,6 @@ class Declarations(Mapping[str, Declaration]):
         """For each name, how many groups are to be kept apart from it."""
         self.filed: Collection[str] = ()
         """The names in the groups file, some of which may have yet to be declared."""
-        for saved in records.saved("declared").values():
-            as_filed = saved["as_filed"] and group_from(saved["as_filed"])
-            self._index(Declaration(group_from(saved["group"]), saved["lease"], as_filed), now)
 
     def __getitem__(self, name: str) -> Declaration:
         return self._by_name[name]
@@ -52,14 +50,25 @@ class Declarations(Mapping[str, Declaration]):
     def __len__(self) -> int:
         return len(self._by_name)
 
+    def follow(self, saved: Mapping[str, Document | None]) -> None:
+        """Take in records that another run wrote. Their leases begin with `renew_all`."""
+        for name, one in saved.items():
+            self._strike(name)
+            if one:
+                as_filed = one["as_filed"] and group_from(one["as_filed"])
+                self._index(Declaration(group_from(one["group"]), one["lease"], as_filed), inf)
+
     def addresses(self) -> Iterable[str]:
         return self._by_address
+
+    def group(self, name: str) -> Group | None:
+        return declaration.group if (declaration := self._by_name.get(name)) else None
 
     def at(self, address: str) -> list[Group]:
         return [self[name].group for name in self._by_address.get(address, {}).values()]
 
     def put(self, declaration: Declaration, now: float) -> None:
-        self.remove(declaration.group.name)
+        self._strike(declaration.group.name)
         self._index(declaration, now)
         group, filed = as_document(declaration.group), declaration.as_filed
         saved = {
@@ -70,14 +79,12 @@ class Declarations(Mapping[str, Declaration]):
         self._records.put("declared", declaration.group.name, saved)
 
     def remove(self, name: str) -> None:
-        if declaration := self._by_name.pop(name, None):
-            address = str(declaration.group.address)
-            del self._by_address[address][declaration.group.source]
-            if not self._by_address[address]:
-                del self._by_address[address]
-            self._expires.pop(name, None)
-            self._oppose(declaration.group, -1)
+        if self._strike(name):
             self._records.put("declared", name, None)
+
+    def renew_all(self, now: float) -> None:
+        for name in self._expires:
+            self.renew(name, now)
 
     def renew(self, name: str, now: float) -> None:
         if lease := self[name].lease:
@@ -130,6 +137,18 @@ class Declarations(Mapping[str, Declaration]):
             self.opposed[partner] += times
             if not self.opposed[partner]:
                 del self.opposed[partner]
+
+    def _strike(self, name: str) -> bool:
+        if declaration := self._by_name.pop(name, None):
+            address, source = str(declaration.group.address), declaration.group.source
+            # In records that are followed, its successor at the address may have come first.
+            if self._by_address.get(address, {}).get(source) == name:
+                del self._by_address[address][source]
+                if not self._by_address[address]:
+                    del self._by_address[address]
+            self._expires.pop(name, None)
+            self._oppose(declaration.group, -1)
+        return declaration is not None
 
     def _index(self, declaration: Declaration, now: float) -> None:
         group = declaration.group

@@ -14,7 +14,7 @@ from closcast.fabric.units import format_rough_rate
 
 from ..core import Core
 from ..duty import Duty
-from ..runtime import UnavailableError
+from ..runtime import UnavailableError, UnknownOutcomeError
 from . import operations, views
 from .metrics import exposition, standby_exposition
 from .rendezvous import Rendezvous
@@ -24,6 +24,7 @@ _STATUS: dict[type, HTTPStatus] = {
     InputError: HTTPStatus.BAD_REQUEST,
     RefusedError: HTTPStatus.CONFLICT,
     operations.TimedOutError: HTTPStatus.GATEWAY_TIMEOUT,
+    UnknownOutcomeError: HTTPStatus.GATEWAY_TIMEOUT,
     UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
     ClosCastError: HTTPStatus.INTERNAL_SERVER_ERROR,
 }
@@ -45,9 +46,8 @@ def make_app(duty: Duty) -> FastAPI:
 @_pages.get("/metrics")
 async def _metrics(request: Request) -> Response:
     duty: Duty = request.app.state.duty
-    if not duty.role()["active"]:
+    if (daemon := duty.runtime) is None:
         return Response(standby_exposition(), media_type=CONTENT_TYPE_LATEST)
-    daemon = duty.runtime
     census, packets = await operations.take_census(daemon), dict(daemon.packets)
     text = await daemon.read(lambda core: exposition(census, core, packets))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
@@ -101,7 +101,8 @@ async def _group(daemon: Daemon, name: str) -> Response:
 
 async def _failed(request: Request, error: Exception) -> Response:
     status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
-    return JSONResponse({"detail": str(error)}, status)
+    is_passing = isinstance(error, UnavailableError | UnknownOutcomeError)
+    return JSONResponse({"detail": str(error)}, status, {"Retry-After": "1"} if is_passing else {})
 
 
 async def _invalid(request: Request, error: Exception) -> Response:

@@ -1,7 +1,6 @@
 """The routes under /v1. Their docstrings and types make the OpenAPI description."""
 
 import asyncio
-import time
 from collections.abc import Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -25,7 +24,7 @@ MAX_RANKS = 1 << 20
 
 
 async def _runtime(request: fastapi.Request) -> Any:
-    return request.app.state.duty.runtime
+    return await request.app.state.duty.in_charge()
 
 
 Daemon = Annotated[Runtime, Depends(_runtime)]
@@ -160,7 +159,7 @@ async def leave(daemon: Daemon, body: Members) -> api.GroupInfo:
 @router.post("/renew")
 async def renew(daemon: Daemon, body: Names) -> list[str]:
     """Give these groups' leases a new term. Returns the names of those that are gone."""
-    return await daemon.read(lambda core: core.requests.renew(body.groups, time.monotonic()))
+    return await daemon.call(lambda core, now: core.requests.renew(body.groups, now))
 
 
 @router.get("/member")

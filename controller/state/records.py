@@ -4,8 +4,8 @@
     placed      by first address, or "ADDRESS from SOURCE": the groups that share a route, and it
     members     by address: each host's IGMP or MLD filter
     steps       by serial number: an unconfirmed step of a move
-    daemon      the singles: setting, base, work, drained, limits, miswired, silent, moved and
-                discovered
+    daemon      the singles: setting, base, work, drained, limits, miswired, silent, lossy,
+                moved and discovered
 
 These are the state's format. So are the field names of `Declaration`, `Group` and `Features`.
 """
@@ -97,10 +97,16 @@ def gathered(pages: Iterable[Page]) -> Saved:
 
 
 class Records:
-    def __init__(self, saved: Saved) -> None:
-        self._saved = saved
-        self._singles: dict[str, Any] = dict(saved.get("daemon", {}))
+    def __init__(self) -> None:
+        self._singles: dict[str, Any] = {}
+        self._saved: Saved = {"daemon": self._singles}
         self._unsaved: Unsaved = {}
+
+    def follow(self, kind: str, records: dict[str, Any]) -> None:
+        """Take in what another run has written."""
+        saved = self._saved.setdefault(kind, {})
+        for key, value in records.items():
+            saved.pop(key, None) if value is None else saved.update({key: value})
 
     def saved(self, kind: str) -> dict[str, Any]:
         """What the last run left of one kind. It is handed out once, to keep memory free."""

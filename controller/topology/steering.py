@@ -9,9 +9,8 @@ from contextlib import suppress
 from closcast.errors import ClosCastError, InputError, RefusedError
 from closcast.fabric import Fabric, Switch
 from closcast.fabric.names import some
-from closcast.rules.model.update import Update
-from closcast.rules.options import Options
-from closcast.rules.plan.planner import Planner, with_down
+from closcast.rules.plan.documents import with_down
+from closcast.rules.plan.planner import Planner
 
 from ..groups.catalog import Catalog
 from ..state.records import Records
@@ -20,13 +19,7 @@ from .network import Network
 
 log = logging.getLogger("closcast")
 
-
-def restore_planner(fabric: Fabric, options: Options, records: Records) -> tuple[Planner, Update]:
-    """The planner as the last run left it, and what has to change since then."""
-    if records.single("base") is None:
-        return Planner(fabric, options), Update()
-    singles = {key: records.single(key) for key in ("setting", "base", "work")}
-    return Planner.restore(fabric, options, singles, records.saved("placed"))
+_LEFT_OUT_IN_TURN = 8
 
 
 class Steering:
@@ -43,6 +36,8 @@ class Steering:
         network.drained = set(records.single("drained", ()))
         network.miswired = {(d, p): fault for d, p, fault in records.single("miswired", ())}
         network.silent = {(dpid, port) for dpid, port in records.single("silent", ())}
+        lossy = {(dpid, port): share for dpid, port, share in records.single("lossy", ())}
+        network.lossy = {port: share for port, share in lossy.items() if port in network.far}
 
     def rewire(self, wiring: Fabric) -> None:
         """Plan for other switches, hosts or links. If that raises an error, nothing has changed."""
@@ -69,18 +64,19 @@ class Steering:
         miswired = [[*port, fault] for port, fault in network.miswired.items()]
         self._records.put_single("miswired", miswired)
         self._records.put_single("silent", sorted(map(list, network.silent)))
+        self._records.put_single("lossy", sorted([*p, share] for p, share in network.lossy.items()))
         failed = set(network.outages())
         self.failed = frozenset(failed)
         drained = network.drained_links(network.drained)
         # Failures must be planned around even if that means using links that are to be spared.
         for spared in drained | network.avoided_links(), drained, set[int]():
             with suppress(RefusedError):
-                self._set_down(failed, spared)
+                self._spare(failed, spared)
                 return
 
     def drain(self, target: str) -> None:
         names = self._network.drained | self._network.resolve(target)
-        self._set_down(set(self._network.outages()), self._network.drained_links(names))
+        self._spare(set(self._network.outages()), self._network.drained_links(names))
         self._network.drained, self._network.changed = names, True
         self._records.put_single("drained", sorted(names))
         log.info("%s is drained", target)
@@ -95,6 +91,40 @@ class Steering:
         self._records.put_single("drained", sorted(self._network.drained))
         self.follow_links()
         log.info("%s is no longer drained", target)
+
+    def _spare(self, failed: set[int], wanted: set[int]) -> None:
+        """Leave the `wanted` links, or raise RefusedError. Leave the lossy ones as far as can be.
+
+        Each plan that is accepted goes to the switches. So the first must not bring traffic back
+        to a lossy link that a later one would leave again.
+        """
+        lossy = [link for link in self._network.lossy_links() if link not in failed | wanted]
+        every, down = set(lossy), self._planner.fabric.down
+        all_but_one = [every - {link} for link in lossy[::-1][:_LEFT_OUT_IN_TURN]]
+        starts = dict.fromkeys(map(frozenset, (every, *all_but_one, every & down)))
+        left = next((one for one in starts if one and self._can_leave(one, failed, wanted)), None)
+        if left is None:
+            self._set_down(failed, wanted)
+            left = frozenset()
+        for link in [link for link in lossy if link not in left]:
+            if left | {link} not in starts and self._can_leave(left | {link}, failed, wanted):
+                left |= {link}
+
+    def _can_leave(self, lossy: frozenset[int], failed: set[int], wanted: set[int]) -> bool:
+        """If so, it is done. The planner refuses no link that it has left already, so we look."""
+        if self._parts(failed | wanted | lossy) > self._parts(failed | wanted):
+            return False
+        try:
+            self._set_down(failed, wanted | lossy)
+        except RefusedError:
+            return False
+        return True
+
+    def _parts(self, down: set[int]) -> int:
+        """Into how many the leaves would fall."""
+        fabric = self._network.fabric
+        part = components(fabric.with_down(down))
+        return len({part[node] for node in self._network.nodes.values() if fabric.tiers[node] == 1})
 
     def _set_down(self, failed: set[int], spared: set[int]) -> None:
         if self._applied == (failed, spared):

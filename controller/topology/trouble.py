@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections.abc import Container
 
 from ..events import Lack, Rejected
@@ -33,6 +34,13 @@ class Trouble:
         elif self._notes.get(topic) != problem:
             log.error("%s", problem)
             self._notes[topic] = problem
+
+    def internal(self, error: Exception) -> None:
+        """A fault of our own. Each place that raises one is logged once, and stays a problem."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if (topic := f"internal {frame.filename}:{frame.lineno}") not in self._notes:
+            self._notes[topic] = f"internal error, see the log: {error!r}"
+            log.error("internal error", exc_info=error)
 
     def problems(self, dpids: Container[int]) -> list[str]:
         strangers = (_refusal(dpid) for dpid in self._strangers if dpid not in dpids)

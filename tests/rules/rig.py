@@ -12,6 +12,7 @@ from closcast.rules.check.audit import audit
 from closcast.rules.model.update import Step, Update
 from closcast.rules.plan.planner import Planner
 from closcast.rules.plan.record import Wish
+from closcast.rules.plan.replica import Replica
 from closcast.rules.walk import Walker
 
 ENDLESS = 200
@@ -85,7 +86,9 @@ class Rig:
         for saved, changed in zip(self._saved, old.take_unsaved(), strict=True):
             saved.update(json.loads(json.dumps(changed)))
         whole, placed = self._saved[0], {k: v for k, v in self._saved[1].items() if v}
-        self.planner, update = Planner.restore(old.fabric.intact, old.options, whole, placed)
+        replica = Replica(old.fabric.intact, old.options, whole)
+        replica.follow(placed)
+        self.planner, update = Planner.restore(old.fabric.intact, replica)
         assert not update.changes
         assert self.planner.tables == old.tables
         self._want(dict(self.wanted), wait=True)

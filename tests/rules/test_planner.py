@@ -9,6 +9,7 @@ from closcast import Group, InputError, RefusedError, load_fabric, plan, walk
 from closcast.fabric import parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.replica import Replica
 
 FABRIC = load_fabric("fattree:k=4")
 
@@ -95,7 +96,7 @@ def test_a_used_up_pool_is_a_refusal():
 
 def test_a_plan_saved_by_a_newer_release_is_refused():
     planner = Planner(FABRIC)
-    saved, placed = planner.take_unsaved()
+    saved, _ = planner.take_unsaved()
     saved["base"]["version"] += 1
     with pytest.raises(InputError, match=f"version {saved['base']['version']}"):
-        Planner.restore(FABRIC, planner.options, saved, placed)
+        Replica(FABRIC, planner.options, saved)

@@ -9,6 +9,7 @@ from trials.promises import check_rates, copies
 from closcast import Fabric, Group, RefusedError, load_fabric, plan
 from closcast.fabric.identifiers import number
 from closcast.rules.plan.planner import Planner
+from closcast.rules.plan.replica import Replica
 from closcast.rules.walk import Walker
 
 G = 1e9
@@ -155,7 +156,9 @@ def test_a_group_that_waits_still_does_after_a_restart():
     rig.put(feed("a", 1, [5], 9, weight=2), feed("b", 2, [6], 9), wait=True)
     whole, placed = rig.planner.take_unsaved()
     fabric, options = rig.planner.fabric, rig.planner.options
-    planner, _ = Planner.restore(fabric, options, whole | {"work": True}, placed)
+    replica = Replica(fabric, options, whole | {"work": "REPAIR"})
+    replica.follow(placed)
+    planner, _ = Planner.restore(fabric, replica)
     while planner.pending:
         planner.work(10)
     assert list(planner.refused) == ["b"]

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, fields, replace
+from sys import intern
 from typing import Any
 
 from closcast.errors import InputError
@@ -29,7 +30,7 @@ from closcast.rules.model.route import (
 from closcast.rules.model.table import Masked, Match, Rule, family
 from closcast.rules.options import Options
 from closcast.rules.plan.ledger import Ledger
-from closcast.rules.plan.record import Cause, Holding, Refusal, Wish
+from closcast.rules.plan.record import Holding
 from closcast.rules.route.entries import Shape, gate, packed
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import Memory
@@ -37,6 +38,8 @@ from closcast.rules.static.layout import Layout
 
 VERSION = 3
 Document = dict[str, Any]
+Known = Callable[[str], Group | None]
+_NO_LINKS = frozenset[int]()
 
 
 def as_document(record: Any) -> Document:
@@ -46,7 +49,11 @@ def as_document(record: Any) -> Document:
 
 
 def group_from(document: Mapping[str, Any]) -> Group:
-    values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in document.items()}
+    """Hosts' names are held once, however many groups they are in."""
+    values = dict(document)
+    values["receivers"] = tuple(map(intern, values["receivers"]))
+    if (senders := values.get("senders")) is not None:
+        values["senders"] = tuple(map(intern, senders))
     return Group(**values)
 
 
@@ -117,47 +124,38 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
     return document | {key: flag for key, flag in flags.items() if flag} | {"tree": tree}
 
 
-def still_hold(ledger: Ledger, memory: Memory, documents: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether saved routes mean under an empty ledger's static rules what they meant before."""
-    layout, now = ledger.base.layout, ledger.base.memory()
-    if (now.way_up, {*now.unlabelled}) != (memory.way_up, {*memory.unlabelled}):
-        return False
-    gates = (_finished(layout, one["finished"]).gates for one in documents if "finished" in one)
-    rule = next(
-        (rules[0] for some in gates for rules in some.values() if _is_plain(rules[0])), None
-    )
+def has_style(layout: Layout, memory: Memory) -> bool:
+    """Whether the same switches read labels as did then, and climb as they did."""
+    fabric, style = layout.fabric, layout.style
+    unlabelled = {s.name for node, s in enumerate(fabric.switches) if node not in style.labelled}
+    return (style.way_up, unlabelled) == (memory.way_up, {*memory.unlabelled})
+
+
+def has_present_gates(layout: Layout, route: Route) -> bool:
+    """Finished rules may have been written for other tables or priorities."""
+    if isinstance(route, TreeRoute):
+        return True
+    rule = next((some[0] for some in route.gates.values() if some[0].match.eth_src is None), None)
     return rule is None or rule[:2] in (gate(layout, rule.match, s, ())[:2] for s in (False, True))
 
 
-def _is_plain(rule: Rule) -> bool:
-    return rule.match.eth_src is None
+def holding_from(ledger: Ledger, layout: Layout, saved: Mapping[str, Any], known: Known) -> Holding:
+    """A group that equals the `known` one of its name is that very object."""
+    read = map(group_from, saved["groups"])
+    groups = tuple([twin if (twin := known(g.name)) and twin == g else g for g in read])
+    block, avoid = Masked(*saved["block"]), saved.get("avoid")
+    route = _tree(layout, block, saved) if "tree" in saved else _finished(layout, saved["finished"])
+    flags = (
+        saved.get("loose", False),
+        saved.get("shut", False),
+        frozenset(find_links(layout.fabric, avoid)) if avoid else _NO_LINKS,
+    )
+    return Holding(groups, block, route, ledger.weight_of(groups), *flags, "is_over" in saved)
 
 
-def refill(ledger: Ledger, documents: Iterable[Mapping[str, Any]]) -> None:
-    """Put saved holdings into an empty ledger. Each address is taken to want what it has."""
-    layout = ledger.base.layout
-    for saved in documents:
-        groups, block = tuple(map(group_from, saved["groups"])), Masked(*saved["block"])
-        route = (
-            _tree(layout, block, saved) if "tree" in saved else _finished(layout, saved["finished"])
-        )
-        flags = (
-            saved.get("loose", False),
-            saved.get("shut", False),
-            frozenset(find_links(layout.fabric, saved.get("avoid", ()))),
-        )
-        holding = Holding(
-            groups, block, route, ledger.weight_of(groups), *flags, "is_over" in saved
-        )
-        for address, group in zip(holding.addresses(), groups, strict=True):
-            record = ledger.records.get(address)
-            ledger.wish(address, Wish(address, (*(record.wanted if record else ()), group)))
-        ledger.take(holding)
-        for address in holding.addresses():
-            is_shut = any(each.shut for each in ledger.records[address].holdings)
-            ledger.conclude(address, Refusal("waits for room") if is_shut else None, Cause.WISH)
-        ledger.colour = max(ledger.colour, (route.colour or 0) + 2 & -2)
-        ledger.commit()
+def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:
+    links = range(len(fabric.links)) if names else ()
+    return fabric.with_down(link for link in links if fabric.link_name(link) in names)
 
 
 def _tree(layout: Layout, block: Masked, saved: Mapping[str, Any]) -> Route:

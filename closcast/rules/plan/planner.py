@@ -10,7 +10,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from enum import Enum
 from itertools import islice
 from operator import lt
@@ -31,6 +30,7 @@ from closcast.rules.plan.admission import Progress, admit
 from closcast.rules.plan.improvement import Improvement, finish
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Record, Wish
+from closcast.rules.plan.replica import Replica
 from closcast.rules.plan.view import View
 from closcast.rules.route.encodings import find_encoding
 from closcast.rules.route.room import OPEN_ENDED
@@ -88,44 +88,29 @@ class Planner(View):
         return planner
 
     @classmethod
-    def restore(
-        cls, fabric: Fabric, options: Options, saved: Mapping[str, Any], placed: Mapping[str, Any]
-    ) -> tuple[Planner, Update]:
-        """The planner that `take_unsaved` described, and its way to the present fabric and options.
-
-        With no saved setting, the present one is assumed, and every route is looked at again.
-        """
-        known, setting = documents.memory_from(saved["base"]), saved.get("setting")
-        is_same = setting in (None, documents.setting_document(fabric, options))
-        then, given = (fabric, options) if is_same else documents.setting_from(saved["setting"])
-        # A poorer style than the richest may have been another encoding's.
-        memory = known if setting or known.way_up else replace(known, way_up=None)
-        if not (is_alike := rewiring.are_alike(given, options)):
-            then, given, memory = fabric, options, replace(memory, way_up=None)
-        down, given = set(saved["base"]["down"]), replace(given, algorithm=options.algorithm)
-        ledger = rewiring.new_ledger(with_down(then, down), given, memory)
-        is_alike = is_alike and documents.still_hold(ledger, known, placed.values())
-        documents.refill(ledger, placed.values() if is_alike else ())
-        planner = cls.__new__(cls)._adopt(ledger)
-        planner._unsaved = dict.fromkeys(() if is_alike else placed)
+    def restore(cls, fabric: Fabric, replica: Replica) -> tuple[Planner, Update]:
+        """The planner that `take_unsaved` described, and its way to the present fabric."""
+        ledger, tables = replica.finish()
+        planner = cls.__new__(cls)._adopt(ledger, tables)
+        planner._unsaved = dict.fromkeys(replica.void)
         with planner._change() as update:
-            if saved.get("work") or setting is None:
+            if replica.work == Work.REPAIR.name:
                 topology.recheck(ledger)
+            if replica.work:
                 planner._improvement.stir()
-        if then is not fabric:
-            update.strands += planner.reconfigure(
-                with_down(fabric, down), options, must=True
-            ).strands
+        if not replica.is_for(fabric):
+            present = documents.with_down(fabric, replica.down)
+            update.strands += planner.reconfigure(present, replica.options, must=True).strands
         return planner, update
 
-    def _adopt(self, ledger: Ledger) -> Planner:
+    def _adopt(self, ledger: Ledger, tables: dict[str, RuleTable] | None = None) -> Planner:
         ledger.commit()
         self._show(ledger)
         self._improvement, self._repairs = Improvement(ledger), list[Holding]()
         self._unsaved: dict[str, Holding | None] = {}
         self._saved: dict[str, object] = {}
         self._may_return = False
-        self.tables = ledger.tables()
+        self.tables = tables or ledger.tables()
         return self
 
     # Groups
@@ -263,7 +248,7 @@ class Planner(View):
                 lambda: documents.setting_document(layout.fabric, layout.options),
             ),
             ("base", ledger.base, lambda: documents.base_document(ledger)),
-            ("work", self.pending is not None, lambda: self.pending is not None),
+            ("work", self.pending, lambda: self.pending.name if self.pending else None),
         ):
             if self._saved.get(key) is not version:
                 self._saved[key], singles[key] = version, make()
@@ -303,11 +288,6 @@ class Planner(View):
         self._may_return |= bool(gone) and ledger.base is base
         if not is_work:
             self._improvement.consider(new)
-
-
-def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:
-    links = range(len(fabric.links)) if names else ()
-    return fabric.with_down(link for link in links if fabric.link_name(link) in names)
 
 
 def _relieves(old: Base, new: Base) -> bool:

@@ -6,10 +6,11 @@ messages are packed here. Matches and action lists repeat from switch to switch,
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
@@ -35,7 +36,7 @@ COOKIE = int.from_bytes(b"closcast")
 
 HEADER = struct.Struct("!BBHI")
 _FLOW_MOD = struct.Struct("!QQBBHHHIIIH2x")
-_FLOW_STATS = struct.Struct("!HBxIIHHHH4xQQQ")
+_FLOW_STATS, _MATCH_AT = struct.Struct("!HB9xHI6xQ8xQ2xH"), 48
 _ALL_BITS = 2**64 - 1
 _CACHED = 1 << 12
 _ANYTHING = struct.pack("!HH4x", ofp.OFPMT_OXM, 4)
@@ -59,13 +60,31 @@ _INSTEAD: dict[tuple[int | None, str], tuple[int, int, bool]] = {
     (IPV6, "ip_src"): (ofp.OFPXMT_OFB_IPV6_SRC, 16, True),
     (IPV6, "ip_dst"): (ofp.OFPXMT_OFB_IPV6_DST, 16, True),
 }
-_BY_NUMBER = {
-    number: (name, size, maskable)
+_BY_HEADER = {
+    struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, number << 1 | masked, size << masked): (
+        Match._fields.index(name),
+        size,
+        256**size - 1 if maskable else 0,
+    )
     for name, (number, size, maskable) in (
         *_FIELDS.items(),
         *((name, field) for (_, name), field in _INSTEAD.items()),
     )
+    for masked in range(1 + maskable)
 }
+_FOREIGN, _VLAN = len(Match._fields), len(Match._fields) + 1
+_NO_FIELDS: tuple[object, ...] = (None,) * (_VLAN + 1)
+_GIBBERISH = UNREADABLE, None
+
+# A large fabric is read by the hundred thousand flows, so patterns cut their parts up. What
+# neither knows comes out in one piece. A new destination is two actions, which make one of ours.
+_OXM = re.compile(
+    b"...(?:%s)|.+" % b"|".join(b"\\x%02x.{%d}" % (n, n) for n in (2, 4, 6, 12, 8, 1, 16, 32)),
+    re.DOTALL,
+)
+_ACTION = re.compile(rb"\0\x19\0\x10\x80\0\x06.{25}|..\0\x10.{12}|..\0\x08.{4}|.+", re.DOTALL)
+_new = tuple.__new__
+"""Makes a named tuple in half the time of its own constructor."""
 
 
 class MalformedError(ValueError):
@@ -132,12 +151,20 @@ def pack_edit(edit: Edit, xid: int) -> bytes:
 
 def unpack_flows(body: bytes) -> Iterator[tuple[Rule, int]]:
     """Our rules in a flow statistics reply, each with the bytes that it has matched."""
-    for entry in records(body, length_at=0, least=_FLOW_STATS.size + 8):
-        _, table, _, _, priority, idle, hard, _, cookie, _, count = _FLOW_STATS.unpack_from(entry)
-        match, rest = split_match(entry[_FLOW_STATS.size :])
-        if cookie == COOKIE and match is not None:
-            actions, goto = (UNREADABLE, None) if idle or hard else _unpack_instructions(rest)
-            yield Rule(table, priority, match, actions, goto), count
+    start, end = 0, len(body)
+    while start < end:
+        row = _FLOW_STATS.unpack_from(body, start)
+        length, table, priority, timeouts, cookie, count, match_length = row
+        fields, rest = start + _FLOW_STATS.size, start + _MATCH_AT + (match_length + 7 & -8)
+        if not fields < rest <= start + length <= end:
+            raise MalformedError(f"a flow claims to have {length} bytes")
+        match = (
+            _unpack_match(body[fields : fields + match_length - 4]) if cookie == COOKIE else None
+        )
+        start += length
+        if match is not None:
+            actions, goto = _GIBBERISH if timeouts else _unpack_instructions(body[rest:start])
+            yield _new(Rule, (table, priority, match, actions, goto)), count
 
 
 def unpack_groups(body: bytes) -> Iterator[GroupEntry]:
@@ -203,23 +230,27 @@ def _pack_match(match: Match) -> bytes:
     return _padded(struct.pack("!HH", ofp.OFPMT_OXM, 4 + len(fields)) + fields)
 
 
-@lru_cache(_CACHED)
 def _unpack_match(data: bytes) -> Match | None:
-    fields: dict[str, Any] = {}
-    untagged = False
-    while data:
-        kind, code, length = struct.unpack_from("!HBB", data)
-        field, data = data[: 4 + length], data[4 + length :]
-        if field == _UNTAGGED:
-            untagged = True
-            continue
-        if code >> 1 not in _BY_NUMBER or kind != ofp.OFPXMC_OPENFLOW_BASIC:
-            return None
-        name, size, maskable = _BY_NUMBER[code >> 1]
-        value = int.from_bytes(field[4 : 4 + size])
-        mask = int.from_bytes(field[4 + size :]) if code & 1 else 256**size - 1
-        fields[name] = Masked(value, mask) if maskable else value
-    return Match(**fields) if untagged else None
+    """None unless it is of a kind that we write."""
+    fields, values = _OXM.findall(data), [*_NO_FIELDS]
+    for place, value in map(_unpack_field, fields):
+        values[place] = value
+    is_untagged, is_foreign = values.pop(_VLAN), values.pop()
+    return _new(Match, values) if is_untagged and not is_foreign else None
+
+
+@lru_cache(_CACHED)
+def _unpack_field(field: bytes) -> tuple[int, object]:
+    """Its place in `_NO_FIELDS`, and its value."""
+    if field == _UNTAGGED:
+        return _VLAN, True
+    if (known := _BY_HEADER.get(field[:4])) is None:
+        return _FOREIGN, True
+    place, size, every_bit = known
+    value, mask = int.from_bytes(field[4 : 4 + size]), field[4 + size :]
+    if not every_bit:
+        return place, value
+    return place, _new(Masked, (value, int.from_bytes(mask) if mask else every_bit))
 
 
 @lru_cache(_CACHED)
@@ -234,6 +265,8 @@ def _pack_instructions(actions: tuple[Action, ...], goto: int | None) -> bytes:
 
 @lru_cache(_CACHED)
 def _unpack_instructions(data: bytes) -> tuple[tuple[Action, ...], int | None]:
+    if int.from_bytes(data[:4]) == ofp.OFPIT_APPLY_ACTIONS << 16 | len(data):
+        return _unpack_actions(data[8:]), None
     actions: tuple[Action, ...] = ()
     goto = None
     for instruction in records(data, length_at=2, least=8):
@@ -243,7 +276,7 @@ def _unpack_instructions(data: bytes) -> tuple[tuple[Action, ...], int | None]:
             case ofp.OFPIT_GOTO_TABLE:
                 goto = instruction[4]
             case _:
-                return UNREADABLE, None
+                return _GIBBERISH
     return actions, goto
 
 
@@ -271,23 +304,21 @@ def _set_field(field: bytes) -> bytes:
     return _padded(struct.pack("!HH", ofp.OFPAT_SET_FIELD, 16) + field)
 
 
-@lru_cache(_CACHED)
 def _unpack_actions(data: bytes) -> tuple[Action, ...]:
-    actions: list[Action] = []
-    macs = []
-    for action in records(data, length_at=2, least=8):
-        match int.from_bytes(action[:2]), action[6] >> 1:
-            case ofp.OFPAT_OUTPUT, _:
-                actions.append(Output(int.from_bytes(action[4:8])))
-            case ofp.OFPAT_GROUP, _:
-                actions.append(ToGroup(int.from_bytes(action[4:8])))
-            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_SRC:
-                actions.append(SetSourceMac(int.from_bytes(action[8:14])))
-            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_DST:
-                macs.append(int.from_bytes(action[8:14]))
-            case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_IPV4_DST:
-                actions.append(SetDestination(int.from_bytes(action[8:12])))
-            case _:
-                return UNREADABLE
-    rewrites = [multicast_mac(a.address) for a in actions if isinstance(a, SetDestination)]
-    return tuple(actions) if macs == rewrites else UNREADABLE
+    actions = tuple(map(_unpack_action, _ACTION.findall(data)))
+    return UNREADABLE if None in actions else cast(tuple[Action, ...], actions)
+
+
+@lru_cache(_CACHED)
+def _unpack_action(data: bytes) -> Action | None:
+    match int.from_bytes(data[:2]), int.from_bytes(data[6:7]) >> 1, len(data):
+        case ofp.OFPAT_OUTPUT, _, 16:
+            return Output(int.from_bytes(data[4:8]))
+        case ofp.OFPAT_GROUP, _, 8:
+            return ToGroup(int.from_bytes(data[4:8]))
+        case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_SRC, 16:
+            return SetSourceMac(int.from_bytes(data[8:14]))
+        case ofp.OFPAT_SET_FIELD, ofp.OFPXMT_OFB_ETH_DST, 32:
+            action = SetDestination(int.from_bytes(data[24:28]))
+            return action if data == _pack_action(action) else None
+    return None

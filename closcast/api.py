@@ -97,10 +97,10 @@ class SwitchStatus(TypedDict):
 
 
 class LinkStatus(TypedDict):
-    """A link that carries no traffic, and why."""
+    """A link that carries no traffic, and why. A lossy one does if there is no other way."""
 
     link: str
-    state: Literal["down", "silent", "damped", "miswired", "drained"]
+    state: Literal["down", "silent", "lossy", "damped", "miswired", "drained"]
 
 
 class Direction(TypedDict):

@@ -103,8 +103,8 @@ class TableRead:
     byte_counts: Mapping[RuleKey, int] = field(default_factory=dict)
     lag: float = 0
     """The most seconds by which those counts may be out of date."""
-    clock: float | None = None
-    """When they were read, in seconds on any clock, if the shell knows better than the core."""
+    clock: float = 0
+    """When the shell read them, in real seconds. The core's own time may stand still."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +120,8 @@ class PortCounts(NamedTuple):
     tx_packets: int
     rx_bytes: int
     tx_bytes: int
+    dropped: tuple[int, int] | None = None
+    """The frames that it had no room for, received and to be sent. None if it does not tell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,8 +131,10 @@ class PortsRead:
     dpid: int
     ports: Mapping[int, bool]
     counts: Mapping[int, PortCounts]
-    clock: float | None = None
+    clock: float = 0
     """As in `TableRead`."""
+    uptime: float | None = None
+    """The same moment by the switch's own clock, if it tells."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,9 @@ class FakeSwitch:
     deaf: bool = False
     """Its packet-ins are lost."""
     received: Counter = field(default_factory=Counter)
+    sent: Counter = field(default_factory=Counter)
+    dropped: dict = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
+    """Frames for which a port had no room: received, and to be sent."""
     objection: object = None
     """Gives the reason and the lack for an entry that it refuses, or None."""
 
@@ -86,11 +89,15 @@ class World:
         self._by_dpid = {switch.dpid: switch for switch in self.switches.values()}
         self._rng = random.Random(seed)
         self.now = 1000.0
+        self.unheard = 0.0
+        """Real seconds for which the core's time has stood still."""
         self.saved = {}
         self.frames = {host.name: [] for host in self.fabric.hosts}
         """What the daemon has sent to each host."""
         self.silent = set()
         """The (from, to) pairs between which nothing arrives."""
+        self.loss = {}
+        """For (from, to) pairs, the share of frames that their ports count as sent only."""
         self.edits = 0
         self.lag = 0
         """The most seconds by which flow counters are out of date."""
@@ -164,23 +171,33 @@ class World:
                 self.now = max(self.now + 1e-3, min(self.core.installer.deadline, self.now + 0.25))
         raise AssertionError("the daemon never comes to rest")
 
-    def carry(self, feeds, seconds, step=0.05):
+    def carry(self, feeds, seconds, step=0.05, listening=True):
         """Let time pass under traffic: bits a second by (sender, address)."""
         walks, edits = {}, None
         for _ in range(round(seconds / step)):
-            self.now += step
+            self.now += step * listening
+            self.unheard += step * (not listening)
             if edits != self.edits:
                 walks, edits = {feed: self.walk(*feed) for feed in feeds}, self.edits
             for feed, rate in feeds.items():
                 for hop in walks[feed].hops:
                     self._count(hop, round(rate * step / 8))
-            while self.step():
+            while listening and self.step():
                 pass
+
+    def loses(self, sender, receiver):
+        share = self.loss.get((sender, receiver))
+        return bool(share) and self._rng.random() < share
 
     def _count(self, hop, count):
         switch = self.switches[hop.switch]
+        node, frames = self.fabric.index[hop.switch], count // 1000
+        sender = self.fabric.names[self.fabric.peer(node, self.fabric.ports[node][hop.in_port])]
+        lost = sum(self.loses(sender, hop.switch) for _ in range(frames if self.loss else 0))
+        switch.received[hop.in_port] += frames - lost
         switch.port_bytes[hop.in_port][0] += count
         for port, _ in hop.outputs:
+            switch.sent[port] += frames
             switch.port_bytes[port][1] += count
         for rule in hop.rules:
             switch.byte_counts[rule.key] = switch.byte_counts.get(rule.key, 0) + count
@@ -251,6 +268,10 @@ class World:
         return all(s.table == wanted[names[s.dpid]] for s in self.switches.values() if s.connected)
 
     @property
+    def clock(self):
+        return self.now + self.unheard
+
+    @property
     def status(self):
         census = views.Census()
         census.count(self.core.planner.groups, self.core)
@@ -274,17 +295,24 @@ class World:
                 for at, key, count in switch.lately:
                     if at > since and key in counts:
                         counts[key] = max(0, counts[key] - count)
-                self._tell(events.TableRead(switch.dpid, switch.table.copy(), counts, self.lag))
+                table = switch.table.copy()
+                self._tell(events.TableRead(switch.dpid, table, counts, self.lag, self.clock))
             case events.ReadPorts():
                 links = self.fabric.ports[self.fabric.index[switch.name]]
                 ports = {port: link not in self.fabric.down for port, link in links.items()}
                 counts = {
-                    p: events.PortCounts(switch.received[p], 0, *switch.port_bytes[p])
+                    p: events.PortCounts(
+                        switch.received[p],
+                        switch.sent[p],
+                        *switch.port_bytes[p],
+                        (*switch.dropped[p],),
+                    )
                     for p in ports
                 }
-                self._tell(events.PortsRead(switch.dpid, ports, counts))
+                self._tell(events.PortsRead(switch.dpid, ports, counts, self.clock))
             case events.PacketOut(_, port, frame):
                 node = self.fabric.index[switch.name]
+                switch.sent[port] += 1
                 self._arrive(node, self.fabric.ports[node][port], frame)
             case events.Disconnect():
                 self.disconnect(switch.name)
@@ -296,6 +324,7 @@ class World:
         elif (
             link not in self.fabric.down
             and (self.fabric.names[sender], self.fabric.names[node]) not in self.silent
+            and not self.loses(self.fabric.names[sender], self.fabric.names[node])
         ):
             switch, port = self.switches[self.fabric.names[node]], self.fabric.port(node, link)
             switch.received[port] += 1

@@ -31,9 +31,9 @@ class PortRates(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    now: float
-    table_clock: float | None
-    port_clock: float | None
+    table_clock: float
+    port_clock: float
+    uptime: float | None
     counts: Mapping[RuleKey, int]
     ports: Mapping[int, PortCounts]
     gates: Mapping[Flow, int]
@@ -57,10 +57,10 @@ class Counters:
     def has(self, flow: Flow) -> bool:
         return flow in self.unsteady or bool(self._last and flow in self._last.gates)
 
-    def take(self, table: TableRead, ports: PortsRead, options: Options, now: float) -> set[int]:
+    def take(self, table: TableRead, ports: PortsRead, options: Options) -> set[int]:
         """Returns the source addresses whose own rules have counted more."""
         counts, last = table.byte_counts, self._last
-        if last and now <= last.now:
+        if last and (table.clock <= last.table_clock or ports.clock <= last.port_clock):
             return set()
         before = last.counts if last else counts
         gates, passed, reset = Counter[Flow](), Counter[Flow](), set[Flow]()
@@ -71,7 +71,8 @@ class Counters:
                     passed[flow] += more
                 elif more:
                     reset.add(flow)
-        self._last = new = _Sample(now, table.clock, ports.clock, dict(counts), ports.counts, gates)
+        new = _Sample(table.clock, ports.clock, ports.uptime, dict(counts), ports.counts, gates)
+        self._last = new
         earlier = last.gates if last else {}
         self.unsteady = reset | {flow for flow, _ in gates.items() ^ earlier.items()}
         self.masks = {block.mask for block, _ in (*gates, *earlier)}
@@ -86,7 +87,7 @@ class Counters:
         return {key[2].ip_src.value for key in grown if key[2].ip_src}
 
     def _rate_ports(self, last: _Sample, new: _Sample) -> None:
-        seconds = _between(last.port_clock, new.port_clock, new.now - last.now)
+        seconds = _between(last.uptime, new.uptime, new.port_clock - last.port_clock)
         self.ports = {}
         for port in new.ports.keys() & last.ports.keys():
             was, now = last.ports[port], new.ports[port]
@@ -102,7 +103,7 @@ class Counters:
         counting: list[RuleKey],
         lag: float,
     ) -> None:
-        seconds = _between(last.table_clock, new.table_clock, new.now - last.now)
+        seconds = new.table_clock - last.table_clock
         # A busy rule that is deleted takes its bytes out of the total.
         is_whole = all(new.counts.get(key, 0) >= last.counts[key] for key in self._counting)
         received = sum(port.received for port in self.ports.values())
@@ -125,7 +126,7 @@ class Counters:
 
 
 def _between(then: float | None, now: float | None, by_ours: float) -> float:
-    """Our own clock is the last resort, since an answer may wait while the daemon plans."""
+    """Our own clock is the last resort, since an answer may wait before it is read."""
     if then is None or now is None or now <= then or abs(now - then - by_ours) > _CLOCKS_AGREE:
         return by_ours
     return now - then

@@ -50,13 +50,13 @@ class Meter:
             self._due[switch] = event
         return switch in self._due
 
-    def ports_read(self, switch: str, event: PortsRead, now: float) -> set[int]:
+    def ports_read(self, switch: str, event: PortsRead) -> set[int]:
         """Returns the source addresses whose own rules have counted more."""
         if (table := self._due.get(switch)) is None:
             return set()
         del self._due[switch]
         counters = self._switches.setdefault(switch, Counters())
-        sources = counters.take(table, event, self._planner.options, now)
+        sources = counters.take(table, event, self._planner.options)
         self._masks = sorted({*self._masks, *counters.masks}, key=int.bit_count, reverse=True)
         return sources
 

@@ -18,6 +18,7 @@ from . import bandwidth, views
 MOST_DIRECTIONS, MOST_GROUPS = 256, 100
 """Only the fullest directions and the largest groups have series of their own."""
 
+_LINK_STATES = "down", "silent", "lossy", "damped", "miswired", "drained"
 _PER_SWITCH = {
     "flows": "Our flow entries in the switch.",
     "flow_budget": "The most flow entries that we may put in the switch.",
@@ -66,7 +67,13 @@ def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> It
     )
     yield _gauges("groups", "Groups that are served.", "encoding", status["encodings"])
     states = Counter[str](link["state"] for link in status["links"])
-    links = {state: states[state] for state in ("down", "silent", "damped", "miswired", "drained")}
+    lossy = core.network.lossy_links()
+    yield _gauge("links_lossy", "Links that lose frames, in use or not.", len(lossy))
+    states["lossy"] -= sum(
+        why == "lossy" and link not in core.planner.fabric.down
+        for link, why in views.unused_links(core).items()
+    )
+    links = {state: states[state] for state in _LINK_STATES}
     yield _gauges("links_unused", "Links that carry no traffic.", "state", links)
     ready = {switch["name"]: switch["state"] == "ready" for switch in switches}
     yield _gauges("switch_ready", "1 if the switch is connected and in step.", "switch", ready)

@@ -101,9 +101,14 @@ def switches(core: Core) -> list[api.SwitchStatus]:
     return [_switch(core, core.installer.channels[s.name]) for s in core.planner.fabric.switches]
 
 
-def unused_links(core: Core) -> dict[int, Outage | Literal["drained"]]:
+def unused_links(core: Core) -> dict[int, Outage | Literal["lossy", "drained"]]:
+    """With the lossy links that have to stay in use."""
     network = core.network
-    return {**dict.fromkeys(network.drained_links(network.drained), "drained"), **network.outages()}
+    return {
+        **dict.fromkeys(network.lossy_links(), "lossy"),
+        **dict.fromkeys(network.drained_links(network.drained), "drained"),
+        **network.outages(),
+    }
 
 
 def links(core: Core) -> list[api.LinkStatus]:
@@ -123,6 +128,7 @@ def problems(core: Core) -> list[str]:
         *core.network.miswired.values(),
         *core.network.missing_ports(),
         *core.network.silent_links(),
+        *core.network.losses(core.planner.fabric.down),
         *(f"{h} has reached its limit of {limit} IGMP groups" for h in core.querier.full_hosts()),
     ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -19,7 +20,7 @@ from .features import error_name, explain
 Post = Callable[[events.Event], None]
 Counts = dict[int, events.PortCounts]
 
-_PORT_STATS = struct.Struct("!I4x4Q64x2I")
+_PORT_STATS = struct.Struct("!I4x6Q24xQ16x2I")
 _UNCOUNTED, _UNTIMED = 2**64 - 1, 2**32 - 1
 _FLOW_LAG = 0.7
 """Open vSwitch brings its flow counters up to date every half second, or later if it is busy."""
@@ -58,7 +59,7 @@ def read(switch: Connection, message: events.Read, group_ids: range, post: Post)
         if errors or not (message.wipe or ofp.OFPMP_FLOW in listed):
             post(events.Unreadable(message.dpid, error_name(errors[0]) if errors else "no reply"))
         else:
-            post(events.TableRead(message.dpid, table, counts, _FLOW_LAG))
+            post(events.TableRead(message.dpid, table, counts, _FLOW_LAG, time.monotonic()))
 
     switch.exchange(requests, Exchange(finish, take))
 
@@ -75,7 +76,7 @@ def read_ports(switch: Connection, finish: Callable[[events.PortsRead], None]) -
         elif kind == ofp.OFPMP_PORT_STATS:
             for port, *row, seconds, nanoseconds in _PORT_STATS.iter_unpack(body):
                 if row[0] != _UNCOUNTED:
-                    counts[port] = events.PortCounts(*row)
+                    counts[port] = _port_counts(*row)
                 if seconds != _UNTIMED:
                     ages.append(seconds + nanoseconds / 1e9)
 
@@ -85,9 +86,17 @@ def read_ports(switch: Connection, finish: Callable[[events.PortsRead], None]) -
 
     def report(errors: list[bytes]) -> None:
         states = switch.port_states(b"".join(described))
-        finish(events.PortsRead(switch.id or 0, states, counts, max(ages, default=None)))
+        uptime = max(ages, default=None)
+        finish(events.PortsRead(switch.id or 0, states, counts, time.monotonic(), uptime))
 
     switch.exchange(requests, Exchange(report, take))
+
+
+def _port_counts(*row: int) -> events.PortCounts:
+    received, sent, rx_bytes, tx_bytes, rx_dropped, tx_dropped, overruns = row
+    rx_full = rx_dropped + (0 if overruns == _UNCOUNTED else overruns)
+    dropped = None if _UNCOUNTED in (sent, rx_dropped, tx_dropped) else (rx_full, tx_dropped)
+    return events.PortCounts(received, sent, rx_bytes, tx_bytes, dropped)
 
 
 def in_order(edits: list[events.Edit], xid: int) -> bytes:

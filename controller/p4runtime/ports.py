@@ -23,6 +23,11 @@ _SIOCGIFFLAGS = 0x8913
 _IFF_RUNNING = 0x40
 _IFREQ = struct.Struct("16sH22x")
 _GNMI_COUNTERS = finsy.GNMIPath("interfaces/interface[name=*]/state/counters")
+_GNMI_FRAMES = [
+    f"{way}-{kind}"
+    for way in ("in", "out")
+    for kind in ("unicast-pkts", "multicast-pkts", "broadcast-pkts", "discards")
+]
 
 
 class Ports(Protocol):
@@ -48,7 +53,8 @@ class LocalPorts:
             name, _, columns = line.partition(":")
             rx_bytes, rx_packets, *_ = numbers = [int(column) for column in columns.split()]
             tx_bytes, tx_packets = numbers[8:10]
-            counts[name.strip()] = PortCounts(rx_packets, tx_packets, rx_bytes, tx_bytes)
+            dropped = numbers[3] + numbers[4], numbers[11] + numbers[12]  # "drop" and "fifo"
+            counts[name.strip()] = PortCounts(rx_packets, tx_packets, rx_bytes, tx_bytes, dropped)
         return {port: counts[name] for port, name in self._interfaces.items() if name in counts}
 
 
@@ -85,4 +91,7 @@ def _port_counts(counters: Counter[str]) -> PortCounts:
         sum(counters[f"{way}-{kind}-pkts"] for kind in ("unicast", "multicast", "broadcast"))
         for way in ("in", "out")
     )
-    return PortCounts(received, sent, counters["in-octets"], counters["out-octets"])
+    # A kind of frame that only one end counts would look like loss.
+    is_whole = all(name in counters for name in _GNMI_FRAMES)
+    dropped = (counters["in-discards"], counters["out-discards"]) if is_whole else None
+    return PortCounts(received, sent, counters["in-octets"], counters["out-octets"], dropped)

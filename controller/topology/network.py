@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -36,11 +37,15 @@ _AVOID_AFTER = 0.25
 
 class Network:
     def __init__(self, fabric: Fabric, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self.ports: dict[int, dict[int, bool]] = {}
         self.miswired: dict[Port, str] = {}
         self.silent: set[Port] = set()
         """Ports that are up, but whose frames do not arrive."""
+        self.lossy: dict[Port, float] = {}
+        """Ports of whose frames too many do not arrive, with the share."""
+        self.falls = Counter[Port]()
+        """How often each port has gone down or silent."""
         self.drained: set[str] = set()
         """The names of switches and links."""
         self.absent: set[int] = set()
@@ -62,7 +67,9 @@ class Network:
         pairs = map(self.ends, range(len(fabric.links)))
         self.trunks = [(ends[0], ends[1]) for ends in pairs if len(ends) == 2]
         """The two ports of each link between switches."""
-        self.silent &= {port for pair in self.trunks for port in pair}
+        self.far = dict(self.trunks) | {b: a for a, b in self.trunks}
+        self.silent &= self.far.keys()
+        self.lossy = {port: share for port, share in self.lossy.items() if port in self.far}
         self._classify(-math.inf)
         self.changed = True
         """The links that are down, or to be avoided, may be different. The reader clears it."""
@@ -72,6 +79,9 @@ class Network:
 
     def is_up(self, port: Port) -> bool:
         return self.ports.get(port[0], {}).get(port[1], False)
+
+    def carries(self, port: Port) -> bool:
+        return self.is_up(port) and port not in self.silent and port not in self.miswired
 
     def link_at(self, port: Port) -> int | None:
         node = self.nodes.get(port[0])
@@ -127,14 +137,40 @@ class Network:
         for link in sorted(self._links_at(self.silent)):
             yield f"the link {self.fabric.link_name(link)} carries nothing, though it is up"
 
+    def set_lossy(self, port: Port, share: float) -> None:
+        """A share of 0 says that it is over."""
+        was_lossy, self.changed = self.lossy.pop(port, None), True
+        if share:
+            self.lossy[port] = share
+        if share and not was_lossy:
+            log.warning("%s", self._loss(port))
+        elif was_lossy and not share:
+            log.info("%s no longer loses frames", self.port_name(port))
+
+    def lossy_links(self) -> list[int]:
+        """The worst come first."""
+        links = map(self.link_at, sorted(self.lossy, key=lambda port: (-self.lossy[port], port)))
+        return [link for link in dict.fromkeys(links) if link is not None]
+
+    def losses(self, unused: Container[int | None]) -> Iterator[str]:
+        for port in sorted(self.lossy):
+            is_used = self.link_at(port) not in unused
+            yield self._loss(port) + ", and stays in use: it cannot be spared" * is_used
+
+    def _loss(self, port: Port) -> str:
+        link = self.fabric.link_name(self.fabric.ports[self.nodes[port[0]]][port[1]])
+        way = f"from {self.switch(port[0]).name} to {self.switch(self.far[port][0]).name}"
+        return f"the link {link} loses {self.lossy[port]:.1%} of its frames {way}"
+
     def _damp(self, port: Port, up: bool, now: float) -> None:
         self.changed = True
         penalty, at = self._penalties.get(port, (0, now))
         penalty *= 0.5 ** ((now - at) / _HALF_LIFE)
         if not up:
+            self.falls[port] += 1
             self._penalties[port] = min(penalty + 1, 16), now
-        elif penalty > 1.25 and self._settings.flap_hold:
-            hold = min(self._settings.flap_hold, 2 ** (penalty - 2))
+        elif penalty > 1.25 and self.settings.flap_hold:
+            hold = min(self.settings.flap_hold, 2 ** (penalty - 2))
             self._held_until[port] = now + hold
             log.warning("%s is flapping, and is held down for %.1f s", self.port_name(port), hold)
 
@@ -207,7 +243,7 @@ class Network:
         return set(self.fabric.ports[node].values())
 
     def _classify(self, now: float) -> None:
-        timeout = self._settings.switch_timeout
+        timeout = self.settings.switch_timeout
         absent = {
             dpid
             for dpid, at in self._lost_at.items()

@@ -63,27 +63,33 @@ class Probes:
         self._counts: dict[int, _Counts] = {}
         self._hearing: set[int] = set()
         """The switches that are known to pass probes on to us."""
+        self.on_numbered: Callable[[Port, Port, int, float], None] = lambda *heard: None
         self.queueing = 0.0
         """Seconds that a packet may spend in queues, with room for them to double."""
 
-    def heard(self, origin: Port, here: Port, now: float) -> None:
-        if (sent := self._unheard.pop(origin, None)) is not None:
+    def heard(self, origin: Port, here: Port, now: float, serial: int = 0) -> None:
+        """A probe with a `serial` is not of the rounds, and is not timed."""
+        if not serial and (sent := self._unheard.pop(origin, None)) is not None:
             before, _ = self._delays.pop(origin, (0, 0))
             if now - sent > _QUEUED:
                 self._delays[origin] = now - sent, before
         self._inquiries.pop(origin, None)
         self._hearing.add(here[0])
         self._network.set_silent(origin, False, now)
+        if serial:
+            self.on_numbered(origin, here, serial, now)
 
     def counted(self, dpid: int, received: Mapping[int, int]) -> None:
         if dpid in self._asked:
             self._counts[dpid] = _Counts(self._asked.pop(dpid), received)
 
-    def read_ports(self, dpid: int, now: float) -> None:
-        """Ask, unless an answer is still to come."""
-        if dpid not in self._asked:
-            self._asked[dpid] = now
-            self._ask(dpid)
+    def read_ports(self, dpid: int, now: float) -> bool:
+        """Ask, unless an answer is still to come. Returns whether it asked."""
+        if dpid in self._asked:
+            return False
+        self._asked[dpid] = now
+        self._ask(dpid)
+        return True
 
     def forget(self, dpid: int) -> None:
         """The switch has disconnected, and will not answer."""

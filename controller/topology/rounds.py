@@ -17,6 +17,7 @@ from ..groups.weights import Weigher
 from ..hosts.edge import Edge
 from ..install.channel import Channel
 from ..install.installer import Installer
+from .losses import Losses
 from .network import Network
 from .probes import Probes
 
@@ -37,7 +38,10 @@ class Rounds:
     ) -> None:
         self._planner, self._installer = planner, installer
         self._network, self._edge, self._poll = network, edge, poll
-        self._probes = probes
+        self._probes, self._losses = probes, Losses(network, edge.probe, probes.read_ports)
+        probes.on_numbered = self._losses.heard
+        if not self._is_probing:
+            network.lossy.clear()  # Nothing would ever show them to be sound again.
         self.meter = Meter(planner)
         self._weigher = Weigher(planner, self.meter)
         self.greetings: deque[tuple[int, int, list[int]]] = deque()
@@ -46,6 +50,10 @@ class Rounds:
         """Switches from which someone else seems to have removed a rule."""
         self._to_visit: list[str] = []
         self._next_visit: float | None = None
+
+    @property
+    def _is_probing(self) -> bool:
+        return bool(self._poll) and not self._planner.options.multicast_only
 
     def greet(self, dpid: int, ports: Iterable[int]) -> None:
         self.greetings.append((self._installer.mark, dpid, list(ports)))
@@ -58,18 +66,22 @@ class Rounds:
 
     def ports_read(self, name: str, event: PortsRead, now: float) -> None:
         self._probes.counted(event.dpid, {p: n.rx_packets for p, n in event.counts.items()})
-        self._edge.guests.saw_traffic(self.meter.ports_read(name, event, now), now)
+        if self._is_probing:
+            self._losses.ports_read(event, now)
+        self._edge.guests.saw_traffic(self.meter.ports_read(name, event), now)
 
     def forget(self, channel: Channel) -> None:
         """The switch has disconnected."""
         self._probes.forget(channel.dpid)
+        self._losses.forget(channel.dpid)
         self.meter.forget(channel.name)
 
     def tick(self, now: float) -> None:
         self.suspects = {name for name in self.suspects if not self._read(name)}
-        if self._poll and not self._planner.options.multicast_only:
-            channels = self._installer.channels.values()
-            self._probes.tick(now, {channel.dpid for channel in channels if channel.in_service})
+        if self._is_probing:
+            serving = {each.dpid for each in self._installer.channels.values() if each.in_service}
+            self._probes.tick(now, serving)
+            self._losses.tick(now, serving)
         self._weigher.advance()
         if not self._poll or (self._next_visit is not None and now < self._next_visit):
             return

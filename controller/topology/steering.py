@@ -11,6 +11,7 @@ from closcast.fabric import Fabric, Switch
 from closcast.fabric.names import some
 from closcast.rules.plan.documents import with_down
 from closcast.rules.plan.planner import Planner
+from closcast.trees import components
 
 from ..groups.catalog import Catalog
 from ..state.records import Records

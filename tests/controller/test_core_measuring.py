@@ -58,6 +58,28 @@ def test_each_packet_counts_once_wherever_it_is_sent(spec, encoding, senders):
     assert [views.group(world.core, name)["weight"] for name in ("g", "idle")] == [1, 3]
 
 
+@pytest.mark.parametrize("encoding", ["exact", "bitmap", "prefix"])
+def test_what_a_static_rule_counts_is_no_groups_traffic(encoding):
+    world = started(encoding=encoding)
+    static = {switch.name: list(switch.table.rules) for switch in world.switches.values()}
+    world.add("g", "h3 h5", "h1 h2")
+    for second in range(1, 5):
+        for name, keys in static.items():
+            world.switches[name].byte_counts |= dict.fromkeys(keys, second * 10**6)
+        world.carry({}, 1)
+    assert (measured(world, "g"), world.core.rounds.meter.busy_groups()) == (0, set())
+
+
+def test_rates_are_by_real_time_though_the_cores_time_stands_still():
+    world = started()
+    feeds = {("h1", world.add("g", "h3", "h1")): 3e6}
+    world.carry(feeds, 3)
+    world.carry(feeds, 11, listening=False)
+    for rate in readings(world, feeds, "g", 3):
+        busiest = max(one["measured"] for one in bandwidth.directions(world.core))
+        assert (rate, busiest) == (about(3e6), about(3e6))
+
+
 def test_a_source_specific_group_is_counted_apart_from_the_one_beneath():
     world = started()
     address = world.add("all", "h3 h5", "h1 h2")

@@ -91,7 +91,8 @@ def test_the_page_follows_the_daemon_and_keeps_what_the_user_is_doing(browser):
 
 
 def test_each_unused_link_says_why_and_offline_switches_promise_nothing(browser):
-    planner, why = planned("fattree:k=4", []), ["down", "drained", "damped", "miswired", "silent"]
+    planner = planned("fattree:k=4", [])
+    why = ["down", "drained", "damped", "miswired", "silent", "lossy"]
     with served(planner, outages=dict(enumerate(why, start=20))) as (url, _):
         browser.open(f"{url}#token=se%2Bcret%3D")
         assert browser.texts("#failures .row > :last-child") == ["failed", *why[1:]]

@@ -38,6 +38,8 @@ _CLOSERS = 32  # Closing a raw socket sleeps for some 15 ms in the kernel.
 _QUIET_SECONDS, _LONGEST_WAIT = 0.1, 2
 _PROBE = b"\x02clos\x00\x88\xcc"
 """The source and type of the daemon's LLDP, which never rests."""
+_BFD = bytes.fromhex("002320000001")
+"""Where Open vSwitch sends its BFD, which never does either."""
 _IPV4, _IPV6, _WITH_HEADER = b"\x08\x00", b"\x86\xdd", header.ETH_TYPE.to_bytes(2)
 
 
@@ -154,7 +156,7 @@ class Capture:
 
     def _wanted(self, data: bytes) -> bool:
         if self._network is None:
-            return data[6:14] != _PROBE
+            return data[6:14] != _PROBE and not data.startswith(_BFD)
         if data[12:14] == _IPV6:
             return IPv6Address(int.from_bytes(data[38:54])) in self._network
         if data[12:14] not in (_IPV4, _WITH_HEADER):

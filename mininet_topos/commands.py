@@ -42,6 +42,8 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--discover", is_flag=True, help="Let the daemon find the fabric by itself.")
     @click.option("--daemon/--no-daemon", default=True, help="Without, bring your own controller.")
     @click.option("--daemons", type=int, default=1, metavar="N", help="One active, and standbys.")
+    @click.option("--bfd", is_flag=True, help="Run BFD on the links between switches.")
+    @click.option("--lossy-links", is_flag=True, help="Allow the prompt's `degrade A B PERCENT`.")
     @click.option("--loss", type=PERCENT, default="0", help="At each host.")
     @click.option("--mtu", type=int, default=1500, show_default=True, help="Of each host.")
     @click.option("--page", "page_port", type=click.IntRange(0, 65535), metavar="PORT", help=_PAGE)

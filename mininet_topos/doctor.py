@@ -31,6 +31,11 @@ _KERNEL_FEATURES = {
         "numgen random mod 2 0 drop; }; }'",
         "apt install nftables; modprobe -a nf_tables nft_numgen",
     ),
+    "lossy links": (
+        "nft 'table netdev t { chain c { type filter hook ingress device one priority 0; "
+        "numgen random mod 2 0 fwd to two; }; }'",
+        "apt install nftables; modprobe -a nf_tables nft_numgen nft_fwd_netdev",
+    ),
     "hosts with several links": ("ip link add name three type bridge", "modprobe bridge"),
 }
 

@@ -3,9 +3,10 @@
 from closcast.errors import InputError
 from closcast.fabric import Fabric, parse_down
 
+from . import splices
 from .site import Site
 from .target import Target
-from .wiring import Port, Wiring
+from .wiring import Wiring
 
 _NO_LOSS = "table netdev {table}\ndelete table netdev {table}\n"
 _SILENCE = """qdisc replace dev {interface} clsact
@@ -41,15 +42,23 @@ class Faults(Site):
         """Make the links between two switches drop everything, or all from `a`, and stay up."""
         if not self._hosts:
             raise InputError("a lab of the dummy target has no frames to drop")
-        ports = self._ports_between(a, b)
-        for name in {port.owner for port in ports}:
-            self._switch(name)
-        sending = (port for port in ports if not one_way or port.owner == a.partition(":")[0])
-        self._silence(self._silenced | {port.interface for port in sending})
+        self._silence(self._silenced | {p.interface for p in self.wiring.senders(a, b, one_way)})
+
+    def degrade_link(self, a: str, b: str, percent: float, *, one_way: bool = False) -> None:
+        """Make the links between two switches lose a share of their frames, or of those from `a`.
+
+        The lab must have been started with `lossy_links`.
+        """
+        script = splices.losing(self.wiring, self.wiring.senders(a, b, one_way), percent)
+        self._disturbed = True
+        self.run(["nft", "-f", "-"], input=script)
 
     def restore_link(self, a: str, b: str) -> None:
-        """Undo `fail_link` and `silence_link`."""
-        self._silence(self._silenced - {port.interface for port in self._ports_between(a, b)})
+        """Undo `fail_link`, `silence_link` and `degrade_link`."""
+        ports = self.wiring.ports_between(a, b)
+        self._silence(self._silenced - {port.interface for port in ports})
+        if self.wiring.spliced and ports[0] in self.wiring.trunk_ports:
+            self.degrade_link(a, b, 0)
         self._cut -= parse_down(self.fabric, f"{a}-{b}")
         self._apply()
 
@@ -80,17 +89,12 @@ class Faults(Site):
 
         IGMP is spared, and a capture still shows what is lost. Zero ends it.
         """
-        if not 0 <= percent <= 100:
-            raise InputError(f"loss is a percentage from 0 to 100, not {percent}")
-        lost = round(percent * 10_000)
+        lost = splices.per_million(percent)
         for host in [self[name] for name in hosts or [h.name for h in self.fabric.hosts]]:
             table = f"loss{self.fabric.index[host.name]}"  # A server's NICs share their nftables.
             rules = _NO_LOSS + (_LOSS if lost else "")
             script = rules.format(table=table, interface=host.interface, last_lost=lost - 1)
             host.run(["nft", "-f", "-"], input=script)
-
-    def _ports_between(self, a: str, b: str) -> list[Port]:
-        return [p for link in parse_down(self.fabric, f"{a}-{b}") for p in self.wiring.ends[link]]
 
     def _silence(self, interfaces: set[str]) -> None:
         """Their frames go down a cable that leads nowhere: not every kernel has tc's `drop`."""

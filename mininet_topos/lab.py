@@ -43,6 +43,7 @@ class Lab(Faults):
     With `discover` the daemon gets no fabric file. `table_size` limits each table of each switch,
     without telling the daemon. `page_port` serves the daemon on the caller's own loopback too.
     Several `daemons` share a state in a private PostgreSQL, and the first starts as the active one.
+    `bfd` has the switches watch the links between them, and `lossy_links` allows `degrade_link`.
     """
 
     def __init__(
@@ -54,6 +55,8 @@ class Lab(Faults):
         daemons: int = 1,
         daemon_args: Sequence[str | Path] = (),
         discover: bool = False,
+        bfd: bool = False,
+        lossy_links: bool = False,
         mtu: int = 1500,
         table_size: int | None = None,
         page_port: int | None = None,
@@ -62,9 +65,13 @@ class Lab(Faults):
         kind = find_target(target)
         fabric = kind.adapt(load_fabric(fabric))
         _check(fabric, kind.has_hosts, mtu, daemons)
+        if bfd and not kind.has_bfd:
+            raise InputError(f"a lab of the {target} target has no BFD: use the target ovs")
+        if lossy_links and not kind.has_hosts:
+            raise InputError(f"a lab of the {target} target has no frames to drop")
         if lacks := obstacles(target):
             raise ClosCastError("no lab can start here: " + "; ".join(lacks))
-        wiring = Wiring(fabric, mtu, kind.headroom)
+        wiring = Wiring(fabric, mtu, kind.headroom, lossy_links)
         sizes = _table_sizes(fabric, options.get("flow_budget"), table_size)
         self._page = None if page_port is None else _listen(page_port)
         self._captures: list[Capture] = []
@@ -73,7 +80,7 @@ class Lab(Faults):
         try:
             if len(bytes(self.directory)) > _LONGEST_FOLDER:
                 raise ClosCastError(f"{self.directory} is too long for sockets: shorten TMPDIR")
-            self._target = kind(self, sizes)
+            self._target = kind(self, sizes, bfd)
             self._environment |= _environment(self.directory, fabric)
             self.database = Database(self) if daemons > 1 else None
             arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]

@@ -14,6 +14,7 @@ from mininet import link, net, node
 
 from closcast.errors import ClosCastError
 
+from . import splices
 from .offloads import TX_CHECKSUM, switch_off
 from .topos import FabricTopo
 from .wiring import Wiring
@@ -94,6 +95,8 @@ class Network(net.Mininet):  # type: ignore[misc]
             with self.entered(host):
                 _silence_ipv6()
         self._batch("ip", None, wiring.cables(self.pids))
+        if wiring.spliced:
+            self.nft(splices.join(wiring))
         for nics in wiring.fabric.servers.values():
             for host in nics:
                 self._configure(host)
@@ -158,6 +161,15 @@ class Network(net.Mininet):  # type: ignore[misc]
         if not links:
             print(f"there is no link between {src} and {dst}", file=sys.stderr)
         self.set_down(self.down | links if status == "down" else self.down - links)
+
+    def nft(self, script: str) -> None:
+        try:
+            subprocess.run(
+                ["nft", "-f", "-"], input=script.encode(), capture_output=True, check=True
+            )
+        except (OSError, subprocess.CalledProcessError) as error:
+            cause = getattr(error, "stderr", b"").decode().partition("\n")[0] or error
+            raise ClosCastError(f"cannot splice links: {cause} (see `closcast doctor`)") from None
 
     @contextmanager
     def entered(self, host: str | None) -> Iterator[None]:

@@ -25,10 +25,12 @@ _TABLES = 254
 _BRIDGES_AT_ONCE = 64
 _NICENESS = -10
 _PORT_BUFFER = 4 << 20
+_BFD = "bfd:enable=true bfd:min_tx=20 bfd:min_rx=20"
 
 
 class OpenVSwitch(Target):
     datapath = "netdev"
+    has_bfd = True
 
     @classmethod
     def missing(cls) -> list[str]:
@@ -59,6 +61,8 @@ class OpenVSwitch(Target):
 
     def connect(self, controllers: Sequence[str]) -> None:
         self._controllers = controllers
+        if self.bfd:
+            self._start_bfd()
         self._vsctl(chain.from_iterable(self._dial(s.name) for s in self.lab.fabric.switches))
 
     def power_off(self, switch: str) -> None:
@@ -104,6 +108,16 @@ class OpenVSwitch(Target):
         yield f"add-port {self.lab.wiring.names[port.owner]} {port.interface}"
         yield f"set Interface {port.interface} ofport_request={port.number}"
 
+    def _start_bfd(self) -> None:
+        """A port counts as down until its session is up, and the daemon need not see that."""
+
+        def sessions_up() -> int:
+            return self.lab.run(["ovs-appctl", "bfd/show"]).stdout.count("Forwarding: true")
+
+        ports = self.lab.wiring.trunk_ports
+        self._vsctl(f"set Interface {port.interface} {_BFD}" for port in ports)
+        wait_until(lambda: sessions_up() == len(ports), "BFD on every link")
+
     def _dial(self, switch: str) -> Iterator[str]:
         bridge = self.lab.wiring.names[switch]
         names = [f"@c{number}{bridge}" for number in range(len(self._controllers))]
@@ -142,7 +156,7 @@ class Dummy(OpenVSwitch):
     """Bridges and patch ports, with no hosts or packets: for rules on hundreds of switches."""
 
     datapath = "dummy"
-    has_hosts = False
+    has_hosts = has_bfd = False
     _down: frozenset[int] = frozenset()
 
     def set_down(self, down: Collection[int]) -> None:

@@ -7,7 +7,29 @@ from shlex import quote
 from mininet.cli import CLI
 from mininet.log import setLogLevel
 
+from closcast.errors import ClosCastError
+
+from . import splices
 from .network import Network
+
+
+class _Prompt(CLI):  # type: ignore[misc]
+    def do_degrade(self, line: str) -> None:
+        """Make the links between two switches lose some of their frames. 0 ends it.
+        Usage: degrade SWITCH SWITCH PERCENT"""
+        wiring = self.mn.wiring
+        names = {alias: name for name, alias in wiring.names.items()}
+        try:
+            a, b, percent = line.split()
+            share = float(percent.removesuffix("%"))
+        except ValueError:
+            print("usage: degrade SWITCH SWITCH PERCENT", file=sys.stderr)
+            return
+        try:
+            ports = wiring.senders(names.get(a, a), names.get(b, b), one_way=False)
+            self.mn.nft(splices.losing(wiring, ports, share))
+        except ClosCastError as error:
+            print(error, file=sys.stderr)
 
 
 def prompt(network: Network, environment: dict[str, str]) -> None:
@@ -22,5 +44,5 @@ def prompt(network: Network, environment: dict[str, str]) -> None:
     CLI.identchars += "-"  # Or a command for the host `web-1` would go to `web`.
     setLogLevel("output")
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    CLI(network)
+    _Prompt(network)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

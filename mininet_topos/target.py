@@ -22,15 +22,17 @@ TARGETS = {"ovs": "ovs:OpenVSwitch", "dummy": "ovs:Dummy", "bmv2": "bmv2:Bmv2"}
 
 class Target(ABC):
     has_hosts = True
+    has_bfd = False
     shares_socket = True
     """The switches send on all their ports through one socket."""
     headroom = 0
     """Bytes that the switches may add to a frame between them."""
 
-    def __init__(self, lab: Site, table_sizes: dict[str, int]) -> None:
+    def __init__(self, lab: Site, table_sizes: dict[str, int], bfd: bool = False) -> None:
         """`table_sizes`: for each switch with a limit, the most flows that one table may take."""
         self.lab = lab
         self.table_sizes = table_sizes
+        self.bfd = bfd
 
     @classmethod
     @abstractmethod

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import NamedTuple
 
-from closcast.fabric import Fabric
+from closcast.errors import InputError
+from closcast.fabric import Fabric, parse_down
 
 from .topos import mininet_names
 
@@ -34,10 +35,16 @@ class Port(NamedTuple):
 
 
 class Wiring:
-    """`headroom` is how much longer than the hosts' MTU a frame between switches may be."""
+    """`headroom` is how much longer than the hosts' MTU a frame between switches may be.
 
-    def __init__(self, fabric: Fabric, mtu: int = 1500, headroom: int = 0) -> None:
+    With `spliced`, each link between switches has a splice in it: see `splices`.
+    """
+
+    def __init__(
+        self, fabric: Fabric, mtu: int = 1500, headroom: int = 0, spliced: bool = False
+    ) -> None:
         self.fabric = fabric
+        self.spliced = spliced
         self.mtu = mtu
         self.headroom = headroom
         self.names = mininet_names(fabric)
@@ -55,6 +62,7 @@ class Wiring:
         for port in sorted(port for ends in self.ends for port in ends):
             self.ports[port.owner].append(port)
         self.switch_ports = [port for s in fabric.switches for port in self.ports[s.name]]
+        self.trunk_ports = [port for port in self.switch_ports if self.is_switch(port.peer)]
 
     def _port(self, owner: str, number: int, link: int, peer: str) -> Port:
         return Port(owner, number, f"{self.names[owner]}-eth{number}", link, peer)
@@ -69,6 +77,21 @@ class Wiring:
     def other_end(self, port: Port) -> Port:
         a, b = self.ends[port.link]
         return b if port == a else a
+
+    def ports_between(self, a: str, b: str) -> list[Port]:
+        return [port for link in parse_down(self.fabric, f"{a}-{b}") for port in self.ends[link]]
+
+    def senders(self, a: str, b: str, one_way: bool) -> list[Port]:
+        """The ports of the links between two switches, or only those at `a`."""
+        ports = self.ports_between(a, b)
+        for port in ports:
+            if not self.is_switch(port.owner):
+                raise InputError(f"{port.owner} is a host, not a switch")
+        return [port for port in ports if not one_way or port.owner == a.partition(":")[0]]
+
+    def splice(self, port: Port) -> str:
+        """The interface at which a port's frames enter the splice."""
+        return f"splice{2 * port.link + self.ends[port.link].index(port)}"
 
     def interface(self, host: str) -> str:
         """The interface that has the host's address."""
@@ -85,7 +108,13 @@ class Wiring:
                 f"mtu {mtu} netns {pids.get(port.owner, 1)}"
                 for side, port in enumerate(ends)
             )
-            yield f"link add {a} type veth peer {b}"
+            if not (trunk and self.spliced):
+                yield f"link add {a} type veth peer {b}"
+                continue
+            for side, end in enumerate((a, b)):
+                index = _FIRST_INDEX + 2 * (len(self.ends) + ends[side].link) + side
+                inner = f"name {self.splice(ends[side])} index {index} mtu {mtu}"
+                yield f"link add {inner} up type veth peer {end}"
         yield from (f"link set dev {port.interface} up" for port in self.switch_ports)
 
     def host_setup(self, name: str) -> Iterator[str]:

@@ -48,7 +48,7 @@ def terminal(*arguments):
 
 
 def test_the_prompt_pings_all_survives_ctrl_c_and_serves_the_page():
-    with terminal("lab", TINY) as answer:
+    with terminal("lab", TINY, "--lossy-links") as answer:
         page = re.search(r"http://127\.0\.0\.1:\d+/", answer(""))[0]
         with build_opener(ProxyHandler({})).open(page) as response:
             assert b"<html" in response.read().lower()
@@ -57,6 +57,9 @@ def test_the_prompt_pings_all_survives_ctrl_c_and_serves_the_page():
         assert "packets transmitted" in answer("\x03")
         assert "spine1" in answer("h2 closcast status\n")
         assert "actions=" in answer("dpctl dump-flows\n")
+        assert "h1 is a host" in answer("degrade h1 leaf1 5\n")
+        answer("degrade leaf1 spine1 100\n")
+        assert "100% packet loss" in answer("h1 ping -c 1 -W 0.2 h4\n")
         answer("link h1 leaf1 down\n")
         assert "NO-CARRIER" in answer("h1 ip link\n")
         answer("exit\n", "exit")

@@ -70,7 +70,7 @@ class Database:
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.add_done_callback(lambda done: done.exception() or done.result().close())
+            connection.add_done_callback(_close)
 
     def _connect(self, patience: float) -> _Db:
         """An attempt outlasts the query that began it, since it may have several hosts to try."""
@@ -109,6 +109,11 @@ def _execute(db: _Db, query: str, values: Mapping[str, object] | None) -> Rows:
         while cursor.nextset():
             pass
         return cursor.fetchall() if cursor.description else []
+
+
+def _close(connection: Future[_Db]) -> None:
+    if not connection.exception():
+        connection.result().close()
 
 
 def _is_rolled_back(error: Exception) -> bool:

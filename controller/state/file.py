@@ -130,7 +130,8 @@ def peek(path: Path) -> Saved:
         _check_remains(path)
         if not path.exists():
             return {}
-    with _reading(path) as db:
+    # Without a log no daemon has it open, and an ordinary reader would leave one behind.
+    with _reading(path, "mode=ro" if _log(path).exists() else "immutable=1") as db:
         if _is_new(db):
             return {}
         _check(db, path)
@@ -139,6 +140,10 @@ def peek(path: Path) -> Saved:
 
 def _name(path: Path) -> str:
     return f"the state file {path}"
+
+
+def _log(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
 
 
 @contextmanager
@@ -154,9 +159,9 @@ def _opening(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+def _reading(path: Path, how: str = "mode=ro") -> Iterator[sqlite3.Connection]:
     """One snapshot, whatever is written meanwhile."""
-    uri = f"{path.resolve().as_uri()}?mode=ro"
+    uri = f"{path.resolve().as_uri()}?{how}"
     with _opening(path), closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as db:
         db.execute("BEGIN")
         yield db
@@ -177,7 +182,7 @@ def _lock(path: Path) -> int:
 
 def _check_remains(path: Path) -> None:
     """SQLite would take a file of under two bytes for a new one, and delete its log."""
-    log = Path(f"{path.resolve()}-wal")
+    log = _log(path)
     size, logged = (each.stat().st_size if each.exists() else 0 for each in (path, log))
     if size == 1:
         raise damaged(_name(path), "it is cut short")

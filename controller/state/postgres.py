@@ -10,7 +10,6 @@ nothing once another daemon has taken over, nor if it was given up and arrives a
 
 from __future__ import annotations
 
-import secrets
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -104,10 +103,13 @@ class PostgresStore:
         return self._is_ours
 
     def confirm(self) -> Lease:
-        with suppress(StoreError):
-            if self._is_ours:
+        began = _now()
+        for _ in range(2):  # The server may have closed the connection while we stalled.
+            with suppress(StoreError):
                 self._write({}, durable=False)
                 return Lease.OURS
+            if not self._is_ours or _now() - began >= _PATIENCE:
+                break
         return Lease.UNKNOWN if self._is_ours else Lease.LOST
 
     def follow(self) -> Iterator[Page]:
@@ -178,7 +180,7 @@ class PostgresStore:
             if not durable:
                 query = f"SET LOCAL synchronous_commit = off; {query}"
             lease = {"generation": self.generation, "beat": self._beat, "reach": self._reach}
-            values = {**lease, **columns(records), "stamp": secrets.randbits(63)}
+            values = {**lease, **columns(records)}
             if not self._ask(query, values, _PATIENCE + len(records) / _RECORDS_A_SECOND):
                 self._is_deposed = True
                 raise NotSavedError(f"another daemon has taken over {self.name}")

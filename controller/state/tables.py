@@ -12,7 +12,8 @@ sees that the database has gone back in time. Keys and values are ASCII, which a
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Iterator
+import secrets
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .database import Database, Rows
@@ -45,24 +46,27 @@ _HEAD = """
     SELECT version, identity, generation, coalesce(serial, 0), stamp FROM closcast_lease
     LEFT JOIN (SELECT serial, stamp FROM closcast_changes ORDER BY serial DESC LIMIT 1) c ON true
 """
-_RECORDS = f"""
-    SELECT kind, key, value, place FROM closcast_records
-    WHERE (kind, place) > (%(kind)s, %(place)s) ORDER BY kind, place LIMIT {PAGE}
+# A page comes as one value, since psycopg without its C part is slow to fetch many.
+_RECORDS = """
+    SELECT json_agg(json_build_array(kind, key, value, place) ORDER BY kind, place) FROM (
+        SELECT * FROM closcast_records
+        WHERE (kind, place) > (%(kind)s, %(place)s) ORDER BY kind, place LIMIT %(page)s
+    ) page
 """
 _CHANGES = """
-    SELECT kind, key, value, serial, stamp FROM closcast_changes
-    WHERE serial BETWEEN %(first)s AND %(last)s ORDER BY serial
+    SELECT json_agg(json_build_array(kind, key, value, serial, stamp) ORDER BY serial)
+    FROM closcast_changes WHERE serial BETWEEN %(first)s AND %(last)s
 """
 _LOST = """
     SELECT 1 FROM (SELECT value FROM closcast_changes ORDER BY serial DESC LIMIT 1) c
     WHERE value IS NOT NULL AND NOT EXISTS (SELECT FROM closcast_records)
 """
-CHANGE = f"""
+CHANGE = """
     WITH changes AS (
         SELECT kind, coalesce(key, '') AS key, nullif(value, 'null') AS value, n FROM unnest(
             string_to_array(%(kinds)s, chr(10)), string_to_array(%(keys)s, chr(10)),
             string_to_array(%(values)s, chr(10))
-        ) WITH ORDINALITY AS c(kind, key, value, n) WHERE EXISTS ({{fence}})
+        ) WITH ORDINALITY AS c(kind, key, value, n) WHERE EXISTS ({fence})
     ), puts AS (
         INSERT INTO closcast_records SELECT kind, key, value FROM changes WHERE value IS NOT NULL
         ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value
@@ -74,7 +78,7 @@ CHANGE = f"""
         n + (SELECT coalesce(max(serial), 0) FROM closcast_changes), %(stamp)s, kind, key, value
     FROM changes;
     DELETE FROM closcast_changes WHERE serial BETWEEN (SELECT min(serial) FROM closcast_changes)
-        AND (SELECT max(serial) - {KEPT_CHANGES} FROM closcast_changes) AND EXISTS ({{fence}});
+        AND (SELECT max(serial) - %(kept)s FROM closcast_changes) AND EXISTS ({fence});
 """
 """Makes the changes that `columns` gives, if the query `fence` finds a row."""
 
@@ -94,8 +98,10 @@ def texts(records: Unsaved) -> Texts:
     return {key: json.dumps(value) for key, value in records.items()}
 
 
-def columns(records: Texts) -> dict[str, str]:
+def columns(records: Texts) -> dict[str, object]:
     return {
+        "stamp": secrets.randbits(63),
+        "kept": KEPT_CHANGES,
         "kinds": "\n".join(kind for kind, _ in records),
         "keys": "\n".join(json.dumps(key)[1:-1] for _, key in records),
         "values": "\n".join(records.values()),
@@ -163,17 +169,17 @@ class Tables:
     def _records(self) -> Iterator[Unsaved]:
         if self._db.ask(_LOST, None, _PATIENCE):
             raise damaged(self.name, "the table closcast_records has been emptied")
-        after = {"kind": "", "place": 0}
-        while rows := self._db.ask(_RECORDS, after, _PATIENCE):
+        after = {"kind": "", "place": 0, "page": PAGE}
+        while rows := self._page(_RECORDS, after):
             yield self._decoded(rows)
-            after = {"kind": rows[-1][0], "place": rows[-1][3]}
+            after |= {"kind": rows[-1][0], "place": rows[-1][3]}
 
     def _changes(self, known: Head, head: Head) -> Generator[Unsaved, None, bool]:
         """Returns whether the changes led from one to the other."""
         at = known.serial, known.stamp
         while at[0] < head.serial:
             first, last = at[0], min(at[0] + PAGE, head.serial)
-            rows = self._db.ask(_CHANGES, {"first": first, "last": last}, _PATIENCE)
+            rows = self._page(_CHANGES, {"first": first, "last": last})
             if first and (not rows or rows.pop(0)[3:] != at):
                 return False
             if len(rows) != last - first:
@@ -181,6 +187,10 @@ class Tables:
             yield self._decoded(rows)
             at = rows[-1][3:]
         return at == (head.serial, head.stamp) and known.identity == head.identity
+
+    def _page(self, query: str, values: Mapping[str, object]) -> Rows:
+        [(rows,)] = self._db.ask(query, values, _PATIENCE)
+        return list(map(tuple, rows or ()))
 
     def _decoded(self, rows: Rows) -> Unsaved:
         return decoded(self.name, ((row[0], _unescaped(row[1]), row[2]) for row in rows))

@@ -16,6 +16,7 @@ from simulated_switches import World
 from closcast.controller.http import views
 from closcast.controller.state.file import SCHEMA_VERSION, FileStore, peek
 from closcast.controller.state.migrations import migrated
+from closcast.controller.state.records import gathered
 from closcast.fabric.identifiers import number
 from closcast.rules.model.document import table_from_document
 from closcast.rules.walk import Walker
@@ -32,7 +33,7 @@ def test_every_group_member_and_drain_is_there(version, tmp_path):
         db.executescript(dump.read_text(encoding="utf-8"))
     world = World(flow_budget=60)
     with closing(FileStore(tmp_path / "state.db")) as store:
-        world.saved = store.load()
+        world.saved = gathered(store.follow())
     world.restart()
     world.connect()
 
@@ -60,7 +61,7 @@ def test_a_version_1_job_becomes_closed_and_the_file_is_upgraded_once(tmp_path):
     peeked = peek(path)
     for _ in range(2):
         with closing(FileStore(path)) as store:
-            assert store.load() == peeked
+            assert gathered(store.follow()) == peeked
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (SCHEMA_VERSION,)
     assert [name for name, one in peeked["declared"].items() if one["group"]["job"]] == ["job-1"]

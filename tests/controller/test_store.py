@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from closcast.controller.state.file import SCHEMA_VERSION, FileStore, peek
+from closcast.controller.state.records import PAGE, NotSavedError, gathered
 from closcast.errors import ClosCastError, InputError
 
 
@@ -28,10 +29,43 @@ def execute(path, statement):
 
 
 def test_records_come_back(path):
+    saved = {"declared": {"x": [3]}, "members": {"'; --": {"z": "é"}}}
     with closing(FileStore(path)) as store:
-        assert (
-            store.load() == peek(path) == {"declared": {"x": [3]}, "members": {"'; --": {"z": "é"}}}
-        )
+        assert gathered(store.follow()) == peek(path) == saved
+
+
+def test_the_whole_comes_once_in_pages_with_the_singles_first(path):
+    keys = [("members", str(-n)) for n in range(PAGE + 1)]
+    with closing(FileStore(path)) as store:
+        store.write(dict.fromkeys([*keys, ("daemon", "base")], 1), durable=False)
+        next(store.follow())
+        marker, *pages = store.follow()
+        assert (marker, max(map(len, pages))) == (None, PAGE)
+        first = [("daemon", "base"), ("declared", "x"), ("members", "'; --")]
+        assert [key for page in pages for key in page] == first + keys
+        assert list(store.follow()) == []
+        store.rewind()
+        assert list(store.follow()) == [None, *pages]
+
+
+def test_a_write_to_a_full_disk_has_not_happened(path):
+    with closing(FileStore(path)) as store:
+        before = peek(path)
+        store._db.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(NotSavedError, match="full"):
+            store.write({("declared", "x"): 4, ("declared", "z"): "z" * 50_000}, durable=True)
+        assert peek(path) == before
+
+
+def test_looking_leaves_no_file_behind(path):
+    before = set(path.parent.iterdir())
+    assert peek(path)
+    assert set(path.parent.iterdir()) == before
+
+
+def emptied_beside_its_log(path):
+    path.write_bytes(b"")
+    path.with_name(f"{path.name}-wal").write_bytes(bytes(5000))
 
 
 def test_a_second_daemon_is_refused_even_through_a_link(path):
@@ -47,6 +81,15 @@ def test_a_second_daemon_is_refused_even_through_a_link(path):
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
         (lambda path: execute(path, "UPDATE records SET value = '{'"), "is damaged"),
         (lambda path: execute(path, f"PRAGMA user_version = {SCHEMA_VERSION + 1}"), "newer"),
+        (lambda path: path.write_bytes(b"S"), "cut short"),
+        (emptied_beside_its_log, "empty, though its log"),
+        (lambda path: execute(path, "UPDATE records SET value = 'null'"), "is empty"),
+        (lambda path: execute(path, "UPDATE records SET kind = 'x' || kind"), "unknown kind"),
+        (lambda path: execute(path, "UPDATE records SET kind = CAST(kind AS BLOB)"), "unknown"),
+        (lambda path: execute(path, "UPDATE records SET key = CAST(key AS BLOB)"), "unknown"),
+        (lambda path: execute(path, "DROP TABLE records"), "no table of records"),
+        (lambda path: execute(path, "PRAGMA user_version = 0"), "version is 0"),
+        (lambda path: execute(path, "PRAGMA user_version = 1"), "is damaged"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "another program's"),
     ],
 )
@@ -54,7 +97,9 @@ def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(path, harm, 
     harm(path)
     before = path.read_bytes()
     with pytest.raises(InputError, match=message), closing(FileStore(path)) as store:
-        store.load()
+        gathered(store.follow())
+    with pytest.raises(InputError, match=message):
+        peek(path)
     assert path.read_bytes() == before
 
 

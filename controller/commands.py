@@ -53,7 +53,8 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
 @click.option(
     "--state",
     metavar="FILE|URL",
-    help="Keep groups in this SQLite file, or at postgresql://... to share them with a standby.",
+    help="Keep groups in this SQLite file, at postgresql://... to share them with a standby, or "
+    "`none` to forget them. By default, in a file under ~/.local/state/closcast.",
 )
 @click.option("--groups", type=_FILE, help="A groups file. SIGHUP reloads it, and FABRIC.")
 @click.option("--dry-run", is_flag=True, help="Print what would change, write nothing, and exit.")
@@ -94,14 +95,14 @@ def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]
     help="At debug, every IGMP change is logged too.",
 )
 @json_option
-def serve(log_level: str, as_json: bool, **given: Any) -> None:
+def serve(log_level: str, as_json: bool, state: str | None, **given: Any) -> None:
     """Run the daemon for the switches of FABRIC, or discover them if there is none.
 
     Once it listens, it prints its addresses as one line of JSON. It logs to standard error.
 
     \b
     Example:
-      closcast serve fabric.yaml --state closcast.db --flow-budget 1000
+      closcast serve fabric.yaml --flow-budget 1000
     """
     import asyncio
     import logging
@@ -109,10 +110,13 @@ def serve(log_level: str, as_json: bool, **given: Any) -> None:
     from .config import Config
 
     settings = Settings(**{field.name: given.pop(field.name) for field in fields(Settings)})
-    config = Config(settings=settings, **given)
+    config = Config(settings=settings, state=None if state == "none" else state, **given)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=log_level.upper())
     for library in "uvicorn", "os_ken", "asyncio":
         logging.getLogger(library).setLevel("DEBUG" if log_level == "debug" else "WARNING")
+    if not state:
+        config = config.with_default_state()
+        logging.getLogger("closcast").info("the state file is %s", config.state)
 
     from . import daemon
 

@@ -14,6 +14,7 @@ from closcast.fabric.reading import read_text
 from closcast.rules.options import Options
 
 from .settings import Settings
+from .state.default import default_file, make_folder
 
 _LAST_GROUP_ID = 0xFFFFFF00
 
@@ -28,6 +29,7 @@ class Config:
     listen: str
     api: Sequence[str]
     state: str | None
+    """A file or a URL. None: nothing is kept."""
     groups: Path | None
     apps: Sequence[str]
     token_file: Path | None
@@ -63,6 +65,12 @@ class Config:
             raise InputError("OpenFlow cannot run the header encoding: use --target p4runtime")
         if self.options.first_group_id + self.settings.group_id_count - 1 > _LAST_GROUP_ID:
             raise InputError(f"--group-id-count goes past the last group id, {_LAST_GROUP_ID}")
+
+    def with_default_state(self) -> Config:
+        file = default_file(self.fabric, self.listen, self.api, self.p4runtime)
+        if not self.settings.dry_run:
+            make_folder(file.parent)
+        return replace(self, state=str(file))
 
     def read_files(self) -> Files:
         if self.fabric is None:

@@ -56,6 +56,8 @@ class Daemon:
         self.fabric_file = lab.directory / "fabric.json"
         self.fabric_file.write_text(json.dumps(fabric_document(lab.fabric)))
         self.state_file = lab.directory / "state.db"
+        # A daemon that the user starts in the lab keeps its state there too.
+        lab._environment["XDG_STATE_HOME"] = str(lab.directory)
         apis = [str(lab.directory / f"api{n + 1 if n else ''}.sock") for n in range(count)]
         self.api, self.all_apis = apis[number], ",".join(apis)
         self.listen = f"127.0.0.1:{_FIRST_PORT + number}"

@@ -3,6 +3,9 @@
 Before a switch is claimed, any rival gets the chance to speak up. Under a lease, the claim is a
 request for the master role with the lease's generation. The switch then refuses the writes of the
 daemons that came before, and their claims too.
+
+There is one master, so on switches that another controller shares we ask for no role. There an
+earlier daemon lets go when it hears our hello, or finds that its lease has passed.
 """
 
 from __future__ import annotations
@@ -24,13 +27,16 @@ log = logging.getLogger("closcast")
 
 
 class Charge:
-    def __init__(self, term: events.Term, who: str) -> None:
+    def __init__(self, term: events.Term, who: str, *, is_alone: bool) -> None:
         self.term = term
         self.switches: dict[int, Connection] = {}
         """Those that are ours to write to."""
         self.has_ended = False
         self._offered: dict[int, Connection] = {}
-        self._rivals = Rivals(term.state, who, term.post) if term.state else None
+        self._as_master = term.generation if is_alone else None
+        """The generation with which to ask for the master role."""
+        generation = term.generation or 0
+        self._rivals = Rivals(term.state, generation, who, term.post) if term.state else None
 
     def admits(self, dpid: int, connection: Connection) -> bool:
         if self.term.admits(dpid):
@@ -49,7 +55,7 @@ class Charge:
         if not self.admits(dpid, switch):
             return
         self._offered[dpid], totals = switch, list[bytes]()
-        if self.term.generation:
+        if self._as_master:
             # It may hold us for a slave since an earlier term, and a slave cannot say hello.
             switch.write(wire.role_request(ofp.OFPCR_ROLE_EQUAL, 0, 0))
         self._say_hello(dpid)
@@ -82,6 +88,8 @@ class Charge:
     def _overhear(self, dpid: int, frame: bytes) -> None:
         if self._rivals and self._rivals.hear(dpid, frame, time.monotonic()):
             self._say_hello(dpid)
+        if self._rivals and self._rivals.is_succeeded:
+            self.demoted(dpid)
         if self._rivals and self._rivals.have_prevailed:
             for ours in self.switches:
                 self.term.post(events.Disconnected(ours))
@@ -109,7 +117,7 @@ class Charge:
 
         if self.has_ended:
             return
-        if generation := self.term.generation:
+        if generation := self._as_master:
             as_master = partial(wire.role_request, ofp.OFPCR_ROLE_MASTER, generation)
             switch.exchange(as_master, Exchange(answered))
         requests.read_ports(switch, finish)

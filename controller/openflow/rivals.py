@@ -4,6 +4,8 @@ A daemon has each switch hand a *hello* to all its controllers. It arrives from 
 own port, so no host can forge one. Of two rivals, the one that started later gives way, and stays
 out of the way until it is restarted: its tables would otherwise replace the other's as soon as
 that one paused.
+
+Daemons on one state are no rivals. The one with the earlier generation has lost its lease.
 """
 
 from __future__ import annotations
@@ -21,6 +23,8 @@ GRACE = 0.25
 _GONE_SECONDS = 12
 _PREFIX = b"\x02cc\x02"
 _HELLO = struct.Struct("!8sd64s")
+_GENERATION_BYTES = 8
+"""These follow, in the hello of a daemon that has them."""
 _STARTED = time.time()
 
 
@@ -29,8 +33,12 @@ def is_hello(frame: bytes) -> bool:
 
 
 class Rivals:
-    def __init__(self, state: bytes, who: str, post: Callable[[Rival], None]) -> None:
-        self._state, self._who, self._post = state, who, post
+    def __init__(
+        self, state: bytes, generation: int, who: str, post: Callable[[Rival], None]
+    ) -> None:
+        self._state, self._generation, self._who, self._post = state, generation, who, post
+        self.is_succeeded = False
+        """A daemon of a later generation has said hello."""
         self._started = _STARTED
         self._heard: float | None = None
         self._answered: set[bytes] = set()
@@ -43,13 +51,18 @@ class Rivals:
 
     def hello(self) -> bytes:
         body = _HELLO.pack(self._state, self._started, self._who.encode())
+        body += self._generation.to_bytes(_GENERATION_BYTES)
         return packets.lldp(b"closcast", b"controller", _PREFIX + body)
 
     def hear(self, dpid: int, frame: bytes, now: float) -> bool:
         """Returns whether to answer at once."""
         _, _, body = frame.partition(_PREFIX)
-        if len(body) < _HELLO.size or body.startswith(self._state):
+        if len(body) < _HELLO.size:
             return False
+        if body.startswith(self._state):
+            generation = int.from_bytes(body[_HELLO.size :][:_GENERATION_BYTES])
+            self.is_succeeded |= generation > self._generation
+            return generation < self._generation
         state, started, name = _HELLO.unpack_from(body)
         self._heard, self.dpid = now, dpid
         other = name.rstrip(b"\0").decode(errors="replace")

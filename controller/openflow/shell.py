@@ -77,14 +77,16 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         return describe(self._listener)
 
     def take_charge(self, term: events.Term) -> None:
-        self._charge = Charge(term, self._who)
+        self._charge = Charge(term, self._who, is_alone=not self._options.multicast_only)
         for dpid, connection in list(self._ready.items()):
             self._charge.claim(dpid, connection)
+        self._show_switches()
 
     def stand_by(self) -> None:
         if self._charge:
             self._charge.end()
         self._charge = None
+        self._show_switches()
 
     async def stop(self) -> None:
         self._watcher.cancel()
@@ -94,10 +96,12 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         app_manager.unregister_app(self)
 
     def rewire(self, fabric: Fabric) -> None:
-        """OpenFlow switches know the fabric only through their rules."""
+        if self._apps:
+            self._apps.rewire(fabric)
 
     def follow_links(self, failed: frozenset[int]) -> None:
-        """The same goes for its failures."""
+        if self._apps:
+            self._apps.follow_links(failed)
 
     def send(self, message: events.Message) -> None:
         if self._charge is None or (switch := self._charge.switches.get(message.dpid)) is None:
@@ -141,6 +145,7 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
                 del self._ready[connection.id]
                 if self._charge:
                     self._charge.lost(connection.id)
+                self._show_switches()
 
     def send_event_to_observers(self, ev: Any, state: str | None = None) -> None:
         if self._apps:
@@ -166,6 +171,13 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         self.send_event_to_observers(event, state)
         for handler in self.get_handlers(event, state):
             handler(event)
+        if kind == ofp.OFPT_PORT_STATUS:
+            self._show_switches()
+
+    def _show_switches(self) -> None:
+        """A standby's applications are told nothing, or they would route against the others."""
+        if self._apps:
+            self._apps.show(self._ready.values() if self._charge else None)
 
     def _is_main(self, connection: Connection, features: Any) -> bool:
         """Whether this is the main connection of a switch that may be ours."""
@@ -214,6 +226,7 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
             self._ready[dpid] = connection
             if self._charge:
                 self._charge.claim(dpid, connection)
+            self._show_switches()
 
         connection.exchange(questions, Exchange(finish, probe.read))
 

@@ -294,7 +294,10 @@ class Core:
             event = channel.replicator.lift(event, known, is_last=not channel.writes)
         if channel.known and self.rounds.meter.table_read(channel.name, event):
             self.probes.read_ports(channel.dpid, now)
-        self.installer.table_read(channel, event.table)
+        table, planned = event.table, self.planner.tables[channel.name]
+        # The plan's own rules take no more memory, and compare with it at no cost.
+        is_as_planned = not channel.known and table == planned
+        self.installer.table_read(channel, planned.copy() if is_as_planned else table)
         self._check_in(channel)
 
     def _rejected(self, channel: Channel, event: events.Rejected, now: float) -> None:

@@ -173,6 +173,8 @@ class Cluster:
 
     def _note(self, update: Update) -> Update:
         assert self._planner
+        for error in self._planner.take_mishaps().values():
+            raise error
         fullest = max(len(table.rules) for table in self._planner.tables.values())
         self._peak_flows = max(self._peak_flows, fullest)
         return update

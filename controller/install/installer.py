@@ -268,7 +268,8 @@ class Installer:
         if self.paused:
             self._dropped = min(self._dropped, self._owed.get(channel.name, self._dropped))
             channel.intended = table
-        if missing := edits(table, difference(channel.name, table, channel.intended)):
+        if table != channel.intended:
+            missing = edits(table, difference(channel.name, table, channel.intended))
             log.info("%s: %d entries differ from what it should hold", channel.name, len(missing))
             channel.sync = self._write(channel, missing)
         else:

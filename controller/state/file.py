@@ -90,10 +90,6 @@ class FileStore:
     def rewind(self) -> None:
         self._is_followed = False
 
-    def load(self) -> Saved:
-        self.rewind()
-        return gathered(self.follow())
-
     def write(self, records: Unsaved, *, durable: bool) -> None:
         try:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")

@@ -126,10 +126,6 @@ class PostgresStore:
     def rewind(self) -> None:
         self._tables.rewind()
 
-    def load(self) -> Saved:
-        self.rewind()
-        return gathered(self.follow())
-
     def write(self, records: Unsaved, *, durable: bool) -> None:
         if self.problem:
             raise NotSavedError(self.problem)

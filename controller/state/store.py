@@ -55,8 +55,6 @@ class Store(Protocol):
     def rewind(self) -> None:
         """Make the next `follow` bring the whole state."""
 
-    def load(self) -> Saved: ...
-
     def write(self, records: Unsaved, *, durable: bool) -> None:
         """All or nothing. Any write survives a crash of ours; a `durable` one, a power cut too.
 

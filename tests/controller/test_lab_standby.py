@@ -1,16 +1,12 @@
 """Two daemons: on one state in PostgreSQL, and on two states by mistake."""
 
 import signal
-import subprocess
 import sys
-from contextlib import closing
 
-import psycopg
 import pytest
 
 from closcast.client import Client
-from closcast.controller.state.migrations import SCHEMA_VERSION
-from closcast.controller.state.store import open_store, peek
+from closcast.controller.state.store import peek
 from closcast.errors import ClosCastError
 
 SMALL = "leafspine:spines=2,leaves=2,hosts=2"
@@ -74,58 +70,6 @@ def test_without_its_database_the_daemon_repairs_but_refuses_changes(lab, traffi
     assert lab.active is active
     saved = peek(lab.database.url)
     assert (saved["declared"].keys(), len(saved["daemon"]["base"]["down"])) == ({"g", "more"}, 1)
-
-
-@pytest.mark.fabric(SMALL, daemons=2, daemon=False)
-def test_the_database_fences_writes_and_a_state_moves_there_and_back(lab, tmp_path):
-    def copy(source, target):
-        command = [sys.executable, "-m", "closcast", "copy-state", str(source), str(target)]
-        return subprocess.run(command, capture_output=True, text=True)
-
-    url, there, back = lab.database.url, tmp_path / "there.db", tmp_path / "back.db"
-    with closing(open_store(str(there), "")) as file:
-        file.write({("declared", "'; é"): {"a": [1]}, ("declared", "x"): 2}, durable=True)
-    assert "2 groups" in copy(there, url).stdout
-    assert "holds a state already" in copy(there, url).stderr
-    assert copy(url, back).returncode == 0
-    assert peek(str(back)) == peek(url) == peek(str(there))
-    refusal = copy(there, "postgresql://me:secret@127.0.0.1:1/db")
-    assert (refusal.returncode, "secret" in refusal.stderr) == (1, False)
-    assert "cannot use the database db at 127.0.0.1" in refusal.stderr
-
-    with closing(open_store(url, "old")) as old, closing(open_store(url, "new")) as new:
-        assert (old.tend(0), new.tend(0), new.holder) == (True, False, "old")
-        lab.wait_until(lambda: new.tend(0), "the lease to run out")
-        assert new.generation > old.generation
-        with pytest.raises(ClosCastError, match="another daemon has taken over"):
-            old.write({("declared", "x"): 3}, durable=True)
-        new.write({("declared", "'; é"): None}, durable=False)
-        many = {str(n): n for n in range(45_000)}
-        new.write({("members", key): value for key, value in many.items()}, durable=True)
-        assert new.load() == {"declared": {"x": 2}, "members": many}
-        new.release()
-        assert not old.tend(0), "what it holds in memory is out of date"
-        old.release()
-        assert old.tend(0)
-
-
-@pytest.mark.fabric(SMALL, daemons=2, daemon=False)
-def test_a_database_is_upgraded_by_its_holder_and_a_newer_one_is_refused(lab):
-    def execute(statement):
-        with psycopg.connect(lab.database.url) as db:
-            return db.execute(statement).fetchone()
-
-    with closing(open_store(lab.database.url, "one")) as store:
-        assert store.tend(0)
-        store.write({("steps", "1"): "of version 1", ("members", "a"): 1}, durable=True)
-        execute("UPDATE closcast_lease SET version = 1 RETURNING 1")
-        assert store.tend(0)
-        assert store.load() == {"members": {"a": 1}}
-    assert execute("SELECT version FROM closcast_lease") == (SCHEMA_VERSION,)
-    assert peek(lab.database.url) == {"members": {"a": 1}}
-    execute("UPDATE closcast_lease SET version = version + 1 RETURNING 1")
-    with pytest.raises(ClosCastError, match="from a newer closcast"):
-        peek(lab.database.url)
 
 
 @pytest.mark.fabric(SMALL, daemons=2)

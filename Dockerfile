@@ -9,5 +9,7 @@ FROM debian:12-slim
 COPY . /opt/closcast
 RUN /opt/closcast/run demo --help && rm -rf /var/lib/apt/lists/* /root/.cache
 WORKDIR /data
+# A volume here keeps the daemon's state.
+ENV XDG_STATE_HOME=/data
 ENTRYPOINT ["/opt/closcast/run"]
 CMD ["demo"]

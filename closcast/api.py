@@ -158,6 +158,8 @@ class Status(TypedDict):
     unreachable: dict[str, list[str]]
     problems: list[str]
     changes_sent: int
+    age: float
+    """0, unless the daemon is too busy to say more than how things stood so many seconds ago."""
 
 
 class Location(TypedDict):

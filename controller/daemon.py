@@ -15,6 +15,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmana
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from closcast import api
 from closcast.errors import ClosCastError, InputError
@@ -27,6 +28,7 @@ from .duty import STOP_SECONDS, Duty
 from .events import Shell, Term
 from .http import views
 from .http.app import make_app
+from .http.bulletin import Bulletin
 from .http.guard import Guard
 from .loader import Loader
 from .runtime import Runtime, UnavailableError
@@ -51,8 +53,6 @@ async def serve(config: Config) -> None:
     loop.add_signal_handler(signal.SIGHUP, reloading.set)
     token, files = config.token(), config.read_files()
     who = f"process {os.getpid()} on {socket.gethostname()}"
-    if config.state is None:
-        log.warning("without --state, a restart forgets every group that is in no groups file")
     async with AsyncExitStack() as stack:
         store = (
             stack.enter_context(closing(open_store(config.state, who))) if config.state else None
@@ -72,23 +72,27 @@ async def serve(config: Config) -> None:
         await duty.follow_lease()
         if store and store.problem:
             raise ClosCastError(store.problem)
-        await stack.enter_async_context(_api(duty, sockets, token))
+        bulletin = Bulletin(duty)
+        await stack.enter_async_context(_api(make_app(duty, bulletin), sockets, token))
         await _until_one_ends(
             stopping.wait(),
             duty.keep_following(),
-            _announce(duty, where, list(map(listeners.describe, sockets))),
+            bulletin.keep_recent(),
+            _announce(
+                duty, where, list(map(listeners.describe, sockets)), store.name if store else None
+            ),
             _reload_on(reloading, duty),
         )
         log.info("stopping; the switches keep their rules")
         await _finish_updates(duty)
 
 
-async def _announce(duty: Duty, where: str, addresses: list[str]) -> None:
+async def _announce(duty: Duty, where: str, addresses: list[str], state: str | None) -> None:
     """Once the state has proved sound, or is another daemon's."""
     await duty.settled()
     duty.check()
     log.info("switches: %s; API: %s", where, ", ".join(addresses))
-    print(json.dumps({"switches": where, "api": addresses}), flush=True)
+    print(json.dumps({"switches": where, "api": addresses, "state": state}), flush=True)
     await duty.keep_warm()
 
 
@@ -137,9 +141,11 @@ def _shell(config: Config, files: Files, who: str) -> Shell:
 
 
 @asynccontextmanager
-async def _api(duty: Duty, sockets: list[socket.socket], token: str | None) -> AsyncIterator[None]:
+async def _api(
+    app: FastAPI, sockets: list[socket.socket], token: str | None
+) -> AsyncIterator[None]:
     settings = uvicorn.Config(
-        Guard(make_app(duty), token),
+        Guard(app, token),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -148,7 +148,7 @@ class Rival:
 
 @dataclass(frozen=True, slots=True)
 class Demoted:
-    """A switch has a master of a later generation."""
+    """A daemon of a later generation has claimed a switch."""
 
     dpid: int
 

@@ -106,7 +106,7 @@ class Runtime:
 
     def post(self, event: Event) -> None:
         if isinstance(event, Demoted):
-            log.warning("the switch with dpid %d has a master of a later generation", event.dpid)
+            log.warning("a daemon of a later generation has claimed dpid %d", event.dpid)
             self._fence.is_shut = True
         elif isinstance(event, Rival) and event.prevails:
             self._rival = event.problem

@@ -15,7 +15,8 @@ from scapy.layers.l2 import ARP, Ether
 from closcast.controller import events
 from closcast.controller.core import Core
 from closcast.controller.groups.declarations import Declaration
-from closcast.controller.http import views
+from closcast.controller.http import bandwidth, views
+from closcast.controller.http.metrics import exposition
 from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
 from closcast.fabric.identifiers import ip_text, link_local_address, mac_number
@@ -273,9 +274,14 @@ class World:
 
     @property
     def status(self):
-        census = views.Census()
-        census.count(self.core.planner.groups, self.core)
-        return views.status(census, self.core)
+        self.core.catalog.census.count(10**9)
+        return views.status(self.core)
+
+    @property
+    def metrics(self):
+        core = self.core
+        core.catalog.census.count(10**9)
+        return exposition(bandwidth.busy(core.planner.groups, core), core, {}).decode()
 
     def _tell(self, event):
         if self._by_dpid[event.dpid].connected:

@@ -38,7 +38,9 @@ def status(client: Client, as_json: bool, fabric: bool, links: bool) -> None:
     if fabric:
         print_json(client.fabric())
         return
-    state, groups = client.status(), client.groups()
+    state = client.status()
+    # The list would wait for a daemon that is loading or planning.
+    groups = client.groups() if state["encoding"] and not state.get("age") else []
     if as_json:
         print_json({**state, "group_list": groups})
         return
@@ -160,6 +162,8 @@ def _warnings(state: Status) -> list[str]:
         *(f"refused: {name}: {reason}" for name, reason in state["refused"].items()),
         *["ARP is relayed, so hosts need the daemon to find each other"]
         * state["arp_needs_daemon"],
+        *[f"the daemon is busy planning: this is how things stood {state.get('age')} s ago"]
+        * bool(state.get("age")),
         *(f"problem: {problem}" for problem in state["problems"]),
     ]
 

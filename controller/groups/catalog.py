@@ -18,6 +18,7 @@ from closcast.rules.plan.record import Cause, Wish
 from ..hosts.igmp import Filter, Querier
 from ..install.installer import Installer
 from ..state.records import Records
+from .census import Census
 from .declarations import Declaration, Declarations
 from .membership import Sources, is_closed, outsiders, serving, wanted_from, within
 from .unmet import Unmet
@@ -39,7 +40,7 @@ class Catalog:
         self._querier, self._records = querier, records
         self.declared = declared
         declared.renew_all(now)
-        self.unmet = Unmet(planner)
+        self.unmet, self.census = Unmet(planner), Census(planner)
         self._hosts: object = None
         self._sources = Sources(planner.fabric)
         self._filtered: dict[str, set[int]] = {}
@@ -58,6 +59,7 @@ class Catalog:
                 log.info("a change of %d groups may cost their members packets", len(update.groups))
             self._installer.submit(update)
             self.unmet.follow(update.groups)
+            self.census.outdate(update.groups)
         return update.refused
 
     def save(self) -> None:

@@ -16,6 +16,7 @@ from ..core import Core
 from ..duty import Duty
 from ..runtime import UnavailableError, UnknownOutcomeError
 from . import operations, views
+from .bulletin import Bulletin
 from .metrics import exposition, standby_exposition
 from .rendezvous import Rendezvous
 from .routes import Daemon, router
@@ -32,10 +33,10 @@ _STATUS: dict[type, HTTPStatus] = {
 _pages = APIRouter(include_in_schema=False)
 
 
-def make_app(duty: Duty) -> FastAPI:
+def make_app(duty: Duty, bulletin: Bulletin) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from the Internet.
     app = FastAPI(title="closcast", version=views.our_version(), docs_url=None, redoc_url=None)
-    app.state.duty, app.state.rendezvous = duty, Rendezvous()
+    app.state.duty, app.state.bulletin, app.state.rendezvous = duty, bulletin, Rendezvous()
     app.include_router(router)
     app.include_router(_pages)
     app.add_exception_handler(ClosCastError, _failed)
@@ -48,8 +49,8 @@ async def _metrics(request: Request) -> Response:
     duty: Duty = request.app.state.duty
     if (daemon := duty.runtime) is None:
         return Response(standby_exposition(), media_type=CONTENT_TYPE_LATEST)
-    census, packets = await operations.take_census(daemon), dict(daemon.packets)
-    text = await daemon.read(lambda core: exposition(census, core, packets))
+    busy, packets = await operations.busy_groups(daemon), dict(daemon.packets)
+    text = await operations.counted(daemon, lambda core: exposition(busy, core, packets))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

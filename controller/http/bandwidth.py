@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from closcast import api
 from closcast.fabric.units import format_rough_rate
@@ -49,16 +49,22 @@ def full_links(core: Core) -> dict[str, str]:
     return {arc: text for _, arc, text in sorted(full)}
 
 
-def groups_over(core: Core, measured: Mapping[str, Measurement]) -> dict[str, str]:
-    groups = core.planner.groups
+def busy(names: Iterable[str], core: Core) -> dict[str, Measurement]:
+    """Those of these groups that send, and those with a rate that are measured idle."""
+    found = ((name, core.rounds.meter.of_group(name)) for name in names)
+    return {n: one for n, one in found if one and (one.rate or core.planner.groups[n].rate)}
+
+
+def groups_over(core: Core) -> dict[str, str]:
+    rates = core.catalog.census.rates
     return {
         name: f"group {name!r} sends over its rate: {format_rough_rate(found.rate)} measured, "
-        f"{format_rough_rate(rate)} reserved"
-        for name, found in measured.items()
-        if name in groups and (rate := groups[name].rate) and found.rate > OVER * rate
+        f"{format_rough_rate(rates[name])} reserved"
+        for name, found in busy(sorted(rates), core).items()
+        if found.rate > OVER * rates[name]
     }
 
 
-def problems(core: Core, measured: Mapping[str, Measurement]) -> Iterator[str]:
+def problems(core: Core) -> Iterator[str]:
     yield from summary(full_links(core), "directions of links are full")
-    yield from summary(groups_over(core, measured), "groups send over their rates")
+    yield from summary(groups_over(core), "groups send over their rates")

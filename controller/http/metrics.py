@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from closcast.api import Direction
 
 from ..core import Core
+from ..groups.rates import Measurement
 from . import bandwidth, views
 
 MOST_DIRECTIONS, MOST_GROUPS = 256, 100
@@ -35,9 +36,9 @@ class _Snapshot:
         return self.metrics
 
 
-def exposition(census: views.Census, core: Core, packets: Mapping[str, int]) -> bytes:
+def exposition(busy: Mapping[str, Measurement], core: Core, packets: Mapping[str, int]) -> bytes:
     process = ProcessCollector(registry=None).collect()
-    return generate_latest(_Snapshot([*_metrics(census, core, packets), *process]))
+    return generate_latest(_Snapshot([*_metrics(busy, core, packets), *process]))
 
 
 def standby_exposition() -> bytes:
@@ -48,8 +49,10 @@ def _active(is_active: bool) -> Metric:
     return _gauge("active", "1 if this daemon is in charge, and 0 on a standby.", is_active)
 
 
-def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> Iterator[Metric]:
-    status = views.status(census, core)
+def _metrics(
+    busy: Mapping[str, Measurement], core: Core, packets: Mapping[str, int]
+) -> Iterator[Metric]:
+    status, census = views.status(core), core.catalog.census
     switches, unmet = status["switches"], core.catalog.unmet
     yield _active(True)
     yield _gauge("ready", "1 if every switch holds the desired rules.", status["ready"])
@@ -87,7 +90,7 @@ def _metrics(census: views.Census, core: Core, packets: Mapping[str, int]) -> It
     yield _counter("packets_ignored", "Frames malformed, forged or not ours.", core.edge.ignored)
     yield _gauge("pairs_together", "Pairs that are not kept apart.", len(unmet.together))
     yield from _link_rates(core)
-    yield from _group_rates(census, core)
+    yield from _group_rates(busy, core)
 
 
 def _link_rates(core: Core) -> Iterator[Metric]:
@@ -108,8 +111,8 @@ def _link_rates(core: Core) -> Iterator[Metric]:
     yield from (capacity, reserved, measured)
 
 
-def _group_rates(census: views.Census, core: Core) -> Iterator[Metric]:
-    over, busy = bandwidth.groups_over(core, census.busy), census.busy
+def _group_rates(busy: Mapping[str, Measurement], core: Core) -> Iterator[Metric]:
+    over, census = bandwidth.groups_over(core), core.catalog.census
     yield _gauge("groups_over_rate", "Groups that send over their rates.", len(over))
     reserved = _rates("group_reserved", "The group's rate.", "group")
     for name in nlargest(MOST_GROUPS, census.rates, key=census.rates.__getitem__):

@@ -16,15 +16,17 @@ from closcast.fabric.units import format_rate
 
 from ..core import Core
 from ..groups.declarations import Declaration
+from ..groups.rates import Measurement
 from ..groups.requests import PART, Request, turn
 from ..install.channel import Survey
 from ..runtime import Runtime
-from . import views
+from . import bandwidth, views
 
 T = TypeVar("T")
 
 CONFIRM_SECONDS = 120
 _IN_FLIGHT = 16 * PART
+_COUNTED_AT_ONCE = 128 * PART
 _LEAST_RATE = 1000
 """A number is bits a second. A smaller one is more likely to be meant as Mbit/s, and is refused."""
 
@@ -109,11 +111,22 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
         raise RefusedError(f"{len(left):,} of these groups stay: {reason}")
 
 
-async def take_census(runtime: Runtime) -> views.Census:
-    census = views.Census()
+async def counted(runtime: Runtime, view: Callable[[Core], T]) -> T:
+    """A view that needs the census, which may take several turns."""
+
+    def attempt(core: Core) -> tuple[T] | None:
+        return (view(core),) if core.catalog.census.count(_COUNTED_AT_ONCE) else None
+
+    while not (result := await runtime.read(attempt)):
+        pass
+    return result[0]
+
+
+async def busy_groups(runtime: Runtime) -> dict[str, Measurement]:
+    busy: dict[str, Measurement] = {}
     for part in parts(await runtime.read(lambda core: list(core.planner.groups)), 32 * PART):
-        await runtime.read(partial(census.count, part))
-    return census
+        busy |= await runtime.read(partial(bandwidth.busy, part))
+    return busy
 
 
 async def all_groups(runtime: Runtime) -> list[api.GroupInfo]:

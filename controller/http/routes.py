@@ -15,6 +15,7 @@ from closcast.rules.model.document import table_document
 from ..duty import Duty
 from ..runtime import Runtime
 from . import bandwidth, operations, views
+from .bulletin import Bulletin
 from .rendezvous import Rendezvous
 from .trace import trace
 
@@ -86,10 +87,10 @@ async def role(request: fastapi.Request) -> api.Role:
 
 
 @router.get("/status")
-async def status(daemon: Daemon) -> api.Status:
+async def status(request: fastapi.Request) -> api.Status:
     """Each switch's occupancy, the links that carry no traffic, and every current problem."""
-    census = await operations.take_census(daemon)
-    return await daemon.read(lambda core: views.status(census, core))
+    bulletin: Bulletin = request.app.state.bulletin
+    return await bulletin.status()
 
 
 @router.get("/links")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cache
+from heapq import nsmallest
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Literal
@@ -20,7 +20,6 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 
 from ..core import Core
 from ..events import PortCounts
-from ..groups.rates import Measurement
 from ..install.channel import Channel
 from ..topology.moves import Moves
 from ..topology.network import Outage
@@ -42,30 +41,8 @@ def health(core: Core) -> api.Health:
     return {"ready": ready, "settled": settled, "switches": switches, "connected": connected}
 
 
-@dataclass(slots=True)
-class Census:
-    """How the groups are carried. It is taken a few at a time, so that repairs need not wait."""
-
-    encodings: Counter[str] = field(default_factory=Counter)
-    cut_off: dict[str, list[str]] = field(default_factory=dict)
-    rates: dict[str, float] = field(default_factory=dict)
-    """Of the groups that have one and are served."""
-    busy: dict[str, Measurement] = field(default_factory=dict)
-    """The groups that send, and those with a rate that are measured idle."""
-
-    def count(self, names: Iterable[str], core: Core) -> None:
-        for name in filter(core.planner.groups.__contains__, names):
-            self.encodings[core.planner.encoding(name)] += 1
-            if unreachable := core.planner.unreachable(name):
-                self.cut_off[name] = unreachable
-            if (rate := core.planner.groups[name].rate) and name not in core.planner.refused:
-                self.rates[name] = rate
-            if (found := core.rounds.meter.of_group(name)) and (found.rate or rate):
-                self.busy[name] = found
-
-
-def status(census: Census, core: Core) -> api.Status:
-    planner, state = core.planner, health(core)
+def status(core: Core) -> api.Status:
+    planner, state, census = core.planner, health(core), core.catalog.census
     return {
         "version": our_version(),
         "ready": state["ready"],
@@ -81,11 +58,35 @@ def status(census: Census, core: Core) -> api.Status:
         ],
         "arp_needs_daemon": not (planner.resolves or planner.options.multicast_only),
         "groups": len(planner.groups),
-        "encodings": dict(census.encodings),
+        "encodings": dict(census.encodings.most_common()),
         "refused": dict(islice(refusals(core).items(), _MOST_LISTED)),
-        "unreachable": dict(islice(census.cut_off.items(), _MOST_LISTED)),
-        "problems": [*problems(core), *bandwidth.problems(core, census.busy)],
+        "unreachable": dict(nsmallest(_MOST_LISTED, census.cut_off.items())),
+        "problems": [*problems(core), *bandwidth.problems(core)],
         "changes_sent": core.installer.changes_sent,
+        "age": 0,
+    }
+
+
+def loading(groups: int) -> api.Status:
+    """Before there is a core."""
+    return {
+        "version": our_version(),
+        "ready": False,
+        "settled": False,
+        "encoding": "",
+        "switches": [],
+        "links": [],
+        "drained": [],
+        "hosts": 0,
+        "learned": [],
+        "arp_needs_daemon": False,
+        "groups": groups,
+        "encodings": {},
+        "refused": {},
+        "unreachable": {},
+        "problems": ["the daemon is loading its state and its groups"],
+        "changes_sent": 0,
+        "age": 0,
     }
 
 

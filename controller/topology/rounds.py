@@ -22,8 +22,8 @@ from .network import Network
 from .probes import Probes
 
 _GREETINGS_AT_ONCE = 16
-_VISITS_A_POLL = 50
-"""A larger fabric gets a longer round, not a busier daemon."""
+_VISITS_A_POLL, _FLOWS_A_SECOND = 50, 10_000
+"""A larger fabric, or fuller tables, get a longer round, not a busier daemon."""
 
 
 class Rounds:
@@ -89,9 +89,11 @@ class Rounds:
             self.meter.end_round(self._installer.channels)
             self._weigher.begin_round()
             self._to_visit = list(self._installer.channels)
-        if self._to_visit and self._next_visit is not None:
-            self._visit(self._to_visit.pop(), now)
         gap = self._poll / min(_VISITS_A_POLL, len(self._installer.channels) or 1)
+        if self._to_visit and self._next_visit is not None:
+            self._visit(name := self._to_visit.pop(), now)
+            table = self._planner.tables.get(name)
+            gap = max(gap, len(table.rules) / _FLOWS_A_SECOND if table else 0)
         # Counted from when the visit was due, so that late ticks do not lengthen the poll.
         self._next_visit = max((self._next_visit or now) + gap, now + gap / 2)
 

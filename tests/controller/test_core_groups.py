@@ -3,9 +3,9 @@
 import pytest
 from simulated_switches import World
 
+from closcast.controller.groups.declarations import Declaration
 from closcast.controller.hosts.reports import Kind
 from closcast.controller.http import views
-from closcast.controller.http.metrics import exposition
 from closcast.controller.http.trace import trace
 from closcast.errors import InputError
 from closcast.fabric import Group, load_fabric
@@ -197,10 +197,15 @@ def test_metrics_count_the_groups_that_status_has_no_room_to_list(monkeypatch):
     world = full_world()
     world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
     world.run()
-    text = exposition(views.Census(cut_off={"g": ["h3"]}), world.core, {}).decode()
     assert not world.status["refused"]
-    assert "closcast_groups_refused 1.0" in text
-    assert "closcast_groups_cut_off 1.0" in text
+    assert "closcast_groups_refused 1.0" in world.metrics
+    world = World().connect()
+    world.core.requests.add([Declaration(Group("g", ("h3", "h5"), ("h1",)))], world.now)
+    for is_up in False, True:
+        world.set_link("h3", "leaf2", up=is_up)
+        world.run(1)
+        assert not world.status["unreachable"]
+        assert f"closcast_groups_cut_off {float(not is_up)}" in world.metrics
 
 
 def test_a_source_filter_that_does_not_fit_is_left_to_the_host():

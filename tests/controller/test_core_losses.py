@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 from simulated_switches import World
 
-from closcast.controller.http import metrics, views
 from closcast.errors import RefusedError
 
 
@@ -33,7 +32,7 @@ def degrade(world, share):
 
 
 def metric(world, name):
-    text = metrics.exposition(views.Census(), world.core, {}).decode()
+    text = world.metrics
     return next(
         float(row.split()[1]) for row in text.splitlines() if row.split()[0] == f"closcast_{name}"
     )

@@ -28,9 +28,7 @@ def about(rate):
 
 
 def series(world):
-    census = views.Census()
-    census.count(world.core.planner.groups, world.core)
-    text = metrics.exposition(census, world.core, {}).decode()
+    text = world.metrics
     return {
         f.name.removeprefix("closcast_"): f.samples for f in text_string_to_metric_families(text)
     }

@@ -7,8 +7,6 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.hosts.reports import Kind
-from closcast.controller.http import views
-from closcast.controller.http.metrics import exposition
 from closcast.controller.http.trace import trace
 from closcast.fabric import Group
 
@@ -27,7 +25,7 @@ def why(world, address, sender, host):
 
 
 def metrics(world):
-    return exposition(views.Census(), world.core, {}).decode()
+    return world.metrics
 
 
 @pytest.mark.parametrize("way", ["file", "reload", "igmp", "igmp shuffled"])

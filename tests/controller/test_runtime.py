@@ -50,8 +50,8 @@ def with_daemon(test):
         shell = SimpleNamespace(send=lambda message: None, rewire=lambda fabric: None)
         runtime = Runtime(core, shell, store, clock)
         runtime.start()
-        duty = SimpleNamespace(in_charge=in_charge, runtime=runtime, is_beginning=False)
-        transport = httpx.ASGITransport(make_app(duty))
+        duty = SimpleNamespace(in_charge=in_charge, runtime=runtime)
+        transport = httpx.ASGITransport(make_app(duty, None))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
 
             def add(**more):

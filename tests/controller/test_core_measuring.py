@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from simulated_switches import World
 
 from closcast.controller.http import bandwidth, metrics, views
+from closcast.controller.topology import rounds
 
 SPEC = "leafspine:spines=2,leaves=3,hosts=2,rate=10Mbit"
 TWO_POLLS = 2.1
@@ -76,6 +77,15 @@ def test_rates_are_by_real_time_though_the_cores_time_stands_still():
     for rate in readings(world, feeds, "g", 3):
         busiest = max(one["measured"] for one in bandwidth.directions(world.core))
         assert (rate, busiest) == (about(3e6), about(3e6))
+
+
+def test_full_tables_lengthen_the_poll(monkeypatch):
+    monkeypatch.setattr(rounds, "_FLOWS_A_SECOND", 20)
+    world, flows = started(), []
+    meter = world.core.rounds.meter
+    monkeypatch.setattr(meter, "table_read", lambda _, read: flows.append(len(read.table.rules)))
+    world.carry({}, 60)
+    assert sum(flows) / 60 == about(20)
 
 
 def test_a_source_specific_group_is_counted_apart_from_the_one_beneath():

@@ -6,7 +6,7 @@ can be put beside it. Allocation moves on through the pool before it reuses an a
 packet rarely meets a new group.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView
 from ipaddress import IPv4Network
 
 from closcast.errors import InputError, RefusedError
@@ -51,8 +51,11 @@ def usable(address: int) -> bool:
 
 
 class Addresses:
-    def __init__(self, pool: str, is_taken: Callable[[int], bool]) -> None:
-        self._pool, self._is_taken = multicast_range(pool, "the address pool"), is_taken
+    """`covering` gives the block whose rules take an address, if there is one."""
+
+    def __init__(self, pool: str, used: KeysView[int], covering: Callable[[int], object]) -> None:
+        self._pool = multicast_range(pool, "the address pool")
+        self._used, self._covering = used, covering
         self._first, self._half = int(self._pool.network_address), self._pool.num_addresses // 2
         self.turn = 0
         """Counts the addresses chosen, for whoever wants to take turns too."""
@@ -80,16 +83,16 @@ class Addresses:
         for _ in range(2):  # One run in 32,768 is not usable.
             self._runs += 1
             first = self._first + self._half + self._runs * RUN % self._half
-            if all(map(self._is_free, range(first, first + RUN))):
+            if self._is_free(first) and self._used.isdisjoint(range(first, first + RUN)):
                 return first + self._runs % RUN
         return None
 
-    def beside(self, anchor: int, used: Container[int]) -> int | None:
+    def beside(self, anchor: int) -> int | None:
         """The unused address of a run that makes the smallest block with `anchor`."""
         if not 0 <= anchor - self._first - self._half < self._half:
             return None
         nearby = (anchor ^ distance for distance in range(1, min(RUN, self._half)))
-        return next((a for a in nearby if a not in used and usable(a)), None)
+        return next((a for a in nearby if a not in self._used and usable(a)), None)
 
     def _is_free(self, address: int) -> bool:
-        return usable(address) and not self._is_taken(address)
+        return usable(address) and address not in self._used and not self._covering(address)

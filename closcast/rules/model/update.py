@@ -81,6 +81,8 @@ class Update:
     """Some members who stay may miss packets, for want of room for two routes."""
     is_optional: bool = False
     """It only improves routes, so nobody needs to wait for it."""
+    repairs_follow: bool = False
+    """More groups are dark, and their repairs come next."""
 
     @property
     def steps(self) -> list[Step]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from math import inf
 from operator import attrgetter
 from random import Random
 
@@ -29,10 +30,12 @@ def admit(
     cause: Cause,
     beyond: float,
     progress: Progress | None = None,
+    patience: float = inf,
 ) -> dict[str, str]:
     """Returns the reason for each required group that is refused. Its wish is then forgotten.
 
     `beyond` is the demand to keep room for after these, as a multiple of all that there is then.
+    If more addresses than `patience` come to wait, it stops short, and the ledger is of no use.
     """
     service, refused, earlier = Service(ledger, cause), dict[str, str](), dict[int, Record | None]()
 
@@ -65,6 +68,8 @@ def admit(
                 ledger.put(wish.address, record and record._replace(holdings=holdings))
         if ledger.bookings is None:
             ledger.commit()
+        if len(ledger.unmet) > patience:
+            break
     return refused
 
 
@@ -127,10 +132,11 @@ def _paced(
         wishes = _dealt(ledger, wishes)
     weights = {id(wish): ledger.weight_of(wish.groups) for wish in wishes}
 
-    def turn(wish: Wish) -> tuple[bool, bool, float, float]:
+    def turn(wish: Wish) -> tuple[bool, bool, float, float, int]:
         is_new = wish.address is None or not ledger.records[wish.address].holdings
         rank = max(map(precedence, wish.groups), default=0)
-        return is_new, all(group.may_share for group in wish.groups), -rank, -weights[id(wish)]
+        size = sum(len(group.receivers) for group in wish.groups) if ledger.smallest_first else 0
+        return is_new, all(g.may_share for g in wish.groups), -rank, -weights[id(wish)], size
 
     wishes.sort(key=turn)
     remaining = list(accumulate(weights[id(wish)] for wish in reversed(wishes)))

@@ -89,7 +89,7 @@ def side_by_side(ledger: Ledger, wishes: Sequence[Wish]) -> Iterator[Wish]:
         address = None
         if kind and (counts[kind] > 1 or kind in kinds):
             anchor = kinds.get(kind)
-            address = addresses.beside(anchor, ledger.records) if anchor else None
+            address = addresses.beside(anchor) if anchor else None
             if address is None or ledger.beneath(address):
                 anchor = address = addresses.new_run()
             kinds[kind] = anchor
@@ -136,7 +136,7 @@ def merger_addresses(ledger: Ledger, group: Group) -> Iterator[int]:
     for holding in dict.fromkeys(
         nsmallest(_KIN_TRIED, recent, key=harm) + _largest_first(recent)[:1]
     ):
-        if address := ledger.addresses.beside(_address(holding.groups[0]), ledger.records):
+        if address := ledger.addresses.beside(_address(holding.groups[0])):
             yield address
 
 

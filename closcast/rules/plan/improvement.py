@@ -223,9 +223,10 @@ class Improvement:
     def _bar(self, holding: Holding) -> float:
         return _WORTH_A_LINK if holding.route.is_detour and not self._is_offline else inf
 
-    def _weight(self, address: int) -> tuple[float, float]:
+    def _weight(self, address: int) -> tuple[float, float, int]:
         wanted = self._ledger.records[address].wanted
-        return max(map(precedence, wanted), default=0), self._ledger.weight_of(wanted)
+        size = sum(len(group.receivers) for group in wanted)
+        return max(map(precedence, wanted), default=0), self._ledger.weight_of(wanted), size
 
 
 def finish(improvement: Improvement) -> None:

@@ -52,12 +52,14 @@ class Ledger:
         self.own_share = 0.7 if layout.style.bitmaps else 0.4
         """If it `merges`, how full a table may be for a group to get rules of its own there. The
         rest is for blocks to grow into, which takes far more without labels than with them."""
+        self.smallest_first = False
+        """Of equally heavy groups, those with the fewest receivers are admitted first."""
         # Open routes take more entries to move than marked ones.
         kept = (2 if layout.style.way_up else 4) if encoding.shares or self.merges else 0
         spare = [kept and kept + (budget or 0) // 250 for budget in layout.flow_budgets]
         self.room = Room(base, spare)
-        self.addresses = Addresses(layout.options.address_pool, self._is_taken)
         self.records: dict[int, Record] = {}
+        self.addresses = Addresses(layout.options.address_pool, self.records.keys(), self.beneath)
         self.pairs = Pairs(self.records)
         self.unmet: dict[int, Refusal] = {}
         """The one queue: the addresses that want more room."""
@@ -130,8 +132,9 @@ class Ledger:
     def beneath(self, address: int) -> Holding | None:
         """The holding that takes an address's packets, but for source-specific groups."""
         own = self.records[address].holding(None) if address in self.records else None
-        blocks = around_any(address, self._masks) if self._loose and not own else ()
-        return own or next(filter(None, map(self._loose.get, blocks)), None)
+        if own or not self._loose:
+            return own
+        return next(filter(None, map(self._loose.get, around_any(address, self._masks))), None)
 
     def is_broken(self, holding: Holding) -> bool:
         """Whether it waits for a repair that may cost it packets."""
@@ -290,9 +293,6 @@ class Ledger:
     def _indexed(self) -> Index:
         self._places = self._places or Index(len(self.room.used), self.holdings)
         return self._places
-
-    def _is_taken(self, address: int) -> bool:
-        return address in self.records or bool(self._loose and self.beneath(address))
 
     def _queue(self, holding: Holding, cause: Cause | None) -> None:
         if cause:

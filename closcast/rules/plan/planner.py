@@ -37,7 +37,11 @@ from closcast.rules.route.room import OPEN_ENDED
 from closcast.rules.static.base import Base, Memory
 
 _DEFAULTS = Options()
-_OWN_SHARES = math.inf, 0.9, 0.7, 0.5, 0.25, 0
+_WAYS = (math.inf, False), (math.inf, True), *((share, False) for share in (0.9, 0.7, 0.5, 0.25, 0))
+"""A ledger's `own_share` and `smallest_first`, from the fewest strays to the most. A small group
+takes few entries by itself, and merged it would have mostly strays."""
+_HOPELESS = 16
+"""With more groups than this waiting, the next way is tried at once."""
 _CUSHION = 0.04
 """`load` prices as if this much more were to come, so the last groups find their entries."""
 
@@ -69,22 +73,24 @@ class Planner(View):
     ) -> Planner:
         """Plan all the groups that there will be. If they may merge, they do as late as will do."""
         empty = rewiring.new_ledger(fabric, options, memory or Memory())
-        wishes, plans = (
-            _wishes(fabric, options, groups, alone),
-            list[tuple[Ledger, dict[str, str]]](),
-        )
-        for share in _OWN_SHARES if empty.merges else _OWN_SHARES[:1]:
+        wishes = _wishes(fabric, options, groups, alone)
+
+        def attempt(way: tuple[float, bool], patience: float) -> tuple[Ledger, dict[str, str]]:
             ledger = Ledger(empty.base, empty.encoding, empty.algorithm, offline=True)
-            ledger.own_share, improvement = share, Improvement(ledger, offline=True)
-            refused = admit(ledger, wishes, Cause.WISH, _CUSHION, progress)
-            improvement.stir()
-            finish(improvement)
-            ledger.own_share = empty.own_share
-            plans = sorted([*plans, (ledger, refused)], key=lambda plan: len(plan[0].unmet))[:1]
-            if not ledger.unmet:
-                break
-        planner = cls.__new__(cls)._adopt(plans[0][0])
-        planner.refused |= plans[0][1]
+            ledger.own_share, ledger.smallest_first = way
+            refused = admit(ledger, wishes, Cause.WISH, _CUSHION, progress, patience)
+            if len(ledger.unmet) <= patience:
+                (improvement := Improvement(ledger, offline=True)).stir()
+                finish(improvement)
+            ledger.own_share, ledger.smallest_first = empty.own_share, False
+            return ledger, refused
+
+        quick = (attempt(way, _HOPELESS) for way in _WAYS if empty.merges)
+        whole = (attempt(way, math.inf) for way in (_WAYS if empty.merges else _WAYS[:1]))
+        fits = next((plan for plan in quick if not plan[0].unmet), None)
+        ledger, refused = fits or min(whole, key=lambda plan: len(plan[0].unmet))
+        planner = cls.__new__(cls)._adopt(ledger)
+        planner.refused |= refused
         return planner
 
     @classmethod
@@ -218,6 +224,7 @@ class Planner(View):
                     self._repairs.sort(key=lambda holding: not ledger.stale[holding].is_forced)
                 part, self._repairs = self._repairs[:count], self._repairs[count:]
                 topology.revise(ledger, part)
+                update.repairs_follow = any(map(ledger.is_broken, self._repairs[:1]))
             elif kind is Work.RETRY:
                 self._improvement.retry(count)
             elif self._may_return and (self.held or self.base.shunned):

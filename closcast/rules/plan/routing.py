@@ -155,10 +155,13 @@ def _requests(
         return
     (group, rivals), fabric = subject, first.layout.fabric
     members = demand.senders.keys() | demand.receivers.keys()
+    tried = None
     for _ in range(2):
         request, route, lacks, meets = _best(terms, found)
         full = (lacks.keys() | terms.barred & route.entries.keys()) - members
-        if not (full or meets.size):
+        # No way round helps while a member's own leaf lacks room, and nobody will make any there.
+        is_stuck = any(request.price(leaf) >= FULL for leaf in members & lacks.keys())
+        if not (full or meets.size) or is_stuck:
             break
         links = {~resource >> 1 for resource in full if is_arc(resource)}
         if not all(fabric.is_switch(max(fabric.ends[link])) for link in links):
@@ -166,7 +169,9 @@ def _requests(
         before = request.avoid or _NOWHERE
         avoid = links.union(before[0]), full.union(before[1], terms.barred - members)
         avoid = avoid[0] | meets.links, avoid[1] | (rivals.switches if meets.size else set())
-        yield replace(request, previous=None, avoid=avoid, trees={})
+        if avoid == tried:
+            break
+        yield replace(request, previous=None, avoid=(tried := avoid), trees={})
     best = _best(terms, found)
     if not best.request.avoid and (dear := _dear(ledger.room, group, best)):
         yield replace(best.request, previous=None, avoid=(dear, ()), may_transit=False, trees={})

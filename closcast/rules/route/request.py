@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from math import inf
 
 from closcast.rules.model.route import Demand, Route, nothing
@@ -221,9 +222,11 @@ class Request:
         assert self.avoid is not None
         load = self.load
 
+        @cache
         def toll(arc: int) -> float:
             return load.toll([arc])
 
+        @cache
         def price(switch: int) -> float:
             is_leaf = self.layout.host_links[switch] and self.layout.uplinks[switch]
             return inf if is_leaf and not self.may_transit else load.price(switch)

@@ -27,7 +27,8 @@ from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
 
 _GATHERED = 1000
-"""Counts as the saving of a gate at which senders meet. Without it, each leaf needs one."""
+"""Counts as the saving of a gate at which senders meet. Without it, each leaf needs one, so
+the route with the fewest links is the likeliest to do without."""
 
 
 class TreeRoute(Route):
@@ -82,7 +83,7 @@ class TreeRoute(Route):
     def saving(self, switch: int) -> float:
         layout, ends = self.layout, self.layout.fabric.ends
         if self.climb and self.climb.leaf is None and switch == self.climb.gate:
-            return _GATHERED
+            return _GATHERED + len(self.links)
         if not layout.host_links[switch]:
             return max(0, sum([switch in ends[link] for link in self.links]) - 2)
         for shape in self.shapes:

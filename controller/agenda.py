@@ -16,6 +16,8 @@ from .install.installer import Installer
 
 _IN_FLIGHT = 16 * PART
 """Work that can wait does so while this many strands are unfinished."""
+_SPATE = 3 * PART
+"""A long run of repairs goes in larger parts, since each costs a save and some barriers."""
 _GATHER_SECONDS = 5
 """The longest that a prune in a block waits for the same host's other leaves."""
 _QUIET_SECONDS, _LONGEST_DEFERRAL = 0.25, 5
@@ -38,6 +40,8 @@ class Agenda:
         self._waits_until: float | None = None
         self._mark, self._idle_from, self._due_since = 0, 0.0, math.inf
         self._is_in_wave = False
+        self._repaired = 0
+        """The parts that have been planned of a failure's repairs, while more are to come."""
         self._gathered: dict[str, tuple[float, list[int]]] = {}
 
     @property
@@ -52,6 +56,8 @@ class Agenda:
         """When there is next something to plan."""
         if self._installer.paused:
             return math.inf
+        if self._is_in_spate:
+            return -math.inf
         if self._querier.changed or self._next_part(-math.inf):
             return self._waits_until or -math.inf
         return self._waits_until or self._idle_from if self._next_part(math.inf) else math.inf
@@ -60,7 +66,7 @@ class Agenda:
         if self._querier.changed and self._planner.pending is not Work.REPAIR:
             self._follow_igmp()
         self._note_quiet(now)
-        if (part := self._next_part(now)) and self._take_turn(now):
+        if (part := self._next_part(now)) and (self._is_in_spate or self._take_turn(now)):
             part(now)
         self._catalog.unmet.follow_mishaps()
 
@@ -94,6 +100,11 @@ class Agenda:
         """Whether a long request may plan its next part now. It waits for all repairs."""
         is_repairing = self._planner.pending is Work.REPAIR and not self._installer.paused
         return not is_repairing and self._take_turn(now)
+
+    @property
+    def _is_in_spate(self) -> bool:
+        """Once the heaviest groups are back, the switches work while the next part is planned."""
+        return self._repaired > 1 and self._planner.pending is Work.REPAIR
 
     def _take_turn(self, now: float) -> bool:
         """Whether a long job may plan its next part now.
@@ -132,7 +143,9 @@ class Agenda:
         self._due_since, self._is_in_wave = now, self._installer.backlog < _IN_FLIGHT // 2
 
     def _work(self, now: float) -> None:
-        self._catalog.commit(self._planner.work(PART))
+        update = self._planner.work(_SPATE if self._is_in_spate else PART)
+        self._repaired = self._repaired + 1 if update.repairs_follow else 0
+        self._catalog.commit(update)
 
     def _follow_igmp(self) -> None:
         self._catalog.follow_igmp(self._querier.take_changed(PART))

@@ -9,6 +9,9 @@ are from, so a repair or a join passes the moves that were planned before it. A 
 
 A step may first have to let packets in flight pass. A switch that stands still passes none, so the
 clock alone does not end such a pause: the strand's switches must also answer a few *beats* in turn.
+
+Clearing away old routes takes the switches nearly as long as putting in the new. So while repairs
+keep coming, and nothing waits for it, it is put off.
 """
 
 from __future__ import annotations
@@ -28,6 +31,8 @@ SETTLE = 0.05
 BEATS = 4
 """A packet gets at least one link further in each."""
 BEAT = SETTLE / (BEATS + 1)
+LULL = 0.5
+"""Repairs are over when no more have come for so long, though some were announced."""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +45,7 @@ class Job:
     switches: set[str]
     passed: frozenset[str]
     """The switches in which one of its packets may be held."""
+    ends_by_deleting: bool
     started: bool = False
     sent: bool = False
     unconfirmed: set[str] = field(default_factory=set)
@@ -48,6 +54,10 @@ class Job:
     beats: int = 0
     """Those that its pause still needs."""
     beat_since: float = 0
+
+    @property
+    def only_clears(self) -> bool:
+        return len(self.steps) == 1 and self.steps[0].settle and self.ends_by_deleting
 
 
 class Progress(NamedTuple):
@@ -70,6 +80,8 @@ class Backlog:
         self._rounds = itertools.count()
         self._may_start = False
         self._next_beat = -math.inf
+        self._repairs_until: float | None = -math.inf
+        """None if more have just been announced."""
         self.deadline = math.inf
         """When a step that is settling falls due."""
         self.progress = Progress([], [])
@@ -92,11 +104,13 @@ class Backlog:
 
     def add(self, mark: float, update: Update) -> None:
         rounds: dict[int, int] = defaultdict(self._rounds.__next__)
+        self._repairs_until = None if update.repairs_follow else -math.inf
         for strand in update.strands:
             if steps := deque(step for step in strand.steps if step.changes):
                 switches = {change.switch for step in steps for change in step.changes}
                 passed = frozenset(switches.union(strand.crossed))
-                job = Job(mark, strand, rounds[strand.round], steps, switches, passed)
+                deletes = all(change.delete for change in steps[-1].changes)
+                job = Job(mark, strand, rounds[strand.round], steps, switches, passed, deletes)
                 self._jobs[job] = None
                 self.progress.begun.extend(_unfinished([job]))
                 self._growth.update(strand.growth)
@@ -124,7 +138,11 @@ class Backlog:
             self._start()
         self._may_start = False
         pause, heard = SETTLE + queueing, cache(self._heard)
-        waiting = (job for job in self._running if not job.sent)
+        waiting = [job for job in self._running if not job.sent]
+        self._repairs_until = now + LULL if self._repairs_until is None else self._repairs_until
+        if now < self._repairs_until and len(self._running) == len(self._jobs):
+            waiting = [job for job in waiting if job.beats or not job.only_clears]
+            self.deadline = self._repairs_until
         return [job for job in waiting if self._is_due(job, now, pause, heard)]
 
     def beat(self, now: float) -> set[str]:

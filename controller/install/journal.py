@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from closcast.rules.model.document import entry_document, entry_from_document
+from closcast.rules.model.table import Rule
 from closcast.rules.model.update import Change, Step, Strand, most_growth
 
 from ..state.records import Records
@@ -35,24 +36,18 @@ class Journal:
 
     def keep(self, strands: Iterable[Strand]) -> None:
         """Keep these, in this order, and no others."""
-        earlier, self._kept = self._kept, {}
-        rounds: dict[int, int] = {}
-        for strand in strands:
-            first = self._last + 1
-            for step in strand.steps:
-                if (known := earlier.pop(id(step), None)) is None:
-                    known = step, self._record(step, strand, first, rounds)
-                self._kept[id(step)] = known
-        for _, number in earlier.values():
-            self._records.put("steps", str(number), None)
+        strands = list(strands)
+        wanted = {id(step) for strand in strands for step in strand.steps}
+        self.follow(strands, [step for step, _ in self._kept.values() if id(step) not in wanted])
 
     def follow(self, begun: Iterable[Strand], confirmed: Iterable[Step]) -> None:
-        """Keep these new strands too, and forget these steps."""
+        """Keep these strands too, and forget these steps."""
         rounds: dict[int, int] = {}
         for strand in begun:
             first = self._last + 1
             for step in strand.steps:
-                self._kept[id(step)] = step, self._record(step, strand, first, rounds)
+                if id(step) not in self._kept:
+                    self._kept[id(step)] = step, self._record(step, strand, first, rounds)
         for step in confirmed:
             if known := self._kept.pop(id(step), None):
                 self._records.put("steps", str(known[1]), None)
@@ -67,7 +62,14 @@ class Journal:
             "after": list(strand.after),
             "joint": strand.is_joint,
             "settle": step.settle,
-            "changes": [[s, entry_document(entry), delete] for s, entry, delete in step.changes],
+            "changes": list(map(_change_document, step.changes)),
         }
         self._records.put("steps", str(self._last), record)
         return self._last
+
+
+def _change_document(change: Change) -> list[object]:
+    """A rule is deleted by its key alone."""
+    switch, entry, delete = change
+    bare = Rule(*entry.key) if delete and isinstance(entry, Rule) else entry
+    return [switch, entry_document(bare), delete]

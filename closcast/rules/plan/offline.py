@@ -17,7 +17,6 @@ from closcast.rules.model.table import RuleTable
 from closcast.rules.options import LEAST, Options
 from closcast.rules.plan.admission import Progress
 from closcast.rules.plan.least import at_least_budget
-from closcast.rules.plan.pairs import Ground
 from closcast.rules.plan.planner import Planner
 from closcast.rules.plan.view import Fullest, Placement
 from closcast.rules.walk import Walk, Walker
@@ -83,12 +82,8 @@ class Plan:
     @cached_property
     def sharing(self) -> Mapping[tuple[str, str], list[str]]:
         """The pairs that failures have brought together, each with the switches or links shared."""
-        fabric, planner, found = self.fabric, self.planner, {}
-        grounds = {name: Ground.of(fabric, planner.route(name).links) for name in planner.together}
-        for name, own in grounds.items():
-            if (other := self.groups[name].apart_from) and other in grounds:
-                found[min(name, other), max(name, other)] = (own & grounds[other]).names(fabric)
-        return {pair: places for pair, places in sorted(found.items()) if places}
+        pairs = self.planner.meetings.items()
+        return dict(sorted({(min(pair), max(pair)): places for pair, places in pairs}.items()))
 
     @cached_property
     def cut_off(self) -> Mapping[str, list[str]]:

@@ -98,15 +98,22 @@ class View:
         return self._ledger.room.reservations.taken
 
     @property
+    def meetings(self) -> dict[tuple[str, str], list[str]]:
+        """Each group and partner that are not apart, in both orders, with what they share."""
+        pairs, fabric = self._ledger.pairs, self.fabric
+        return {
+            (holding.groups[0].name, rival.groups[0].name): ground.names(fabric)
+            for holding in pairs.together(fabric)
+            for rival, ground in pairs.shared(fabric, holding).items()
+        }
+
+    @property
     def together(self) -> dict[str, str]:
         """The groups that meet one that they should keep apart from, each with what to say."""
-        pairs, fabric, found = self._ledger.pairs, self.fabric, {}
-        for holding in pairs.together(fabric):
-            name, meetings = holding.groups[0].name, pairs.shared(fabric, holding).items()
-            found[name] = f"group {name!r} shares " + " and ".join(
-                f"{some(ground.names(fabric))} with {rival.groups[0].name!r}"
-                for rival, ground in meetings
-            )
+        found: dict[str, str] = {}
+        for (name, other), places in self.meetings.items():
+            start = f"{found[name]} and" if name in found else f"group {name!r} shares"
+            found[name] = f"{start} {some(places)} with {other!r}"
         return found
 
     @property

@@ -33,15 +33,21 @@ Sketch = dict[int, set[int]]
 def search(problem: Problem) -> list[Edge]:
     costs = _surcharged(problem, problem.load) if problem.load else problem.costs
     run = _Search(costs, problem.terminals)
-    order = [problem.root, *sorted(problem.terminals - {problem.root})]
-    trees = []
-    for first in range(0, len(order), ceil(len(order) / STARTS)):
-        tree = run.span(run.join([{node} for node in order[first:] + order[:first]], inf))
-        trees.append(run.improve(tree) if len(order) > 2 else tree)
-        if len(order) == 2 or run.work > RESTART_WORK:
-            break
+    trees = list(_attempts(problem, run))
+    if problem.load and problem.load.thorough and len(problem.terminals) > 2:
+        # The load decides ties, and so which local optimum the search ends in.
+        trees += _attempts(problem, _Search(problem.costs, problem.terminals))
     best = min(trees, key=run.cost)
     return [(a, b) for a in best for b in best[a] if a < b]
+
+
+def _attempts(problem: Problem, run: "_Search") -> Iterator[Sketch]:
+    order = [problem.root, *sorted(problem.terminals - {problem.root})]
+    for first in range(0, len(order), ceil(len(order) / STARTS)):
+        tree = run.span(run.join([{node} for node in order[first:] + order[:first]], inf))
+        yield run.improve(tree) if len(order) > 2 else tree
+        if len(order) == 2 or run.work > RESTART_WORK:
+            break
 
 
 def _surcharged(problem: Problem, load: Load) -> Costs:

@@ -135,7 +135,10 @@ def apart(layout: Layout, old: Stage, new: Stage, *, is_over: bool, hurry: bool)
     # The old route need not be marked if the new gates cannot mistake its packets for new ones.
     selective = new.gates and all(key[2].in_port or key[2].ip_src for _, key in new.gates)
     alone = set() if is_over else old.switches() ^ new.switches()
-    stages = [old, *([_staged(layout, old, 0, alone)] if old.is_open and not selective else ())]
+    stages = [old]
+    if old.is_open and not selective:
+        is_turned = len(old.gates) > 1 and old.gates.keys() <= new.gates.keys()
+        stages.append(_staged(layout, old, 0, alone, closes_late=is_turned))
     first = len(stages) - 1
     stages += [_staged(layout, new, 2, alone)] if new.is_open else ()
     move = _hops([*stages, new], {OPEN} | _CLOSING)
@@ -189,23 +192,30 @@ def _gated_at(switches: set[int], stage: Stage) -> Stage:
     return Stage(gates, {place: rule for place, rule in rules if place not in gates}, None, True)
 
 
-def _staged(layout: Layout, stage: Stage, colour: int, alone: set[int]) -> Stage:
+def _staged(
+    layout: Layout, stage: Stage, colour: int, alone: set[int], *, closes_late: bool = False
+) -> Stage:
     """An open route as a marked one: its gates mark, and its entries have twins for branches.
 
     None is needed by a gate that no other switch sends to, or on a switch without hosts that this
-    route passes `alone`.
+    route passes `alone`. If all its gates turn to the next route first, it `closes_late`. Then a
+    leaf that it passes alone needs none either: the entry there marks too, and closes as a gate.
+    So a route can leave a table that is full to its last entry.
     """
     gates, twins = Placed(), Placed()
     for (switch, key), rule in (stage.gates | stage.branches).items():
         rank, is_gate = rule.priority - layout.priority, (switch, key) in stage.gates
         mark = labels.PASSING | colour | (priority.SPECIFIC <= rank < priority.NO_ENTRY)
-        if is_gate:
+        is_late = closes_late and switch in alone and layout.fabric.switches[switch].set_field
+        if is_gate or (is_late and layout.host_links[switch]):
             marking = (labels.write(mark), *rule.actions) if rule.actions else ()
             gates[switch, key] = rule._replace(actions=marking)
         if switch in alone and not layout.host_links[switch]:
             twins[switch, key] = rule
         elif not (
-            _is_guard(layout, rule) or (is_gate and (rule.match.in_port or len(stage.gates) == 1))
+            is_late
+            or _is_guard(layout, rule)
+            or (is_gate and (rule.match.in_port or len(stage.gates) == 1))
         ):
             match = rule.match._replace(eth_src=Masked(mark, labels.WHOLE))
             rank = layout.priority + max(priority.BRANCH, rank + 1)

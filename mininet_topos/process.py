@@ -8,6 +8,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -105,16 +106,17 @@ class Process:
             raise ClosCastError(f"cannot write: {self.failure()}") from None
 
     def send_signal(self, number: int) -> None:
-        if self.poll() is not None:
-            return
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, number)
-        # nsenter stops when its child does, and must be woken to go on with it.
-        if number == signal.SIGSTOP:
-            events = os.WSTOPPED | os.WEXITED | os.WNOWAIT
-            os.waitid(os.P_PID, self._nsenter.pid, events)
-        elif number in (signal.SIGCONT, signal.SIGKILL):
-            self._nsenter.send_signal(signal.SIGCONT)
+        # nsenter stops when its child does, and must be woken to go on with it. It then wakes the
+        # child too, which may undo the next stop.
+        events = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
+        while self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+            if number in (signal.SIGCONT, signal.SIGKILL):
+                self._nsenter.send_signal(signal.SIGCONT)
+            if number != signal.SIGSTOP or os.waitid(os.P_PID, self._nsenter.pid, events):
+                return
+            time.sleep(0.002)
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)

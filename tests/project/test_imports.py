@@ -14,6 +14,7 @@ from project.source import FILES, imports, installed_path
 MAY_IMPORT = {
     "errors": "",
     "linux": "",
+    "difference": "",
     "outputs": "",
     "api": "",
     "failover": "api",
@@ -25,7 +26,7 @@ MAY_IMPORT = {
     "collectives": "fabric",
     "agent": "api client collectives fabric linux",
     "bench": "agent collectives fabric",
-    "copying": "agent fabric",
+    "copying": "agent difference fabric",
     "torch": "agent fabric",
     "sim": "collectives fabric outputs rules trees",
     "report": "fabric outputs rules trees",

@@ -34,8 +34,9 @@ def search(problem: Problem) -> list[Edge]:
     costs = _surcharged(problem, problem.load) if problem.load else problem.costs
     run = _Search(costs, problem.terminals)
     trees = list(_attempts(problem, run))
-    if problem.load and problem.load.thorough and len(problem.terminals) > 2:
-        # The load decides ties, and so which local optimum the search ends in.
+    load = problem.load
+    if load and load.thorough and len(problem.terminals) > 2 and max(load.tables) < 1:
+        # With no full table to avoid, the load only breaks ties, and may lead to a worse optimum.
         trees += _attempts(problem, _Search(problem.costs, problem.terminals))
     best = min(trees, key=run.cost)
     return [(a, b) for a in best for b in best[a] if a < b]

@@ -330,6 +330,7 @@ class Trial:
         links, port = list(old.links), max(old.ports[leaf], default=0) + 1
         links[link] = Link(host, 0, old.names[leaf], port)
         self.log.append(f"replug {links[link]}")
+        self.watch.replugged.add(host)
         if self._rewire(Fabric(old.switches, old.hosts, links)):
             self.whole = Fabric(self.whole.switches, old.hosts, links)
             world.fabric = world.told.with_down(world.fabric.down - {link})

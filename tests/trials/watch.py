@@ -56,6 +56,8 @@ class Watch:
         groups = trial.planner.groups.values()
         self._rated = [group for group in groups if group.rate and len(group.senders or ()) == 1]
         self.rehomed, self.hit, self.full = set(), set(), set()
+        self.replugged = set()
+        """Those of the rehomed that have been moved to a port which the fabric did not have."""
         self._budgets = dict.fromkeys(self._tables(), 0)
         """The largest that each switch has had, since moves may be under way when it shrinks."""
         self._history = [{name: table.copy() for name, table in self._tables().items()}]
@@ -146,15 +148,15 @@ class Watch:
         assert not walk.loops, f"loop: {what}"
         assert not walk.errors, f"ambiguous: {what}: {walk.errors}"
         strays = received.keys() - probe.may - {sender} - self.trial.former(address, self.unmet)
-        if sender in self.rehomed:
+        if sender in self.replugged:
             # Until the daemon knows its new port, it is any host to the group for any source.
             strays -= {h for g in self.trial.asked.at(address) if not g.source for h in g.receivers}
         assert not strays, f"stray: {what}: {strays}"
         for hop in walk.hops:
             is_home = hop.switch == walk.hops[0].switch
             assert not is_home or walk.hops[0].in_port not in dict(hop.outputs), f"return: {what}"
-        if sender not in self.rehomed:
-            assert sender not in received, f"own copy: {what}"
+        assert sender in self.rehomed or sender not in received, f"own copy: {what}"
+        if sender not in self.replugged:
             # A host whose link flaps has both for a moment, and takes copies from only one.
             doubled = {host for host, count in received.items() if count > 1} - self.rehomed
             assert not doubled, f"duplicate: {what}: {doubled}"
@@ -201,7 +203,7 @@ class Watch:
         tables = self._history[0][switch], planner.tables[switch]
         static = {key for t in tables for key, rule in t.rules.items() if not is_of_a_group(rule)}
         pins = len(planner.base.unicast[planner.fabric.index[switch]])
-        is_rewired = self.trial.shrunk or bool(self.rehomed)
+        is_rewired = self.trial.shrunk or bool(self.replugged)
         return is_rewired and len(static) + pins > (planner.flow_budget(switch) or math.inf)
 
     def _meets_dead_link(self, packet, host):

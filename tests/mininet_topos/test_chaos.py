@@ -3,6 +3,8 @@
 import os
 import random
 import signal
+import threading
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -41,6 +43,7 @@ class Chaos:
         script += (
             [self.crash] * 2 if alone else [self.crash, self.freeze, self.cut_off, self.outage]
         )
+        script += [self.stall, self.starve]
         self.chance.shuffle(script)
         for action in script:
             print(action.__name__, action())
@@ -103,6 +106,32 @@ class Chaos:
         self.ask()
         daemon.send_signal(signal.SIGCONT)
 
+    def stall(self):
+        """For longer than a switch is waited for, or a member, or the lease."""
+        daemon = self.active()
+        daemon.send_signal(signal.SIGSTOP)
+        self.link()
+        self.igmp()
+        time.sleep(2.5)
+        daemon.send_signal(signal.SIGCONT)
+
+    def starve(self):
+        """The daemon gets a tenth of a processor. Busy processes would starve other tests too."""
+
+        def throttle():
+            while not over.wait(0.02):
+                daemon.send_signal(signal.SIGSTOP)
+                time.sleep(0.18)
+                daemon.send_signal(signal.SIGCONT)
+
+        daemon, over = self.active(), threading.Event()
+        (thread := threading.Thread(target=throttle)).start()
+        try:
+            return self.link(), self.igmp(), self.ask()
+        finally:
+            over.set()
+            thread.join()
+
     def cut_off(self):
         daemon = self.active()
         daemon.cut_off(switches=False)
@@ -137,6 +166,16 @@ class Chaos:
             same = known == self.members() and len(status["links"]) == len(self.cut)
             return same and status["settled"] and not status["refused"]
 
+    def picture(self):
+        """The plan and the switches at one moment, or None if a rule changed meanwhile."""
+        lab, client = self.lab, self.lab.client
+        before = client.status()["changes_sent"]
+        differences, tables = client.differences(), client.tables()
+        planned = {name: (len(table.rules), len(table.groups)) for name, table in tables.items()}
+        held = {name: (len(lab.flows(name)), len(lab.group_entries(name))) for name in tables}
+        is_still = self.settled() and client.status()["changes_sent"] == before
+        return (differences, planned, held) if is_still else None
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("daemons", [1, 2])
@@ -148,11 +187,9 @@ def test_the_fabric_recovers_from_anything(start_lab, daemons, seed):
     chaos.heal()
     lab.wait_until(chaos.settled, "the daemon to catch up", 60)
 
-    assert lab.client.differences() == []
-    tables = lab.client.tables()
-    for switch, table in tables.items():
-        assert len(lab.flows(switch)) == len(table.rules) <= BUDGET
-        assert len(lab.group_entries(switch)) == len(table.groups)
+    differences, planned, held = lab.wait_until(chaos.picture, "the rules to stand still", 60)
+    assert (differences, held) == ([], planned)
+    assert all(flows <= BUDGET for flows, _ in held.values())
     members = chaos.members()
     sends = [(s, address) for address in members for s in chaos.senders.get(address, ["h2", "h16"])]
     for one in probe(lab, sends):

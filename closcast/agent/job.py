@@ -8,6 +8,7 @@ import secrets
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from hashlib import blake2b
 from typing import TypedDict
 
@@ -64,7 +65,13 @@ class Job:
             card = self._card(interface, udp.port)
             shared = SharedMemory(card["name"])
             undo.callback(shared.close)
-            self.cards = [card] if launch.size == 1 else (exchange or self._exchange)(card)
+            cards = [card] if launch.size == 1 else (exchange or self._exchange)(card)
+            self.present = [rank for rank, each in enumerate(cards) if each]
+            """The launcher's number for each rank. Those that came are numbered without gaps."""
+            self.cards = [cards[rank] for rank in self.present]
+            self.launch = replace(
+                launch, rank=self.present.index(launch.rank), size=len(self.present)
+            )
             self.engine = self._start(udp, shared)
             undo.pop_all()
         self.group_port = FIRST_GROUP_PORT + self.number % GROUP_PORTS

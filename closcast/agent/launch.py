@@ -57,6 +57,8 @@ class Launch:
     group: str | None = None
     """A multicast address that the network already serves."""
     shared_memory: bool = True
+    patience: float | None = None
+    """Seconds after which the job starts without the ranks that have not come. None needs all."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= MAX_RANKS:

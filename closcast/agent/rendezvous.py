@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import select
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -18,14 +19,14 @@ CARD_PATIENCE = 2.0
 
 
 def meet(address: tuple[str, int], launch: Launch, card: Any) -> list[Any]:
-    """Every rank's card, by rank."""
-    rank, deadline = launch.rank, time.monotonic() + launch.timeout
+    """Every rank's card, by rank. Under `launch.patience`, an absent rank's is None."""
+    rank, deadline = launch.rank, time.monotonic() + (launch.patience or launch.timeout)
     try:
         if rank == 0:
             answer = _host(address, launch, card, deadline)
         else:
             hello = {"job": launch.identity, "rank": rank, "size": launch.size, "card": card}
-            answer = _visit(address, hello, deadline)
+            answer = _visit(address, hello, deadline, launch.patience or 0)
     except (OSError, OverflowError, ValueError) as error:
         raise ClosCastError(
             f"rank {rank} cannot meet the others at {address[0]}:{address[1]} "
@@ -38,6 +39,7 @@ def meet(address: tuple[str, int], launch: Launch, card: Any) -> list[Any]:
 
 def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) -> list[Any] | str:
     size, cards, guests = launch.size, {0: card}, []
+    callers: dict[int, socket.socket] = {}
     problem = None
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(address, backlog=4096))
@@ -47,7 +49,8 @@ def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) 
                 guest = stack.enter_context(listener.accept()[0])
             except TimeoutError:
                 missing = [str(rank) for rank in range(size) if rank not in cards]
-                problem = f"these ranks did not start in time: {some(missing, 16)}"
+                if not launch.patience:
+                    problem = f"these ranks did not start in time: {some(missing, 16)}"
                 break
             if not (hello := _hello(guest)):
                 continue
@@ -56,16 +59,27 @@ def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) 
                 _tell([guest], f"rank {rank} reached another job: give each its own MASTER_PORT")
                 continue
             guests.append(guest)
+            if rank in callers and _has_left(callers[rank]):  # It has been started again.
+                del cards[rank]
             if their_size != size:
                 problem = f"rank {rank} counts {their_size} ranks, but rank 0 counts {size}"
             elif rank in cards or not 0 <= rank < size:
                 problem = f"more than one process says that it is rank {rank}"
-            cards[rank] = their_card
+            cards[rank], callers[rank] = their_card, guest
         # Closed before anyone is answered, so that a second job on this port cannot reach it.
         listener.close()
-        answer = problem or [cards[rank] for rank in range(size)]
+        if launch.patience:
+            cards |= {rank: None for rank, guest in callers.items() if _has_left(guest)}
+        answer = problem or [cards.get(rank) for rank in range(size)]
         _tell(guests, answer)
     return answer
+
+
+def _has_left(guest: socket.socket) -> bool:
+    """A rank says nothing after its hello, so anything to read is the connection's end."""
+    poll = select.poll()
+    poll.register(guest, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _tell(guests: list[socket.socket], answer: list[Any] | str) -> None:
@@ -85,7 +99,7 @@ def _hello(guest: socket.socket) -> tuple[str, int, int, Any] | None:
         return None
 
 
-def _visit(address: tuple[str, int], hello: Any, deadline: float) -> list[Any] | str:
+def _visit(address: tuple[str, int], hello: Any, deadline: float, grace: float) -> list[Any] | str:
     while True:
         try:
             host = socket.create_connection(address, max(1e-3, deadline - time.monotonic()))
@@ -96,7 +110,7 @@ def _visit(address: tuple[str, int], hello: Any, deadline: float) -> list[Any] |
             time.sleep(0.02)
     with host, host.makefile("rb") as lines:
         # Rank 0 may have started later, and its answer names the ranks that are missing.
-        host.settimeout(2 * max(0.0, deadline - time.monotonic()) + 1)
+        host.settimeout(2 * max(0.0, deadline - time.monotonic()) + grace + 1)
         host.sendall(json.dumps(hello).encode() + b"\n")
         answer: list[Any] | str = json.loads(lines.readline() or '"rank 0 left while ranks met"')
         return answer

@@ -40,12 +40,15 @@ class World(Communicator):
     def __init__(self, launch: Launch, exchange: Exchange | None = None) -> None:
         job = Job(launch, exchange)
         try:
-            super().__init__(job, "world", range(launch.size), *_place(job))
+            super().__init__(job, "world", range(job.launch.size), *_place(job))
         except BaseException:
             job.engine.close()
             raise
         self.daemon, self.interface = job.daemon, job.engine.udp.interface
         self.hostnames = [card["hostname"] for card in job.cards]
+        self.present = job.present
+        self.absent = sorted(set(range(launch.size)).difference(job.present))
+        """Both are by the launcher's numbers, which differ from ours only if a rank is absent."""
         self.announce = self._lane.announce
         self._process = os.getpid()
         atexit.register(self.close)
@@ -62,6 +65,13 @@ class World(Communicator):
     def dropped(self) -> dict[int, str]:
         """On rank 0, what became of each rank that it dropped."""
         return self._job.engine.watch.dropped
+
+    @property
+    def deaf(self) -> set[int]:
+        """The ranks that this one's multicast has stopped reaching, and that get copies instead."""
+        engine = self._job.engine
+        outboxes = engine.endpoint.outboxes
+        return engine.run(lambda: {rank for box in outboxes.values() for rank in box.deaf})
 
     def close(self) -> None:
         """Leave the job, once all that this rank sent has arrived. It happens at exit too."""

@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "linux": "",
     "difference": "",
     "outputs": "",
+    "remote": "",
     "api": "",
     "failover": "api",
     "p4": "",
@@ -30,7 +31,8 @@ MAY_IMPORT = {
     "torch": "agent fabric",
     "sim": "collectives fabric outputs rules trees",
     "report": "fabric outputs rules trees",
-    "cli": "agent api bench client collectives copying fabric outputs report rules sim trees",
+    "cli": "agent api bench client collectives copying fabric outputs "
+    "remote report rules sim trees",
     "controller": "api cli collectives fabric p4 report rules trees",
     "mininet_topos": "agent api cli client fabric linux p4 rules",
     "__init__": "agent client collectives copying fabric rules trees",

@@ -27,12 +27,20 @@ _OWN_OPTIONS = ("command", "ranks", "keep_going")
 _target_option = click.option(
     "--target", default="ovs", show_default=True, metavar="NAME", help="ovs, bmv2 or dummy."
 )
+_datapath_option = click.option(
+    "--datapath",
+    type=click.Choice(["auto", "kernel", "userspace"]),
+    default="auto",
+    show_default=True,
+    help="Where Open vSwitch forwards. auto: in the kernel, if its module is loaded.",
+)
 
 
 def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
     """Starts the lab, and passes it on as `running`."""
 
     @_target_option
+    @_datapath_option
     @click.option("--encoding", metavar="NAME", help="auto, exact, bitmap, prefix, merge, ...")
     @click.option("--flow-budget", type=click.IntRange(1), metavar="N", help="For each switch.")
     @click.option("--group-budget", type=click.IntRange(0), metavar="N", help="For each switch.")
@@ -61,6 +69,8 @@ def _lab_options(command: Callable[..., None]) -> Callable[..., None]:
         if settings["page_port"] is None and not own["command"]:
             settings["page_port"] = 0
         with Lab(fabric, daemon_args=daemon_args, **settings) as running:
+            if running.datapath:
+                click.echo(f"Open vSwitch is on the {running.datapath} datapath.", err=True)
             if loss:
                 running.loss(loss)
             if settings["daemon"] and running.page:
@@ -151,12 +161,13 @@ def doctor(target: str, as_json: bool) -> None:
     Example:
       closcast doctor
     """
-    from .doctor import examine
+    from .doctor import default_datapath, examine
 
     findings = examine(target)
     ok = not any(finding.problems for finding in findings if finding.required)
     if as_json:
-        print_json({"ok": ok, "checks": [finding._asdict() for finding in findings]})
+        checks = [finding._asdict() for finding in findings]
+        print_json({"ok": ok, "datapath": default_datapath(target), "checks": checks})
     else:
         for finding in findings:
             verdict = "ok" if not finding.problems else "MISSING" if finding.required else "absent"
@@ -168,9 +179,10 @@ def doctor(target: str, as_json: bool) -> None:
 
 @click.command()
 @_target_option
+@_datapath_option
 @seed_option
 @json_option
-def demo(target: str, seed: int, as_json: bool) -> None:
+def demo(target: str, datapath: str, seed: int, as_json: bool) -> None:
     """The whole job on a 16-host Clos: more groups than exact rules fit, then collectives.
 
     \b
@@ -179,6 +191,6 @@ def demo(target: str, seed: int, as_json: bool) -> None:
     """
     from .demo import run_demo, show
 
-    result = run_demo(target, seed, lambda line: click.echo(line, err=True))
+    result = run_demo(target, datapath, seed, lambda line: click.echo(line, err=True))
     (print_json if as_json else show)(result)
     sys.exit(0 if result["ok"] else 1)

@@ -31,11 +31,13 @@ _SENDERS_TRIED = 2
 _TOLERANCE = 0.15
 
 
-def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
+def run_demo(target: str, datapath: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
     start, fabric = time.monotonic(), load_fabric(FABRIC)
     file = Path(str(distribution("os-ken").locate_file("os_ken/ofproto/ofproto_v1_3_parser.py")))
     say(f"Starting {FABRIC}, with {FLOW_BUDGET} flows on each switch")
-    with Lab(fabric, target=target, flow_budget=FLOW_BUDGET, poll=0) as lab:
+    with Lab(fabric, target=target, datapath=datapath, flow_budget=FLOW_BUDGET, poll=0) as lab:
+        if lab.datapath:
+            say(f"Open vSwitch is on the {lab.datapath} datapath")
         job = lab.launch([sys.executable, "-P", "-m", f"{__package__}.demo_rank", file])
         groups, exact_fit = _too_many_groups(fabric, seed)
         say(f"Installing {len(groups)} groups whose members all send; exact rules fit {exact_fit}")
@@ -53,6 +55,7 @@ def run_demo(target: str, seed: int, say: Callable[[str], None]) -> dict[str, An
         "warnings": surprises(collectives),
         "fabric": FABRIC,
         "target": target,
+        "datapath": lab.datapath,
         "flow_budget": FLOW_BUDGET,
         **state,
         "file_bytes": file.stat().st_size,

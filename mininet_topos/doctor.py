@@ -1,14 +1,12 @@
 """What a lab needs of this machine: for each thing that it lacks, the cause and the fix."""
 
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple
 
-from .namespaces import privileged, search_path, unshare
+from .datapath import is_loaded, kernel_obstacles
+from .namespaces import privileged, search_path, try_in_namespaces
 from .target import find_target
 
 _PROGRAMS = {"unshare": "util-linux", "nsenter": "util-linux", "ip": "iproute2", "bash": "bash"}
@@ -27,17 +25,16 @@ _KERNEL_FEATURES = {
     ),
     "link delays": ("tc qdisc add dev one root netem delay 1ms", "modprobe sch_netem"),
     "packet loss": (
-        "nft 'table netdev t { chain c { type filter hook ingress device one priority 0; "
-        "numgen random mod 2 0 drop; }; }'",
-        "apt install nftables; modprobe -a nf_tables nft_numgen",
+        "tc qdisc add dev one clsact; tc filter add dev one ingress bpf da bytecode '1,6 0 0 0'",
+        "modprobe -a sch_ingress cls_bpf",
     ),
     "lossy links": (
-        "nft 'table netdev t { chain c { type filter hook ingress device one priority 0; "
-        "numgen random mod 2 0 fwd to two; }; }'",
-        "apt install nftables; modprobe -a nf_tables nft_numgen nft_fwd_netdev",
+        "tc qdisc add dev one clsact; tc filter add dev one ingress bpf bytecode '1,6 0 0 0' "
+        "action mirred egress redirect dev two",
+        "modprobe -a sch_ingress cls_bpf act_mirred",
     ),
-    "hosts with several links": ("ip link add name three type bridge", "modprobe bridge"),
 }
+_BONDS = "hosts with several links"
 
 
 class Finding(NamedTuple):
@@ -48,24 +45,31 @@ class Finding(NamedTuple):
 
 def examine(target: str) -> list[Finding]:
     """Each feature is tried for real, in namespaces that vanish afterwards."""
-    findings = [Finding(f"a lab of {target} switches", True, obstacles(target))]
+    lacks, datapath = obstacles(target), default_datapath(target)
+    where = f", on the {datapath} datapath" if datapath else ""
+    findings = [Finding(f"a lab of {target} switches{where}", True, lacks)]
     if not _namespace_obstacles():
-        for feature, (script, fix) in _KERNEL_FEATURES.items():
-            refusal = _try_in_namespaces(f"{_LINK}; {script}")
-            findings.append(Finding(feature, False, [f"{refusal} Fix: {fix}"] if refusal else []))
+        if datapath:
+            findings.append(Finding("the kernel datapath", False, kernel_obstacles()))
+        findings += (_try(feature, *trial) for feature, trial in _KERNEL_FEATURES.items())
+        findings += _bonds()
     if target != "bmv2" and sys.platform == "linux":
         lacks = find_target("bmv2").missing()
         findings.append(Finding("P4 switches (--target bmv2)", False, lacks))
     return findings
 
 
-def obstacles(target: str) -> list[str]:
+def default_datapath(target: str) -> str | None:
+    return find_target(target).choose("auto") if sys.platform == "linux" else None
+
+
+def obstacles(target: str, datapath: str = "auto") -> list[str]:
     """Why no lab of this target can start. Empty if one can."""
     if sys.platform != "linux":
         return _namespace_obstacles()
     kind = find_target(target)
     mininet = missing_programs(_FOR_HOSTS) if kind.has_hosts else []
-    return _namespace_obstacles() + mininet + kind.missing()
+    return _namespace_obstacles() + mininet + kind.missing() + kind.lacks_for(datapath)
 
 
 def missing_programs(packages: Mapping[str, str]) -> list[str]:
@@ -77,24 +81,26 @@ def missing_programs(packages: Mapping[str, str]) -> list[str]:
     ]
 
 
+def _try(feature: str, script: str, fix: str) -> Finding:
+    refusal = try_in_namespaces(f"{_LINK}; {script}")
+    return Finding(feature, False, [f"{refusal} Fix: {fix}"] if refusal else [])
+
+
+def _bonds() -> list[Finding]:
+    if is_loaded("bonding"):
+        return [_try(f"{_BONDS}, as real bonds", "ip link add name three type bond", "run as root")]
+    return [
+        _try(f"{_BONDS}, imitated", "ip link add name three type bridge", "modprobe bridge"),
+        Finding("real bonds", False, ["their module is not loaded: modprobe bonding max_bonds=0"]),
+    ]
+
+
 def _namespace_obstacles() -> list[str]:
     if sys.platform != "linux":
         return ["a lab needs Linux: use a virtual machine or a container"]
     if lacks := missing_programs(_PROGRAMS):
         return lacks
-    if refusal := _try_in_namespaces("mount -t proc proc /proc"):
+    if refusal := try_in_namespaces("mount -t proc proc /proc"):
         who = "root" if privileged() else "this user"
         return [f"{who} cannot make namespaces ({refusal}): {_FIX_NAMESPACES}"]
     return []
-
-
-@cache
-def _try_in_namespaces(script: str) -> str:
-    """The script's complaint, or nothing if it worked."""
-    done = subprocess.run(
-        [*unshare(), "sh", "-ec", script],
-        capture_output=True,
-        text=True,
-        env={**os.environ, "PATH": search_path()},
-    )
-    return (done.stderr.strip() or "it failed").splitlines()[0] if done.returncode else ""

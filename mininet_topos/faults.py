@@ -3,21 +3,13 @@
 from closcast.errors import InputError
 from closcast.fabric import Fabric, parse_down
 
-from . import splices
+from . import chance, splices
 from .site import Site
 from .target import Target
 from .wiring import Wiring
 
-_NO_LOSS = "table netdev {table}\ndelete table netdev {table}\n"
 _SILENCE = """qdisc replace dev {interface} clsact
 filter add dev {interface} egress prio 1 u32 match u32 0 0 action mirred egress redirect dev void
-"""
-_LOSS = """table netdev {table} {{
-    chain arrivals {{
-        type filter hook ingress device "{interface}" priority 0
-        ip protocol != igmp numgen random mod 1000000 <= {last_lost} drop
-    }}
-}}
 """
 
 
@@ -49,9 +41,17 @@ class Faults(Site):
 
         The lab must have been started with `lossy_links`.
         """
-        script = splices.losing(self.wiring, self.wiring.senders(a, b, one_way), percent)
+        lines = splices.losing(self.wiring, self.wiring.senders(a, b, one_way), percent)
         self._disturbed = True
-        self.run(["nft", "-f", "-"], input=script)
+        self.run(["tc", "-batch", "-"], input="\n".join(lines))
+
+    def use_link(self, host: str, switch: str) -> None:
+        """Move a host's bond to its link to a switch, as setting `active_slave` there does."""
+        if len(self.wiring.ports[self[host].name]) < 2:
+            raise InputError(f"{host} has only one link")
+        port = next(p for p in self.wiring.ports_between(host, switch) if p.owner == host)
+        self._disturbed = True
+        self._namespaces.ask("use_link", port)
 
     def restore_link(self, a: str, b: str) -> None:
         """Undo `fail_link`, `silence_link` and `degrade_link`."""
@@ -89,12 +89,11 @@ class Faults(Site):
 
         IGMP is spared, and a capture still shows what is lost. Zero ends it.
         """
-        lost = splices.per_million(percent)
+        program = chance.drop_ipv4(percent)
         for host in [self[name] for name in hosts or [h.name for h in self.fabric.hosts]]:
-            table = f"loss{self.fabric.index[host.name]}"  # A server's NICs share their nftables.
-            rules = _NO_LOSS + (_LOSS if lost else "")
-            script = rules.format(table=table, interface=host.interface, last_lost=lost - 1)
-            host.run(["nft", "-f", "-"], input=script)
+            device = f"dev {host.interface}"
+            script = f"qdisc replace {device} clsact\nfilter replace {device} ingress {program}"
+            host.run(["tc", "-batch", "-"], input=script)
 
     def _silence(self, interfaces: set[str]) -> None:
         """Their frames go down a cable that leads nowhere: not every kernel has tc's `drop`."""
@@ -111,6 +110,12 @@ class Faults(Site):
         if self._hosts:
             self._namespaces.ask("set_down", self._down())
         self._target.set_down(self._down())
+
+    def _unused(self) -> set[int]:
+        """The links that are down, and those that bonds keep in reserve."""
+        active = self._namespaces.ask("active_ports")
+        spare = {p.link for host in active for p in self.wiring.ports[host] if p != active[host]}
+        return self._down() | spare
 
     def _down(self) -> set[int]:
         return self._cut | {port.link for name in self._off for port in self.wiring.ports[name]}

@@ -45,15 +45,17 @@ class Labs:
 
     def start(self, fabric: Fabric | str | Path, **settings: Any) -> Lab:
         settings.setdefault("target", self._config.getoption("--lab-target"))
+        if settings["target"] == "ovs":
+            settings.setdefault("datapath", self._config.getoption("--lab-datapath"))
         try:
-            self._require(settings["target"])
+            self._require(settings["target"], settings.get("datapath", "auto"))
             self._in_use.append(self._take(fabric, settings))
         except ClosCastError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         return self._in_use[-1].lab
 
-    def _require(self, target: str) -> None:
-        if lacks := obstacles(target):
+    def _require(self, target: str, datapath: str) -> None:
+        if lacks := obstacles(target, datapath):
             reason = "no lab can start here: " + "; ".join(lacks)
             # BMv2 is in no distribution, so its absence alone is no failure.
             optional = target == "bmv2" and lacks == find_target(target).missing()

@@ -19,7 +19,8 @@ from shlex import quote
 
 from closcast.errors import ClosCastError
 
-from .wiring import Wiring
+from .mounts import NETNS, replace_run
+from .wiring import Port, Wiring
 
 _ON = """#!/bin/sh
 # on HOST COMMAND...: runs a command on a host of this lab, as ssh would.
@@ -45,6 +46,7 @@ class Inside:
         """Make the namespaces usable, and give this process's id as seen from outside."""
         outer_pid = int(os.readlink("/proc/self"))
         _call("mount", "-t", "proc", "proc", "/proc")
+        replace_run()
         _call("ip", "link", "set", "lo", "up")
         return outer_pid
 
@@ -76,6 +78,16 @@ class Inside:
 
     def set_down(self, down: Collection[int]) -> None:
         self._network.set_down(down)
+
+    def use_link(self, port: Port) -> None:
+        self._network.bonds[port.owner].use(port)
+
+    def active_ports(self) -> dict[str, Port | None]:
+        return {host: bond.active() for host, bond in self._network.bonds.items()}
+
+    def named_namespaces(self) -> list[list[str]]:
+        """What `ip netns` has made, among the switches and on each host."""
+        return [os.listdir(f"/proc/{pid}/root{NETNS}") for pid in (1, *self._network.pids.values())]
 
     def open_socket(self, host: str | None, family: int, kind: int, protocol: int) -> socket.socket:
         with self._network.entered(host) if host else nullcontext():

@@ -16,6 +16,7 @@ from . import ranks
 from .capture import Capture
 from .daemon import Daemon, flags
 from .database import Database
+from .datapath import is_loaded
 from .doctor import obstacles
 from .faults import Faults
 from .host import Host
@@ -44,6 +45,7 @@ class Lab(Faults):
     without telling the daemon. `page_port` serves the daemon on the caller's own loopback too.
     Several `daemons` share a state in a private PostgreSQL, and the first starts as the active one.
     `bfd` has the switches watch the links between them, and `lossy_links` allows `degrade_link`.
+    `datapath` is where Open vSwitch forwards: `kernel`, `userspace`, or the first if it can.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Lab(Faults):
         fabric: Fabric | str | Path,
         *,
         target: str = "ovs",
+        datapath: str = "auto",
         daemon: bool = True,
         daemons: int = 1,
         daemon_args: Sequence[str | Path] = (),
@@ -69,9 +72,11 @@ class Lab(Faults):
             raise InputError(f"a lab of the {target} target has no BFD: use the target ovs")
         if lossy_links and not kind.has_hosts:
             raise InputError(f"a lab of the {target} target has no frames to drop")
-        if lacks := obstacles(target):
+        self.datapath = kind.choose(datapath)
+        """`kernel` or `userspace`. None for another target than `ovs`."""
+        if lacks := obstacles(target, datapath):
             raise ClosCastError("no lab can start here: " + "; ".join(lacks))
-        wiring = Wiring(fabric, mtu, kind.headroom, lossy_links)
+        wiring = Wiring(fabric, mtu, kind.headroom, lossy_links, is_loaded("bonding"))
         sizes = _table_sizes(fabric, options.get("flow_budget"), table_size)
         self._page = None if page_port is None else _listen(page_port)
         self._captures: list[Capture] = []
@@ -80,7 +85,7 @@ class Lab(Faults):
         try:
             if len(bytes(self.directory)) > _LONGEST_FOLDER:
                 raise ClosCastError(f"{self.directory} is too long for sockets: shorten TMPDIR")
-            self._target = kind(self, sizes, bfd)
+            self._target = kind(self, sizes, bfd, self.datapath)
             self._environment |= _environment(self.directory, fabric)
             self.database = Database(self) if daemons > 1 else None
             arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]

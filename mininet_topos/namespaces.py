@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
@@ -48,6 +49,18 @@ def allow_open_files(pid: int) -> None:
 def unshare() -> list[str]:
     user = [] if privileged() else ["--user", "--map-root-user"]
     return ["unshare", *user, "--net", "--mount", "--pid", "--fork", "--kill-child"]
+
+
+@cache
+def try_in_namespaces(script: str) -> str:
+    """The script's complaint, or nothing if it worked."""
+    done = subprocess.run(
+        [*unshare(), "sh", "-ec", script],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PATH": search_path()},
+    )
+    return (done.stderr.strip() or "it failed").splitlines()[0] if done.returncode else ""
 
 
 class Namespaces:

@@ -15,6 +15,8 @@ from mininet import link, net, node
 from closcast.errors import ClosCastError
 
 from . import splices
+from .bonds import Bond
+from .mounts import NETNS
 from .offloads import TX_CHECKSUM, switch_off
 from .topos import FabricTopo
 from .wiring import Wiring
@@ -66,7 +68,7 @@ class _Interface(link.Intf):  # type: ignore[misc]
         """`Wiring` does this, for all interfaces at once."""
 
     def updateIP(self) -> Any:
-        # A host with several links has its address on their bridge.
+        # A host with several links has its address on their bond.
         known = self.IP()
         self.ip = super().updateIP() or known
         return self.ip
@@ -91,12 +93,13 @@ class Network(net.Mininet):  # type: ignore[misc]
         self.topo = FabricTopo(wiring.fabric)
         self.buildFromTopo(self.topo)
         self.pids = {host.name: self[wiring.names[host.name]].pid for host in wiring.fabric.hosts}
+        self.bonds = {host: Bond(self, host) for host in self.pids if len(wiring.ports[host]) > 1}
         for host in (None, *self.pids):
             with self.entered(host):
                 _silence_ipv6()
-        self._batch("ip", None, wiring.cables(self.pids))
+        self.batch("ip", None, wiring.cables(self.pids))
         if wiring.spliced:
-            self.nft(splices.join(wiring))
+            self.batch("tc", None, splices.join(wiring))
         for nics in wiring.fabric.servers.values():
             for host in nics:
                 self._configure(host)
@@ -111,44 +114,45 @@ class Network(net.Mininet):  # type: ignore[misc]
 
     def _configure(self, name: str) -> None:
         wiring = self.wiring
-        self._batch("ip", name, wiring.host_setup(name))
+        self.batch("ip", name, wiring.host_setup(name))
         with self.entered(name):
             for setting, value in wiring.host_settings(name).items():
                 Path("/proc/sys/net", setting).write_text(str(value))
-        self._batch("ip", name, wiring.addressing(name))
-        # A userspace switch would forward the checksums unfinished.
+        self.batch("ip", name, wiring.addressing(name))
+        # A userspace switch would forward the checksums unfinished. The kernel's would forward
+        # 64 KB as one frame, which no capture, counter or loss should see.
         with self.entered(name), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
             for interface in {wiring.interface(name), *(p.interface for p in wiring.ports[name])}:
                 switch_off(handle, interface, TX_CHECKSUM)
         host, details = self[wiring.names[name]], wiring.fabric.host(wiring.fabric.index[name])
         if not details.server:
             host.cmd(f"echo {host} > /proc/sys/kernel/hostname || hostname {host}")
+            host.cmd(f"mount --no-mtab -t tmpfs none {NETNS}")
         host.defaultIntf().ip, host.defaultIntf().mac = details.ip, details.mac
 
     def shape(self, shared_socket: bool) -> None:
         """Enforce the links' rates. Open vSwitch clears a port's queues, so this comes after it."""
         ports = self.wiring.switch_ports
         if shared_socket and (detours := list(self.wiring.detours())):
-            self._batch("ip", None, ["link add ifb0 txqueuelen 10000 up type ifb"])
-            self._batch("tc", None, detours)
-        self._batch("tc", None, self.wiring.queues(ports))
+            self.batch("ip", None, ["link add ifb0 txqueuelen 10000 up type ifb"])
+            self.batch("tc", None, detours)
+        self.batch("tc", None, self.wiring.queues(ports))
         for host in self.pids:
-            self._batch("tc", host, self.wiring.queues(self.wiring.ports[host]))
+            self.batch("tc", host, self.wiring.queues(self.wiring.ports[host]))
 
     def set_down(self, down: Collection[int]) -> None:
         """Have exactly these links down. A host only loses carrier, so it keeps its routes."""
         wiring = self.wiring
         ports = [port for number in self.down ^ set(down) for port in wiring.ends[number]]
         self.down = frozenset(down)
-        for host in {port.owner for port in ports} & self.pids.keys():
-            if len(wiring.ports[host]) > 1:
-                self._batch("ip", host, wiring.failover(host, down))
         lines = (
             f"link set dev {port.interface} {'down' if port.link in down else 'up'}"
             for port in ports
             if port.owner not in self.pids
         )
-        self._batch("ip", None, lines)
+        self.batch("ip", None, lines)
+        for host in {port.owner for port in ports} & self.bonds.keys():
+            self.bonds[host].follow(down)
 
     def configLinkStatus(self, src: str, dst: str, status: str) -> None:
         """The prompt's `link A B down`."""
@@ -162,15 +166,6 @@ class Network(net.Mininet):  # type: ignore[misc]
             print(f"there is no link between {src} and {dst}", file=sys.stderr)
         self.set_down(self.down | links if status == "down" else self.down - links)
 
-    def nft(self, script: str) -> None:
-        try:
-            subprocess.run(
-                ["nft", "-f", "-"], input=script.encode(), capture_output=True, check=True
-            )
-        except (OSError, subprocess.CalledProcessError) as error:
-            cause = getattr(error, "stderr", b"").decode().partition("\n")[0] or error
-            raise ClosCastError(f"cannot splice links: {cause} (see `closcast doctor`)") from None
-
     @contextmanager
     def entered(self, host: str | None) -> Iterator[None]:
         """Put this thread in the network namespace of a host, or leave it in the switches'."""
@@ -180,18 +175,19 @@ class Network(net.Mininet):  # type: ignore[misc]
         finally:
             _enter(1)
 
-    def _batch(self, program: str, host: str | None, lines: Iterable[str]) -> None:
+    def batch(self, program: str, host: str | None, lines: Iterable[str]) -> str:
         if not (script := "\n".join(lines)):
-            return
+            return ""
         with self.entered(host):
             done = subprocess.run(
-                [program, "-batch", "-"], input=script, capture_output=True, text=True
+                [*program.split(), "-batch", "-"], input=script, capture_output=True, text=True
             )
         if done.returncode:
             *cause, place = done.stderr.strip().splitlines()
             line = script.splitlines()[int(place.rpartition(":")[2]) - 1]
             hint = "see `closcast doctor`"
             raise ClosCastError(f"cannot apply `{program} {line}`: {' '.join(cause)} ({hint})")
+        return done.stdout
 
 
 def _enter(pid: int) -> None:

@@ -1,11 +1,9 @@
-"""Open vSwitch as a lab's target: its own database and ovs-vswitchd, one bridge a switch.
-
-The datapath is the userspace one, which needs no kernel module and no root.
-"""
+"""Open vSwitch as a lab's target: its own database and ovs-vswitchd, one bridge a switch."""
 
 import json
 import os
 import socket
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +12,7 @@ from pathlib import Path
 from closcast.fabric import Switch
 from closcast.linux import pidfd_getfd, pidfd_open
 
+from .datapath import choose_datapath, kernel_obstacles
 from .doctor import missing_programs
 from .host import enlarge_buffer
 from .namespaces import allow_open_files
@@ -26,21 +25,37 @@ _BRIDGES_AT_ONCE = 64
 _NICENESS = -10
 _PORT_BUFFER = 4 << 20
 _BFD = "bfd:enable=true bfd:min_tx=20 bfd:min_rx=20"
+_KINDS = {
+    "kernel": ("system", []),
+    # Merely by looking for the kernel's datapath, ovs-vswitchd would have its module loaded.
+    "userspace": ("netdev", ["--disable-system"]),
+    None: ("dummy", ["--disable-system", "--enable-dummy"]),
+}
+"""For each datapath, its name in the database, and the flags of ovs-vswitchd."""
+_LEAST_UPTIME = 10.1
+"""Any sooner after a boot, Open vSwitch counts no cores, and starts no thread for the kernel."""
 
 
 class OpenVSwitch(Target):
-    datapath = "netdev"
     has_bfd = True
 
     @classmethod
     def missing(cls) -> list[str]:
-        lacks = missing_programs({"ovs-vswitchd": "openvswitch-switch"})
-        if cls.has_hosts and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
-            lacks.append(
+        return missing_programs({"ovs-vswitchd": "openvswitch-switch"})
+
+    @classmethod
+    def choose(cls, datapath: str) -> str | None:
+        return choose_datapath(datapath) if cls.has_hosts else super().choose(datapath)
+
+    @classmethod
+    def lacks_for(cls, datapath: str) -> list[str]:
+        chosen = cls.choose(datapath)
+        if chosen == "userspace" and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+            return [
                 "/dev/net/tun cannot be opened: give it its usual mode (chmod 666), "
                 "or in Docker add --device /dev/net/tun"
-            )
-        return lacks
+            ]
+        return kernel_obstacles() if chosen == "kernel" else []
 
     def start(self) -> None:
         lab = self.lab
@@ -48,8 +63,10 @@ class OpenVSwitch(Target):
         lab.start(["ovsdb-server", "--remote=punix:db.sock", "-vsyslog:off"])
         wait_until((lab.directory / "db.sock").exists, "Open vSwitch's database")
         lab.run(["ovs-vsctl", "--no-wait", "init"])
-        dummy = ["--enable-dummy"] if self.datapath == "dummy" else []
-        self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *dummy])
+        if self.datapath == "kernel":
+            time.sleep(max(0, _LEAST_UPTIME - time.monotonic()))
+        self._kind, flags = _KINDS[self.datapath]
+        self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *flags])
         allow_open_files(self._vswitchd.pid)
         with suppress(PermissionError):  # Real switches never wait for their hosts' processors.
             os.setpriority(os.PRIO_PROCESS, self._vswitchd.pid, _NICENESS)
@@ -94,7 +111,7 @@ class OpenVSwitch(Target):
         bridge = self.lab.wiring.names[switch.name]
         yield f"add-br {bridge}"
         yield (
-            f"set Bridge {bridge} datapath_type={self.datapath} fail_mode=secure "
+            f"set Bridge {bridge} datapath_type={self._kind} fail_mode=secure "
             f"other_config:datapath-id={switch.dpid:016x} other_config:disable-in-band=true"
         )
         if size := self.table_sizes.get(switch.name):
@@ -134,15 +151,14 @@ class OpenVSwitch(Target):
             self.lab.run(["ovs-vsctl", *arguments], timeout=300)
 
     def _enlarge_buffers(self) -> None:
-        """Let each port's socket hold what arrives while the switch waits for a CPU.
+        """Let the switch's sockets hold what arrives while it waits for a CPU.
 
         Its default is some 90 frames, and Open vSwitch has no setting for it, so we borrow the
         sockets. Where the system forbids that, a busy machine just loses packets sooner.
         """
         pid = self._vswitchd.pid
         vswitchd = pidfd_open(pid)
-        sockets = Path(f"/proc/{pid}/net/packet").read_text().splitlines()[1:]
-        ports = {f"socket:[{line.split()[-1]}]" for line in sockets}
+        ports = {f"socket:[{inode}]" for inode in self.lab._inlets()}
         for entry in Path(f"/proc/{pid}/fd").iterdir():
             if Path(os.path.realpath(entry)).name in ports:
                 with suppress(OSError):
@@ -155,7 +171,6 @@ class OpenVSwitch(Target):
 class Dummy(OpenVSwitch):
     """Bridges and patch ports, with no hosts or packets: for rules on hundreds of switches."""
 
-    datapath = "dummy"
     has_hosts = has_bfd = False
     _down: frozenset[int] = frozenset()
 

@@ -21,6 +21,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("closcast", "tests in a closcast lab")
     options = {
         "--lab-target": {"default": "ovs", "help": "the switches of each lab: ovs or bmv2"},
+        "--lab-datapath": {
+            "default": "auto",
+            "choices": ("auto", "kernel", "userspace"),
+            "help": "where Open vSwitch forwards",
+        },
         "--lab-skip": {"action": "store_true", "help": "skip, not fail, where no lab can start"},
         "--lab-fresh": {"action": "store_true", "help": "start a new lab for every test"},
         "--lab-keep": {"metavar": "DIR", "help": "where a failed test keeps its logs and captures"},

@@ -51,7 +51,7 @@ def probe(
     daemon to settle, since a route that is being improved is not yet as the tables say.
     """
     lab.wait_until(lambda: lab.client.health()["settled"], "the daemon to settle")
-    walker = Walker(lab.fabric.with_down(lab._down()), lab.client.tables(), frozen=True)
+    walker = Walker(lab.fabric.with_down(lab._unused()), lab.client.tables(), frozen=True)
     forged = mac_number(source_mac) if source_mac else None
     probes: dict[bytes, Probe] = {}
     for sender, address in sends:

@@ -27,7 +27,7 @@ class _Prompt(CLI):  # type: ignore[misc]
             return
         try:
             ports = wiring.senders(names.get(a, a), names.get(b, b), one_way=False)
-            self.mn.nft(splices.losing(wiring, ports, share))
+            self.mn.batch("tc", None, splices.losing(wiring, ports, share))
         except ClosCastError as error:
             print(error, file=sys.stderr)
 

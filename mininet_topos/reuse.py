@@ -3,7 +3,7 @@
 What tests ordinarily leave is removed: programs, sockets, captures and groups. Anything else is
 not undone but noticed, and costs a new lab: a fault, a database, a restarted daemon, a changed rule
 or switch setting, a learned address, a problem in the daemon's status, or a change to any host's
-interfaces, routes, queues, filters or sysctls.
+interfaces, routes, queues, filters, sysctls or named namespaces.
 """
 
 import select
@@ -88,4 +88,5 @@ class Baseline:
             list(lab.daemon.command),
             len(lab.daemon._runs),
             lab._hosts and lab._namespaces.ask("sysctls"),
+            lab._hosts and lab._namespaces.ask("named_namespaces"),
         )

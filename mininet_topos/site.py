@@ -10,6 +10,8 @@ from .host import Host, Place
 from .namespaces import Namespaces
 from .wiring import Wiring
 
+_NETLINK_GENERIC = "16"
+
 
 class Site(Place):
     def __init__(self, fabric: Fabric, wiring: Wiring) -> None:
@@ -48,7 +50,18 @@ class Site(Place):
 
     def _forwarding(self) -> bool:
         """Whether a frame waits at some switch's port."""
-        return any(int(row.split()[6]) for row in self._kernel_table("packet")[1:])
+        return any(self._inlets().values())
+
+    def _inlets(self) -> dict[str, int]:
+        """The sockets by which frames reach a switch's process: by inode, the bytes that wait.
+
+        The kernel's datapath sends it those for which it has no flow yet, by generic netlink.
+        """
+        packet, netlink = (
+            [row.split() for row in self._kernel_table(name)[1:]] for name in ("packet", "netlink")
+        )
+        inlets = {row[-1]: int(row[6]) for row in packet}
+        return inlets | {row[-1]: int(row[4]) for row in netlink if row[1] == _NETLINK_GENERIC}
 
     def _kernel_table(self, name: str) -> list[str]:
         return Path(f"/proc/{self._namespaces.pid}/net/{name}").read_text().splitlines()

@@ -24,20 +24,35 @@ class Target(ABC):
     has_hosts = True
     has_bfd = False
     shares_socket = True
-    """The switches send on all their ports through one socket."""
+    """Frames on several ports count against one socket: the switch's, or else their sender's."""
     headroom = 0
     """Bytes that the switches may add to a frame between them."""
 
-    def __init__(self, lab: Site, table_sizes: dict[str, int], bfd: bool = False) -> None:
+    def __init__(
+        self, lab: Site, table_sizes: dict[str, int], bfd: bool = False, datapath: str | None = None
+    ) -> None:
         """`table_sizes`: for each switch with a limit, the most flows that one table may take."""
         self.lab = lab
         self.table_sizes = table_sizes
         self.bfd = bfd
+        self.datapath = datapath
 
     @classmethod
     @abstractmethod
     def missing(cls) -> list[str]:
         """What this machine lacks, each with its fix."""
+
+    @classmethod
+    def choose(cls, datapath: str) -> str | None:
+        """The datapath that its switches would have, if they know of such a thing."""
+        if datapath != "auto":
+            raise InputError(f"only the target ovs has a choice of datapath: drop {datapath!r}")
+        return None
+
+    @classmethod
+    def lacks_for(cls, datapath: str) -> list[str]:
+        """As `missing`, for one datapath."""
+        return []
 
     @classmethod
     def adapt(cls, fabric: Fabric) -> Fabric:

@@ -15,7 +15,7 @@ from mininet.topo import Topo
 from closcast.fabric import Fabric, load_fabric
 
 _LONGEST_INTERFACE = 15
-_RESERVED = {"all", "default", "lo", "localhost", "ifb0", "ovs-netdev"}
+_RESERVED = {"all", "default", "lo", "localhost", "ifb0", "void", "ovs-netdev", "ovs-system"}
 
 
 def mininet_names(fabric: Fabric) -> dict[str, str]:

@@ -4,7 +4,7 @@ Nothing here runs anything. The lines go to `ip -batch` and `tc -batch`, one pro
 of interfaces, where Mininet would start nine for each link.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from closcast.fabric import Fabric, parse_down
 
 from .topos import mininet_names
 
-_BOND = "bond0"
+BOND = "bond0"
 _FIRST_INDEX = 100
 _FIRST_TABLE = 1000
 _LAST_RESORT = 2000
@@ -38,13 +38,19 @@ class Wiring:
     """`headroom` is how much longer than the hosts' MTU a frame between switches may be.
 
     With `spliced`, each link between switches has a splice in it: see `splices`.
+    Without `real_bonds`, they are imitated: see `bonds`.
     """
 
     def __init__(
-        self, fabric: Fabric, mtu: int = 1500, headroom: int = 0, spliced: bool = False
+        self,
+        fabric: Fabric,
+        mtu: int = 1500,
+        headroom: int = 0,
+        spliced: bool = False,
+        real_bonds: bool = False,
     ) -> None:
         self.fabric = fabric
-        self.spliced = spliced
+        self.spliced, self.real_bonds = spliced, real_bonds
         self.mtu = mtu
         self.headroom = headroom
         self.names = mininet_names(fabric)
@@ -95,7 +101,7 @@ class Wiring:
 
     def interface(self, host: str) -> str:
         """The interface that has the host's address."""
-        return self.ports[host][0].interface if len(self.ports[host]) == 1 else _BOND
+        return self.ports[host][0].interface if len(self.ports[host]) == 1 else BOND
 
     def cables(self, pids: dict[str, int]) -> Iterator[str]:
         """Make every link, given a process in each host."""
@@ -119,12 +125,15 @@ class Wiring:
 
     def host_setup(self, name: str) -> Iterator[str]:
         host, interface = self.fabric.host(self.fabric.index[name]), self.interface(name)
-        if interface == _BOND:
-            # Many kernels lack bonding, so a bridge with one port at a time acts as active-backup.
-            yield f"link add {_BOND} mtu {self.mtu} type bridge mcast_snooping 0"
-            for port in self.ports[name]:
-                yield f"link set dev {port.interface} arp off up"
-            yield from self.failover(name, ())
+        ports = [port.interface for port in self.ports[name]]
+        if interface == BOND and self.real_bonds:
+            mode = "mode active-backup miimon 20"
+            yield f"link add {BOND} address {host.mac} mtu {self.mtu} type bond {mode}"
+            yield from (f"link set dev {port} master {BOND}" for port in ports)
+        elif interface == BOND:
+            yield f"link add {BOND} mtu {self.mtu} type bridge mcast_snooping 0"
+            yield from (f"link set dev {port} arp off up" for port in ports)
+            yield f"link set dev {ports[0]} master {BOND}"
         yield "link set dev lo up"
         yield f"link set dev {interface} address {host.mac} up"
 
@@ -169,15 +178,6 @@ class Wiring:
             for gateway in filter(None, (router.ip, host.ipv6 and router.ipv6)):
                 yield f"route add default via {gateway} {device} metric {_LAST_RESORT}"
 
-    def failover(self, host: str, down: Collection[int]) -> Iterator[str]:
-        """Make a host with several links use the first that is up, as the planner assumes."""
-        active = next((port for port in self.ports[host] if port.link not in down), None)
-        for port in self.ports[host]:
-            if port != active:
-                yield f"link set dev {port.interface} nomaster"
-        if active:
-            yield f"link set dev {active.interface} master {_BOND}"
-
     def queues(self, ports: list[Port]) -> Iterator[str]:
         """Hold each of these ports to its link's rate and delay."""
         frame = self.mtu + self.headroom + _ETHERNET_HEADER
@@ -200,7 +200,7 @@ class Wiring:
             )
 
     def detours(self) -> Iterator[str]:
-        """Keep the queues independent where switches send on all ports through one socket.
+        """Keep the queues independent where frames on several ports count against one socket.
 
         One full queue would use up its buffer. A pass through ifb0 takes a frame off that account.
         """

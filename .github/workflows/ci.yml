@@ -24,6 +24,6 @@ jobs:
       - name: Allow the unprivileged namespaces that Ubuntu 24.04 blocks
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Load the modules that a lab cannot load from inside its namespaces
-        run: sudo modprobe -a tun ifb sch_tbf sch_ingress cls_u32 act_mirred nf_tables nft_numgen bridge
+        run: sudo modprobe -a tun ifb sch_tbf sch_ingress cls_u32 act_mirred cls_bpf nf_tables bridge
       - run: .ci/run
       - run: .ci/installs python3

@@ -80,11 +80,13 @@ def test_run_can_let_the_other_ranks_finish():
 
 
 def test_run_names_the_rank_that_failed():
-    script = "echo $RANK of $WORLD_SIZE; nft list ruleset | grep -q numgen && [ $RANK != 4 ]"
+    script = "echo $RANK of $WORLD_SIZE; tc qdisc | grep -q clsact && [ $RANK != 4 ]"
     done = closcast("run", "--lab", TINY, "--no-daemon", "-n6", "--loss=1%", "sh", "-c", script)
     assert sorted(done.stdout.splitlines()) == [f"{rank} of 6" for rank in range(6)]
     assert done.returncode == 1
-    assert re.fullmatch(r"closcast: rank 4: .* on h3 exited with 1\n", done.stderr)
+    datapath, failure = done.stderr.splitlines()
+    assert re.fullmatch(r"Open vSwitch is on the (kernel|userspace) datapath\.", datapath)
+    assert re.fullmatch(r"closcast: rank 4: .* on h3 exited with 1", failure)
 
 
 @pytest.mark.parametrize(

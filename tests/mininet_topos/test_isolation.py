@@ -22,7 +22,11 @@ RUN = [sys.executable, "-m", "closcast", "run", "--no-daemon", "--lab", TINY, "-
 
 def machine():
     files = ["/etc/hosts", "/proc/self/mounts", "/proc/sys/net/core/rmem_max"]
-    return [Path(file).read_text() for file in files], socket.if_nameindex(), socket.gethostname()
+    texts, namespaces = (
+        [Path(file).read_text() for file in files],
+        list(Path("/run").glob("netns/*")),
+    )
+    return texts, namespaces, socket.if_nameindex(), socket.gethostname()
 
 
 def members(namespace):
@@ -38,6 +42,7 @@ def members(namespace):
 def test_nothing_is_left_after_a_signal_to_the_whole_job(number):
     before = machine()
     script = (
+        "ip netns add box && ip netns exec box true || exit; "
         "setsid sleep 1000 >&- & echo $(readlink /proc/self/ns/pid) $OVS_RUNDIR; exec sleep 999"
     )
     with subprocess.Popen(
@@ -50,6 +55,7 @@ def test_nothing_is_left_after_a_signal_to_the_whole_job(number):
     ) as job:
         try:
             namespace, folder = job.stdout.readline().split()
+            assert job.stdout.readline().split() == [namespace, folder]  # Each host has its box.
             assert len(members(namespace)) > 6
             assert machine() == before
         finally:
@@ -65,7 +71,7 @@ print(open("/proc/self/status").read().split("CapEff:")[1].split()[0])
 with Lab("{TINY}", daemon=False) as lab, lab.capture("10.0.0.2") as capture:
     lab.ofctl("add-flow", "leaf1", "actions=flood")
     lab.loss(0.0001)
-    print(lab["h1"].run("ping -c 1 h2 >&2 && on h2 hostname").stdout, end="")
+    print(lab["h1"].run("ping -c 1 h2 >&2 && ip netns add box && on h2 hostname").stdout, end="")
 print(len(capture.packets("h2")))
 """
 

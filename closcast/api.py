@@ -182,6 +182,14 @@ class Labels(TypedDict):
     deliver_to: str
 
 
+class Notice(TypedDict):
+    """Where the publisher of some weights listens, and the `secret` that it asks of subscribers."""
+
+    name: str
+    address: str
+    secret: str
+
+
 class PortCounters(TypedDict):
     """A switch port's counters. `peer` is the switch or host at the other end of its link."""
 

@@ -24,8 +24,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Client"]
 
+
+class NoEntryError(ClosCastError):
+    """The daemon answers, but not to this caller. Trying again will not help."""
+
+
 _ERRORS: dict[int, type[ClosCastError]] = {
     HTTPStatus.BAD_REQUEST: InputError,
+    HTTPStatus.UNAUTHORIZED: NoEntryError,
+    HTTPStatus.FORBIDDEN: NoEntryError,
     HTTPStatus.NOT_FOUND: InputError,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: InputError,
     HTTPStatus.CONFLICT: RefusedError,
@@ -172,11 +179,37 @@ class Client:
         return cast(api.Labels, self._post("labels", sender=sender, receivers=_names(receivers)))
 
     def rendezvous(
-        self, job: str, rank: int, size: int, value: Any, *, timeout: float = 60
+        self,
+        job: str,
+        rank: int,
+        size: int,
+        value: Any,
+        *,
+        timeout: float = 60,
+        partial: bool = False,
     ) -> list[Any]:
-        """Wait until all `size` ranks of a job have called. Returns their values, by rank."""
+        """Wait until all `size` ranks of a job have called. Returns their values, by rank.
+
+        With `partial`, this call's time-out ends the meeting for all, with None for the absent.
+        """
         body = {"job": job, "rank": rank, "size": size, "value": value, "timeout": timeout}
+        body |= {"partial": True} if partial else {}
         return cast(list[Any], self._request("POST", "rendezvous", body, patience=timeout))
+
+    def claim_name(self, notice: api.Notice, replaces: str | None = None) -> api.Notice:
+        """Returns the notice that stands: another's, unless `replaces` is that one's secret."""
+        return cast(api.Notice, self._post("publishers/claim", notice=notice, replaces=replaces))
+
+    def find_publisher(
+        self, name: str, *, other_than: str | None = None, timeout: float = 0
+    ) -> api.Notice | None:
+        """A name's notice, after waiting for one whose secret is not `other_than`."""
+        body = {"name": name, "other_than": other_than, "timeout": timeout}
+        found = self._request("POST", "publishers/find", body, patience=timeout)
+        return cast(api.Notice | None, found)
+
+    def withdraw_notice(self, notice: api.Notice) -> None:
+        self._post("publishers/withdraw", **notice)
 
     def counters(self) -> list[api.PortCounters]:
         """The counters of every linked port, read from the switches now."""

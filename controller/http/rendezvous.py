@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from closcast.errors import InputError, RefusedError
 from closcast.fabric.names import some
 
+from .board import Board
 from .operations import TimedOutError
 
 MAX_VALUE_BYTES = 4096
@@ -28,8 +29,12 @@ class _Meeting:
 class Rendezvous:
     def __init__(self) -> None:
         self._meetings: dict[str, _Meeting] = {}
+        self.board = Board()
+        """For programs that come and go, and so never all meet."""
 
-    async def meet(self, job: str, rank: int, size: int, value: object, timeout: float) -> str:
+    async def meet(
+        self, job: str, rank: int, size: int, value: object, timeout: float, partial: bool = False
+    ) -> str:
         """Every rank's value, as a JSON list: it is written once, however many ranks there are."""
         entry = [json.dumps(value)]
         if len(entry[0]) > MAX_VALUE_BYTES:
@@ -37,11 +42,12 @@ class Rendezvous:
         meeting = self._enter(job, rank, size)
         meeting.values[rank], meeting.missing = entry, None
         if len(meeting.values) == size:
-            del self._meetings[job]
-            meeting.answer.set_result(f"[{','.join(meeting.values[r][0] for r in range(size))}]")
+            self._end(job, meeting)
         try:
             return await asyncio.wait_for(asyncio.shield(meeting.answer), timeout)
         except TimeoutError:
+            if partial and meeting.values.get(rank) is entry:
+                return meeting.answer.result() if meeting.answer.done() else self._end(job, meeting)
             meeting.missing = meeting.missing or _missing(meeting)
             cause = f"job {job!r}: after {timeout:g} s, these ranks are missing: {meeting.missing}"
             raise TimedOutError(cause) from None
@@ -50,6 +56,12 @@ class Rendezvous:
                 del meeting.values[rank]
                 if not meeting.values:
                     del self._meetings[job]
+
+    def _end(self, job: str, meeting: _Meeting) -> str:
+        del self._meetings[job]
+        values = (meeting.values.get(rank, ["null"])[0] for rank in range(meeting.size))
+        meeting.answer.set_result(f"[{','.join(values)}]")
+        return meeting.answer.result()
 
     def _enter(self, job: str, rank: int, size: int) -> _Meeting:
         if rank >= size:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import fastapi
 from fastapi import APIRouter, Depends, Query, Response
@@ -15,6 +15,7 @@ from closcast.rules.model.document import table_document
 from ..duty import Duty
 from ..runtime import Runtime
 from . import bandwidth, operations, views
+from .board import Board
 from .bulletin import Bulletin
 from .rendezvous import Rendezvous
 from .trace import trace
@@ -71,6 +72,24 @@ class Arrival(_Body):
     size: int = Field(ge=1, le=MAX_RANKS)
     value: Any
     timeout: float = Field(60, gt=0, le=MAX_WAIT)
+    partial: bool = False
+
+
+class Notice(_Body):
+    name: str = Field(max_length=1000)
+    address: str = Field(max_length=100)
+    secret: str = Field(max_length=100)
+
+
+class Claim(_Body):
+    notice: Notice
+    replaces: str | None = None
+
+
+class Search(_Body):
+    name: str = Field(max_length=1000)
+    other_than: str | None = None
+    timeout: float = Field(0, ge=0, le=MAX_WAIT)
 
 
 @router.get("/health")
@@ -222,6 +241,27 @@ async def rendezvous(request: fastapi.Request, body: Arrival) -> Response:
     return Response(values, media_type="application/json")
 
 
+@router.post("/publishers/claim", dependencies=[Depends(_runtime)])
+async def claim_name(request: fastapi.Request, body: Claim) -> api.Notice:
+    """Post where a publisher listens, unless another has its name. Returns the notice that stands.
+
+    A notice gives way only to a claim that `replaces` its secret.
+    """
+    return _board(request).claim(cast(api.Notice, dict(body.notice)), body.replaces)
+
+
+@router.post("/publishers/find", dependencies=[Depends(_runtime)])
+async def find_publisher(request: fastapi.Request, body: Search) -> api.Notice | None:
+    """A name's notice, after waiting up to `timeout` for one whose secret is not `other_than`."""
+    return await _while_connected(request, _board(request).find(**dict(body)))
+
+
+@router.post("/publishers/withdraw", dependencies=[Depends(_runtime)])
+async def withdraw_notice(request: fastapi.Request, body: Notice) -> None:
+    """Take this notice down, if it stands."""
+    _board(request).withdraw(cast(api.Notice, dict(body)))
+
+
 @router.get("/counters")
 async def counters(daemon: Daemon) -> list[api.PortCounters]:
     """The counters of every linked port, read from the switches now."""
@@ -239,6 +279,11 @@ async def tables(daemon: Daemon) -> dict[str, Any]:
 async def differences(daemon: Daemon) -> list[api.Difference]:
     """Read every connected switch now, and list those that differ from the desired tables."""
     return await operations.differences(daemon)
+
+
+def _board(request: fastapi.Request) -> Board:
+    place: Rendezvous = request.app.state.rendezvous
+    return place.board
 
 
 async def _while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T]) -> T:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from closcast.cli.hosts import or_on_hosts
 from closcast.cli.options import PERCENT, json_option, print_json, seed_option
 from closcast.errors import ClosCastError
 
@@ -106,20 +107,22 @@ def lab(running: Lab, command: tuple[str, ...]) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--lab", "fabric", required=True, metavar="FABRIC", help="A spec or a file.")
+@click.option("--lab", "fabric", metavar="FABRIC", help="A spec or a file.")
 @click.option("-n", "ranks", type=click.IntRange(1), metavar="N", help="Ranks; one on each host.")
 @click.option("--keep-going", is_flag=True, help="Let the other ranks finish when one fails.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@or_on_hosts
 @_lab_options
 def run(running: Lab, command: tuple[str, ...], ranks: int | None, keep_going: bool) -> None:
-    """Run COMMAND as a job, with one rank on each host of a new lab.
+    """Run COMMAND as a job, with one rank on each host of a new lab, or on each of --hosts.
 
-    Ranks get your files and environment, plus RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR,
-    MASTER_PORT and GLOO_SOCKET_IFNAME. The first to fail ends the job.
+    Ranks get RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT; in a lab also your files,
+    your environment and GLOO_SOCKET_IFNAME. The first to fail ends the job.
 
     \b
     Example:
       closcast run --lab leafspine:spines=2,leaves=2,hosts=2,rate=20Mbit -- python train.py
+      closcast run --hosts node1,node2 --multicast -- python train.py
     """
     from .ranks import first_failure
 

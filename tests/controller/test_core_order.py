@@ -1,5 +1,6 @@
 """Repairs and joins pass other work, and however strands interleave, no member comes to harm."""
 
+import math
 import random
 from contextlib import suppress
 
@@ -8,8 +9,11 @@ from simulated_switches import World
 
 from closcast.controller.groups.declarations import Declaration
 from closcast.controller.hosts.reports import Kind
+from closcast.controller.install.backlog import LULL, Backlog
 from closcast.errors import RefusedError
 from closcast.fabric import Group
+from closcast.rules.model.table import Match, Rule
+from closcast.rules.model.update import Change, Step, Strand, Update
 
 
 def ask_for(world, rng, numbers):
@@ -93,3 +97,23 @@ def test_a_burst_of_leaves_only_deletes_what_their_blocks_held(seconds):
         world.now += seconds / len(addresses)
     world.run(3)
     assert (world.status["groups"], world.edits - edits) == (0, held - empty)
+
+
+@pytest.mark.parametrize("ending", ["the last repair", "a lull", "a change that waits for it"])
+def test_an_old_route_is_cleared_only_after_a_run_of_repairs(ending):
+    rule = Rule(0, 1, Match())
+    steps = [Step([Change("new", rule)]), Step([Change("old", rule, delete=True)], settle=True)]
+    backlog = Backlog(lambda switch: math.inf, lambda switch: math.inf)
+
+    def sent(start):
+        """The switches that are written to in a fifth of a lull."""
+        times = (start + LULL * n / 100 for n in range(20))
+        return [job.steps[0].changes[0].switch for now in times for job in backlog.due(now)]
+
+    backlog.add(1, Update([Strand(steps, [7], {}, 0)], repairs_follow=True))
+    assert sent(0) + sent(LULL / 2) == ["new"]
+    if ending == "the last repair":
+        backlog.add(2, Update())
+    elif ending != "a lull":
+        backlog.add(2, Update([Strand(steps[:1], [7], {}, 0)], repairs_follow=True))
+    assert sent(LULL if ending == "a lull" else 0.7 * LULL)[:1] == ["old"]

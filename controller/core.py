@@ -252,7 +252,7 @@ class Core:
 
     def _send(self, message: events.Message) -> None:
         if self.settings.dry_run and isinstance(message, events.Read):
-            self._outbox.append(events.Read(message.dpid))
+            self._outbox.append(events.Read(message.dpid, may_write=False))
         elif not (self.settings.dry_run and isinstance(message, events.Write | events.PacketOut)):
             self._outbox.append(message)
 

@@ -203,6 +203,8 @@ class Read:
     dpid: int
     wipe: bool = False
     """Delete our flows instead of listing them."""
+    may_write: bool = True
+    """The shell may first rewrite rules whose form is out of date, and whose meaning is not."""
 
 
 @dataclass(frozen=True, slots=True)

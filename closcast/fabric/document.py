@@ -126,6 +126,8 @@ def _ends(draft: Draft, endpoint: str) -> list[End]:
 def _settings(node: Switch | Host) -> dict[str, Any]:
     values = ((field, getattr(node, field.name)) for field in fields(node)[1:])
     settings = {field.name: value for field, value in values if value != field.default}
+    if settings.pop("mac_is_assumed", False):
+        del settings["mac"]
     return settings | ({"inside": format_rate(settings["inside"])} if "inside" in settings else {})
 
 

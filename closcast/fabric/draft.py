@@ -172,8 +172,8 @@ class Draft:
                 continue
             if name not in linked:
                 raise node.at.error(f"the host {name!r} has no link")
-            mac = node.settings.get("mac") or next(macs)
-            hosts.append(Host(name, **{"ip": "", **node.settings, "mac": mac}))
+            assumed = {} if "mac" in node.settings else {"mac": next(macs), "mac_is_assumed": True}
+            hosts.append(Host(name, **{"ip": "", **node.settings, **assumed}))
         return hosts
 
     def _following_addresses(self) -> Iterator[str]:

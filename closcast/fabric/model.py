@@ -59,6 +59,8 @@ class Host:
     """For a further NIC of a server, the first one, whose name is also the server's."""
     inside: float | None = None
     """On a server's first NIC: bits a second, each way, between each GPU and the others."""
+    mac_is_assumed: bool = False
+    """Its file gives no MAC, so only a lab's host is sure to have this one."""
 
     def address(self, ipv6: bool) -> int:
         """The source of its own packets. Without a given IPv6 address, its link-local one."""
@@ -73,7 +75,7 @@ class Guest(NamedTuple):
     host: str
     mac: int
     ip: int
-    """0 while only the MAC is known."""
+    """0 while only the MAC is known. The host's own, under a MAC that its file does not give."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,6 +241,16 @@ class Fabric:
             return self.intact.owners
         families = (False, True) if self.has_ipv6 else (False,)
         return {host.address(ipv6): host.name for host in self.hosts for ipv6 in families}
+
+    def own_macs(self) -> Mapping[int, int]:
+        """Each host's IPv4 address, with the MAC that its file gives, or else the first heard."""
+        given, owners = self.intact._given_macs, self.owners
+        heard = {ip: mac for _, mac, ip in self.guests[::-1] if ip in owners and ip not in given}
+        return given | heard if heard else given
+
+    @cached_property
+    def _given_macs(self) -> dict[int, int]:
+        return {number(h.ip): mac_number(h.mac) for h in self.hosts if not h.mac_is_assumed}
 
     @cached_property
     def islands(self) -> dict[str, frozenset[int]]:

@@ -14,6 +14,7 @@ from closcast.fabric.identifiers import ip_text, mac_text, multicast_mac
 from closcast.outputs.files import FilePath
 from closcast.outputs.folders import check_folder, write_folder
 from closcast.rules.model.table import (
+    ANYTHING,
     ARP,
     CONTROLLER,
     EXACT,
@@ -38,7 +39,8 @@ from closcast.rules.model.table import (
 
 _GROUPS, _RULES = "groups.json", (".flows", ".groups")
 _LONGEST_STEM = 240
-_UNTAGGED = "vlan_tci=0x0000/0x1fff"
+_NO_VLAN = "vlan_tci=0x0000/0x0fff"
+"""No tag, or one that only gives a priority."""
 _ETH_TYPES = {IPV4: "ip", ARP: "arp", IPV6: "ipv6"}
 _ADDRESS_FIELDS: dict[int | None, tuple[str, str]] = {
     IPV4: ("nw_src", "nw_dst"),
@@ -55,7 +57,7 @@ def export(directory: FilePath, tables: Mapping[str, RuleTable], groups: Iterabl
         _check_exportable(switch, table)
         rules = sorted(table.rules.values(), key=lambda rule: (rule.table, -rule.priority))
         entries = sorted(table.groups.values(), key=lambda entry: entry.id)
-        files[f"{_stem(switch)}.flows"] = _text(f"{_UNTAGGED},{rule_text(r)}" for r in rules)
+        files[f"{_stem(switch)}.flows"] = _text(map(_flow_text, rules))
         files[f"{_stem(switch)}.groups"] = _text(map(group_text, entries))
     write_groups(_self_contained(list(groups)), listing := io.StringIO())
     write_folder(directory, files | {_GROUPS: listing.getvalue().encode()}, _RULES)
@@ -91,6 +93,10 @@ def rule_text(rule: Rule) -> str:
         actions.append(f"goto_table:{rule.goto}")
     place = f"table={rule.table}", f"priority={rule.priority}"
     return ",".join([*place, *_match_fields(rule.match), f"actions={','.join(actions) or 'drop'}"])
+
+
+def _flow_text(rule: Rule) -> str:
+    return rule_text(rule) if rule.match == ANYTHING else f"{_NO_VLAN},{rule_text(rule)}"
 
 
 def group_text(entry: GroupEntry) -> str:

@@ -325,7 +325,9 @@ class _Pipeline:
 def owner(fabric: Fabric, address: int) -> tuple[str, int] | None:
     """The host at whose port an IP address is, declared or learned, and the MAC that has it."""
     if name := fabric.owners.get(address):
-        return name, mac_number(fabric.host_named(name).mac)
+        host = fabric.host_named(name)
+        heard = fabric.own_macs().get(address) if host.mac_is_assumed else None
+        return name, heard or mac_number(host.mac)
     return next(((g.host, g.mac) for g in fabric.guests if address and g.ip == address), None)
 
 

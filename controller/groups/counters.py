@@ -58,7 +58,7 @@ class Counters:
         return flow in self.unsteady or bool(self._last and flow in self._last.gates)
 
     def take(self, table: TableRead, ports: PortsRead, options: Options) -> set[int]:
-        """Returns the source addresses whose own rules have counted more."""
+        """Returns the IP sources, and the MACs, whose own rules have counted more."""
         counts, last = table.byte_counts, self._last
         if last and (table.clock <= last.table_clock or ports.clock <= last.port_clock):
             return set()
@@ -84,7 +84,8 @@ class Counters:
             lag = 0 if options.multicast_only else table.lag
             self._rate_flows(last, new, passed, counting, lag)
         self._counting = counting
-        return {key[2].ip_src.value for key in grown if key[2].ip_src}
+        named = (key[2].ip_src or key[2].eth_dst for key in grown)
+        return {address.value for address in named if address}
 
     def _rate_ports(self, last: _Sample, new: _Sample) -> None:
         seconds = _between(last.uptime, new.uptime, new.port_clock - last.port_clock)

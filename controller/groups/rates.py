@@ -51,7 +51,7 @@ class Meter:
         return switch in self._due
 
     def ports_read(self, switch: str, event: PortsRead) -> set[int]:
-        """Returns the source addresses whose own rules have counted more."""
+        """Returns the IP sources, and the MACs, whose own rules have counted more."""
         if (table := self._due.get(switch)) is None:
             return set()
         del self._due[switch]

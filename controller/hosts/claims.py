@@ -64,6 +64,12 @@ def parse_arp(frame: bytes) -> Claim | None:
     return Claim(int.from_bytes(mac), ip, target * asks, int.from_bytes(frame[:6]))
 
 
+def parse_rarp(frame: bytes) -> Claim | None:
+    """A hypervisor knows a machine's MAC, but not its IP address."""
+    kind, *_ = _ARP.unpack_from(frame, 14)
+    return Claim(int.from_bytes(frame[6:12]), 0) if kind == _ARP_FOR_IPV4 else None
+
+
 def parse_discovery(datagram: Datagram) -> Claim | None:
     mac, to_mac, source, _, body = datagram
     kind, packed = struct.unpack_from("!B7x16s", body)
@@ -82,12 +88,18 @@ def parse_discovery(datagram: Datagram) -> Claim | None:
     return Claim(mac, source, target, to_mac)
 
 
+def request(source: int, target: int) -> bytes:
+    asking = _ARP.pack(_ARP_FOR_IPV4, _REQUEST, OUR_MAC.to_bytes(6), source, b"", target)
+    return ethernet(BROADCAST_MAC, ARP, asking)
+
+
 def probe(target: int) -> bytes:
-    """Asks who has an address, and claims none that a host could want (RFC 5227)."""
+    """Asks who has an address, and claims none that a host could want (RFC 5227).
+
+    It is only for an address in use. A host that is still checking that address would give it up.
+    """
     ours = OUR_MAC.to_bytes(6)
     if not is_ipv6(target):
-        return ethernet(
-            BROADCAST_MAC, ARP, _ARP.pack(_ARP_FOR_IPV4, _REQUEST, ours, 0, b"", target)
-        )
+        return request(0, target)
     message = struct.pack("!B7x16sBB6s", SOLICITATION, target.to_bytes(16), _SOURCE_MAC, 1, ours)
     return wrap(OUR_IPV6, _SOLICITED_NODES | target & 0xFFFFFF, message, alert=False)

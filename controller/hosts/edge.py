@@ -19,7 +19,9 @@ from ..topology.discovery import Discovery
 from ..topology.moves import Moves
 from ..topology.network import Network, Port
 from . import packets
+from .bridge import Bridge
 from .claims import Claim, Stranger
+from .frames import untagged
 from .guests import Guests
 from .igmp import Querier
 from .ports import Ports
@@ -52,7 +54,8 @@ class Edge:
         self.guests = Guests(planner, catalog, installer, settings)
         self._relay = Relay(network, ports, self.guests, installer)
         self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
-        self.search = Search(network, ports)
+        self._bridge = Bridge(planner, network, ports, self.guests)
+        self.search = Search(network, ports, self.guests)
         self.on_probe: Callable[[Port, Port, float, int], None] = lambda *heard: None
         self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
@@ -62,6 +65,15 @@ class Edge:
         self._relay.rewired(now)
 
     def receive(self, port: Port, frame: bytes, now: float) -> None:
+        frame, vlan = untagged(frame)
+        if vlan is not None and not self._shared:
+            self._bridge.drop_tagged(port, vlan, now)
+        elif packets.is_payload(frame, self._network.fabric.has_ipv6) and not self._shared:
+            self._bridge.receive(port, frame, now)
+        else:
+            self._read(port, frame, now)
+
+    def _read(self, port: Port, frame: bytes, now: float) -> None:
         packet, routers = packets.parse(frame, self._secret), self._network.fabric.routers
         if isinstance(packet, Report):
             self._on_report(port, packet, now)
@@ -79,6 +91,7 @@ class Edge:
     def advance(self, now: float) -> None:
         if not (self._shared or self._installer.paused):
             self._relay.advance(now)
+            self._bridge.advance(now)
             self.search.tick(now)
         self._queries.advance(now)
 
@@ -118,7 +131,7 @@ class Edge:
         if isinstance(self.wiring, Discovery):
             self.wiring.saw_host(port, claim.ip, claim.mac)
         elif self._ports.is_open(port) and not self._installer.paused:
-            host = self.wiring.host_with(claim.mac)
+            host = self.guests.owner_of(claim.mac) or self.guests.filed_under(claim.mac)
             if host and not self._ports.live(host):
                 self.wiring.move(host, port)
         self._relay.receive(port, claim, frame, now)

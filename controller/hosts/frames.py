@@ -17,6 +17,7 @@ OUR_IPV6 = 0xFE80 << 112 | 0xFFFF_FFFF_FFFF_FFFE
 """Link-local, and so high that any router wins the election of a querier."""
 HOP_BY_HOP = 0
 
+_TAGS, _VLAN_BITS = (b"\x81\x00", b"\x88\xa8"), 0xFFF
 _ROUTER_ALERT = bytes([0x94, 4, 0, 0])
 _ROUTER_ALERT_IPV6 = bytes([ICMPV6, 0, 5, 2, 0, 0, 1, 0])
 
@@ -27,6 +28,27 @@ class Datagram(NamedTuple):
     source: int
     protocol: int
     body: bytes
+
+
+class Addressing(NamedTuple):
+    """Where a frame is going. `ip` is 0 unless it is IPv4."""
+
+    mac: int
+    source: int
+    kind: int
+    ip: int
+
+
+def addressing(frame: bytes) -> Addressing:
+    mac, source, kind = (int.from_bytes(part) for part in (frame[:6], frame[6:12], frame[12:14]))
+    return Addressing(mac, source, kind, int.from_bytes(frame[30:34]) if kind == IPV4 else 0)
+
+
+def untagged(frame: bytes) -> tuple[bytes, int | None]:
+    """The frame without a tag that only gives a priority, and its VLAN if it has any other."""
+    if frame[12:14] in _TAGS and not int.from_bytes(frame[14:16]) & _VLAN_BITS:
+        frame = frame[:12] + frame[16:]
+    return frame, int.from_bytes(frame[14:16]) & _VLAN_BITS if frame[12:14] in _TAGS else None
 
 
 def ethernet(destination: int, kind: int, body: bytes) -> bytes:

@@ -2,6 +2,9 @@
 
 The latest claim to a learned address holds, as on any LAN. A claim to a declared one never does.
 An address that has not been heard of for a while is asked for, and then forgotten.
+
+A host's own IPv4 address is learned too, under any MAC that its file does not give. So is its own
+MAC, without an address, when that needs a route: when the host is a next hop, for one.
 """
 
 from __future__ import annotations
@@ -9,11 +12,13 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from closcast.errors import RefusedError
 from closcast.fabric import Guest
-from closcast.fabric.identifiers import ip_text, is_ipv6, is_unicast, mac_number, mac_text
+from closcast.fabric.identifiers import ip_text, is_ipv6, is_unicast, mac_number, mac_text, number
 from closcast.rules.model import labels
+from closcast.rules.model.table import EXACT_MAC, Masked
 from closcast.rules.plan.planner import Planner
 
 from ..groups.catalog import Catalog
@@ -27,6 +32,8 @@ _ASK_FROM = 0.8
 """The part of its age at which an address is first asked for. `age` runs three times after that."""
 _SHOWN = 16
 _TRIED_ALONE = 8
+_VIRTUAL_ROUTERS = Masked(0x00_00_5E_00_01_00, EXACT_MAC & ~0xFF)
+"""The MACs of VRRP, under which a router may also give its own address."""
 
 
 class Guests:
@@ -38,12 +45,14 @@ class Guests:
         self._heard: dict[Guest, float] = {}
         self._leaving: dict[Guest, int] = {}
         """Those that have moved or are forgotten, each with the mark that removes its rules."""
-        self._refusals: dict[tuple[str, str], tuple[float, str]] = {}
+        self._reports: dict[tuple[str, str], tuple[float, str]] = {}
         self._next_sweep = 0.0
 
     def rewired(self, now: float) -> None:
         hosts = self._planner.fabric.hosts
-        self._declared_macs = {mac_number(host.mac): host.name for host in hosts}
+        self._declared_macs = {mac_number(h.mac): h.name for h in hosts if not h.mac_is_assumed}
+        self._assumed_macs = {mac_number(h.mac): h.name for h in hosts if h.mac_is_assumed}
+        self._reports = {key: one for key, one in self._reports.items() if key[1] != "mac"}
         self._labels = labels.free_space(host.mac for host in hosts)
         self._index(now)
 
@@ -62,6 +71,41 @@ class Guests:
 
     def host_of_mac(self, mac: int) -> str | None:
         return self._declared_macs.get(mac) or self._by_mac.get(mac)
+
+    def owner_of(self, mac: int) -> str | None:
+        """The host whose own MAC this is, by its file or by its word."""
+        return self._declared_macs.get(mac) or self._own_macs.get(mac)
+
+    def filed_under(self, mac: int) -> str | None:
+        """The host to which the fabric gives a MAC, unless that was a guess that proved wrong."""
+        if host := self._assumed_macs.get(mac):
+            own = self._planner.base.macs.get(number(self._planner.fabric.host_named(host).ip), mac)
+            return host if own == mac else None
+        return self._declared_macs.get(mac)
+
+    def is_leaving(self, mac: int) -> bool:
+        """Whether it is forgotten, but may still have rules."""
+        marks = (mark for guest, mark in self._leaving.items() if guest.mac == mac)
+        return not all(map(self._installer.is_confirmed, marks))
+
+    def is_own(self, guest: Guest) -> bool:
+        """Whether a host speaks of its declared IPv4 address."""
+        return not is_ipv6(guest.ip) and guest.ip in self._planner.fabric.owners
+
+    def is_copied(self, guest: Guest) -> bool:
+        """Whether the switches pass such ARP on by themselves, and the daemon only gets a copy."""
+        is_assumed = self._planner.fabric.host_named(guest.host).mac_is_assumed
+        return is_assumed and self.is_own(guest) and self._planner.resolves
+
+    def our_address(self, host: str) -> int:
+        """The daemon's, as a host sees it. By default it is the highest free one in the host's own
+        /24, which passes any check of the reverse path.
+        """
+        if self._settings.querier_address is not None:
+            return int(self._settings.querier_address)
+        first = number(self._planner.fabric.host_named(host).ip) & ~0xFF
+        free = (ip for ip in range(first + 254, first, -1) if not self.is_known(ip))
+        return next(free, first + 254)
 
     def is_known(self, ip: int) -> bool:
         return ip in self._planner.fabric.owners or ip in self._by_ip
@@ -83,12 +127,14 @@ class Guests:
             return False
         claimed = (
             (fabric.owners.get(ip), ip_text(ip)),
-            (self._declared_macs.get(mac), mac_text(mac)),
+            (self.owner_of(mac), mac_text(mac)),
         )
         for owner, address in claimed:
             if owner not in (None, host):
-                self._refuse(host, "claims", f"{host} claimed {address}, which is {owner}'s", now)
+                self.report(host, "claims", f"{host} claimed {address}, which is {owner}'s", now)
                 return False
+        if self._is_misfiled(guest) and guest not in self._heard:
+            self.report(host, "mac", self._misfiled(guest), now)
         return True
 
     def learn(self, heard: Iterable[Guest], now: float) -> None:
@@ -103,10 +149,33 @@ class Guests:
             for guest in sorted(news, key=lambda guest: self._counts[guest.host])[:_TRIED_ALONE]:
                 self._admit([guest], now)
 
-    def saw_traffic(self, sources: Iterable[int], now: float) -> None:
-        """A source that only sends to groups need not answer ARP to be kept."""
-        for guest in filter(None, map(self._by_ip.get, sources)):
-            self._heard[guest] = now
+    def give_routes(self, bare: Sequence[Guest], now: float) -> None:
+        """Route some MACs. The hosts' own have other ways, so they take no more than they leave."""
+        if not (bare := [guest for guest in bare if guest not in self._heard]):
+            return
+        taken = sum(not guest.ip and bool(self.owner_of(guest.mac)) for guest in self._heard)
+        spare = max(0, self._planner.base.guest_room - taken + 1) // 2
+        own = [guest for guest in bare if self.owner_of(guest.mac)]
+        for host, _, _ in own[spare:]:
+            way = "the broadcast tree" if any(self._planner.base.flooding) else "the daemon"
+            text = f"frames for other addresses than its own reach {host} slowly, through {way}"
+            self.report(host, "route", f"{text}: the flow tables have no room for a route", now)
+        self.learn([g for g in bare if not self.host_of_mac(g.mac)] + own[:spare], now)
+
+    def saw_traffic(self, addresses: Iterable[int], now: float) -> None:
+        """An IP address that sends to groups, or a bare MAC that gets frames, is still in use."""
+        for address in addresses:
+            bare = Guest(self._by_mac.get(address, ""), address, 0)
+            if (guest := self._by_ip.get(address, bare)) in self._heard:
+                self._heard[guest] = now
+
+    def report(self, place: str, kind: str, text: str, now: float) -> None:
+        """Show a problem for as long as an address lives, in place of the last of its kind."""
+        if self._reports.pop((place, kind), None) is None:
+            log.warning("%s", text)
+        self._reports[place, kind] = now, text
+        if len(self._reports) > _SHOWN:
+            del self._reports[next(iter(self._reports))]
 
     def age(self, now: float) -> list[Guest]:
         """Forget the addresses that are too old. Returns those to ask for."""
@@ -114,28 +183,46 @@ class Guests:
         if now < self._next_sweep:
             return []
         self._next_sweep = now + most * (1 - _ASK_FROM) / 3
-        self._refusals = {key: one for key, one in self._refusals.items() if now < one[0] + most}
+        self._reports = {key: one for key, one in self._reports.items() if now < one[0] + most}
         self._index(now)
         if len(young := [g for g, at in self._heard.items() if now < at + most]) < len(self._heard):
             self._serve(young, now)
         return [g for g, at in self._heard.items() if g.ip and now >= at + most * _ASK_FROM]
 
     def problems(self) -> Iterator[str]:
-        yield from (text for _, text in self._refusals.values())
+        misfiled = map(self._misfiled, islice(filter(self._is_misfiled, self._heard), _SHOWN))
+        yield from dict.fromkeys([*(text for _, text in self._reports.values()), *misfiled])
+        if not (self._planner.base.layout.style.bridging or self._planner.options.multicast_only):
+            yield "leaves deliver by IP address and not by MAC: raise the flow budget by a few"
         for mac, host in self._by_mac.items():
             if mac & labels.SPACE_MASK == self._labels:
                 yield f"{mac_text(mac)} at {host} looks like a label, so it cannot send multicast"
 
+    def _is_misfiled(self, guest: Guest) -> bool:
+        host = self._planner.fabric.host_named(guest.host)
+        is_given = host.mac_is_assumed or guest.mac == mac_number(host.mac)
+        return self.is_own(guest) and not (is_given or _VIRTUAL_ROUTERS.covers(guest.mac))
+
+    def _misfiled(self, guest: Guest) -> str:
+        given = self._planner.fabric.host_named(guest.host).mac
+        return (
+            f"{guest.host} uses the MAC {mac_text(guest.mac)}, but the fabric gives it {given}: "
+            "correct its `mac`, or leave that out"
+        )
+
     def _as_kept(self, guest: Guest) -> Guest:
-        """Where a host has its declared address under another MAC, only that MAC is learned."""
-        return guest._replace(ip=0) if guest.ip in self._planner.fabric.owners else guest
+        """Where a host has its declared IPv6 address under another MAC, only that is learned."""
+        is_declared = is_ipv6(guest.ip) and guest.ip in self._planner.fabric.owners
+        return guest._replace(ip=0) if is_declared else guest
 
     def _is_new(self, guest: Guest) -> bool:
-        kept = self._as_kept(guest)
-        goes_by_mac = is_ipv6(guest.ip) or guest.host in self._planner.fabric.routers
-        if kept != guest and (guest.mac in self._declared_macs or not goes_by_mac):
-            return False
-        return kept not in self._heard
+        if guest.ip in self._planner.fabric.owners:
+            filed = self.filed_under if is_ipv6(guest.ip) else self._declared_macs.get
+            if filed(guest.mac) == guest.host:
+                return False
+        elif not (guest.ip or self.owner_of(guest.mac)):
+            return self._by_mac.get(guest.mac) != guest.host
+        return self._as_kept(guest) not in self._heard
 
     def _admit(self, news: Sequence[Guest], now: float) -> bool:
         limit, room = self._settings.addresses_per_port, self._planner.base.guest_room
@@ -143,12 +230,12 @@ class Guests:
         for guest in map(self._as_kept, news):
             host, mac, ip = guest
             moving = [g for g in wanted if g.mac == mac] if self._by_mac.get(mac) != host else []
-            bare = None if is_ipv6(ip) else Guest(host, mac, 0)
+            bare = None if is_ipv6(ip) or self.is_own(guest) else Guest(host, mac, 0)
             going = {*moving, self._by_ip.get(ip), bare} & wanted.keys()
-            coming = {guest, *(g._replace(host=host) for g in moving if g.ip)}
+            coming = {g._replace(host=host) for g in (guest, *moving) if g.ip} or {guest}
             count = counts[host] + len(coming) - sum(g.host == host for g in going if g)
             if count > limit:
-                self._refuse(
+                self.report(
                     host, "limit", f"{host} has reached its limit of {limit} addresses", now
                 )
             elif count > max(1, room, counts[host]):  # No port takes more than it leaves.
@@ -159,7 +246,8 @@ class Guests:
                     counts[old.host] -= 1
                 wanted |= dict.fromkeys(coming)
                 counts[host] = count
-                self._by_mac[mac], self._by_ip[ip or -1] = host, guest
+                self._by_mac[mac] = host
+                self._by_ip |= {} if not ip or self.is_own(guest) else {ip: guest}
         try:
             self._serve(list(wanted), now)
         except RefusedError as error:
@@ -173,7 +261,7 @@ class Guests:
             if changed := self._heard.keys() ^ set(guests):
                 self._catalog.commit(self._planner.set_guests(guests))
                 self._leaving |= dict.fromkeys(changed & self._heard.keys(), self._installer.mark)
-                self._catalog.follow_guests({guest.ip for guest in changed})
+                self._catalog.follow_guests({g.ip for g in changed if not self.is_own(g)})
                 log.debug("learned or forgotten: %s", sorted(map(_text, changed)))
         finally:
             self._index(now)
@@ -181,19 +269,13 @@ class Guests:
     def _index(self, now: float) -> None:
         guests = self._planner.fabric.guests
         self._heard = {guest: self._heard.get(guest, now) for guest in guests}
-        self._by_ip = {guest.ip: guest for guest in guests if guest.ip}
+        self._by_ip = {guest.ip: guest for guest in guests if guest.ip and not self.is_own(guest)}
+        self._own_macs = {guest.mac: guest.host for guest in guests if self.is_own(guest)}
         self._by_mac = {guest.mac: guest.host for guest in guests}
-        self._counts = Counter(guest.host for guest in guests)
+        self._counts = Counter(g.host for g in guests if self._planner.base.macs.get(g.ip) != g.mac)
 
     def _lacks_room(self, guest: Guest, why: str, now: float) -> None:
-        self._refuse(guest.host, "room", f"{_text(guest)} is not learned: {why}", now)
-
-    def _refuse(self, host: str, kind: str, text: str, now: float) -> None:
-        if self._refusals.pop((host, kind), None) is None:
-            log.warning("%s", text)
-        self._refusals[host, kind] = now, text
-        if len(self._refusals) > _SHOWN:
-            del self._refusals[next(iter(self._refusals))]
+        self.report(guest.host, "room", f"{_text(guest)} is not learned: {why}", now)
 
 
 def _text(guest: Guest) -> str:

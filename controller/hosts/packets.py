@@ -6,11 +6,28 @@ import hmac
 import struct
 from typing import NamedTuple
 
-from closcast.rules.model.table import ADVERTISEMENT, ARP, ICMPV6, IGMP, LLDP, SOLICITATION, UDP
+from closcast.fabric.identifiers import BROADCAST_MAC, is_multicast
+from closcast.rules.model.table import (
+    ADVERTISEMENT,
+    ARP,
+    GROUP_MAC,
+    ICMPV6,
+    IGMP,
+    IPV4,
+    IPV6,
+    LLDP,
+    MLD_TYPES,
+    ONE_LINK,
+    RARP,
+    SOLICITATION,
+    UDP,
+)
 
 from . import claims, reports
-from .frames import OUR_MAC, ethernet, unwrap
+from .frames import HOP_BY_HOP, OUR_MAC, addressing, ethernet, unwrap
 
+_HEADER = 14
+_TRAPPED_ICMP = (*MLD_TYPES, SOLICITATION, ADVERTISEMENT)
 _NEAREST_BRIDGE = 0x01_80_C2_00_00_0E
 _LOCAL_ID = b"\x07"
 # closcast has no OUI. This one has the locally administered bit set; the subtype is a version.
@@ -35,13 +52,42 @@ def parse(frame: bytes, secret: bytes) -> Packet | None:
     """None for anything that is not well formed."""
     source, kind = int.from_bytes(frame[6:12]), int.from_bytes(frame[12:14])
     try:
-        if kind == LLDP:
-            return _beacon(frame[14:], secret)
+        if kind == LLDP:  # With any other destination, it may have crossed a switch.
+            is_direct = int.from_bytes(frame[:6]) == _NEAREST_BRIDGE
+            return _beacon(frame[14:], secret) if is_direct else None
         if source == OUR_MAC:
             return None
+        if kind == RARP:
+            return claims.parse_rarp(frame)
         return claims.parse_arp(frame) if kind == ARP else _over_ip(frame)
     except struct.error:
         return None
+
+
+def is_payload(frame: bytes, ipv6: bool = True) -> bool:
+    """Whether it is for other hosts, and of no kind that is trapped for the daemon to read.
+
+    Without `ipv6` in the fabric, nothing of IPv6 is trapped.
+    """
+    mac, source, kind, ip = addressing(frame)
+    if len(frame) < _HEADER or kind in (ARP, LLDP) or OUR_MAC in (mac, source):
+        return False
+    if mac == BROADCAST_MAC or ONE_LINK.covers(mac):
+        return False
+    if kind == IPV4:
+        return int.from_bytes(frame[23:24]) != IGMP and not (
+            GROUP_MAC.covers(mac) and is_multicast(ip)
+        )
+    if kind == IPV6:
+        return not (GROUP_MAC.covers(mac) or (ipv6 and _icmp_type(frame) in _TRAPPED_ICMP))
+    return True
+
+
+def _icmp_type(frame: bytes) -> int | None:
+    protocol, body = int.from_bytes(frame[20:21]), frame[54:]
+    if protocol == HOP_BY_HOP:
+        protocol, body = int.from_bytes(body[:1]), body[8 + 8 * int.from_bytes(body[1:2]) :]
+    return int.from_bytes(body[:1]) if protocol == ICMPV6 else None
 
 
 def beacon(sent: Beacon, secret: bytes) -> bytes:

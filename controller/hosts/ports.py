@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from ..events import Message, PacketOut
 from ..topology.discovery import Discovery
 from ..topology.network import Network, Port
+from .throttle import BURST_SECONDS, Buckets
+
+_COPIES_A_SECOND = 2000
+"""What the floods of one port may come to."""
 
 
 class Ports:
@@ -14,10 +18,18 @@ class Ports:
         self, network: Network, discovery: Discovery | None, send: Callable[[Message], None]
     ) -> None:
         self._network, self._discovery, self._send = network, discovery, send
+        self._floods = Buckets(_COPIES_A_SECOND, _COPIES_A_SECOND * BURST_SECONDS)
 
     def emit(self, ports: Iterable[Port], frame: bytes) -> None:
         for port in filter(self._network.is_up, ports):
             self._send(PacketOut(*port, frame))
+
+    def flood(self, cause: Hashable, sender: str | None, frame: bytes, now: float) -> bool:
+        """Send a frame to every host but its sender, unless its cause has had its share."""
+        if allowed := self._floods.take(cause, now, len(self._network.fabric.hosts)):
+            others = (host.name for host in self._network.fabric.hosts if host.name != sender)
+            self.emit(self.live(*others), frame)
+        return allowed
 
     def host_at(self, port: Port) -> str | None:
         fabric, peer = self._network.fabric, self._network.peer_at(port)
@@ -33,9 +45,6 @@ class Ports:
         """The first working port of each of these hosts that has one."""
         firsts = (next(filter(self._works, self.cabled(host)), None) for host in hosts)
         return list(filter(None, firsts))
-
-    def of_others(self, host: str | None) -> list[Port]:
-        return self.live(*(each.name for each in self._network.fabric.hosts if each.name != host))
 
     def is_open(self, port: Port) -> bool:
         """Whether a host may turn up there."""

@@ -7,7 +7,9 @@ hosts whenever that one asks, in its name.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
+from closcast.fabric import Fabric
 from closcast.fabric.identifiers import is_ipv6, number
 
 from ..groups.catalog import Catalog
@@ -100,21 +102,26 @@ class Queries:
     def _tell(
         self, router: str, ipv6: bool, version: int, records: Sequence[reports.Record]
     ) -> None:
-        for frame in reports.reports(self._source(router, ipv6), version, records):
+        for frame in reports.reports(self._reporter(router, ipv6), version, records):
             self._ports.emit(self._ports.live(router), frame)
 
     def _source(self, host: str | None, ipv6: bool) -> int:
-        """Our address, as a host sees it. Snooping switches ignore a query from 0.0.0.0.
-
-        By default it is the highest free address in the host's own /24, which passes any check of
-        the reverse path.
-        """
+        """Snooping switches ignore a query from 0.0.0.0."""
         if ipv6:
             return OUR_IPV6
-        if self._settings.querier_address is not None:
-            return int(self._settings.querier_address)
-        if host is None:
-            return 0
-        first = number(self._network.fabric.host_named(host).ip) & ~0xFF
-        free = (ip for ip in range(first + 254, first, -1) if not self._guests.is_known(ip))
-        return next(free, first + 254)
+        return self._guests.our_address(host) if host else int(self._settings.querier_address or 0)
+
+    def _reporter(self, router: str, ipv6: bool) -> int:
+        """A router ignores reports from outside its subnet, whose size nobody has told us. If any
+        host is in it, the one with the nearest address is.
+        """
+        fabric = self._network.fabric
+        if ipv6 or self._settings.querier_address or len(fabric.routers) == len(fabric.hosts):
+            return self._source(router, ipv6)
+        return _nearest_host(fabric.intact, router)
+
+
+@lru_cache(maxsize=16)
+def _nearest_host(fabric: Fabric, router: str) -> int:
+    own = number(fabric.host_named(router).ip)
+    return min((number(host.ip) for host in fabric.hosts if not host.router), key=own.__xor__)

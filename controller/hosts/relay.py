@@ -1,4 +1,4 @@
-"""Passes on the ARP, neighbour discovery and DHCP that switches trap, once it has been checked.
+"""Passes on the ARP, RARP, neighbour discovery and DHCP that switches trap, once checked.
 
 Nothing is answered in a host's name, so an address is found only while its owner is there. A frame
 that brings a new address waits for that address's rules, or the answer to it would be lost.
@@ -18,12 +18,9 @@ from .claims import Claim, probe
 from .frames import OUR_MAC
 from .guests import Guests
 from .ports import Ports
-from .throttle import BURST_SECONDS, Buckets
 
 _HOLD_SECONDS = 0.9
 """The longest that a frame waits, for rules or for its target. Linux asks again after a second."""
-_COPIES_A_SECOND = 2000
-"""What the floods of one port may come to."""
 _MOST_WAITING = 4096
 _ASK_AGAIN_SECONDS = 10
 
@@ -49,7 +46,6 @@ class Relay:
         self._unanswered: deque[_Heard] = deque(maxlen=_MOST_WAITING)
         self._held: dict[str, tuple[int, list[_Heard]]] = {}
         """For each host, the mark that its frames wait for."""
-        self._floods = Buckets(_COPIES_A_SECOND, _COPIES_A_SECOND * BURST_SECONDS)
         self._asked: dict[int, float] = {}
 
     def receive(self, port: Port, claim: Claim, frame: bytes | None, now: float) -> None:
@@ -62,8 +58,7 @@ class Relay:
             self._asked[address] = now + _ASK_AGAIN_SECONDS
             if len(self._asked) > _MOST_WAITING:
                 del self._asked[next(iter(self._asked))]
-            if self._floods.take((port, "probes"), now, len(self._network.fabric.hosts)):
-                self._ports.emit(self._ports.of_others(None), probe(address))
+            self._ports.flood((port, "probes"), None, probe(address), now)
 
     def rewired(self, now: float) -> None:
         """Hosts that have just been found get the requests that were meant for them."""
@@ -78,11 +73,14 @@ class Relay:
             heard = self._inbox.popleft()
             host, (mac, ip, _, _) = self._ports.host_at(heard.port), heard.claim
             if host and guests.is_honest(guest := Guest(host, mac, ip), now):
-                honest.append((heard, guest))
+                honest.append(
+                    (heard._replace(frame=None) if guests.is_copied(guest) else heard, guest)
+                )
         waiting = {guest.host for heard, guest in honest if not self._may_pass(heard, guest)}
         guests.learn(filter(None, [self._lesson(*each, now) for each in honest]), now)
         for heard, guest in honest:
-            if heard.frame and self._may_pass(heard, guest):
+            # A host's own address needs no room: the daemon can carry its frames.
+            if heard.frame and (self._may_pass(heard, guest) or guests.is_own(guest)):
                 mark, frames = self._held.get(guest.host, (0, []))
                 mark = self._installer.mark if guest.host in waiting else mark
                 self._held[guest.host] = mark, [*frames, heard]
@@ -111,8 +109,7 @@ class Relay:
             return
         if target := fabric.owners.get(wanted) or self._guests.host_of_mac(to_mac):
             ports.emit(ports.live(target) if target != host else (), heard.frame)
-        elif self._floods.take(heard.port, now, len(fabric.hosts)):
-            ports.emit(ports.of_others(host), heard.frame)
+        elif ports.flood(heard.port, host, heard.frame, now):
             self._search(heard)
 
     def _search(self, heard: _Heard) -> None:

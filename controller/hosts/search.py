@@ -1,6 +1,8 @@
 """Looks for hosts whose links are down at the ports where none is known, in case they have moved.
 
 It asks soon after any port changes, and then ever more rarely. The latest changes come first.
+A host that has just been plugged in may be checking that its address is free, and would take an ARP
+probe for a rival's (RFC 5227). So these are ordinary requests, from the daemon's own address.
 """
 
 from __future__ import annotations
@@ -11,7 +13,8 @@ from heapq import nlargest
 from closcast.fabric.identifiers import number
 
 from ..topology.network import Network, Port
-from .claims import probe
+from .claims import request
+from .guests import Guests
 from .ports import Ports
 
 _SOONEST, _RAREST = 0.1, 30
@@ -20,8 +23,8 @@ _AT_ONCE = 16
 
 
 class Search:
-    def __init__(self, network: Network, ports: Ports) -> None:
-        self._network, self._ports = network, ports
+    def __init__(self, network: Network, ports: Ports, guests: Guests) -> None:
+        self._network, self._ports, self._guests = network, ports, guests
         self._changed: dict[Port, float] = {}
         self._next, self._pause = math.inf, _SOONEST
 
@@ -44,4 +47,4 @@ class Search:
             missing,
             key=lambda host: max(changed.get(port, 0) for port in ports.cabled(host.name)),
         ):
-            ports.emit(free, probe(number(host.ip)))
+            ports.emit(free, request(self._guests.our_address(host.name), number(host.ip)))

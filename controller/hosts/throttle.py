@@ -10,7 +10,8 @@ from closcast.rules.model.table import IGMP, IPV4, IPV6, LLDP
 from ..events import PacketIn
 from ..settings import Settings
 from .claims import is_data_to_a_group
-from .frames import HOP_BY_HOP
+from .frames import HOP_BY_HOP, untagged
+from .packets import is_payload
 
 log = logging.getLogger("closcast")
 
@@ -20,6 +21,7 @@ _REPORTS_FOR_A_GROUP = 4
 """An IGMPv2 host sends a frame for each group: twice as it joins, and once for each query."""
 _LOG_SECONDS = 10
 _STRANGERS = "multicast from unknown sources"
+_TAGGED, _PAYLOAD = "tagged frames", "frames for MACs without a route"
 _MEMBERSHIP, _CLAIMS = "IGMP and MLD", "ARP, neighbour discovery and DHCP"
 
 
@@ -46,7 +48,8 @@ class Throttle:
             rate * BURST_SECONDS,
         )
         self._buckets = {
-            kind: Buckets(rate, max(1, burst)) for kind in ("LLDP", _CLAIMS, _STRANGERS)
+            kind: Buckets(rate, max(1, burst))
+            for kind in ("LLDP", _CLAIMS, _STRANGERS, _TAGGED, _PAYLOAD)
         }
         self._buckets[_MEMBERSHIP] = Buckets(max(rate, answers), max(reports, burst))
         self._warnings = Buckets(1 / _LOG_SECONDS, 1)
@@ -61,6 +64,9 @@ class Throttle:
 
 
 def _kind(frame: bytes) -> str:
+    frame, vlan = untagged(frame)
+    if vlan is not None or is_payload(frame):
+        return _PAYLOAD if vlan is None else _TAGGED
     kind = int.from_bytes(frame[12:14])
     protocol = int.from_bytes(frame[23:24] if kind == IPV4 else frame[20:21])
     if (kind, protocol) in ((IPV4, IGMP), (IPV6, HOP_BY_HOP)):

@@ -70,6 +70,8 @@ class Connection(Datapath, asyncio.Protocol):  # type: ignore[misc]
         self.unreplied_echo_requests: list[int] = []
         self.table_count = 1
         self.features = Features()
+        self.vlan = wire.UNTAGGED
+        """How its rules keep the frames of VLANs out."""
         self.is_auxiliary = False
         self._reports_live = False
         self.quiet_checks = 0

@@ -24,6 +24,7 @@ class _Table(NamedTuple):
     leads_on: bool
     masks_source_mac: bool
     sets_source_mac: bool
+    masks_vlan: bool
 
 
 @dataclass(slots=True)
@@ -58,6 +59,10 @@ class Probe:
             set_field=all(table.sets_source_mac for table in chain),
         )
 
+    def masks_vlan(self) -> bool:
+        """Only a switch that says so is trusted with it, since every rule depends on it."""
+        return bool(chain := self._chain()) and all(table.masks_vlan for table in chain)
+
     def _wanted(self) -> range:
         first = self.options.first_table
         return range(first, first + (self.options.table_count or self.table_count))
@@ -75,18 +80,20 @@ class Probe:
 
 def _table(number: int, size: int, data: bytes) -> _Table:
     lists = {int.from_bytes(p[:2]): p[4:] for p in records(data, length_at=2, align=8)}
+    matches = lists.get(ofp.OFPTFPT_MATCH, b"")
     return _Table(
         size,
         leads_on=number + 1 in lists.get(ofp.OFPTFPT_NEXT_TABLES, b""),
-        masks_source_mac=_lists_source_mac(lists.get(ofp.OFPTFPT_MATCH, b""), masked=True),
-        sets_source_mac=_lists_source_mac(lists.get(ofp.OFPTFPT_APPLY_SETFIELD, b"")),
+        masks_source_mac=_lists(matches, ofp.OFPXMT_OFB_ETH_SRC, masked=True),
+        sets_source_mac=_lists(lists.get(ofp.OFPTFPT_APPLY_SETFIELD, b""), ofp.OFPXMT_OFB_ETH_SRC),
+        masks_vlan=_lists(matches, ofp.OFPXMT_OFB_VLAN_VID, masked=True),
     )
 
 
 @lru_cache(64)
-def _lists_source_mac(fields: bytes, masked: bool = False) -> bool:
+def _lists(fields: bytes, number: int, masked: bool = False) -> bool:
     basic = ofp.OFPXMC_OPENFLOW_BASIC
-    codes = {ofp.OFPXMT_OFB_ETH_SRC << 1 | bit for bit in (True, masked)}
+    codes = {number << 1 | bit for bit in (True, masked)}
     return any(k == basic and code in codes for k, code in struct.iter_unpack("!HBx", fields))
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
@@ -34,11 +36,12 @@ def write(switch: Connection, message: events.Write, first_table: int, post: Pos
         else:
             post(events.Confirmed(message.dpid, message.batch))
 
-    switch.exchange(partial(in_order, message.edits), Exchange(finish))
+    switch.exchange(partial(in_order, message.edits, vlan=switch.vlan), Exchange(finish))
 
 
 def read(switch: Connection, message: events.Read, group_ids: range, post: Post) -> None:
     table, counts, listed = RuleTable(), dict[RuleKey, int](), set[int]()
+    narrow: list[Rule] = []
 
     def take(kind: int, body: bytes) -> None:
         listed.add(kind)
@@ -47,6 +50,10 @@ def read(switch: Connection, message: events.Read, group_ids: range, post: Post)
                 table.put(rule)
                 if count:
                     counts[rule.key] = count
+            if switch.vlan == wire.UNTAGGED and any(wire.flows_with(body, wire.NO_VLAN)):
+                switch.vlan = wire.NO_VLAN
+            if switch.vlan == wire.NO_VLAN and message.may_write:
+                narrow.extend(wire.flows_with(body, wire.UNTAGGED))
         elif kind == ofp.OFPMP_GROUP_DESC:
             table.groups.update((e.id, e) for e in wire.unpack_groups(body) if e.id in group_ids)
 
@@ -58,10 +65,27 @@ def read(switch: Connection, message: events.Read, group_ids: range, post: Post)
     def finish(errors: list[bytes]) -> None:
         if errors or not (message.wipe or ofp.OFPMP_FLOW in listed):
             post(events.Unreadable(message.dpid, error_name(errors[0]) if errors else "no reply"))
+        elif narrow:
+            is_full = len(table.rules) >= (switch.features.flow_budget or math.inf)
+            again = Exchange(
+                lambda _: read(switch, replace(message, may_write=False), group_ids, post)
+            )
+            switch.exchange(partial(_widened, narrow, is_full), again)
         else:
             post(events.TableRead(message.dpid, table, counts, _FLOW_LAG, time.monotonic()))
 
     switch.exchange(requests, Exchange(finish, take))
+
+
+def _widened(rules: list[Rule], is_full: bool, xid: int) -> bytes:
+    """Replace rules that take no priority tag by the same that do, one at a time."""
+    parts = []
+    for rule in rules:
+        pair = [wire.pack_edit(events.Edit(rule, None), xid, wire.UNTAGGED)]
+        if rule.actions != events.UNREADABLE:
+            pair.insert(is_full, wire.pack_edit(events.Edit(None, rule), xid, wire.NO_VLAN))
+        parts += pair
+    return FENCE.join(parts)
 
 
 def read_ports(switch: Connection, finish: Callable[[events.PortsRead], None]) -> None:
@@ -99,7 +123,7 @@ def _port_counts(*row: int) -> events.PortCounts:
     return events.PortCounts(received, sent, rx_bytes, tx_bytes, dropped)
 
 
-def in_order(edits: list[events.Edit], xid: int) -> bytes:
+def in_order(edits: list[events.Edit], xid: int, vlan: bytes = wire.UNTAGGED) -> bytes:
     """A switch may reorder messages between barriers, so one goes wherever order can matter.
 
     That is between adding and deleting, between flows and group entries, and between static rules
@@ -114,5 +138,5 @@ def in_order(edits: list[events.Edit], xid: int) -> bytes:
         if run and kind != run:
             parts.append(FENCE)
         run = kind
-        parts.append(wire.pack_edit(edit, xid))
+        parts.append(wire.pack_edit(edit, xid, vlan))
     return b"".join(parts)

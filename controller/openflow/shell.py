@@ -218,6 +218,7 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
 
         def finish(errors: list[bytes]) -> None:
             dpid, connection.features = connection.id, probe.features()
+            connection.vlan = wire.NO_VLAN if probe.masks_vlan() else wire.UNTAGGED
             assert dpid is not None
             # A switch that rebooted is back before its old connection has timed out.
             if old := self._ready.get(dpid):

@@ -16,6 +16,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from closcast.fabric.identifiers import multicast_mac
 from closcast.rules.model.table import (
+    ANYTHING,
     ARP,
     IPV6,
     Action,
@@ -42,6 +43,10 @@ _CACHED = 1 << 12
 _ANYTHING = struct.pack("!HH4x", ofp.OFPMT_OXM, 4)
 _IN_PORT = struct.pack("!HBB", ofp.OFPXMC_OPENFLOW_BASIC, ofp.OFPXMT_OFB_IN_PORT << 1, 4)
 EVERY_PORT = struct.pack("!I4x", ofp.OFPP_ANY)
+_VID = ofp.OFPXMC_OPENFLOW_BASIC, ofp.OFPXMT_OFB_VLAN_VID << 1
+UNTAGGED = struct.pack("!HBBH", *_VID, 2, ofp.OFPVID_NONE)
+NO_VLAN = struct.pack("!HBBHH", _VID[0], _VID[1] | 1, 4, 0, 0xFFF)
+"""As UNTAGGED, but a tag may give a priority. Every rule has one of these two fields."""
 
 # For each field of a Match: its OXM number, its size, and whether it takes a mask.
 _FIELDS = {
@@ -135,18 +140,26 @@ def packet_out(port: int, frame: bytes) -> bytes:
     return message(ofp.OFPT_PACKET_OUT, 0, fixed + action + frame)
 
 
-def pack_edit(edit: Edit, xid: int) -> bytes:
+def pack_edit(edit: Edit, xid: int, vlan: bytes = UNTAGGED) -> bytes:
     old, new = edit
     # Adding a flow over one with the same match and priority replaces it without a gap.
     if isinstance(new, Rule):
-        return _flow_mod(xid, ofp.OFPFC_ADD, new, _pack_instructions(new.actions, new.goto))
+        return _flow_mod(xid, ofp.OFPFC_ADD, new, vlan, _pack_instructions(new.actions, new.goto))
     if isinstance(old, Rule):
-        return _flow_mod(xid, ofp.OFPFC_DELETE_STRICT, old, b"")
+        return _flow_mod(xid, ofp.OFPFC_DELETE_STRICT, old, vlan, b"")
     if new is not None:
         command = ofp.OFPGC_ADD if old is None else ofp.OFPGC_MODIFY
         return _group_mod(xid, command, new.id, b"".join(map(_pack_bucket, new.buckets)))
     assert old is not None
     return _group_mod(xid, ofp.OFPGC_DELETE, old.id, b"")
+
+
+def flows_with(body: bytes, field: bytes) -> Iterator[Rule]:
+    """Those of our rules in a flow statistics reply whose match has this field."""
+    for entry in records(body, length_at=0) if field in body else ():
+        length = _FLOW_STATS.unpack_from(entry)[-1]
+        if field in _OXM.findall(entry[_FLOW_STATS.size : _MATCH_AT + length]):
+            yield from (rule for rule, _ in unpack_flows(entry))
 
 
 def unpack_flows(body: bytes) -> Iterator[tuple[Rule, int]]:
@@ -195,13 +208,13 @@ def _padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % 8)
 
 
-def _flow_mod(xid: int, command: int, rule: Rule, instructions: bytes) -> bytes:
+def _flow_mod(xid: int, command: int, rule: Rule, vlan: bytes, instructions: bytes) -> bytes:
     anywhere = ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY
     flags = ofp.OFPFF_SEND_FLOW_REM
     fixed = _FLOW_MOD.pack(
         COOKIE, _ALL_BITS, rule.table, command, 0, 0, rule.priority, *anywhere, flags
     )
-    return message(ofp.OFPT_FLOW_MOD, xid, fixed + _pack_match(rule.match) + instructions)
+    return message(ofp.OFPT_FLOW_MOD, xid, fixed + _pack_match(rule.match, vlan) + instructions)
 
 
 def _group_mod(xid: int, command: int, number: int, buckets: bytes) -> bytes:
@@ -216,12 +229,9 @@ def _oxm(number: int, size: int, value: int, mask: int | None = None) -> bytes:
     return header + payload
 
 
-_UNTAGGED = _oxm(ofp.OFPXMT_OFB_VLAN_VID, 2, ofp.OFPVID_NONE)
-
-
 @lru_cache(_CACHED)
-def _pack_match(match: Match) -> bytes:
-    fields = _UNTAGGED
+def _pack_match(match: Match, vlan: bytes) -> bytes:
+    fields = b"" if match == ANYTHING else vlan
     for name, want in zip(Match._fields, match, strict=True):
         if want is not None:
             number, size, maskable = _INSTEAD.get((match.eth_type, name), _FIELDS[name])
@@ -236,13 +246,13 @@ def _unpack_match(data: bytes) -> Match | None:
     for place, value in map(_unpack_field, fields):
         values[place] = value
     is_untagged, is_foreign = values.pop(_VLAN), values.pop()
-    return _new(Match, values) if is_untagged and not is_foreign else None
+    return _new(Match, values) if bool(is_untagged) == bool(data) and not is_foreign else None
 
 
 @lru_cache(_CACHED)
 def _unpack_field(field: bytes) -> tuple[int, object]:
     """Its place in `_NO_FIELDS`, and its value."""
-    if field == _UNTAGGED:
+    if field in (UNTAGGED, NO_VLAN):
         return _VLAN, True
     if (known := _BY_HEADER.get(field[:4])) is None:
         return _FOREIGN, True

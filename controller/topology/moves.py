@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from closcast.fabric import Fabric
-from closcast.fabric.identifiers import mac_number
 
 from .network import Port
 
@@ -22,7 +21,6 @@ class Moves:
 
     def __init__(self, given: Fabric, saved: dict[str, Any]) -> None:
         self._given, self.changed = given, False
-        self._macs = {mac_number(host.mac): host.name for host in given.hosts}
         self._nodes = {switch.dpid: node for node, switch in enumerate(given.switches)}
         self._moves: dict[str, Port] = {}
         for host, (link_name, dpid, port) in saved.items():
@@ -40,9 +38,6 @@ class Moves:
             own = given.port(given.index[host], link)
             links[link] = replace(links[link], a=host, a_port=own, b=switch, b_port=port)
         return Fabric(given.switches, given.hosts, links) if self._moves else given
-
-    def host_with(self, mac: int) -> str | None:
-        return self._macs.get(mac)
 
     def move(self, host: str, to: Port) -> None:
         """The port that another host has left stays that host's."""

@@ -134,7 +134,9 @@ def replug(world, host, switch, port):
     world.fabric = Fabric(fabric.switches, fabric.hosts, links)
     world.core.handle(events.PortChanged(world.switches[switch].dpid, port, True), world.now)
     world.run(0.3)
-    assert world.host(host).ip in [packet.pdst for packet in world.heard(ARP)[host]]
+    # A probe from 0.0.0.0 would tell a host that checks its address that another wants it.
+    asked = {(packet.psrc, packet.pdst) for packet in world.heard(ARP)[host]}
+    assert {source for source, target in asked if target == world.host(host).ip} == {"10.0.0.254"}
     world.arp(host, "0.0.0.0", op=2)
     world.run(0.3)
 

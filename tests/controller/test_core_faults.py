@@ -218,10 +218,10 @@ def test_a_full_table_refuses_the_newcomer_and_spares_the_others(world):
     heard = watch(world)
     leaf = world.switches["leaf2"]
     leaf.size = len(leaf.table.rules)
-    requests = [world.ask(f"heavy{n}", "h4", "h1", weight=100) for n in range(6)]
+    requests = [world.ask(f"heavy{n}", "h4", "h1", weight=100) for n in range(16)]
     world.run()
     assert all(map(world.core.requests.is_done, requests))
-    assert "leaf2" in requests[-1].refused["heavy5"]
+    assert "leaf2" in requests[-1].refused["heavy15"]
     accepted = {"g", *(f"heavy{n}" for n, one in enumerate(requests) if not one.refused)}
     assert world.core.planner.groups.keys() == world.saved["declared"].keys() == accepted
     assert not world.core.planner.refused

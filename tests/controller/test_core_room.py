@@ -89,7 +89,7 @@ def test_a_join_to_a_served_group_waits_for_room_too():
 
 
 def test_status_names_each_thing_that_waits_until_it_is_served():
-    world = World(encoding="exact", flow_budget=14).connect()
+    world = World(encoding="exact", flow_budget=15).connect()
     world.add("grown", "h2", "h1", address=ADDRESS)
     names = [f"f{n}" for n in range(9) if not world.ask(f"f{n}", "h3", "h4").refused]
     world.core.reload(None, [Group("filed", ("h3",), ("h4",))], world.now)

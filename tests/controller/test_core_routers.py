@@ -43,6 +43,14 @@ def ask(world, query, source="10.0.0.1"):
     world.send("h1", ether / IP(src=source, dst="224.0.0.1", proto=2) / query)
 
 
+def test_reports_come_from_an_address_in_any_subnet_that_a_router_shares_with_hosts():
+    world = started()
+    world.report("h3", Kind.TO_EXCLUDE, GROUP)
+    world.run(1)
+    sources = {r: {ip_text(report.ip) for report in said(world, r, Report)} for r in ("h1", "h6")}
+    assert sources == {"h1": {"10.0.0.2"}, "h6": {"10.0.2.1"}}
+
+
 @in_each_family
 def test_a_router_hears_the_first_join_and_the_last_leave_twice(group, specific, feed, other):
     world = started()

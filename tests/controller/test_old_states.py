@@ -8,6 +8,7 @@ import gzip
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -146,6 +147,17 @@ def test_a_daemon_that_is_killed_all_through_the_upgrade_loses_no_packet():
         world.restart()
     world.connect().run(1)
     assert world.is_in_step()
+
+
+def test_a_table_that_is_full_to_its_last_entry_keeps_its_groups_and_status_says_what_it_lacks():
+    fullest = max(len(table["rules"]) for table in LEFT["open"]["tables"].values())
+    world = upgraded("open", flow_budget=fullest)
+    watch(world, served("open"))
+    assert world.connect().is_in_step()
+    assert any("not by MAC" in problem for problem in world.status["problems"])
+    world.options = replace(world.options, flow_budget=200)
+    world.restart()
+    assert not any("not by MAC" in problem for problem in world.connect().status["problems"])
 
 
 def test_a_larger_budget_may_come_with_the_upgrade():

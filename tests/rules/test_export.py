@@ -118,3 +118,4 @@ def test_open_vswitch_loads_every_kind_of_rule(lab):
 
     assert re.search(r"src=ca:57:00:00:00:01.*dst=01:00:5e:01:02:03.*dst=239.129.2.3", trace(""))
     assert trace(",dl_vlan=5") == "drop"
+    assert "dst=239.129.2.3" in trace(",dl_vlan=0,dl_vlan_pcp=4")

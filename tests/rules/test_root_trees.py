@@ -17,7 +17,7 @@ FABRIC = load_fabric("leafspine:spines=4,leaves=8,hosts=4,rate=10Gbit")
 
 def fill(encoding, *, trees):
     """How many jobs fit, and how many of them got a tree."""
-    planner, rng = Planner(FABRIC, Options(flow_budget=80, encoding=encoding)), random.Random(0)
+    planner, rng = Planner(FABRIC, Options(flow_budget=81, encoding=encoding)), random.Random(0)
 
     def ask(address, *groups):
         wish = Wish(address, groups, None, True, frozenset([groups[-1].name]))

@@ -491,7 +491,7 @@ class Trial:
     def _is_restyled(self, old):
         """Other static rules fit now, or a rewiring has changed what labels mean."""
         before, after = old.layout, self.planner.base.layout
-        styles = [replace(layout.style, resolves=False) for layout in (before, after)]
+        styles = [replace(layout.style, resolves=False, bridging=0) for layout in (before, after)]
         if styles[0] != styles[1] or before.fabric.links == after.fabric.links:
             return styles[0] != styles[1]
         leaves = [s for s, width in enumerate(before.widths) if width or after.widths[s]]

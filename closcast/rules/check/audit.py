@@ -239,6 +239,8 @@ class _Yardstick:
         fabric, cost = self.fabric, 0.0
         address, switches = number(fabric.host(fabric.index[receiver]).ip), len(fabric.switches)
         for _ in range(switches):
+            if switch == self.leaf.get(receiver):  # There it is delivered by its MAC.
+                return cost + self.link_cost[receiver]
             hop = None
             for mask, hops in self._routes(switch):
                 if hop := hops.get(address & mask):

@@ -1,12 +1,16 @@
 """The order of closcast's rules in a switch, as offsets from `Options.first_priority`.
 
-Unicast routes take 1 to 39. Every rule that reads a label lies above NO_ENTRY, which drops the
+Unicast routes take 4 to 39. Every rule that reads a label lies above NO_ENTRY, which drops the
 labelled packets that none of them took. So the gates and the way up, below it, see only packets
 that no gate has accepted yet.
 """
 
 from closcast.rules.model.table import Match
 
+LAST_RESORT = 0
+FLOOD = 1
+"""This and the next: over the broadcast tree, for the frames that no route concerns."""
+FENCE = 3
 WAY_UP = 40
 """This and the next three: one more for a rule by port, and two more for a share of a lane."""
 STRANGER, ADMISSION = 41, 43
@@ -24,8 +28,10 @@ LABEL = 86
 GUARD = 89
 LINK_LOCAL, BROADCAST = 90, 92
 """Over the broadcast tree; each is one higher too while that is being replaced."""
+MISADDRESSED = 92
+"""A group's IP address in a frame for one MAC."""
 STATION = 94
-"""Unicast to one MAC address: a router's, or a learned one."""
+"""Unicast to one MAC address: on its host's leaf, and for some on every switch."""
 TRAP = 95
 RESOLUTION = 96
 """The ARP and neighbour discovery that may pass the traps, over the broadcast tree."""

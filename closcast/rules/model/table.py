@@ -2,7 +2,7 @@
 
 The meaning is OpenFlow 1.3's. A packet starts in the first table and takes the matching rule of
 the highest priority, or is dropped. The rule's actions apply at once and in order, and `goto`
-continues in a later table. Every rule matches only frames without a VLAN tag.
+continues in a later table. No rule matches a frame of a VLAN, unless it matches ANYTHING.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-IPV4, ARP, IPV6, LLDP = 0x0800, 0x0806, 0x86DD, 0x88CC
+IPV4, ARP, RARP, IPV6, LLDP = 0x0800, 0x0806, 0x8035, 0x86DD, 0x88CC
 IGMP, UDP, ICMPV6 = 2, 17, 58
 MLD_TYPES = MLD_QUERY, MLD_REPORT, MLD_DONE, MLD_V2_REPORT = 130, 131, 132, 143
 SOLICITATION, ADVERTISEMENT = 135, 136
@@ -26,6 +26,9 @@ class Masked(NamedTuple):
     value: int
     mask: int
 
+    def covers(self, address: int) -> bool:
+        return address & self.mask == self.value
+
 
 EXACT, EXACT_IPV6, EXACT_MAC = (1 << 32) - 1, (1 << 128) - 1, (1 << 48) - 1
 MULTICAST = Masked(0xE0000000, 0xF0000000)
@@ -33,6 +36,9 @@ LINK_LOCAL = Masked(0xE0000000, 0xFFFFFF00)
 MULTICAST_IPV6 = Masked(0xFF << 120, 0xFF << 120)
 LINK_LOCAL_IPV6 = Masked(0xFF02 << 112, 0xFFFF << 112)
 BROADCAST = Masked(EXACT_MAC, EXACT_MAC)
+UNICAST_MAC, GROUP_MAC = Masked(0, 1 << 40), Masked(1 << 40, 1 << 40)
+ONE_LINK = Masked(0x0180_C200_0000, EXACT_MAC & ~0xF)
+"""The MACs that no bridge forwards (IEEE 802.1Q): those of spanning tree, LACP, LLDP and others."""
 
 
 def exactly(address: int) -> Masked:
@@ -69,6 +75,7 @@ class Match(NamedTuple):
         )
 
 
+ANYTHING = Match()
 ANY_MULTICAST = Match(eth_type=IPV4, ip_dst=MULTICAST)
 
 

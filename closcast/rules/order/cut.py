@@ -13,12 +13,27 @@ from collections.abc import Iterator, Mapping
 from closcast.fabric.identifiers import is_multicast
 from closcast.rules.model import labels, priority
 from closcast.rules.model.addresses import around_any, size
-from closcast.rules.model.table import MULTICAST, Rule, RuleKey, RuleTable
+from closcast.rules.model.table import (
+    CONTROLLER,
+    EXACT_MAC,
+    LLDP,
+    MULTICAST,
+    UNICAST_MAC,
+    Masked,
+    Match,
+    Output,
+    Rule,
+    RuleKey,
+    RuleTable,
+)
 from closcast.rules.model.update import Step, difference
-from closcast.rules.order.moves import FINISH, TURN, Move, Placed, dropping
+from closcast.rules.order.moves import FINISH, TURN, Edit, Move, Placed, dropping
 from closcast.rules.order.sequencer import steps
 from closcast.rules.order.transition import make_before_break
+from closcast.rules.static.base import UNLIMITED
+from closcast.rules.static.bridge import is_flooding
 from closcast.rules.static.layout import Layout
+from closcast.rules.static.unicast.tables import BLOCK_PRIORITY, HOST_PRIORITY
 
 _Tables = dict[int, tuple[RuleTable, RuleTable]]
 """Switch -> what it holds, and what it should."""
@@ -30,6 +45,10 @@ def cut(
     names = layout.fabric.names[: len(layout.fabric.switches)]
     tables = {s: (held.get(name) or RuleTable(), wanted[name]) for s, name in enumerate(names)}
     changed = [s for s, (before, after) in tables.items() if before != after]
+    renewing = Move()
+    for s in changed:
+        tables[s] = before, after = tables[s][0].copy(), tables[s][1]
+        renewing.edits[0] += _renewals(layout, s, before, after)
     cold = any(labels_differ(layout, *tables[s]) for s in changed)
     out, statics, into = Move(), Move(settle={-1, TURN, FINISH}), Move()
     lanes = Move()
@@ -57,7 +76,42 @@ def cut(
     into.settle.add(min(into.edits, default=0))
     later = [*steps([statics], names, pause_first=bool(out.edits))]
     later += steps([into], names, pause_first=bool(out.edits and not later))
-    return [*steps([out], names), *steps([lanes], names), *later]
+    return [*steps([renewing], names), *steps([out], names), *steps([lanes], names), *later]
+
+
+def _renewals(layout: Layout, switch: int, before: RuleTable, after: RuleTable) -> Iterator[Edit]:
+    """Replace in `before`, one by one, the rules that others take the same frames from, and send
+    the same way. Then no table need hold both sets, and no traffic is cut for it.
+    """
+    gone = (rule for key, rule in before.rules.items() if after.rules.get(key) != rule)
+    going = [rule for rule in gone if rule.actions and not _is_multicast(rule)]
+    coming = [rule for key, rule in after.rules.items() if going and before.rules.get(key) != rule]
+    heirs = {_purpose(layout, rule): rule for rule in coming if not _is_multicast(rule)}
+    budget = layout.flow_budgets[switch] or UNLIMITED
+    for old in sorted(going, key=lambda rule: (rule.match.eth_type != LLDP, -rule.priority)):
+        new = heirs.pop(_purpose(layout, old), None)
+        if new and (new.key == old.key or not (old.key in after.rules or new.key in before.rules)):
+            edits = [(new, False), (old, True)][: 1 + (new.key != old.key)]
+        elif old.match.eth_type == LLDP and old.key not in after.rules:
+            edits = [(old, True)]
+        else:
+            continue
+        for rule, delete in edits[:: 1 if len(before.rules) < budget else -1]:
+            (before.delete if delete else before.put)(rule)
+            yield switch, rule, delete
+
+
+def _purpose(layout: Layout, rule: Rule) -> object:
+    """Equal for a lane at two priorities, for a host's rules by IP address and by MAC, and for the
+    rules that pass a host's ARP with or without a look at its MAC.
+    """
+    rank, match, macs = rule.priority - layout.priority, rule.match, layout.fabric.intact.own_macs()
+    if rank == HOST_PRIORITY and match.ip_dst and match.ip_dst.value in macs:
+        rank, match = priority.STATION, Match(eth_dst=Masked(macs[match.ip_dst.value], EXACT_MAC))
+    if rank == priority.RESOLUTION:
+        outputs = tuple(action for action in rule.actions if action != Output(CONTROLLER))
+        return rule.table, rank, match._replace(eth_src=None), outputs
+    return rule.table, rank >= BLOCK_PRIORITY and rank, match, rule.actions
 
 
 def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
@@ -94,7 +148,7 @@ def _lasting(layout: Layout, table: RuleTable) -> dict[RuleKey, Rule]:
         key: rule
         for key, rule in _static_part(layout, table, cold=False).rules.items()
         if _is_multicast(rule) and rule.priority - layout.priority not in priority.TURNS
-        if not _is_tunnel(layout, rule)
+        if not (_is_tunnel(layout, rule) or rule.match.eth_dst)
     }
 
 
@@ -115,13 +169,15 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
     widest = {b: next(filter(blocks.__contains__, around_any(b.value, masks))) for b in blocks}
     pairs: dict[object, tuple[Placed, Placed]] = defaultdict(lambda: ({}, {}))
     for side, switch, rule in found:
-        if _is_flood(layout, rule):
-            subject: object = rule.match.eth_type, rule.match.icmp_type, None
+        if is_flooding(layout, rule):
+            subject: object = priority.FLOOD
+        elif _is_flood(layout, rule):
+            subject = rule.match.eth_type, rule.match.icmp_type, None
         else:
             subject = None if cold else widest[rule.match.ip_dst or MULTICAST]
         pairs[subject][side][switch, rule.key] = rule
     for subject, (was, now) in pairs.items():
-        if subject is None:
+        if subject is None or (subject == priority.FLOOD and _route_others(layout, tables)):
             yield was, now
         elif was != now:
             # Source-specific groups that are whole need nothing of the group beneath them.
@@ -129,6 +185,14 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
             for place in above[0] if above[0] == above[1] else ():
                 del was[place], now[place]
             yield was, now
+
+
+def _route_others(layout: Layout, tables: _Tables) -> bool:
+    """Whether the fences or the stations differ, which say what is routed and not flooded."""
+    ranks = layout.priority + priority.FENCE, layout.priority + priority.STATION
+    return any(
+        key[1] in ranks for a, b in tables.values() for key in a.rules.keys() ^ b.rules.keys()
+    )
 
 
 def _is_specific(layout: Layout, rule: Rule) -> bool:
@@ -194,7 +258,8 @@ def _is_multicast(rule: Rule) -> bool:
 
 
 def _is_flood(layout: Layout, rule: Rule) -> bool:
-    return rule.priority - layout.priority in priority.FLOODS
+    is_to_all = rule.priority - layout.priority in priority.FLOODS
+    return (is_to_all and rule.match.eth_dst != UNICAST_MAC) or is_flooding(layout, rule)
 
 
 def _is_tunnel(layout: Layout, rule: Rule) -> bool:

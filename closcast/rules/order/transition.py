@@ -1,4 +1,4 @@
-"""The moves from one base to another: decoders, the way up, unicast routes and resolution."""
+"""The moves from one base to another: decoders, the way up, unicast routes and flooding."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.model.update import Step, difference
 from closcast.rules.order.moves import FINISH, PREPARE, TURN, Edit, Move
 from closcast.rules.static.base import Base
+from closcast.rules.static.bridge import is_flooding
 from closcast.rules.static.unicast import unicast_steps
-from closcast.rules.static.unicast.tables import HOST_PRIORITY
+from closcast.rules.static.unicast.stations import stations
+from closcast.rules.static.unicast.tables import HOST_PRIORITY, routed
 
 
 class Transition:
@@ -33,7 +35,9 @@ class Transition:
             if o is None or old.fixed is not new.fixed or old.varying(o) != new.varying(s)
         }
         self._old_routes, self._new_routes = old.unicast, new.unicast
-        self._unicast = unicast_steps(was, self._old_routes, fabric, self._new_routes)
+        self._keeps_tree = was.intact is fabric.intact and {*old.tree.links} == {*new.tree.links}
+        tree = frozenset(new.tree.links if self._keeps_tree and any(old.flooding) else ())
+        self._unicast = unicast_steps(was, self._old_routes, fabric, self._new_routes, tree)
         self.room = list(new.capacity)
         """What each switch can spare for groups all the while."""
         extra = Counter(self._unicast_peaks())
@@ -64,7 +68,7 @@ class Transition:
         for s in tight:
             was = [] if (o := self.former[s]) is None else self._old_routes[o]
             now = self._new_routes[s]
-            own = {rule for rule in was if rule.priority == HOST_PRIORITY and rule in now}
+            own = {rule for rule in was if _delivers(self._new, s, rule) and rule in now}
             if was != now:
                 emptying.edits[0] += self._broadest_first(s, set(was) - own, delete=True)
                 refilling.edits[0] += self._broadest_first(s, set(now) - own, delete=False)[::-1]
@@ -76,27 +80,43 @@ class Transition:
         if not self.turn.edits:
             self.turn.settle.clear()
         prompt = next((n for n, step in enumerate(self._unicast) if step.settle), None)
-        narrowing, widening = self._resolution()
+        narrowing, widening = self._tree_edits()
         emptying.edits[0][:0] = narrowing
+        prompt = 0 if self._stops_flooding() else prompt
         self.before = [emptying, self._as_move(self._unicast[:prompt], tight)]
-        later = self._as_move(self._unicast[prompt:] if prompt else [], tight)
+        later = self._as_move([] if prompt is None else self._unicast[prompt:], tight)
+        later.settle |= {0} if prompt == 0 else set()
         # What was narrowed must have settled before anything widens.
         self.after = [later, refilling, Move({0: widening}, settle={0} if narrowing else set())]
 
-    def _resolution(self) -> tuple[list[Edit], list[Edit]]:
-        """Hosts repeat their ARP, so its rules shrink to what both trees share, and then grow."""
+    def _stops_flooding(self) -> bool:
+        """Whether some frames would meanwhile be flooded by one switch, and routed by another."""
+        was, now = self._old.layout.fabric, self._new.layout.fabric
+        if not any(self._old.flooding):
+            return False
+        if self.tight or routed(was) != routed(now):
+            return True
+        is_grown = None in self.former and bool(stations(now))
+        return is_grown or (not self._keeps_tree and stations(was).keys() != stations(now).keys())
+
+    def _tree_edits(self) -> tuple[list[Edit], list[Edit]]:
+        """These rules shrink to what both trees share, and then grow, behind their fences."""
         narrowing: list[Edit] = []
         widening: list[Edit] = []
-        for s, (o, rules) in enumerate(zip(self.former, self._new.resolution, strict=True)):
-            if (was := [] if o is None else self._old.resolution[o]) == rules:
+        layout, stops = self._new.layout, self._stops_flooding()
+        for s, o in enumerate(self.former):
+            was, rules = [] if o is None else self._old.tree_rules(o), self._new.tree_rules(s)
+            if was == rules and not stops:
                 continue
             held, wanted = ({rule.key: rule for rule in some} for some in (was, rules))
-            shared = set(rules[0].actions if rules else ())
-            for key, rule in held.items():
+            for key, rule in sorted(held.items(), key=lambda item: item[1].priority):
+                is_stopped = key not in wanted or (stops and is_flooding(layout, rule))
+                shared = () if is_stopped else wanted[key].actions
                 held[key] = rule._replace(actions=tuple(a for a in rule.actions if a in shared))
                 if key not in wanted or held[key] != rule:
                     narrowing.append((s, held[key], key not in wanted))
-            widening += [(s, rule, False) for key, rule in wanted.items() if held.get(key) != rule]
+            growing = (rule for key, rule in wanted.items() if held.get(key) != rule)
+            widening += [(s, rule, False) for rule in sorted(growing, key=lambda r: -r.priority)]
         return narrowing, widening
 
     def _as_move(self, steps: Iterable[Step], but: set[int]) -> Move:
@@ -126,6 +146,14 @@ class Transition:
             (held[s].discard if delete else held[s].add)(rule.key)
             peaks[s] = max(peaks[s], len(held[s]) - len(new[s]))
         return peaks
+
+
+def _delivers(base: Base, switch: int, rule: Rule) -> bool:
+    """Whether a unicast rule is for one of the switch's own hosts."""
+    if rule.priority != priority.STATION:
+        return rule.priority == HOST_PRIORITY
+    outputs, links = base.layout.outputs[switch], base.layout.host_links[switch]
+    return any(outputs.get(link) in rule.actions for link in links)
 
 
 def make_before_break(

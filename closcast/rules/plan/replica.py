@@ -101,6 +101,9 @@ class Replica:
     def finish(self) -> tuple[Ledger, dict[str, RuleTable]]:
         """The ledger and its tables, which are the caller's from now on."""
         ledger, tables = self._ledger, {}
+        if "bridging" not in self._whole["base"]:  # These groups were placed with no room for it.
+            used = dict(zip(self._layout.fabric.names, ledger.room.used, strict=False))
+            ledger.rebase(ledger.base.beside(used))
         ledger.stale.clear()
         ledger.outdate(filter(ledger.is_behind, ledger.incomplete), Cause.RETURN)
         for switch, rules in enumerate(self._rules):

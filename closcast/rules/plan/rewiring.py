@@ -17,7 +17,7 @@ from closcast.rules.route.encodings import find_encoding
 from closcast.rules.route.room import Terms
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import UNLIMITED, Base, Memory
-from closcast.rules.static.layout import tightest
+from closcast.rules.static.layout import Bridging, tightest
 from closcast.trees import find_algorithm
 
 
@@ -41,10 +41,11 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     """An empty ledger, and the cause to move groups to it by; None if they must start anew."""
     old, memory, was = ledger.base, ledger.base.memory(), ledger.base.layout.fabric
     budgets = {s.name: tightest(s.flow_budget, options.flow_budget) for s in fabric.switches}
-    shrinks = any(
-        (budgets.get(name) or UNLIMITED) < (budget or UNLIMITED)
+    gains = [
+        (budgets.get(name) or UNLIMITED) - (budget or UNLIMITED)
         for name, budget in zip(was.names, old.layout.flow_budgets, strict=False)
-    )
+    ]
+    shrinks, grows = min(gains, default=0) < 0, max(gains, default=0) > 0
     # A richer style would interrupt the groups, and take entries that they may be using.
     same_tiers = (max(was.tiers, default=0) > 1) == (max(fabric.tiers, default=0) > 1)
     alike = are_alike(old.layout.options, options) and was.has_ipv6 == fabric.has_ipv6
@@ -53,6 +54,10 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     new = new_ledger(fabric, options, memory)
     if keeps_style and (frugal := _crowded_out(ledger, new.base)):
         new = new_ledger(fabric, options, replace(memory, unicast_shares=frugal))
+    if keeps_style and grows and (least := old.layout.style.bridging) < Bridging.BY_TREE:
+        richer = new_ledger(fabric, options, replace(new.base.memory(), bridging=None))
+        used = dict(zip(was.names, ledger.room.used, strict=False))
+        new = Ledger(richer.base.beside(used, least), richer.encoding, richer.algorithm)
     if not (alike and _labels_agree(old, new.base)):
         return new, None
     live, alive = (

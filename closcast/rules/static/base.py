@@ -6,6 +6,8 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import repeat
+from operator import le
 
 from closcast.errors import InputError, RefusedError
 from closcast.fabric import Fabric, Guest
@@ -13,12 +15,14 @@ from closcast.fabric.identifiers import is_ipv6
 from closcast.rules.model.route import LinkName, find_links, name_link
 from closcast.rules.model.table import GroupEntry, Rule, RuleKey, RuleTable
 from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
+from closcast.rules.static.bridge import flood_rules
 from closcast.rules.static.broadcast import BroadcastTree
 from closcast.rules.static.fixed import fixed_entries, guest_rules
-from closcast.rules.static.layout import Layout, Style
+from closcast.rules.static.layout import Bridging, Layout, Style
 from closcast.rules.static.planes import Planes
 from closcast.rules.static.unicast import unicast_rules
 from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC
+from closcast.rules.static.unicast.delivery import delivering
 from closcast.rules.static.unicast.stations import station_rules, stations
 from closcast.rules.static.way_up import WayUp
 
@@ -46,6 +50,8 @@ class Memory:
     """With `unlabelled`, the style to keep if it fits. None lets the new base choose afresh."""
     unlabelled: Sequence[str] = ()
     resolves: bool = False
+    bridging: int | None = None
+    """Likewise, a `Bridging`."""
     guests: Sequence[tuple[str, int, int]] = ()
 
 
@@ -62,13 +68,17 @@ class Base:
         own_rules: OwnRules | None,
     ) -> None:
         self._own_rules, self._switches = own_rules, range(len(fabric.switches))
+        self._bitmaps = bitmaps
         self.layout = layout = Layout(fabric.intact, options, memory.host_order if bitmaps else {})
         _check_options(layout)
         self._frugal = dict(memory.unicast_shares)
         self.unicast_shares = self._shares(layout.flow_budgets)
         self._routes = self._whole_routes = self._route(fabric.intact, self.unicast_shares)
-        self._whole_resolution = [0] * len(fabric.switches)
-        self._stations = station_rules(fabric.intact, self._routes)
+        self._whole_unicast = [0] * len(fabric.switches)
+        self._whole_tree_rules = [0] * len(fabric.switches)
+        self._delivering: dict[int, tuple[list[Rule], list[Rule]]] = {}
+        """For each leaf, its routes, and the same as they end at `macs`."""
+        self.macs: Mapping[int, int] = {}
         self._own_copies: dict[int, list[Rule]] = {}
         self.planes = Planes.of(fabric) if bitmaps and not options.multicast_only else None
         self.shunned: frozenset[int] = frozenset()
@@ -78,10 +88,14 @@ class Base:
         """The latter, which a move may use in passing."""
         self.cramped: list[int] = []
         """The switches that lack some unicast routes for want of room."""
+        self._cuts: dict[int, int] = {}
         known, shunned = (find_links(fabric, some) for some in (memory.link_local, memory.shunned))
         self._span(known, None)
         self._choose_style(layout, memory, bitmaps)
         self._choose_resolution(memory)
+        self._choose_flooding(memory)
+        self._whole_tree_rules = [len(self.tree_rules(s)) for s in self._switches]
+        self._whole_unicast = [len(self._routes_at(s)) for s in self._switches]
         self._guest_shares = [room // 2 for room in self.capacity]
         guests = [guest for guest in map(Guest._make, memory.guests) if _belongs(guest, fabric)]
         while guests and self.with_guests(guests).guest_room < 0:
@@ -95,6 +109,23 @@ class Base:
         other = copy.copy(self)
         other._follow(fabric, self.tree.links, shunned)
         return other
+
+    def beside(self, used: Mapping[str, int], least: Bridging = Bridging.NONE) -> Base:
+        """This base, with less bridging if that would take entries which groups are using."""
+
+        def lack(base: Base) -> int:
+            pairs = zip(base.layout.fabric.names, base.capacity, strict=False)
+            return sum(max(0, used.get(name, 0) - room) for name, room in pairs)
+
+        best, fabric, options = self, self.layout.fabric, self.layout.options
+        for level in reversed(range(least, self.layout.style.bridging)):
+            if lack(best):
+                memory = replace(self.memory(), bridging=level)
+                other = Base(
+                    fabric, options, memory, bitmaps=self._bitmaps, own_rules=self._own_rules
+                )
+                best = min(best, other, key=lack)
+        return best
 
     def with_guests(self, guests: Sequence[Guest]) -> Base:
         other = copy.copy(self)
@@ -113,11 +144,6 @@ class Base:
             ),
             default=UNLIMITED,
         )
-
-    @property
-    def unicast(self) -> list[list[Rule]]:
-        """For each switch, its routes and stations, not yet `relocated`."""
-        return [routes + own for routes, own in zip(self._routes, self._stations, strict=True)]
 
     def halfway(self, new: Base) -> Base | None:
         """This base with the bounces of a new one, where its summits are others too.
@@ -147,6 +173,7 @@ class Base:
             layout.style.way_up,
             [fabric.names[s] for s in self._switches if s not in layout.style.labelled],
             layout.style.resolves,
+            int(layout.style.bridging),
             fabric.guests,
         )
 
@@ -161,19 +188,22 @@ class Base:
         climbing = self.way_up.rules[switch] if self.way_up else ()
         return [*climbing, *self._own_copies[switch]] if switch in self._own_copies else climbing
 
+    def tree_rules(self, switch: int) -> list[Rule]:
+        """Those that follow the broadcast tree, and that the fabric can do without."""
+        return self.resolution[switch] + self.flooding[switch]
+
     def table(self, switch: int) -> RuleTable:
         table = self.multicast(switch)
         floods = (route.rules[switch][0] for route in self.tree.floods)
-        unicast = map(self.relocated, (*self._routes[switch], *self._stations[switch]))
-        rules = *floods, *self.resolution[switch], *unicast
+        unicast = map(self.relocated, self.unicast[switch])
+        rules = *floods, *self.tree_rules(switch), *unicast
         table.rules.update({_shared(rule[:3]): rule for rule in rules})
         return table
 
     def size(self, switch: int) -> int:
         """How many static rules a switch holds."""
-        unicast = self._routes[switch], self._stations[switch]
-        others = self.fixed[switch].rules, self.varying(switch), self.resolution[switch]
-        return sum(map(len, (*unicast, *others, self.tree.floods)))
+        kinds = self.fixed[switch].rules, self.varying(switch), self.tree_rules(switch)
+        return sum(map(len, (*kinds, self.unicast[switch], self.tree.floods)))
 
     def relocated(self, rule: Rule) -> Rule:
         """A unicast rule, in our table and among our priorities."""
@@ -183,7 +213,8 @@ class Base:
         for style, margin in self._styles(layout, memory, bitmaps):
             self._furnish(layout.styled(style))
             short = {s for s in self._switches if self.capacity[s] < margin}
-            if short and style.labelled - short and not style.way_up:
+            may_bridge_less = style.bridging and not margin
+            if short and style.labelled - short and not style.way_up and not may_bridge_less:
                 self._furnish(layout.styled(replace(style, labelled=style.labelled - short)))
                 short = {s for s in self._switches if self.capacity[s] < 0}
             if not short:
@@ -206,6 +237,7 @@ class Base:
             least = self.size(worst)
             budgets = [budget and max(budget, least) for budget in budgets]
             self._routes = self._route(self.layout.fabric, self._shares(budgets))
+            self._place()
         return worst, least
 
     def _shares(self, budgets: Sequence[int | None]) -> list[int | None]:
@@ -223,7 +255,21 @@ class Base:
         spare = (max(3 * len(some), _WORTHWHILE) * (memory.way_up is None) for some in rules)
         if all(len(a) + b <= room for a, b, room in zip(rules, spare, self.capacity, strict=True)):
             self.layout = layout.styled(replace(layout.style, resolves=True))
-            self.resolution, self._whole_resolution = rules, list(map(len, rules))
+            self.resolution = rules
+            self._measure()
+
+    def _choose_flooding(self, memory: Memory) -> None:
+        """The daemon can carry those frames too, so flooding takes up to an eighth of the room."""
+        style, is_known = self.layout.style, None not in (memory.way_up, memory.bridging)
+        if not style.bridging or (is_known and memory.bridging != Bridging.BY_TREE):
+            return
+        if not all(switch.masks for switch in self.layout.fabric.switches):
+            return
+        layout = self.layout.styled(replace(style, bridging=Bridging.BY_TREE))
+        rules = [flood_rules(layout, self.tree, s) for s in self._switches]
+        needs = map(len, rules) if is_known else repeat(8 * max(map(len, rules)))
+        if all(map(le, needs, self.capacity)):
+            self.layout, self.flooding = layout, rules
             self._measure()
 
     def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
@@ -237,14 +283,16 @@ class Base:
             and all(s.set_field and s.masks and s.in_port for s in fabric.switches)
             and any(map(layout.bitmap_width, self._switches))
         )
+        levels = [Bridging.BY_DAEMON, Bridging.NONE][layout.options.multicast_only :]
         if memory.way_up is not None and (can_climb or not memory.way_up):
             known = able - {fabric.index.get(name) for name in memory.unlabelled}
-            yield Style(memory.way_up, known, bitmaps and bool(known)), 0
+            for level in levels[-1:] if memory.bridging == Bridging.NONE else levels:
+                yield Style(memory.way_up, known, bitmaps and bool(known), bridging=level), 0
         if can_climb:
-            yield Style(True, able, bitmaps), _WORTHWHILE
+            yield Style(True, able, bitmaps, bridging=levels[0]), _WORTHWHILE
         if able:
-            yield Style(False, able, bitmaps), _WORTHWHILE
-        yield Style(), 0
+            yield Style(False, able, bitmaps, bridging=levels[0]), _WORTHWHILE
+        yield from ((Style(bridging=level), 0) for level in levels)
 
     def _furnish(self, layout: Layout) -> None:
         self.layout = layout
@@ -264,23 +312,46 @@ class Base:
                     table.rules[known[0]] = known[1]
                 else:
                     table.put(entry)
+        self._place()
         self._climb(mended=True)
+
+    def _place(self) -> None:
+        """Work out `unicast`: for each switch, its routes and stations, not yet `relocated`."""
+        layout, known = self.layout, self._delivering
+        macs = layout.fabric.own_macs()
+        known = known if macs is self.macs or macs == self.macs else {}
+        self.macs, self._delivering = macs, {}
+        for leaf in (s for s in self._switches if layout.style.bridging and layout.host_links[s]):
+            routes, was = self._routes[leaf], known.get(leaf)
+            is_same = was and was[0] == routes
+            self._delivering[leaf] = was if was and is_same else (routes, delivering(routes, macs))
+        self.unicast = list(map(self._routes_at, self._switches))
+        for s, rules in enumerate(station_rules(layout.fabric, self._routes)):
+            if rules:
+                # A host that is a station has one rule on its own leaf, for both.
+                self.unicast[s] = list({r[:3]: r for r in self.unicast[s] + rules}.values())
+
+    def _routes_at(self, switch: int) -> list[Rule]:
+        return self._delivering[switch][1] if switch in self._delivering else self._routes[switch]
 
     def _follow(self, fabric: Fabric, known: Iterable[int], shunned: frozenset[int]) -> None:
         """A failure cannot be refused, so a table that is too small for it makes do with less.
 
-        It spreads unicast over fewer uplinks. Then the fabric loses its resolution rules, and then
+        It spreads unicast over fewer uplinks. Then the fabric loses its `tree_rules`, and then
         its tunnels. A table that still cannot hold its routes, even with no group, is `cramped`.
         """
         self.layout, self.shunned = self.layout.on(fabric), shunned - fabric.down
         self._routes = self._route(fabric, self.unicast_shares)
-        self._stations = station_rules(fabric, self._routes)
+        self._place()
         self._span(known, self.tree)
         self._climb(mended=True)
         if min(self.capacity) < 0:
             pairs = zip(self.unicast_shares, self.capacity, strict=True)
             self._routes = self._route(fabric, [1 if left < 0 else n for n, left in pairs])
-            self._stations = station_rules(fabric, self._routes)
+            self._place()
+            self._measure()
+        if min(self.capacity) < 0:
+            self.flooding = [[] for _ in self._switches]
             self._measure()
         if min(self.capacity) < 0:
             self.resolution = [[] for _ in self._switches]
@@ -288,16 +359,21 @@ class Base:
         if min(self.capacity) < 0:
             self._climb(mended=False)
         self.cramped = [s for s in self._switches if self.capacity[s] < 0]
+        self._cuts = {s: -self.capacity[s] for s in self.cramped}
+        self._cut_short()
         for s in self.cramped:
-            self._routes[s] = sorted(self._routes[s], key=lambda rule: rule.priority)
-            del self._routes[s][: -self.capacity[s]]
             self.capacity[s] = 0
+
+    def _cut_short(self) -> None:
+        for s, count in self._cuts.items():
+            self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)[count:]
 
     def _house(self, guests: Sequence[Guest]) -> None:
         if tuple(guests) != self.layout.fabric.guests:
             sizes = list(map(self.size, self._switches))
             self.layout = self.layout.hosting(guests)
-            self._stations = station_rules(self.layout.fabric, self._routes)
+            self._place()
+            self._cut_short()
             self._own_copies = guest_rules(self.layout)
             self.capacity = [self.capacity[s] + sizes[s] - self.size(s) for s in self._switches]
 
@@ -305,6 +381,7 @@ class Base:
         self.tree = tree = BroadcastTree(self.layout, known, earlier)
         resolves = self.layout.style.resolves
         self.resolution = [tree.resolution(s) if resolves else [] for s in self._switches]
+        self.flooding = [flood_rules(self.layout, tree, s) for s in self._switches]
 
     def _route(self, fabric: Fabric, shares: Sequence[int | None]) -> list[list[Rule]]:
         if self.layout.options.multicast_only:
@@ -329,12 +406,14 @@ class Base:
         self.capacity, self.idle = [], []
         for s, budget in enumerate(self.layout.flow_budgets):
             left = UNLIMITED if budget is None else budget - self.size(s)
-            idle = max(0, self._whole_resolution[s] - len(self.resolution[s]))
+            idle = max(0, self._whole_tree_rules[s] - len(self.tree_rules(s)))
             if self._routes[s] != self._whole_routes[s]:
                 held = {rule.key for rule in self._routes[s]}
                 # If a failure has changed most routes, room for both sets would darken groups.
                 gone = sum(rule.key not in held for rule in self._whole_routes[s])
                 idle += min(gone, max(len(self._whole_routes[s]) - len(held), 0) + _MOST_IN_PASSING)
+                ends = len(self._routes_at(s)) - len(self._routes[s])
+                idle += max(0, self._whole_unicast[s] - len(self._whole_routes[s]) - ends)
             self.idle.append(idle := max(0, min(idle, left)))
             self.capacity.append(left - idle)
 
@@ -342,6 +421,8 @@ class Base:
 def _belongs(guest: Guest, fabric: Fabric) -> bool:
     """Whether an address that was learned on an earlier fabric can stay."""
     known = guest.host in fabric.host_names and (fabric.has_ipv6 or not is_ipv6(guest.ip))
+    if known and fabric.owners.get(guest.ip) == guest.host and not is_ipv6(guest.ip):
+        return fabric.intact.own_macs().get(guest.ip) != guest.mac
     return known and guest.ip not in fabric.owners
 
 

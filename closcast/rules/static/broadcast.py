@@ -5,25 +5,31 @@ does not pass, so these packets never fall through to other rules.
 
 ARP and neighbour discovery are trapped, since they claim addresses. But what a declared host says
 of its own address needs no checking, so *resolution* rules let that pass, daemon or not.
+If the host's file gives no MAC, the daemon gets a copy to learn that from.
 """
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from closcast.fabric import Fabric, Host
+from closcast.fabric.identifiers import mac_number
 from closcast.rules.model import priority
 from closcast.rules.model.route import Route, acyclic
 from closcast.rules.model.table import (
     ADVERTISEMENT,
     ARP,
     BROADCAST,
+    CONTROLLER,
+    EXACT_MAC,
     ICMPV6,
     IPV4,
     IPV6,
     LINK_LOCAL,
     LINK_LOCAL_IPV6,
     SOLICITATION,
+    Masked,
     Match,
+    Output,
     Rule,
     exactly,
 )
@@ -63,6 +69,11 @@ class BroadcastTree:
         self.floods = [self._route(*flood) for flood in _floods(layout)]
         """An open route for each kind of frame that every host gets."""
 
+    def outputs(self, switch: int) -> tuple[tuple[Output, ...], tuple[Output, ...]]:
+        """To a switch's hosts, and to its neighbours in the tree."""
+        outputs, hosts = self._outputs[switch], len(self._hosts[switch])
+        return outputs[:hosts], outputs[hosts:]
+
     def resolution(self, switch: int) -> list[Rule]:
         if switch not in self._resolution:
             self._resolution[switch] = self._resolving(switch)
@@ -72,15 +83,18 @@ class BroadcastTree:
         """Only a switch with hosts needs to know which port a frame came in by."""
         layout, outputs = self._layout, self._outputs[switch]
         fabric, ports = layout.fabric, layout.outputs[switch]
-        matches = kinds = list(_RESOLVING if fabric.has_ipv6 else [_ARP])
-        if layout.host_links[switch]:
-            trunks = (ports[link].port for link in self._trunks[switch])
-            matches = [Match(port, *kind[1:]) for port in trunks for kind in kinds]
-            for link in self._hosts[switch]:
-                claims = _own_claims(fabric.host(fabric.peer(switch, link)), fabric.has_ipv6)
-                matches += [Match(ports[link].port, *claim[1:]) for claim in claims]
-        rank = layout.priority + priority.RESOLUTION
-        return [Rule(layout.table, rank, match, outputs) for match in matches]
+        kinds = _RESOLVING if fabric.has_ipv6 else [_ARP]
+        place = layout.table, layout.priority + priority.RESOLUTION
+        if not layout.host_links[switch]:
+            return [Rule(*place, kind, outputs) for kind in kinds]
+        trunks = (ports[link].port for link in self._trunks[switch])
+        rules = [Rule(*place, Match(port, *kind[1:]), outputs) for port in trunks for kind in kinds]
+        for link in self._hosts[switch]:
+            host = fabric.host(fabric.peer(switch, link))
+            for claim in _own_claims(host, fabric.has_ipv6):
+                copy = (Output(CONTROLLER),) * (host.mac_is_assumed and claim.eth_type == ARP)
+                rules.append(Rule(*place, Match(ports[link].port, *claim[1:]), outputs + copy))
+        return rules
 
     def _route(self, rank: int, match: Match) -> Route:
         table, rank = self._layout.table, self._layout.priority + rank
@@ -99,7 +113,8 @@ def _floods(layout: Layout) -> Iterator[tuple[int, Match]]:
 
 
 def _own_claims(host: Host, ipv6: bool) -> Iterator[Match]:
-    yield _ARP._replace(ip_src=exactly(host.address(ipv6=False)))
+    mac = None if host.mac_is_assumed else Masked(mac_number(host.mac), EXACT_MAC)
+    yield _ARP._replace(eth_src=mac, ip_src=exactly(host.address(ipv6=False)))
     if ipv6:
         address = exactly(host.address(ipv6=True))
         yield _SOLICITING._replace(ip_src=address)

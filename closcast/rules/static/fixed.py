@@ -17,7 +17,6 @@ from closcast.rules.model.table import (
     IGMP,
     IPV4,
     IPV6,
-    LLDP,
     MLD_TYPES,
     MULTICAST,
     MULTICAST_IPV6,
@@ -34,6 +33,7 @@ from closcast.rules.model.table import (
     exactly,
     family,
 )
+from closcast.rules.static.bridge import last_resorts, rarp_traps
 from closcast.rules.static.layout import NO_HOST, Layout
 
 
@@ -60,6 +60,7 @@ def _as_ipv6(match: Match) -> Match:
 
 def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
     yield from _traps(layout, switch)
+    yield from last_resorts(layout, switch)
     rules = list(_guards(layout, switch)) if layout.style.labelled else []
     if layout.style.way_up:
         any_label = labelled(layout.space, labels.SPACE_MASK)
@@ -68,7 +69,7 @@ def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
     fabric, families = layout.fabric, (False, True)[: 1 + layout.fabric.has_ipv6]
     hosts = (fabric.peer(switch, link) for link in layout.host_links[switch] if link != NO_HOST)
     sources = {host: list(map(fabric.host(host).address, families)) for host in hosts}
-    if checks_sources(layout, switch):
+    if layout.checks_sources(switch):
         rank = layout.priority + priority.STRANGER
         rules.append(Rule(layout.table, rank, ANY_MULTICAST, (Output(CONTROLLER),)))
         yield from _admitting(layout, switch, sources)
@@ -80,25 +81,23 @@ def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
     yield from for_each_family(layout, rules)
 
 
-def checks_sources(layout: Layout, leaf: int) -> bool:
-    """What climbs from a leaf may come back down, and the leaf then keeps it from its sender's port
-    by its source address. So only the addresses that are known at a port may climb from there.
-    """
-    return layout.style.way_up and bool(layout.widths[leaf])
-
-
 def guest_rules(layout: Layout) -> dict[int, list[Rule]]:
-    """By leaf, what lets a learned address's packets climb, and never come back to its port."""
+    """By leaf, what lets a learned address's packets climb, and never come back to its port.
+
+    With them goes the trap by which it is followed to another port.
+    """
     fabric = layout.fabric
     sources: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for guest in fabric.guests if layout.style.way_up else ():
         host = fabric.index[guest.host]
-        if guest.ip and not fabric.host(host).router:
+        if guest.ip and guest.ip not in fabric.owners and not fabric.host(host).router:
             for leaf in {leaf for leaf, _ in fabric.intact.adjacent[host]}:
                 sources[leaf][host].append(guest.ip)
     rules = {s: [*_admitting(layout, s, some)] for s, some in sources.items() if layout.widths[s]}
     for leaf in filter(lambda leaf: _has_chain(layout, leaf), rules):
         rules[leaf] += _skipping(layout, leaf, _wiping(layout, leaf)[1], sources[leaf])
+    for leaf, trap in rarp_traps(layout).items():
+        rules.setdefault(leaf, []).append(trap)
     return rules
 
 
@@ -115,7 +114,7 @@ def _traps(layout: Layout, switch: int) -> Iterator[Rule]:
     """Punts to the controller. IGMP and MLD are never forwarded, or hosts would mute each other."""
     matches, icmp_types = [Match(eth_type=IPV4, ip_proto=IGMP)], list(MLD_TYPES)
     if not layout.options.multicast_only:
-        matches += [Match(eth_type=ARP), Match(eth_type=LLDP)]
+        matches += [Match(eth_type=ARP)]
         icmp_types += [SOLICITATION, ADVERTISEMENT]
         if layout.host_links[switch]:
             # A DHCP client's MAC must be learned before the answer comes, and it sends no ARP.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 from closcast.fabric import Fabric, Guest
@@ -26,6 +27,15 @@ def tightest(*limits: int | None) -> int | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
+class Bridging(IntEnum):
+    """How a frame gets to its MAC, where no route takes it there. See `bridge`."""
+
+    NONE = 0
+    """It does not: leaves deliver by IP address."""
+    BY_DAEMON = 1
+    BY_TREE = 2
+
+
 @dataclass(frozen=True, slots=True)
 class Style:
     """Which static machinery the switches have room for."""
@@ -38,6 +48,7 @@ class Style:
     """Those labels are bitmaps."""
     resolves: bool = False
     """Declared hosts' ARP and neighbour discovery need no daemon."""
+    bridging: Bridging = Bridging.NONE
 
 
 class Layout:
@@ -117,6 +128,12 @@ class Layout:
         if not self.fabric.switches[leaf].programmable:
             width = min(width, self.chunk(leaf) * (self.tables(leaf) - 1))
         return width if hosts <= width * labels.PAGES else 0
+
+    def checks_sources(self, leaf: int) -> bool:
+        """What climbs from a leaf may come back down, and the leaf then keeps it from its sender's
+        port by its source address. So only the addresses known at a port may climb from there.
+        """
+        return self.style.way_up and bool(self.widths[leaf])
 
     def host_ports(self, leaf: int) -> list[int]:
         """The port of each bit of a leaf's bitmaps, or 0."""

@@ -22,7 +22,7 @@ from zlib import crc32
 from closcast.rules.model import labels, priority
 from closcast.rules.model.route import Climb
 from closcast.rules.model.table import IN_PORT, IPV4, MULTICAST, Action, Masked, Match, Output, Rule
-from closcast.rules.static.fixed import checks_sources, for_each_family, labelled
+from closcast.rules.static.fixed import for_each_family, labelled
 from closcast.rules.static.layout import Layout
 from closcast.rules.static.planes import Field, Plane, Planes
 from closcast.rules.static.unicast.paths import scatter
@@ -241,7 +241,7 @@ class WayUp:
     ) -> None:
         """A rule for each choice. One that leads nowhere drops, and so keeps its place."""
         direct, outputs = self._direct[switch], self._layout.outputs[switch]
-        checks = checks_sources(self._layout, switch)
+        checks = self._layout.checks_sources(switch)
         for choice, targets in enumerate(shares):
             if targets == (choice,) and choice in direct:
                 self._steering[direct[choice]] = field.pattern(choice)

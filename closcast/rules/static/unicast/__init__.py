@@ -2,7 +2,8 @@
 
 `paths` decides where each switch sends each leaf's traffic, `addresses` finds the masks that tell
 leaves and uplinks apart, `tables` writes the fewest rules for both, and `steps` orders a change.
-`stations` adds the few MAC addresses that no such route leads to.
+`delivery` ends the routes at the hosts' MACs, and `stations` adds the few MAC addresses that no
+such route leads to.
 """
 
 from closcast.rules.static.unicast.steps import unicast_steps

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from closcast.fabric import Host
@@ -72,11 +72,17 @@ class Lanes:
 
 def blocks(space: Space, leaf_of: Mapping[int, int]) -> list[Block]:
     """The tries of the hosts' addresses. None of them covers a multicast address."""
-    # The ranges 0/1, 128/2, 192/3 and 240/4 lie around 224/4, and differ in their leading ones.
-    ranges = defaultdict(list)
-    for address in sorted(leaf_of):
-        ranges[space is BY_IPV4 and (address >> 28 ^ 0xF).bit_length()].append(address)
-    return [_block(some, space.prefix(some), leaf_of, space.width) for some in ranges.values()]
+    return [
+        _block(each, space.prefix(each), leaf_of, space.width) for each in ranges(space, leaf_of)
+    ]
+
+
+def ranges(space: Space, addresses: Iterable[int]) -> list[list[int]]:
+    """The ranges 0/1, 128/2, 192/3 and 240/4 lie around 224/4, and differ in their leading ones."""
+    found = defaultdict(list)
+    for address in sorted(addresses):
+        found[space is BY_IPV4 and (address >> 28 ^ 0xF).bit_length()].append(address)
+    return list(found.values())
 
 
 def split(addresses: Sequence[int], pattern: Masked) -> Iterator[tuple[Sequence[int], Masked]]:

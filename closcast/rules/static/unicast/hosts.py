@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import or_
 
 from closcast.fabric import Host
-from closcast.rules.model.table import Masked, Output, Rule
+from closcast.rules.model.table import CONTROLLER, Masked, Output, Rule
 from closcast.rules.static.unicast.addresses import Space, split
 
 DROPPED, _AMBIGUOUS = -1, -2
@@ -25,8 +25,9 @@ def pattern_of(rule: Rule) -> Masked:
 
 
 def port_of(rule: Rule) -> int:
+    """A route that ends at the daemon has ended, like one that drops."""
     action = rule.actions[0] if rule.actions else None
-    return action.port if isinstance(action, Output) else DROPPED
+    return action.port if isinstance(action, Output) and action.port != CONTROLLER else DROPPED
 
 
 def differing(one: Ports, other: Ports) -> int:

@@ -1,16 +1,19 @@
 """Stations: the MAC addresses whose frames cannot be routed by their IP destination.
 
-A router's frames are for other networks, and a learned address is in no block of any route. Each
-station has a rule on every switch, which sends its frames the way of its host's own IPv4 address.
+A router's frames are for other networks, as are some of a host's that is a next hop, and a learned
+address is in no block of any route. Each station has a rule on every switch, which sends its frames
+the way of its host's own IPv4 address.
 
 These rules change from the station outwards, and go from the outside inwards. So a frame that has
-met a new one meets only new ones, and cannot loop.
+met a new one meets only new ones, and cannot loop. Where a MAC's frames are flooded while it is no
+station, every copy that met a new rule would be delivered. So its rules first follow the broadcast
+tree, which only prunes the flood, and turn to the short way once all have come. They go in reverse.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from closcast.fabric import Fabric
@@ -21,13 +24,19 @@ from closcast.rules.model.update import Change, Step
 from closcast.rules.static.unicast.addresses import BY_IPV4
 from closcast.rules.static.unicast.hosts import DROPPED, Hosts, port_of
 
+Links = frozenset[int]
+_Rules = dict[int, Rule]
+"""One MAC's, by switch."""
+
 
 def stations(fabric: Fabric) -> dict[int, str]:
-    """Each station's MAC, with its host. IPv6 to a host's own MAC has a route already."""
+    """Each station's MAC, with its host. A host's own address has a route to its own MAC."""
     found = {mac_number(fabric.host_named(name).mac): name for name in fabric.routers}
-    for host, mac, ip in fabric.guests:
-        if not is_ipv6(ip) or mac != mac_number(fabric.host_named(host).mac):
-            found[mac] = host
+    own = fabric.own_macs()
+    for name, mac, ip in fabric.guests:
+        host = fabric.host_named(name)
+        if mac != (mac_number(host.mac) if is_ipv6(ip) else own.get(ip)) or host.router:
+            found[mac] = name
     return found
 
 
@@ -55,26 +64,77 @@ def station_rules(fabric: Fabric, routes: Sequence[Sequence[Rule]]) -> list[list
 
 
 def station_steps(
-    fabric: Fabric, before: Sequence[Sequence[Rule]], after: Sequence[Sequence[Rule]]
-) -> list[Step]:
-    """From one result of `station_rules` to another. Those that go make room first."""
-    pairs: dict[Match, tuple[dict[int, Rule], dict[int, Rule]]] = defaultdict(lambda: ({}, {}))
-    for side, tables in enumerate((before, after)):
-        for switch, rules in enumerate(tables):
+    fabric: Fabric, before: Sequence[Sequence[Rule]], after: Sequence[Sequence[Rule]], tree: Links
+) -> tuple[Step, list[Step], Step]:
+    """From some rules for MACs to others, while frames that meet none are flooded over `tree`.
+
+    A rule that only delivers comes before the routes change, and goes after: those are the steps
+    at either end. In between, the stations that go make room first.
+    """
+    pairs: dict[Match, tuple[_Rules, _Rules]] = defaultdict(lambda: ({}, {}))
+    for switch, sides in enumerate(zip(before, after, strict=True)):
+        for side, rules in enumerate(sides):
             for rule in rules:
                 pairs[rule.match][side][switch] = rule
-    steps: dict[tuple[int, int], Step] = defaultdict(Step)
+    order = _Order(fabric)
     for old, new in (pair for pair in pairs.values() if pair[0] != pair[1]):
-        changed = {s for s in new or old if old.get(s) != new.get(s)}
+        was_station, is_station = (len(rules) == len(after) for rules in (old, new))
+        if is_station:
+            held = old if was_station else order.turn(0, old, _along(fabric, tree, new))
+            order.turn(2, held, new)
+        elif len(old) > 1:
+            held = order.turn(-3, old, _along(fabric, tree, old))
+            order.remove(-1, held, held.keys() - new.keys(), settle=bool(tree))
+            order.turn(2, held, new)
+        else:
+            order.first.changes += order.changes(new, (s for s in new if old.get(s) != new[s]))
+            order.last.changes += order.changes(old, old.keys() - new.keys(), delete=True)
+    ordered = [step for _, step in sorted(order.steps.items())]
+    between = [Step(step.changes, step.settle and n > 0) for n, step in enumerate(ordered)]
+    return order.first, between, order.last
+
+
+class _Order:
+    """Steps, by their stage and by how many changes of that stage they wait for."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self.steps: dict[tuple[int, int], Step] = defaultdict(Step)
+        self.first, self.last = Step(), Step(settle=True)
+
+    def changes(self, rules: _Rules, switches: Iterable[int], delete: bool = False) -> list[Change]:
+        return [Change(self._fabric.names[s], rules[s], delete) for s in sorted(switches)]
+
+    def turn(self, stage: int, held: _Rules, goal: _Rules) -> _Rules:
+        """Takes this stage and the next. Returns the rules that are then held."""
+        changed, then = {s for s in goal if held.get(s) != goal[s]}, held | goal
         for switch in sorted(changed):
-            *onward, end = _path(fabric, new or old, switch)
-            waits = len(changed.intersection(onward))
+            *onward, end = _path(self._fabric, then, switch)
             # A switch gives an address up last, when nothing is sent that way any more.
-            step = steps[(1 + (end == DROPPED), waits) if new else (0, -waits)]
-            step.changes.append(Change(fabric.names[switch], (new or old)[switch], not new))
-            step.settle |= bool(old and new)
-    ordered = [step for _, step in sorted(steps.items())]
-    return [Step(step.changes, step.settle and n > 0) for n, step in enumerate(ordered)]
+            step = self.steps[stage + (end == DROPPED), len(changed.intersection(onward))]
+            step.changes += self.changes(goal, [switch])
+            step.settle |= switch in held or len(held) > 1
+        return then
+
+    def remove(self, stage: int, held: _Rules, going: set[int], *, settle: bool) -> None:
+        waits = {s: len(going.intersection(_path(self._fabric, held, s))) for s in sorted(going)}
+        for switch, count in waits.items():
+            self.steps[stage, -count].changes += self.changes(held, [switch], delete=True)
+        if waits:
+            self.steps[stage, -max(waits.values())].settle |= settle
+
+
+def _along(fabric: Fabric, tree: Links, rules: _Rules) -> _Rules:
+    """A station's rules for the switches of a tree, if its frames were to keep to that."""
+    ways = ((s, fabric.ports[s].get(port_of(rule))) for s, rule in rules.items() if tree)
+    queue = [s for s, way in ways if way is not None and not fabric.is_switch(fabric.peer(s, way))]
+    found = {switch: rules[switch] for switch in queue}
+    for switch in queue:
+        for peer, link in fabric.adjacent[switch]:
+            if link in tree and peer not in found:
+                found[peer] = rules[switch]._replace(actions=(Output(fabric.port(peer, link)),))
+                queue.append(peer)
+    return found
 
 
 def _path(fabric: Fabric, rules: Mapping[int, Rule], node: int) -> Iterator[int]:

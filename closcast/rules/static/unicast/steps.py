@@ -22,7 +22,7 @@ from closcast.rules.model.table import Masked, Rule, RuleKey
 from closcast.rules.model.update import Change, Step
 from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC, Space, both
 from closcast.rules.static.unicast.hosts import DROPPED, Hosts, differing, pattern_of, port_of
-from closcast.rules.static.unicast.stations import station_steps
+from closcast.rules.static.unicast.stations import Links, station_steps
 from closcast.rules.static.unicast.tables import HOST_PRIORITY, address_rule
 from closcast.trees import components
 
@@ -34,8 +34,12 @@ def unicast_steps(
     old_rules: Sequence[Sequence[Rule]],
     new_fabric: Fabric,
     new_rules: Sequence[Sequence[Rule]],
+    tree: Links = frozenset(),
 ) -> list[Step]:
-    """The steps from one set of routes and stations to another, for `new_fabric`'s switches."""
+    """The steps from one set of routes and stations to another, for `new_fabric`'s switches.
+
+    Meanwhile, frames that meet no rule are flooded over the links of `tree`.
+    """
     old = dict(zip(old_fabric.names, old_rules, strict=False))
     before = [old.get(switch.name, ()) for switch in new_fabric.switches]
     if before == list(new_rules):
@@ -47,11 +51,16 @@ def unicast_steps(
 
     everyone = *old_fabric.hosts, *new_fabric.hosts
     plans = [_steps(new_fabric, everyone, s, *only(s.eth_type)) for s in (BY_IPV4, BY_MAC)]
-    plans.append(station_steps(new_fabric, *only(None)))
-    return [
+    held, wanted = only(None)
+    first, between, last = station_steps(new_fabric, held, wanted, tree)
+    plans += [between, [Step()] * bool(first.changes)]
+    steps = [
         Step([change for step in some for change in step.changes], any(s.settle for s in some))
         for some in zip_longest(*plans, fillvalue=Step())
     ]
+    if first.changes:
+        steps[0].changes[:0] = first.changes
+    return [*steps, last] if last.changes else steps
 
 
 def _steps(

@@ -12,21 +12,23 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from closcast.fabric.model import Fabric
-from closcast.rules.model.table import Masked, Output, Rule
+from closcast.rules.model.priority import FENCE
+from closcast.rules.model.table import Masked, Match, Output, Rule
 from closcast.rules.static.unicast.addresses import (
     BY_IPV4,
-    MAX_LANE_BITS,
+    BY_MAC,
     Block,
     Lanes,
     Space,
     blocks,
     both,
     lane_choices,
+    ranges,
 )
 from closcast.rules.static.unicast.paths import UP, Routes, repaired_routes, scatter, whole_routes
 
-_LANE_PRIORITY = 1
-_BLOCK_PRIORITY = _LANE_PRIORITY + MAX_LANE_BITS + 1
+_LANE_PRIORITY = FENCE + 1
+BLOCK_PRIORITY = 10
 HOST_PRIORITY = 37
 """The highest that a finished table uses. The next two are for the steps of a change."""
 
@@ -53,6 +55,17 @@ def unicast_rules(
         layouts[space] = _Layout(fabric.intact, space)
     writer = _Writer(fabric, layouts[space])
     return [writer.rules(switch, budget) for switch, budget in enumerate(budgets)]
+
+
+def routed(fabric: Fabric) -> list[Match]:
+    """All that the routes of any switch may match, whatever has failed."""
+    if fabric.intact not in _ROUTED:
+        _ROUTED[fabric.intact] = [
+            space.match(space.prefix(some))
+            for space in (BY_IPV4, BY_MAC)[: 1 + fabric.has_ipv6]
+            for some in ranges(space, map(space.address, fabric.hosts))
+        ]
+    return _ROUTED[fabric.intact]
 
 
 def address_rule(space: Space, priority: int, pattern: Masked, port: int | None) -> Rule:
@@ -101,6 +114,7 @@ class _Layout:
 
 
 _LAYOUTS: WeakKeyDictionary[Fabric, dict[Space, _Layout]] = WeakKeyDictionary()
+_ROUTED: WeakKeyDictionary[Fabric, list[Match]] = WeakKeyDictionary()
 
 
 class _Writer:
@@ -151,7 +165,7 @@ class _Writer:
         return [self._rule(switch, route) for route in table]
 
     def _spread(self, switch: int, root: Masked, lanes: Lanes) -> Iterator[_Route]:
-        priority = _LANE_PRIORITY + lanes.bits.bit_count()
+        priority = min(_LANE_PRIORITY + lanes.bits.bit_count(), BLOCK_PRIORITY - 1)
         for lane, link in self._deal(switch, lanes):
             if pattern := both(root, lane):
                 yield _Route(priority, pattern, link)
@@ -206,7 +220,7 @@ def _aggregate(switch: int, routes: Routes, root: Block, inherited: int) -> Iter
     for leaves in routes.hops.values():
         routed |= leaves
     hops = [*routes.hops.items(), (_DROP, root.leaves & ~routed)]
-    stack = [(_weigh(root, hops, 1 << switch), inherited, _BLOCK_PRIORITY)]
+    stack = [(_weigh(root, hops, 1 << switch), inherited, BLOCK_PRIORITY)]
     last = HOST_PRIORITY - 2
     while stack:
         (block, best, halves, shared), hop, priority = stack.pop()

@@ -14,6 +14,7 @@ from closcast.agent import wire
 from closcast.agent.bursts import Train
 from closcast.agent.congestion import Load
 from closcast.agent.inbox import Inbox
+from closcast.agent.mtu import Path, PathMtu
 from closcast.agent.outbox import Outbox
 from closcast.agent.pacing import DEPTH, Pacer
 from closcast.agent.settings import Settings
@@ -37,6 +38,9 @@ class Endpoint:
         """Packets about the job rather than a stream, for the watch to take."""
         self.heard: dict[int, float] = {}
         """When each rank's last packet came."""
+        self.greeted: set[int] = set()
+        """The multicast streams on which a greeting has come."""
+        self.mtu = PathMtu(settings)
         self.deadline = math.inf
         self._due: set[Inbox] = set()
         self._latest: Inbox | None = None
@@ -102,11 +106,25 @@ class Endpoint:
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
                 load = Load.of(self._link, receiving=now < self._data_at + DUPLEX)
                 outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, load)
+                self.mtu.observe(Path(source, stream, 0), outbox.is_stuck(source), now)
+                deaf = source == min(outbox.deaf, default=None)
+                self.mtu.observe(Path(source, stream, wire.MULTICAST), deaf, now)
         elif kind == wire.POLL:
             self._answer_poll(header, payload, now)
         elif kind == wire.Kind.PARITY:
             if inbox := self.inboxes.get((stream, source)):
                 inbox.on_parity(header, payload, now)
+        elif kind == wire.Kind.PIECE:
+            packet = self.mtu.on_piece(header, payload)
+            if packet and packet[1:2] != bytes([kind]):
+                self.receive([packet], now)
+        elif kind == wire.Kind.TRIAL:
+            self.mtu.on_trial(header, payload)
+        elif kind == wire.Kind.FITS:
+            self.mtu.on_fits(header, now)
+        elif kind == wire.Kind.ALIVE and flags & wire.MULTICAST:
+            if (stream, source) in self.inboxes:
+                self.greeted.add(stream)
         else:
             self.notices.append((header, bytes(payload)))
 
@@ -130,7 +148,7 @@ class Endpoint:
     def transmit(self, now: float) -> list[wire.Datagram]:
         """What to send now. Sets `deadline`, the time to call again if nothing happens first."""
         out: list[wire.Datagram] = []
-        if not self._due and not self.busy:
+        if not self._due and not self.busy and not self.mtu.out:
             self.deadline = math.inf
             return out
         for inbox in [inbox for inbox in self._due if inbox.deadline <= now]:
@@ -141,6 +159,11 @@ class Endpoint:
             self._share_link(due, now, out)
         deadlines = [inbox.deadline for inbox in self._due] + [box.deadline for box in self.busy]
         self.deadline = min(deadlines, default=math.inf)
+        if self.mtu.narrow:
+            whole, out = len(out), self.mtu.fit(out, now)
+            self._link.spend((len(out) - whole) * (wire.FRAMING + wire.HEADER.size))
+        if self.mtu.out:
+            out, self.mtu.out = out + self.mtu.out, []
         return out
 
     def _share_link(self, due: list[Outbox], now: float, out: list[wire.Datagram]) -> None:

@@ -64,7 +64,7 @@ class Engine:
         self._errands: deque[Callable[[], None]] = deque()
         self._lock = threading.Lock()
         self._open = True
-        self._warned = False
+        self._warned = self._warned_of_mtu = False
         self._waiting: dict[int, deque[Request]] = {}
         self._running: dict[int, _Running] = {}
         self._mailboxes: dict[int, Mailbox] = {}
@@ -175,6 +175,8 @@ class Engine:
                 deadline = 0.0
         if not self._warned:
             self._warn_of_deafness()
+        if self.endpoint.mtu.narrow and not self._warned_of_mtu:
+            self._warn_of_mtu()
         lingering = watch.linger(now)
         if watch.out:
             self.udp.knock(watch.out)
@@ -205,6 +207,15 @@ class Engine:
                 log.warning(
                     "closcast: multicast has stopped reaching rank %s; using unicast", ranks
                 )
+
+    def _warn_of_mtu(self) -> None:
+        self._warned_of_mtu = True
+        path, mtu = next(iter(self.endpoint.mtu.narrow.items()))
+        log.warning(
+            "closcast: the path from rank %d to rank %d has a smaller MTU than its hosts; "
+            "using %d, which is faster if CLOSCAST_MTU says so",
+            *(self.endpoint.settings.rank, path.rank, mtu),
+        )
 
     def _move(self, now: float) -> None:
         """Alternate between the calls and the streams, until neither has more to do."""

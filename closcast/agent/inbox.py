@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 
 from closcast.agent import wire
-from closcast.agent.parity import xor
+from closcast.agent.parity import BLOCK, PARITIES, Block, decode
 from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
 from closcast.agent.streams import ByteQueue
@@ -18,6 +18,7 @@ from closcast.agent.streams import ByteQueue
 REORDERING = 0.001
 SPREAD = 50e-6
 """Seconds for each receiver, over which answers to one multicast are spread."""
+_MENDED = wire.Header(wire.VERSION, wire.DATA, wire.MULTICAST, 0, 0, 0, 0, 0)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -41,6 +42,8 @@ class Inbox:
         self._early: dict[int, memoryview] = {}
         self._shared = receivers > 1
         self._recent = Retained(settings.segment)
+        self._blocks: dict[int, Block] = {}
+        """Those with too few parities so far, by their first packet."""
         self._gap_seen = -math.inf
         self._consumed = self._highest = self._landed = self._stride = 0
         self._told_consumed = 0
@@ -98,20 +101,27 @@ class Inbox:
         if header.flags & wire.URGENT and self._consumed <= first and first not in self._urgent:
             self._urgent.append(first)
             self._urgent.sort()
+        if self._blocks:
+            self._mend(range(first, end), now)
 
     def on_parity(self, header: wire.Header, payload: memoryview, now: float) -> None:
-        first, end, segment = header.sequence, header.sequence + header.stride, len(payload)
-        self._heard_group = True
-        if end <= self.received or header.stride > self._settings.parity_span:
+        (index, count), first, settings = (
+            divmod(header.stride, 256),
+            header.sequence,
+            self._settings,
+        )
+        if count > BLOCK or index >= PARITIES or len(payload) != settings.segment:
             return
-        unread = range(max(first, self.received), end)
-        missing = [packet for packet in unread if packet not in self._early]
-        others = self._recent.packets(first, self.received) if first < self.received else []
-        others += [self._early[packet] for packet in unread if packet in self._early]
-        whole = sum(map(len, others)) == (header.stride - 1) * self._settings.segment
-        if len(missing) == 1 and whole and segment == self._settings.segment:
-            mended = header._replace(sequence=missing[0], stride=self._stride)
-            self.on_data(mended, 1, xor([payload, *others], segment), now)
+        packets = range(first, first + count)
+        self._heard_group, self._gap_seen = True, max(self._gap_seen, self.received)
+        if not count or not self.received < packets.stop <= self._consumed + settings.capacity:
+            return
+        if len(self._read_since(first)) < (self.received - first) * settings.segment:
+            return  # They went straight to the reader's memory.
+        block = self._blocks.setdefault(first, Block(packets))
+        if block.packets == packets:
+            block.parities[index] = payload
+            self._mend(packets, now)
 
     def on_poll(self, sent: int, now: float) -> None:
         if sent <= self._consumed + self._settings.capacity:
@@ -157,7 +167,7 @@ class Inbox:
             self._recent.bursts.clear()
         elif self._shared:
             self._recent.bursts.append(Burst(self.received, payload))
-            self._recent.forget_before(end - self._settings.parity_span)
+            self._recent.forget_before(end - BLOCK)
         self._ready.put(payload)
         self.available = self._ready.size
         self._ends.append(end)
@@ -174,6 +184,40 @@ class Inbox:
         if stalled >= self._settings.capacity // 2 > self._highest - self.received:
             self._answer_by(0.0)
 
+    def _missing(self, block: Block) -> list[int]:
+        return [each for each in block.packets if each >= self.received and each not in self._early]
+
+    def _mend(self, news: range, now: float) -> None:
+        """Rebuild the blocks among these packets that now have enough parities."""
+        for first, block in list(self._blocks.items()):
+            touched = (
+                first in self._blocks and first < news.stop and news.start < block.packets.stop
+            )
+            if touched and len(missing := self._missing(block)) <= len(block.parities):
+                del self._blocks[first]
+                if missing:
+                    self._rebuild(block, missing, now)
+
+    def _rebuild(self, block: Block, missing: list[int], now: float) -> None:
+        first, segment = block.packets.start, self._settings.segment
+        read = self._read_since(first)
+        known = dict(enumerate(read[at : at + segment] for at in range(0, len(read), segment)))
+        known |= {each - first: self._early[each] for each in block.packets if each in self._early}
+        if len(known) + len(missing) < len(block.packets) or any(
+            len(packet) != segment for packet in known.values()
+        ):
+            return  # Only a stray parity covers a short packet.
+        data = decode(len(block.packets), known, block.parities)
+        for packet in missing:
+            at, header = (packet - first) * segment, _MENDED._replace(sequence=packet)
+            mended = memoryview(bytes(data[at : at + segment]))
+            self.on_data(header._replace(stride=self._stride), 1, mended, now)
+
+    def _read_since(self, first: int) -> memoryview:
+        """What it has kept of the packets from this one to the first gap."""
+        pieces = self._recent.packets(first, self.received) if first < self.received else []
+        return memoryview(b"".join(pieces))
+
     def _advance(self, first: int, end: int, stride: int, now: float) -> None:
         self._stride = stride
         if first > self._highest:
@@ -186,8 +230,11 @@ class Inbox:
         self._highest, self._arrived = end, now
 
     def _gaps(self) -> list[range]:
-        gaps, start = [], self.received
-        for packet in (*sorted(self._early), self._highest):
+        """What is still needed. Each parity in hand stands for one of its block's first losses."""
+        gaps, start, had = [], self.received, list(self._early)
+        for block in self._blocks.values():
+            had += self._missing(block)[: len(block.parities)]
+        for packet in (*sorted(packet for packet in had if packet < self._highest), self._highest):
             if packet > start:
                 gaps.append(range(start, packet))
             start = packet + 1

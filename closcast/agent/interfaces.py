@@ -64,6 +64,14 @@ def outward() -> Interface:
     return next((each for each in interfaces() if each.name != "lo"), None) or named("lo")
 
 
+def facing(host: str) -> str | None:
+    """This machine's address towards a host, unless that is a loopback address or there is none."""
+    with suppress(InputError, UnicodeError):
+        if not (address := towards(host).address).startswith("127."):
+            return address
+    return None
+
+
 def is_own_name(host: str) -> bool:
     """Whether only this machine takes the name for a loopback address, as Debian does its own."""
     try:

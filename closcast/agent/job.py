@@ -17,6 +17,7 @@ from closcast.agent.endpoint import Endpoint
 from closcast.agent.engine import Engine
 from closcast.agent.interfaces import Interface
 from closcast.agent.launch import SMALLEST_MTU, Launch
+from closcast.agent.master import with_master
 from closcast.agent.poller import Poller
 from closcast.agent.settings import Settings
 from closcast.agent.shared import SharedMemory, host_identity
@@ -57,8 +58,14 @@ class Job:
         self.no_daemon = "CLOSCAST_API names no daemon"
         self._said: set[str] = set()
         self._rate, self._headroom = launch.rate, 0
+        chosen = [interfaces.named(launch.interface)] if launch.interface else []
+        on_fabric = self._ask_daemon(chosen or interfaces.interfaces()) if launch.api else None
+        if not (
+            exchange or self.daemon or launch.size == 1 or (launch.master and launch.master_port)
+        ):
+            self.launch = launch = with_master(launch, os.environ)
         self._master_is_here = not launch.one_node and interfaces.is_own_name(launch.master or "")
-        interface = self._find_interface()
+        interface = on_fabric or (chosen[0] if chosen else self._guess_interface())
         with ExitStack() as undo:
             udp = Udp(interface)
             undo.callback(udp.close)
@@ -81,13 +88,8 @@ class Job:
             self._said.add(topic)
             log.warning("closcast: %s", message)
 
-    def _find_interface(self) -> Interface:
+    def _guess_interface(self) -> Interface:
         launch = self.launch
-        chosen = [interfaces.named(launch.interface)] if launch.interface else []
-        if launch.api and (found := self._ask_daemon(chosen or interfaces.interfaces())):
-            return found
-        if chosen:
-            return chosen[0]
         if name := os.environ.get("GLOO_SOCKET_IFNAME"):
             return interfaces.named(name.split(",")[0])
         if self._master_is_here:
@@ -133,8 +135,11 @@ class Job:
             # Every machine's single-node torchrun has the same default address and port.
             local = launch.master == "localhost" or (launch.master or "").startswith("127.")
             name = f"{launch.job}/{host_identity()}" if local else launch.job
+            # Under `patience` rank 0 ends the meeting, so the others must wait for longer.
+            waits = (launch.patience or 0) * (2 if launch.rank else 1) or launch.timeout
+            ends = bool(launch.patience) and not launch.rank
             return self.daemon.rendezvous(
-                name, launch.rank, launch.size, card, timeout=launch.timeout
+                name, launch.rank, launch.size, card, timeout=waits, partial=ends
             )
         if launch.master and launch.master_port is not None:
             # Which of its addresses the other machines know this one's name by, it cannot tell.
@@ -152,7 +157,11 @@ class Job:
         mine = cards[launch.rank]
         for rank, card in enumerate(cards):
             if card["version"] != wire.VERSION:
-                raise ClosCastError(f"rank {rank} runs a closcast with another wire format")
+                raise ClosCastError(
+                    f"rank {rank} on {card['hostname']} speaks version {card['version'] & 15} of "
+                    f"the wire format, and rank {launch.rank} version {wire.VERSION & 15}: install "
+                    "the same closcast on every host"
+                )
             if card["address"].startswith("127.") != mine["address"].startswith("127."):
                 raise ClosCastError(
                     f"rank {rank} is at {card['address']}, which {mine['address']} cannot reach: "

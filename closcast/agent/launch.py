@@ -56,6 +56,8 @@ class Launch:
     rate: float | None = None
     group: str | None = None
     """A multicast address that the network already serves."""
+    try_multicast: bool = False
+    """Without a daemon or a `group`, pick an address, and use it if it reaches every rank."""
     shared_memory: bool = True
     patience: float | None = None
     """Seconds after which the job starts without the ranks that have not come. None needs all."""
@@ -92,6 +94,7 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
             "srun, or set RANK and WORLD_SIZE"
         )
     timeout = get("CLOSCAST_TIMEOUT", float)
+    picks = get("CLOSCAST_GROUP", str) == "auto"
     return Launch(
         rank=rank,
         size=size,
@@ -106,7 +109,8 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
         timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
         mtu=get("CLOSCAST_MTU", int) or LARGEST_MTU,
         rate=get("CLOSCAST_RATE", parse_rate),
-        group=get("CLOSCAST_GROUP", _multicast_address),
+        group=None if picks else get("CLOSCAST_GROUP", _multicast_address),
+        try_multicast=picks,
         shared_memory=get("CLOSCAST_SHARED_MEMORY", int) != 0,
     )
 

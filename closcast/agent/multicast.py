@@ -4,17 +4,22 @@ The first rank leases the group from the daemon and renews it, so a dead job's g
 the `prefix` encoding nobody waits for that: each rank writes labels, which static rules serve,
 while the lease is got in the background. Senders move to the group's own rules only after every
 receiver has joined its address, so the move loses nothing.
+
+Without a daemon, and only if asked, the first rank picks an address and greets the others on it.
 """
 
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from closcast.agent import wire
+from closcast.agent.job import digest
 from closcast.agent.lane import Lane
 from closcast.agent.lease import Lease
 from closcast.agent.request import stream_number
@@ -25,6 +30,9 @@ from closcast.collectives.layout import ASSUMED_RATE
 from closcast.errors import ClosCastError
 
 LONGEST_LEASE = 30.0
+HOW_TO_TRY = "--multicast, or CLOSCAST_GROUP=auto, tries a group on this LAN"
+TRIAL_PAUSES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.6)
+"""Seconds before each greeting of a picked group. A snooping switch takes a while to see a join."""
 
 
 @dataclass(frozen=True)
@@ -111,11 +119,30 @@ class Multicast:
 
     def _use_group(self) -> str | None:
         """Returns what went wrong, if anything did."""
-        address, problem = self._control.announce(self._obtain() if self.is_first else 0)
+        launch = self._job.launch
+        picks = launch.try_multicast and not launch.group and not self._job.daemon
+        offer = (*self._obtain(picks), picks) if self.is_first else 0
+        address, problem, picked = self._control.announce(offer)
         problem = problem or self._adopt(address, [address])
         if self._lease:
             self._roots.open(self._lease)
-        return problem
+        return problem or (self._try(address) if picked else None)
+
+    def _try(self, address: str) -> str | None:
+        """See whether the first rank's multicasts reach all the others."""
+        engine, control = self._job.engine, self._control
+        settings, near = engine.endpoint.settings, self.is_first or 0 in control.neighbours
+        greeting = settings.control(wire.Kind.ALIVE, wire.GROUP, self._stream, flags=wire.MULTICAST)
+        engine.run(engine.udp.keep_to_lan)
+        for pause in TRIAL_PAUSES:
+            if self.is_first:
+                time.sleep(pause)
+                engine.run(lambda: engine.udp.send([greeting]))
+            control.start("barrier").result()
+            if control.unanimous(near or self._stream in engine.endpoint.greeted):
+                return None
+        self.leave()
+        return f"{address} did not reach every rank, so a switch or a router does not pass it"
 
     def _use_labels(self) -> str | None:
         sender = self._placement.hosts[self._job.launch.rank]
@@ -130,11 +157,17 @@ class Multicast:
         with suppress(ClosCastError):  # A job that has failed says so in its own calls.
             self._use_group()
 
-    def _obtain(self) -> tuple[str | None, str | None]:
+    def _obtain(self, picks: bool) -> tuple[str | None, str | None]:
         """An address, or why there is none."""
         launch = self._job.launch
         if launch.group:
             return launch.group, None
+        if picks:
+            # RFC 2365's scope for an organisation. None of these shares a MAC with 224.0.0.x.
+            number = digest(self._job.number, self._stream)
+            return f"239.{193 + number % 3}.{number >> 8 & 255}.{number >> 16 & 255}", None
+        if not self._job.daemon:
+            return None, f"{self._placement.unknown}; {HOW_TO_TRY}"
         if not self._placement.hosts:
             return None, self._placement.unknown
         name = f"job-{self._job.number:08x}-{self._control.number:08x}"

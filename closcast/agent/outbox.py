@@ -2,7 +2,7 @@
 
 Packets are kept until every receiver has them. New ones leave as the slowest receiver's buffer,
 the smallest congestion window and the pacers allow. A packet that several receivers miss is
-repaired by multicast, and different receivers' losses by one parity. A lone loss, or one that a
+repaired by multicast, and different receivers' losses by parities. A lone loss, or one that a
 receiver misses again, goes by unicast. A receiver that multicast has stopped reaching is *deaf*,
 and gets copies of its own until it hears the group again. Silence is never taken for loss: the
 sender polls, and repairs what is reported.
@@ -19,7 +19,7 @@ from closcast.agent.bursts import burst_limit
 from closcast.agent.congestion import LOSS_MEMORY, YIELD, Load, Window
 from closcast.agent.inbox import SPREAD
 from closcast.agent.pacing import Pacer, burst_at
-from closcast.agent.parity import mendable, xor
+from closcast.agent.parity import BLOCK, PARITIES, Block, encode
 from closcast.agent.receiver import Receiver
 from closcast.agent.retained import Burst, Retained
 from closcast.agent.settings import Settings
@@ -28,8 +28,6 @@ from closcast.agent.streams import ByteQueue, Turn
 UNSENT_BYTES, LENT_BYTES = 512 << 10, 2 << 20
 GATHER = 0.002
 """Seconds that a multicast's repair waits, in case others miss the packet too."""
-HOLD, HELD_PACKETS = 0.06, 32
-"""While new data fills the link, repairs wait so long, or for so many, to share parities."""
 SLACK, LOSSY_SLACK = 0.02, 0.008
 """Seconds allowed for a napping or busy receiver to answer. Fewer, if a loss is as likely."""
 IDLE = 0.04
@@ -65,6 +63,8 @@ class Outbox:
         self._kept = Retained(settings.segment)
         self._wanted: dict[int, set[int]] = {}
         self._wanted_since = 0.0
+        self._blocks: list[Block] = []
+        """Those that parity has been made for. No two overlap."""
         self._confirm_at = 0
         """The stream's length when word was last asked for."""
         self._confirm_up_to = 0
@@ -124,6 +124,10 @@ class Outbox:
             if receiver.received < self.sent or receiver.consumed < needed
         ]
 
+    def is_stuck(self, rank: int) -> bool:
+        """Whether the rank answers, but no repair reaches it."""
+        return rank in self._receivers and self._receivers[rank].stuck
+
     def forget(self, rank: int) -> None:
         """Stop serving a rank that has left."""
         if self._receivers.pop(rank, None):
@@ -156,6 +160,8 @@ class Outbox:
         """At the deadline, call this, then `send`, then `rest`. Each adds packets to `out`."""
         if self._stale:
             self._survey()
+        if self._blocks:
+            self._blocks = [each for each in self._blocks if each.packets.stop > self._received]
         if self._wanted and now >= self._repair_at():
             self._repair(now, link, out)
 
@@ -239,6 +245,7 @@ class Outbox:
             received, consumed = min(received, receiver.received), min(consumed, receiver.consumed)
             rtt, path = max(rtt, receiver.window.rtt), max(path, receiver.window.path)
         self._received, self._consumed, self._path = received, consumed, path
+        self._congested = window < BLOCK // 2
         self._edge = min(edge, consumed + settings.capacity)
         self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
         yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
@@ -252,22 +259,31 @@ class Outbox:
         self._stale = False
 
     def _repair_at(self) -> float:
-        if not self.copies:
-            return self._wanted_since
-        streaming = self.unsent.size and self.sent < self._edge and len(self._receivers) > 1
-        pressing = self.sent - self._received > self._settings.capacity // 2
-        held = streaming and not pressing and len(self._wanted) < HELD_PACKETS
-        return self._wanted_since + (HOLD if held else GATHER)
+        gathered = self._wanted_since + (GATHER if self.copies else 0)
+        return max(gathered, self._reported_at(min(self._wanted)))
+
+    def _reported_at(self, packet: int) -> float:
+        """When all the losses of this packet's block will be known, and can share parities."""
+        if not 0 < self.copies < len(self._receivers) or self._congested or packet < self._received:
+            return 0.0
+        end = packet - packet % BLOCK + BLOCK
+        if self.sent < min(end, self._edge) and self.unsent.size:
+            return self._served_at + LONGEST_WAIT
+        last = self._kept.holding(min(end, self.sent) - 1)
+        return last.sent_at + last.backlog + self._path + GATHER + SPREAD * len(self._receivers)
 
     def _repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
-        for packets in mendable(self._wanted, self._settings.parity_span if self.copies else 0):
-            if link.allowance(now) < self._settings.frame:
-                return
+        waiting, frame = deque(sorted(self._wanted)), self._settings.frame
+        while waiting and now >= self._reported_at(waiting[0]) and link.allowance(now) >= frame:
+            block = self._block_of(waiting[0]) if self.copies else None
+            packets = [waiting.popleft()]
+            while block and waiting and waiting[0] in block.packets:
+                packets.append(waiting.popleft())
             needs = {packet: needy for packet in packets if (needy := self._take_wanted(packet))}
-            if needs and not self._mend(needs, link, out):
-                for packet, needy in needs.items():
-                    self._resend(packet, needy, link, out)
+            mended = self._mend(block, needs, now, link, out) if block else set()
             for packet, needy in needs.items():
+                if rest := {r: each for r, each in needy.items() if (r, packet) not in mended}:
+                    self._resend(packet, rest, link, out)
                 self._active_at, self._repaired_at = now + link.backlog, self.sent
                 for receiver in needy.values():
                     receiver.repaired_at[packet] = now + link.backlog
@@ -276,26 +292,65 @@ class Outbox:
         return {
             rank: receiver
             for rank in self._wanted.pop(packet)
-            if (receiver := self._receivers.get(rank)) and receiver.received <= packet
+            if (receiver := self._receivers.get(rank)) and packet in receiver.missing
         }
 
+    def _block_of(self, packet: int) -> Block | None:
+        """None for a packet that parity cannot cover: a short one, or one marked URGENT."""
+        first, urgent = packet - packet % BLOCK, self._confirm_up_to - 1
+        end = min(first + BLOCK, self.sent)
+        if packet == urgent or packet < self._received:
+            return None
+        for block in (*self._blocks, Block(range(urgent, urgent + 1))):
+            if packet in block.packets:
+                return block
+            if packet < block.packets.start:
+                end = min(end, block.packets.start)
+            else:
+                first = max(first, block.packets.stop)
+        packets = self._kept.full_run(packet, range(max(first, self._received), end))
+        return Block(packets) if packets else None
+
     def _mend(
-        self, needs: dict[int, dict[int, Receiver]], link: Pacer, out: list[wire.Datagram]
-    ) -> bool:
-        """Send one parity for all, if that will do."""
-        settings, first, end = self._settings, min(needs), max(needs) + 1
-        if len(needs) <= max(1, self.copies) or end == self._confirm_up_to:
-            return False  # A parity cannot say that a packet is urgent.
-        pieces = self._kept.packets(first, end)
-        heard = all(each.hears(packet) for packet in needs for each in needs[packet].values())
-        if not heard or sum(map(len, pieces)) < (end - first) * settings.segment:
-            return False
-        parity = xor(pieces, settings.segment)
-        one = settings.control(wire.Kind.PARITY, wire.GROUP, self.stream, first, parity)
-        out.append(one._replace(header=one.header._replace(stride=end - first)))
+        self,
+        block: Block,
+        needs: dict[int, dict[int, Receiver]],
+        now: float,
+        link: Pacer,
+        out: list[wire.Datagram],
+    ) -> set[tuple[int, int]]:
+        """Send the parities that several receivers need. Returns the losses that they mend."""
+        losses: dict[int, list[int]] = {}
+        for packet, needy in needs.items():
+            for rank in (rank for rank, receiver in needy.items() if receiver.hears(packet)):
+                losses.setdefault(rank, []).append(packet)
+        coming = {rank: self._receivers[rank].parities_coming(block, now) for rank in losses}
+        lacks = sorted((len(losses[rank]) - coming[rank] for rank in losses), reverse=True)
+        # A parity that serves one receiver would cost every link what a unicast costs a few.
+        count = max([0, *lacks[self.copies :]])
+        if 2 * count > len(needs):
+            count = 0  # The packets themselves are nearly as few, and each helps at once.
+        count = min(count, PARITIES - len(block.sent))
+        for _ in range(count):
+            self._send_parity(block, now, link, out)
+        return {
+            (rank, packet)
+            for rank, packets in losses.items()
+            for packet in packets[: coming[rank] + count]
+        }
+
+    def _send_parity(self, block: Block, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
+        settings, packets, index = self._settings, block.packets, len(block.sent)
+        if not index:
+            data = b"".join(self._kept.packets(packets.start, packets.stop))
+            block.parities = encode(data, settings.segment)
+            self._blocks.append(block)
+        place = (wire.GROUP, self.stream, packets.start)
+        stride = index << 8 | len(packets)
+        out.append(settings.control(wire.Kind.PARITY, *place, block.parities[index], stride=stride))
         link.spend(settings.frame * self.copies)
+        block.sent.append((self.sent, now + link.backlog))
         self.repairs += 1
-        return True
 
     def _resend(
         self, packet: int, needy: dict[int, Receiver], link: Pacer, out: list[wire.Datagram]

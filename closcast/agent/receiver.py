@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from closcast.agent.congestion import Window
+from closcast.agent.parity import Block
 from closcast.agent.wire import Ack
 
 LEAST_PATIENCE = 0.002
+STUCK_AFTER = 4
 
 
 @dataclass(slots=True)
@@ -22,7 +24,11 @@ class Receiver:
     """Reports in a row of new loss, with nothing heard from the group."""
     repairing: int = 0
     """Repairs that are queued or on their way. They count against the window."""
+    missing: list[int] = field(default_factory=list)
+    """By its last report, as far as the window goes."""
     repaired_at: dict[int, float] = field(default_factory=dict)
+    failed_repairs: int = 0
+    """Of its first missing packet."""
 
     def learn(self, ack: Ack, heard_group: bool, sent: int, crowd: int) -> None:
         known = self.highest
@@ -33,6 +39,8 @@ class Receiver:
         if lost:
             self.window.lost(lost[-1][-1], sent)
         self.unheard = 0 if heard_group else self.unheard + bool(lost)
+        if ack.received > self.received:
+            self.failed_repairs = 0
         self.received = ack.received
         self.consumed = max(self.consumed, ack.consumed)
         self.highest = max(known, ack.highest)
@@ -42,14 +50,29 @@ class Receiver:
         if not gaps and not self.repairing:
             return []
         missing, earlier = list(islice(chain(*gaps), self.window.share(crowd))), self.repaired_at
-        self.repairing = len(missing)
+        self.missing, self.repairing = missing, len(missing)
         self.repaired_at = {packet: earlier[packet] for packet in missing if packet in earlier}
-        overdue = now - 1.5 * self.window.path - LEAST_PATIENCE
+        overdue = self.overdue(now)
         due = [packet for packet in missing if earlier.get(packet, -math.inf) < overdue]
+        self.failed_repairs += self.received in earlier and self.received in due
         if (again := sum(packet in earlier for packet in due)) > 1:
             self.window.repairs_lost(again, now)
             self.repairing = min(self.repairing, self.window.share(crowd))
         return due[: self.repairing]
+
+    def overdue(self, now: float) -> float:
+        """What left before this time should show in a report that comes now."""
+        return now - 1.5 * self.window.path - LEAST_PATIENCE
+
+    def parities_coming(self, block: Block, now: float) -> int:
+        """Those on their way to it that its last report did not count, and no loss has claimed."""
+        overdue = self.overdue(now)
+        coming = sum(self.highest <= sent and overdue <= when for sent, when in block.sent)
+        return max(0, coming - sum(packet in block.packets for packet in self.repaired_at))
+
+    @property
+    def stuck(self) -> bool:
+        return self.failed_repairs >= STUCK_AFTER
 
     def hears(self, packet: int) -> bool:
         """Whether a repair by multicast is worth a try."""

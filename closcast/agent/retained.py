@@ -33,6 +33,17 @@ class Retained:
             ]
         ]
 
+    def full_run(self, packet: int, within: range) -> range:
+        """The full packets around this one that it has, within these. Empty if it is short."""
+        first, end = max(within.start, self.bursts[0].first), within.stop
+        for start, payload, *_ in self.bursts[self._find(first) : self._find(end - 1) + 1]:
+            full, rest = divmod(len(payload), self._segment)
+            if rest and start + full < packet:
+                first = max(first, start + full + 1)
+            elif rest:
+                end = min(end, start + full)
+        return range(first, end) if packet < end else range(0)
+
     def forget_before(self, packet: int) -> None:
         del self.bursts[: max(0, self._find(packet))]
 

@@ -8,10 +8,10 @@ from functools import cached_property
 from closcast.agent import wire
 from closcast.agent.bursts import TRAIN, burst_limit
 
-STREAM_BYTES = 4 << 20
+STREAM_BYTES = 512 << 10, 4 << 20
+"""The least, which holds a few blocks of parity, and the most."""
 RANK_BYTES = 64 << 20
 SMALLEST_CAPACITY = 128
-LONGEST_PARITY = 96
 FAST = 1e9
 """Bits a second from which the CPU matters more than taking turns on the link."""
 
@@ -29,18 +29,14 @@ class Settings:
     @cached_property
     def capacity(self) -> int:
         """Packets of one stream that a receiver holds unread, and so a sender unacknowledged."""
-        share = min(STREAM_BYTES, RANK_BYTES // self.size)
+        least, most = STREAM_BYTES
+        share = max(least, min(most, RANK_BYTES // self.size))
         return max(SMALLEST_CAPACITY, share // self.segment)
 
     @cached_property
     def frame(self) -> int:
         """Bytes of a full packet on the link."""
         return wire.FRAMING + wire.HEADER.size + self.segment
-
-    @cached_property
-    def parity_span(self) -> int:
-        """The most packets that one parity covers, and so that a receiver keeps once read."""
-        return min(LONGEST_PARITY, self.capacity // 8)
 
     @cached_property
     def train(self) -> int:
@@ -55,7 +51,8 @@ class Settings:
         sequence: int = 0,
         body: wire.Piece = b"",
         flags: int = 0,
+        stride: int = 0,
     ) -> wire.Datagram:
         """One packet that is not data."""
-        fields = (wire.VERSION, kind, flags, self.rank, 0, self.job, stream, sequence)
+        fields = (wire.VERSION, kind, flags, self.rank, stride, self.job, stream, sequence)
         return wire.Datagram(destination, stream, wire.Header(*fields), body)

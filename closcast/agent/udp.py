@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import os
 import socket
 import struct
 import termios
@@ -12,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from weakref import WeakSet
 
 from closcast.agent import wire
 from closcast.agent.bursts import TRAIN, Train, burst_limit
@@ -67,6 +69,7 @@ class Udp:
         self._offload = False
         self._bursts = 0
         self.port: int = self._data.getsockname()[1]
+        _open.add(self)
 
     def start(
         self,
@@ -98,6 +101,10 @@ class Udp:
             self._joined[group] = member
             self._poller.add(member, partial(self._receive, member))
         self._joins[group] += 1
+
+    def keep_to_lan(self) -> None:
+        """No router passes this rank's multicasts on."""
+        self._data.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 1)
 
     def leave(self, group: Address) -> None:
         self._joins[group] -= 1
@@ -169,12 +176,8 @@ class Udp:
                 self._offload = False
                 self._data.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 0)
                 self._send(burst, address)
-            elif error.errno == errno.EMSGSIZE:
-                raise ClosCastError(
-                    f"packets are too large for the path to {address[0]}: "
-                    "set CLOSCAST_MTU to the fabric's MTU"
-                ) from None
-            # Any other error, such as a link that is down, is a loss like the rest.
+            # Any other error is a loss like the rest: a link that is down, or a path that is too
+            # narrow, which the endpoint then measures.
 
     def _receive(self, source: socket.socket) -> None:
         if self._bursts:
@@ -225,6 +228,16 @@ class Udp:
         # Nothing is meant to arrive here, but a stray would keep waking us.
         with suppress(OSError):
             self._knock.recv(1)
+
+
+def _close_inherited() -> None:
+    """A closed port is how the others learn that a rank has died, so no child may hold it open."""
+    for each in list(_open):
+        each.close()
+
+
+_open: WeakSet[Udp] = WeakSet()
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 def _receiver(address: Address, *, shared: bool = False) -> socket.socket:

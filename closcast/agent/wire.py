@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-VERSION = 0xC2
+VERSION = 0xC3
 """The first byte: 0xC for closcast, and the version of the format."""
 HEADER = struct.Struct("!BBHHHIIQ")
 FRAMING = 14 + 20 + 8
@@ -43,6 +43,9 @@ class Kind(IntEnum):
     BYE = 7
     FAREWELL = 8
     PARITY = 9
+    TRIAL = 10
+    FITS = 11
+    PIECE = 12
 
 
 DATA, ACK, POLL = int(Kind.DATA), int(Kind.ACK), int(Kind.POLL)
@@ -113,6 +116,10 @@ def is_asked(body: memoryview, rank: int) -> bool:
 def segment_size(mtu: int) -> int:
     """The most data that a packet carries without being fragmented."""
     return mtu - 20 - 8 - HEADER.size
+
+
+def mtu_of(segment: int) -> int:
+    return segment + 20 + 8 + HEADER.size
 
 
 def split(data: bytes, size: int) -> list[bytes]:

@@ -103,7 +103,7 @@ class RemoteJob:
         return job | _place(0, 0, 1 if with_caller else len(links[0].ranks))
 
     def wait(self, *, keep_going: bool = False) -> dict[int, str]:
-        """Until all ranks have ended, or soon after one fails. Returns the failures, first first."""
+        """Until all ranks have ended, or soon after one fails. Returns the failures, in order."""
 
         def over() -> bool:
             return len(self.ended) == len(self.ranks)

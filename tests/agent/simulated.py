@@ -28,6 +28,9 @@ class Network:
         """Copies a second, of a software switch. Trees pass through one, and unicast another."""
         self.carried = 0
         """Bytes that reached a rank."""
+        self.offered = Counter()
+        """Bytes put on each link, those that were then lost included."""
+        self.mtu = lambda source, target, to_group: math.inf
         self.drops = lambda source, target, header: False
         """Further losses, at the test's choice."""
         self.endpoints = [
@@ -99,8 +102,12 @@ class Network:
         to_group = destination == wire.GROUP
         self.sent[wire.Kind(header.kind), to_group] += 1
         at_switch = self._cross(("up", source), self.now, packet)
+        self.offered["up", source] += len(packet) + wire.FRAMING
         targets = set(range(len(self.endpoints))) - {source} if to_group else {destination}
         for target in targets if at_switch else ():
+            if len(packet) + 28 > self.mtu(source, target, to_group):
+                continue
+            self.offered["down", target] += len(packet) + wire.FRAMING
             if self.random.random() < self.loss or self.drops(source, target, header):
                 continue
             if self.slow:

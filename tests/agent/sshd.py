@@ -17,6 +17,7 @@ mount -t tmpfs tmpfs /run
 mkdir /run/netns /run/sshd
 for file in hosts passwd; do mount --bind $file /etc/$file; done
 hostname head
+sshd=$(command -v sshd)
 ip link set lo up
 ip link add br0 type bridge mcast_snooping 0
 ip address add 10.77.0.100/24 dev br0
@@ -29,7 +30,7 @@ for i in $(seq $1); do
   ip -n n$i link set eth0 up
   ip -n n$i link set lo up
   # sshd's own separation of privileges needs users that a user namespace lacks.
-  ip netns exec n$i unshare --uts sh -c "hostname n$i; exec $2 $(command -v sshd) -f $PWD/sshd_config"
+  ip netns exec n$i unshare --uts sh -c "hostname n$i; exec $2 $sshd -f $PWD/sshd_config"
 done
 for i in $(seq $1); do
   until ip netns exec n$i ss -Hltn | grep -q :2222; do sleep 0.02; done

@@ -12,6 +12,7 @@ from agent.threaded import succeed
 from closcast.agent import interfaces, udp
 from closcast.agent.interfaces import Interface
 from closcast.agent.launch import Launch, read_launch
+from closcast.agent.master import with_master
 from closcast.agent.rendezvous import meet
 from closcast.agent.world import World
 from closcast.errors import ClosCastError, InputError
@@ -56,6 +57,30 @@ def test_the_innermost_launcher_names_the_rank_and_the_job(environment, wanted):
 def test_a_wrong_variable_is_named(change, words):
     with pytest.raises(InputError, match=words):
         read_launch({**TORCHRUN, **change})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [
+        ("gpu[07-09,12],login", "gpu07"),
+        ("r[1-2]-n[3,5]", "r1-n3"),
+        ("a,b", "a"),
+        ("a-1", "127.0.0.1"),
+    ],
+)
+def test_under_slurm_the_ranks_meet_on_the_first_node_of_their_step(nodes, first):
+    steps = [SLURM | {"SLURM_STEP_NODELIST": nodes, "SLURM_STEP_ID": step} for step in "01"]
+    one, other = (with_master(read_launch(step), step) for step in steps)
+    assert one.master == other.master == first
+    assert one.master_port != other.master_port and one.identity != other.identity
+
+
+def test_a_rank_of_another_release_is_named():
+    def exchange(card):
+        return [card, card | {"version": 0xC2, "hostname": "old"}]
+
+    with pytest.raises(ClosCastError, match=r"rank 1 on old speaks version 2 .* rank 0 version 3"):
+        World(Launch(rank=0, size=2), exchange)
 
 
 def test_a_wrong_interface_or_no_way_to_meet_is_explained(tmp_path):

@@ -8,7 +8,7 @@ from agent.simulated import JOB, STREAM, Network, Transfer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from closcast.agent import wire
+from closcast.agent import parity, wire
 from closcast.agent.outbox import UNSENT_BYTES
 from closcast.agent.streams import Turn
 from closcast.agent.wire import VERSION, Kind
@@ -55,6 +55,45 @@ def test_one_parity_mends_the_different_losses_of_several_receivers():
     Transfer(network, 300 * 1448).finish()
     assert network.sent[Kind.PARITY, True] == 1
     assert (network.sent[Kind.DATA, True], network.sent[Kind.DATA, False]) == (300, 0)
+
+
+def test_repairs_cost_what_the_worst_receiver_lacks():
+    network = Network(32, loss=0.03, rate=1e9)
+    transfer = Transfer(network, 320 * 1448)
+    transfer.finish()
+    assert transfer.outboxes[0].repairs < 0.12 * 320  # Someone misses 61% of the packets.
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.integers(1, parity.BLOCK), st.sampled_from([908, 1447]), st.randoms(use_true_random=True))
+def test_any_parities_rebuild_as_many_packets(count, segment, chance):
+    data, lost = chance.randbytes(count * segment), chance.randint(1, min(count, parity.PARITIES))
+    kept = chance.sample(range(count), count - lost)
+    packets = {each: data[each * segment : (each + 1) * segment] for each in kept}
+    parities = dict(chance.sample(sorted(parity.encode(data, segment).items()), lost))
+    assert parity.decode(count, packets, parities) == data
+
+
+@pytest.mark.parametrize("unicast_too", [True, False])
+@pytest.mark.parametrize(("segment", "mtu", "loss"), [(8948, 1500, 0), (1448, 1450, 0.02)])
+def test_a_path_that_narrows_is_measured_and_used_until_it_widens(segment, mtu, loss, unicast_too):
+    network = Network(3, segment=segment, loss=loss)
+    transfer, narrow = Transfer(network, MIB), network.endpoints[0].mtu.narrow
+    network.run(lambda: len(transfer.got[2, 0]) > 50_000)
+    network.mtu = lambda _, to, group: mtu if to == 2 and (group or unicast_too) else math.inf
+    assert transfer.finish() < 3
+    assert set(narrow.values()) == {mtu} and not transfer.outboxes[0].deaf
+    network.mtu = lambda *_: math.inf
+    network.loss, network.now = 0, network.now + 10
+    transfer.outboxes[0].write(memoryview(bytes(20_000)), Turn())
+    network.run(lambda: not narrow, limit=1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_heavy_loss_is_not_taken_for_a_narrow_path(seed):
+    network = Network(3, loss=0.3, queue=0.005, seed=seed)
+    Transfer(network, 200_000).finish()
+    assert not network.sent[Kind.PIECE, False] + network.sent[Kind.PIECE, True]
 
 
 @pytest.mark.parametrize(("rate", "queue"), [(20e6, 0.06), (5e6, 0.1)])
@@ -200,6 +239,8 @@ def test_stray_and_malformed_packets_change_nothing():
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, full),
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, far, bytes(20)),
                 (VERSION, Kind.ACK, 0, 1, JOB, STREAM, 0, b"short"),
+                (VERSION, Kind.PIECE, 0, 0, JOB, STREAM, 1, b"of no packet"),
+                (VERSION, Kind.FITS, 0, 1, JOB, STREAM, 600, b""),
                 (VERSION, 99, 0, 1, JOB, STREAM, 0, b"no such kind"),
             ]
         ),

@@ -13,8 +13,8 @@ from closcast.agent.settings import Settings
 HEADER = wire.Header(wire.VERSION, wire.Kind.DATA, wire.MULTICAST, 3, 21, 0xA1B2C3D4, 0x11, 255)
 
 
-def test_the_bytes_of_version_2_stay_as_they_are():
-    assert pack(b"hi")[0].hex() == "c201000200030015a1b2c3d40000001100000000000000ff" + b"hi".hex()
+def test_the_bytes_of_version_3_stay_as_they_are():
+    assert pack(b"hi")[0].hex() == "c301000200030015a1b2c3d40000001100000000000000ff" + b"hi".hex()
 
 
 def pack(payload, header=HEADER):

@@ -32,6 +32,14 @@ def register() -> None:
 
 
 def _make_group(*arguments: Any) -> Any:
+    import torch
+    from torch._C._dynamo import eval_frame
+
+    if not hasattr(eval_frame, "_FrameExecStrategy"):
+        raise RuntimeError(
+            f"the closcast backend needs torch 2.13 or later, not {torch.__version__}"
+        )
+
     from closcast.torch.group import ClosCastProcessGroup
 
     return ClosCastProcessGroup(*arguments)

@@ -31,8 +31,10 @@ from closcast.agent.arrays import Array
 from closcast.agent.launch import read_launch
 from closcast.agent.world import World
 from closcast.torch import lists
+from closcast.torch.devices import by_device, group_of_others
 from closcast.torch.errors import BackendError, BackendInputError, runtime_errors
-from closcast.torch.meeting import meet
+from closcast.torch.hooks import serve_builtin_hooks
+from closcast.torch.meeting import locate, meet
 from closcast.torch.options import CallOptions, read_options
 from closcast.torch.tensors import source, target
 from closcast.torch.work import ClosCastWork, Worker, never_compiled, span
@@ -45,14 +47,23 @@ Nested = Sequence[Tensor] | Sequence[Sequence[Tensor]]
 
 
 @never_compiled
+@by_device(
+    """barrier broadcast allreduce allreduce_coalesced reduce allgather allgather_coalesced gather
+    scatter reduce_scatter alltoall send recv recv_anysource _start_coalescing _end_coalescing
+    all_gather_single all_gather_single_coalesced _allgather_base allgather_into_tensor_coalesced
+    reduce_scatter_single reduce_scatter_single_coalesced _reduce_scatter_base
+    reduce_scatter_tensor_coalesced all_to_all_single alltoall_base _get_backend"""
+)
 class ClosCastProcessGroup(dist.ProcessGroup):
     supports_splitting = supports_coalescing = supports_time_estimate = False
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
+        self._others = group_of_others()
+        serve_builtin_hooks(ClosCastProcessGroup)
         with runtime_errors():
             launch = read_launch(os.environ, (rank, size))
-            launch = replace(launch, timeout=timeout.total_seconds())
+            launch = locate(store, replace(launch, timeout=timeout.total_seconds()))
             self._comm = World(launch, partial(meet, store, launch))
             # The store may live in rank 0, which must not leave while another rank reads it.
             self._comm.barrier()
@@ -63,7 +74,7 @@ class ClosCastProcessGroup(dist.ProcessGroup):
         """Those in progress, and whether each is a send."""
         self._coalesced: list[Future[Any]] | None = None
         self._open, self._process = True, os.getpid()
-        atexit.register(self.abort)
+        atexit.register(self._leave)
 
     def name(self) -> str:
         return "closcast"
@@ -75,6 +86,8 @@ class ClosCastProcessGroup(dist.ProcessGroup):
 
     def _set_group_name(self, name: str) -> None:
         self._name = name
+        if self._others:
+            self._others._set_group_name(name)
 
     def getGroupDesc(self) -> str:
         return self._description
@@ -87,7 +100,7 @@ class ClosCastProcessGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [torch.device("cpu"), *(self._others._device_types if self._others else ())]
 
     def _get_backend(self, device: torch.device) -> ClosCastProcessGroup:
         if torch.device(device).type != "cpu":
@@ -110,12 +123,19 @@ class ClosCastProcessGroup(dist.ProcessGroup):
         messages = self._messages.copy()
         futures.wait([message for message, sending in messages.items() if sending])
         futures.wait(messages, LAST_RECEIVES)
-        self.abort()
+        if self._others:
+            self._others.shutdown()
+        self._leave()
 
     def abort(self) -> None:
         """Leave at once. Calls in progress fail, on every rank."""
+        if self._others:
+            self._others.abort()
+        self._leave()
+
+    def _leave(self) -> None:
         if os.getpid() == self._process:
-            atexit.unregister(self.abort)
+            atexit.unregister(self._leave)
             self._open = False
             self._comm.close()
             self._worker.join()

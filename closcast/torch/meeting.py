@@ -8,17 +8,44 @@ others answer whichever name they find, and accept only a list of cards that hol
 from __future__ import annotations
 
 import json
+import secrets
+import socket
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
+from closcast.agent import interfaces
 from closcast.agent.job import Card
 from closcast.agent.launch import Launch
+from closcast.agent.shared import host_identity
 from closcast.errors import ClosCastError
 from closcast.fabric.names import some
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.1
+
+
+def locate(store: Store, launch: Launch) -> Launch:
+    """The launch, with a `master` that shows the way to the other machines, if there are any.
+
+    A store says little of where the ranks are: it may be a file, or listen at `localhost` for
+    rank 0. So the ranks first tell each other. On one machine they stay on the loopback interface.
+    """
+    inner = store
+    while isinstance(inner, PrefixStore):
+        inner = inner.underlying_store
+    known = [inner.host if isinstance(inner, TCPStore) else None, launch.master]
+    address = next(filter(None, map(interfaces.facing, filter(None, known))), None)
+    machine = host_identity().rpartition("/")[0]
+    note: Any = {"name": secrets.token_hex(8), "machine": machine, "address": address}
+    notes: list[Any] = meet(PrefixStore("places", store), launch, note)
+    if all(each["machine"] == machine for each in notes):
+        return launch
+    ways = [address, *(each["address"] for each in notes), socket.gethostname()]
+    address = next(filter(None, map(interfaces.facing, filter(None, ways))), None)
+    return replace(launch, master=address or interfaces.outward().address)
 
 
 def meet(store: Store, launch: Launch, card: Card) -> list[Card]:

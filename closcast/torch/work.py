@@ -39,7 +39,8 @@ def never_compiled(cls: T) -> T:
     `torch.compiler.disable` would do, but it loads the compiler, which takes seconds.
     """
     skip = eval_frame._FrameAction.SKIP
-    for method in filter(inspect.isfunction, vars(cls).values()):
+    methods = list(filter(inspect.isfunction, vars(cls).values()))
+    for method in (*methods, *map(inspect.unwrap, methods)):
         eval_frame.set_code_exec_strategy(
             method.__code__, eval_frame._FrameExecStrategy(skip, skip)
         )

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,8 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
+
+from closcast.torch import devices
 
 
 def new_model(seed=0):
@@ -55,6 +58,41 @@ def check_ddp_with_hooks():
 
     assert_trains_alike(with_hook(default_hooks.fp16_compress_hook))
     assert_trains_alike(with_hook(hook_that_waits))
+
+
+def check_ddp_with_its_builtin_hooks():
+    for kind in (dist.BuiltinCommHookType.ALLREDUCE, dist.BuiltinCommHookType.FP16_COMPRESS):
+
+        def wrap(model, kind=kind):
+            (wrapped := DistributedDataParallel(model))._register_builtin_comm_hook(kind)
+            return wrapped
+
+        assert_trains_alike(wrap)
+
+
+def check_another_device_goes_to_its_own_backend():
+    """Gloo stands in for NCCL, and tensors of float64 for those on a GPU."""
+    cpu, cuda, device_of = torch.device("cpu"), torch.device("cuda"), devices.device_of
+
+    def pretend(arguments):
+        first = arguments[0][0] if arguments and isinstance(arguments[0], list) else None
+        return cuda if getattr(first, "dtype", None) == torch.float64 else device_of(arguments)
+
+    for string in ("cpu:closcast,cuda:gloo", "cuda:gloo,cpu:closcast"):
+        group = dist.new_group(backend=string)
+        gloo = group._get_backend(cuda)
+        assert isinstance(gloo, dist.ProcessGroupGloo) and group._device_types == [cpu, cuda]
+        group._others._register_backend(cpu, dist.ProcessGroup.BackendType.GLOO, gloo)
+        with mock.patch.object(devices, "device_of", pretend):
+            for dtype in (torch.float64, torch.float32, torch.float64):
+                dist.all_reduce(total := torch.ones(1, dtype=dtype), group=group)
+                assert total == 3
+        assert [each._get_sequence_number_for_group() for each in (group, gloo)] == [1, 2]
+        dist.destroy_process_group(group)
+    with pytest.raises(RuntimeError, match="serves the device cpu only"):
+        dist.new_group(backend="cuda:closcast")
+    with pytest.raises(RuntimeError, match="name xpu:xccl before cpu:closcast"):
+        dist.new_group(backend="cpu:closcast,xpu:xccl")
 
 
 def check_ddp_with_sparse_gradients():

@@ -20,6 +20,7 @@ _HOMES = {
     "closcast.rules.model.route": ("Route",),
     "closcast.rules.walk": ("Walk", "walk"),
     "closcast.trees": ("TreeAlgorithm",),
+    "closcast.weights": ("Publisher", "Subscriber"),
 }
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "InputError",
     "Options",
     "Plan",
+    "Publisher",
     "PushError",
     "PushReport",
     "RefusedError",
@@ -42,6 +44,7 @@ __all__ = [
     "Rule",
     "RuleTable",
     "Schedule",
+    "Subscriber",
     "TreeAlgorithm",
     "Walk",
     "init",
@@ -65,6 +68,7 @@ if TYPE_CHECKING:
     from closcast.rules.route.request import Encoding, Request
     from closcast.rules.walk import Walk, walk
     from closcast.trees import TreeAlgorithm
+    from closcast.weights import Publisher, Subscriber
 else:
 
     def __getattr__(name: str) -> object:

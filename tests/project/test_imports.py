@@ -28,6 +28,7 @@ MAY_IMPORT = {
     "agent": "api client collectives fabric linux",
     "bench": "agent collectives fabric",
     "copying": "agent difference fabric",
+    "weights": "agent api client difference fabric",
     "torch": "agent fabric",
     "sim": "collectives fabric outputs rules trees",
     "report": "fabric outputs rules trees",
@@ -35,7 +36,7 @@ MAY_IMPORT = {
     "remote report rules sim trees",
     "controller": "api cli collectives fabric p4 report rules trees",
     "mininet_topos": "agent api cli client fabric linux p4 rules",
-    "__init__": "agent client collectives copying fabric rules trees",
+    "__init__": "agent client collectives copying fabric rules trees weights",
     "__main__": "cli",
 }
 HEAVY = {"fastapi", "matplotlib", "mininet", "networkx", "numpy", "os_ken", "pydantic", "rich"}

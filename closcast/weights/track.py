@@ -1,0 +1,210 @@
+"""The thread that runs one track's transfers, and leaves behind whoever holds one up.
+
+A stream moves at the pace of its slowest receiver. One that falls silent while others wait is
+told to stop. It keeps its pieces, and gets the rest when it has answered.
+"""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import cast
+
+from closcast.agent.launch import SMALLEST_MTU
+from closcast.errors import ClosCastError
+from closcast.weights.desk import Desk, Guest
+from closcast.weights.roster import FRONT, SUSPECT, Order
+from closcast.weights.transfer import Sender, Terms
+
+PATIENCE = 0.3
+"""Seconds for which a silent member may keep others waiting. One TCP timeout fits in it."""
+STANDSTILL = 3.0
+"""Seconds for which any member may hold a transfer up."""
+HOPELESS = SUSPECT + 1
+TICK = 0.01
+PAUSE, TURN = 0.9, 0.1
+"""A track gives way to a busy earlier one for so long, and then shares the link for so long."""
+
+log = logging.getLogger("closcast")
+
+
+class Track:
+    def __init__(self, number: int, desk: Desk, earlier: list[Track]) -> None:
+        self._number, self._desk, self._earlier = number, desk, earlier
+        self.is_sending = False
+        self._said: set[str] = set()
+        self._awaited: dict[int, Guest] = {}
+        """By rank, the members of this transfer that have yet to finish."""
+        self._invited = self._is_cut_short = False
+        self.thread = desk.start("closcast-track", self._serve)
+
+    def _serve(self) -> None:
+        while self._serve_next():
+            pass
+
+    def _serve_next(self) -> bool:
+        desk, roster = self._desk, self._desk.roster
+        with desk.changed:
+            while desk.is_open and not (order := roster.next_order(self._number)):
+                desk.changed.wait()
+            if not desk.is_open or not order:
+                return False
+            roster.start(self._number, order)
+            self._awaited = dict(enumerate(cast(list[Guest], order.members), 1))
+            self._invited = self._is_cut_short = False
+        try:
+            self._transfer(order)
+        except (OSError, ClosCastError) as error:
+            self._warn("error", f"sending {desk.place.name!r} again, since: {error}")
+            time.sleep(PATIENCE)
+        self.is_sending = False
+        if desk.keeper and self._number != FRONT:
+            desk.keeper.want(self._number, ())
+        with desk.changed:
+            for guest in self._awaited.values():
+                if self._invited:
+                    guest.channel.send("stop")
+                else:
+                    guest.owes_report = False
+            roster.finish(self._number)
+            desk.announce()
+        return True
+
+    def _transfer(self, order: Order) -> None:
+        terms = self._terms()
+        with closing(Sender(terms, order.members[0].interface)) as sender:
+            with self._desk.changed:
+                self._invite(order, terms, sender.port)
+                ready = {rank: (g.channel.there, g.port) for rank, g in self._awaited.items()}
+            if ready:
+                sender.start(ready, self._frames(order))
+                self._send(sender)
+
+    def _terms(self) -> Terms:
+        desk, guests = self._desk, list(self._awaited.values())
+        group, settings = desk.place.group, desk.place.settings
+        if len(guests) == 1:
+            group = None
+        elif desk.keeper and not group:
+            ips = [guest.channel.there for guest in guests]
+            if self._number != FRONT:
+                desk.keeper.want(self._number, ips)
+            group = desk.keeper.address(self._number, ips, exactly=self._number != FRONT)
+        with desk.changed:
+            present = [guest for guest in guests if guest in desk.roster.members]
+            mtus = [min(guest.mtu, desk.place.mtu(guest.channel)) for guest in present]
+        mtu = max(SMALLEST_MTU, min(mtus, default=0) - desk.site.headroom)
+        return Terms(secrets.randbits(32), len(guests), mtu, settings.rate or desk.site.rate, group)
+
+    def _invite(self, order: Order, terms: Terms, port: int) -> None:
+        """Returns when all who are still awaited are ready."""
+        desk, self._invited = self._desk, True
+        invitation = {
+            "number": desk.roster.number_of(order.parcel),
+            "label": order.parcel.label,
+            "terms": terms,
+            "port": port,
+            "stay": self._number == FRONT or bool(terms.group and desk.place.group),
+        }
+        for rank, guest in self._awaited.items():
+            guest.port = 0
+            guest.channel.send("invitation", rank=rank, **invitation)
+        late: list[int] = []
+        since = time.monotonic()
+        while desk.is_open:
+            self._excuse()
+            was_late, late = late, [rank for rank, each in self._awaited.items() if not each.port]
+            if late != was_late:
+                since = time.monotonic()
+            if not late or time.monotonic() > since + self._patience(late):
+                break
+            desk.changed.wait(TICK)
+        for rank in late:
+            self._leave_behind(rank)
+
+    def _frames(self, order: Order) -> Iterator[bytes | memoryview]:
+        for index in order.indices():
+            yield from filter(None, order.parcel.frame(index))
+            if self._is_cut_short:
+                return
+
+    def _send(self, sender: Sender) -> None:
+        desk, since, paused_at = self._desk, time.monotonic(), time.monotonic()
+        standing: object = None
+        while self._awaited and desk.is_open:
+            now = time.monotonic()
+            if not any(track.is_sending for track in self._earlier):
+                paused_at = now
+            elif (now - paused_at) % (PAUSE + TURN) < PAUSE:
+                time.sleep(TICK)
+                since = now
+                continue
+            self.is_sending = sender.has_more
+            sender.run(TICK)
+            self._learn(sender)
+            with desk.changed:
+                for rank in self._excuse():
+                    sender.forget(rank)
+                self._is_cut_short = self._is_cut_short or desk.roster.has_newcomers(self._number)
+                late = sender.laggards() if sender.has_more else list(self._awaited)
+                if standing != (standing := (sender.sent, late)):
+                    since = now
+                for rank in self._overdue(sender, late, since, now):
+                    sender.forget(rank)
+                    self._note_failure(self._awaited[rank])
+                    self._leave_behind(rank)
+
+    def _learn(self, sender: Sender) -> None:
+        for rank, mtu in sender.narrow_paths():
+            if guest := self._awaited.get(rank):
+                guest.mtu = min(guest.mtu, mtu)
+        for rank in sender.deaf & self._awaited.keys():
+            ip = self._awaited[rank].channel.there
+            self._warn("deaf", f"multicast does not reach the subscriber at {ip}; using unicast")
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning("closcast: %s", message)
+
+    def _overdue(self, sender: Sender, late: list[int], since: float, now: float) -> list[int]:
+        if now > since + STANDSTILL:
+            return late
+        if now < since + PATIENCE or now < since + self._patience(late):
+            return []
+        return [rank for rank in late if now > sender.heard_at(rank) + PATIENCE]
+
+    def _patience(self, late: list[int]) -> float:
+        """It is short only if that helps somebody."""
+        roster = self._desk.roster
+        members = roster.running[self._number].members
+        others = sum(each.track == self._number and each in roster.members for each in members)
+        is_urgent = others > len(late) or roster.is_in_demand() or self._desk.is_leaving
+        return PATIENCE if is_urgent else STANDSTILL
+
+    def _excuse(self) -> list[int]:
+        """Stop waiting for those who have reported or gone."""
+        members = self._desk.roster.members
+        done = [
+            r for r, each in self._awaited.items() if not each.owes_report or each not in members
+        ]
+        for rank in done:
+            del self._awaited[rank]
+        return done
+
+    def _leave_behind(self, rank: int) -> None:
+        guest = self._awaited.pop(rank)
+        guest.channel.send("stop")
+        guest.track = None
+        self._desk.changed.notify_all()
+
+    def _note_failure(self, guest: Guest) -> None:
+        """Any progress in its report wipes this out."""
+        guest.fruitless += 1
+        if guest.fruitless >= HOPELESS:
+            reason = "nothing arrives from it by UDP, which a firewall may be dropping"
+            guest.channel.send("refusal", reason=reason)
+            guest.channel.hang_up()

@@ -1,6 +1,7 @@
-"""`closcast push` beside uftp and udpcast: one file to 7 hosts, as whole commands.
+"""`closcast push` beside uftp and udpcast, as whole commands, and the bytes of an update.
 
-    python benchmarks/push.py [--size MIB] [--loss 0,1]
+    python benchmarks/push.py [--size MIB] [--loss 0,1]     # 7 hosts in a lab, at 50 Mbit/s
+    python benchmarks/push.py --size 512 --bridge 1000      # 3 hosts on a Linux bridge, at 1 Gbit/s
 
 The peers' receivers already run when the clock starts. Ours are timed both so, and with all ranks
 started on the clock. Each peer is tried at several settings. Both are Debian packages.
@@ -9,19 +10,23 @@ started on the clock. Each peer is tried at several settings. Both are Debian pa
 import argparse
 import filecmp
 import json
-import random
+import os
 import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+from bridge import Bridge, isolate
 
 from closcast.mininet_topos import Lab
 
-FABRIC = "leafspine:spines=2,leaves=2,hosts=4,rate=50Mbit"
-UFTP = ["-R 48000 -b 1400", "-R 49500 -b 1400"]
-UDPCAST = ["--max-bitrate 48m", "--max-bitrate 50m"]
-PATIENCE = 90
+MEGABITS = 50
+FABRIC = f"leafspine:spines=2,leaves=2,hosts=4,rate={MEGABITS}Mbit"
+PATIENCE = 300
 
 
 def command(source: Path, folder: Path) -> list:
@@ -80,46 +85,72 @@ def udpcast(lab: Lab, source: Path, folder: Path, settings: str) -> float:
     return time.monotonic() - start
 
 
-def main(size: int, losses: list[float], scratch: Path) -> None:
-    source, folder, chance = scratch / "weights", scratch / "copies", random.Random(0)
-    source.write_bytes(chance.randbytes(size))
+def first_copies(lab: Lab, source: Path, folder: Path, peers: list[str], rate: int) -> Iterator:
+    """Each contender's name, and what times it."""
+    if "uftp" in peers:
+        for share in (960, 990):
+            settings = f"-R {rate * share} -b 1400"
+            yield f"uftp {settings}", partial(uftp, lab, source, folder, settings)
+    if "udpcast" in peers:
+        for share in (0.96, 1):
+            settings = f"--max-bitrate {rate * share:.0f}m"
+            yield f"udpcast {settings}", partial(udpcast, lab, source, folder, settings)
+    yield "closcast push, receivers waiting", partial(push_to_waiting_ranks, lab, source, folder)
+    yield "closcast push, all ranks started", lambda: push(lab, source, folder)[0]
+
+
+def main(options: argparse.Namespace, scratch: Path) -> None:
+    source, folder, chance = scratch / "weights", scratch / "copies", np.random.default_rng(0)
+    source.write_bytes(chance.bytes(size := options.size << 20))
 
     def show(name: str, seconds: float) -> None:
         copies = [folder / host.name / source.name for host in lab.hosts[1:]]
         right = sum(copy.exists() and filecmp.cmp(source, copy, shallow=False) for copy in copies)
-        print(f"{name:<52}{seconds:6.1f} s  {right} of {len(copies)} right", flush=True)
+        verdict = f"{right} of {len(copies)} right, load {os.getloadavg()[0]:.1f}"
+        print(f"{name:<56}{seconds:6.2f} s  {verdict}", flush=True)
 
     def empty() -> None:
         shutil.rmtree(folder, ignore_errors=True)
         for host in lab.hosts:
             (folder / host.name).mkdir(parents=True)
 
-    with Lab(FABRIC, daemon_args=["--poll", "0"]) as lab:
-        for loss in losses:
-            lab.loss(loss)
-            for peer, settings in [*((uftp, s) for s in UFTP), *((udpcast, s) for s in UDPCAST)]:
+    def update(name: str, places: np.ndarray) -> None:
+        weights = np.memmap(source, np.uint16)
+        weights[places] ^= chance.integers(1, 1 << 16, len(places), np.uint16)
+        weights.flush()
+        seconds, report = push(lab, source, folder)
+        show(f"{name}: {report['sent'] / size:.2%} sent", seconds)
+
+    rate, peers = options.bridge or MEGABITS, options.peers.split(",")
+    with Bridge(4, rate) if options.bridge else Lab(FABRIC, daemon_args=["--poll", "0"]) as lab:
+        for loss in [0] if options.bridge else map(float, options.loss.split(",")):
+            if loss:
+                lab.loss(loss)
+            for name, timed in first_copies(lab, source, folder, peers, rate):
                 empty()
-                seconds = peer(lab, source, folder, settings)
-                show(f"{loss:g}% loss: {peer.__name__} {settings}", seconds)
+                show(f"{loss:g}% loss: {name}", timed())
+            if loss:
+                lab.loss(0)
+        elements = size // 2
+        update("1% changed, in one stretch", np.arange(elements // 100))
+        update(
+            "0.5% of the 16-bit elements changed", chance.choice(elements, elements // 200, False)
+        )
+        if options.bridge:
             empty()
-            seconds = push_to_waiting_ranks(lab, source, folder)
-            show(f"{loss:g}% loss: closcast push, receivers waiting", seconds)
-            empty()
-            show(f"{loss:g}% loss: closcast push, all ranks started", push(lab, source, folder)[0])
-        lab.loss(0)
-        for name, piece in ("in one stretch", size // 100), ("in pieces of 4 KiB", 4096):
-            with source.open("r+b") as file:
-                for _ in range(size // 100 // piece):
-                    file.seek(chance.randrange(size - piece))
-                    file.write(chance.randbytes(piece))
+            lab.env = {}
             seconds, report = push(lab, source, folder)
-            show(f"1% changed {name}: {report['sent'] / size:.1%} sent", seconds)
+            show(f"a first copy without multicast: {report['sent'] / size:.2%} sent", seconds)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=48, metavar="MIB")
     parser.add_argument("--loss", default="0,1")
+    parser.add_argument("--bridge", type=int, metavar="MBIT")
+    parser.add_argument("--peers", default="uftp,udpcast")
     options = parser.parse_args()
+    if options.bridge:
+        isolate()
     with tempfile.TemporaryDirectory() as directory:
-        main(options.size << 20, list(map(float, options.loss.split(","))), Path(directory))
+        main(options, Path(directory))

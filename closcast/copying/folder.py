@@ -6,24 +6,36 @@ the push, can lead a write elsewhere.
 
 from __future__ import annotations
 
-import errno
+import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from hashlib import sha256
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
 
-from closcast.copying.batch import PARTIAL_PREFIX, PARTIAL_SUFFIX, Entry
 from closcast.errors import ClosCastError
 
 OWNER = 0o700
 
 
 class Folder:
-    def __init__(self, descriptor: int, path: str, host: str) -> None:
-        """`host` keeps apart the partial files of hosts that share a file system."""
-        self.descriptor, self.path, self._host = descriptor, path, host
-        self.changed = False
+    def __init__(self, descriptor: int, path: str) -> None:
+        """`path` is for messages."""
+        self.descriptor, self.path = descriptor, path
+
+    @classmethod
+    def named(cls, path: str) -> Self:
+        """The user gave this path, so links in it are followed."""
+        return cls(os.open(path or ".", os.O_DIRECTORY), path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        os.close(self.descriptor)
 
     @contextmanager
     def naming(self, name: str = "") -> Iterator[None]:
@@ -35,71 +47,108 @@ class Folder:
             raise ClosCastError(f"{place}: {error.strerror}") from None
 
     def status(self, name: str) -> os.stat_result | None:
-        if "/" in name or "\0" in name or name in ("", ".", ".."):
-            raise ClosCastError(f"rank 0 sent {name!r}, which is no file's name")
         try:
-            return os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
+            return os.stat(_checked(name), dir_fd=self.descriptor, follow_symlinks=False)
         except FileNotFoundError:
             return None
 
-    def replaceable(self, name: str) -> os.stat_result | None:
-        """The file or link that has this name now, if any."""
-        found = self.status(name)
-        if found and not stat.S_ISREG(found.st_mode) and not stat.S_ISLNK(found.st_mode):
-            what = "folder" if stat.S_ISDIR(found.st_mode) else "device, pipe or socket"
-            raise OSError(errno.EEXIST, f"a {what} is in the way, and push deletes nothing")
-        return found
+    def names(self) -> list[str]:
+        return os.listdir(self.descriptor)
 
-    def open(self, name: str, flags: int) -> int:
-        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self.descriptor)
+    def open(self, name: str, flags: int, mode: int = 0o600) -> int:
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+        return os.open(_checked(name), flags, mode, dir_fd=self.descriptor)
 
-    def partial_name(self, name: str) -> str:
-        digest = sha256(os.fsencode(f"{self._host}/{name}")).hexdigest()[:16]
-        return f"{PARTIAL_PREFIX}{digest}{PARTIAL_SUFFIX}"
+    def enter(self, name: str) -> Folder:
+        return Folder(self.open(name, os.O_RDONLY | os.O_DIRECTORY), os.path.join(self.path, name))
 
-    def put_in_place(self, name: str, mtime: int) -> None:
-        partial, here = self.partial_name(name), self.descriptor
-        os.utime(partial, ns=(mtime, mtime), dir_fd=here, follow_symlinks=False)
-        os.replace(partial, name, src_dir_fd=here, dst_dir_fd=here)
-        self.changed = True
+    @contextmanager
+    def inner(self, path: str) -> Iterator[Folder]:
+        """The folder at a path under this one, which is this one if the path is empty."""
+        with ExitStack() as held:
+            folder = self
+            for name in path.split("/") if path else ():
+                folder = held.enter_context(folder.enter(name))
+            yield folder
 
-    def enter(self, entry: Entry) -> Folder:
-        with self.naming(entry.name):
-            found = self.status(entry.name)
-            if found and not stat.S_ISDIR(found.st_mode):
-                what = "link, which push never follows," if stat.S_ISLNK(found.st_mode) else "file"
-                raise OSError(errno.ENOTDIR, f"a {what} stands where a folder must")
-            with suppress(FileExistsError):
-                os.mkdir(entry.name, entry.mode | OWNER, dir_fd=self.descriptor)
-                self.changed = True
-            descriptor = self.open(entry.name, os.O_RDONLY | os.O_DIRECTORY)
-            if found and found.st_mode & OWNER != OWNER:  # An earlier push made it read-only.
-                with suppress(PermissionError):
-                    os.fchmod(descriptor, stat.S_IMODE(found.st_mode) | OWNER)
-        return Folder(descriptor, os.path.join(self.path, entry.name), self._host)
+    @contextmanager
+    def holder(self, path: str) -> Iterator[tuple[Folder, str]]:
+        """The folder that holds a path under this one, and the name in it."""
+        above, _, name = path.rpartition("/")
+        with self.inner(above) as folder:
+            yield folder, _checked(name)
 
-    def link(self, entry: Entry) -> None:
-        name, here = entry.name, self.descriptor
-        with self.naming(name):
-            found = self.replaceable(name)
-            is_link = found and stat.S_ISLNK(found.st_mode)
-            if not is_link or os.readlink(name, dir_fd=here) != entry.link:
-                with suppress(FileNotFoundError):
-                    os.unlink(self.partial_name(name), dir_fd=here)
-                os.symlink(entry.link, self.partial_name(name), dir_fd=here)
-                self.put_in_place(name, entry.mtime)
+    def find(self, path: str) -> os.stat_result | None:
+        with suppress(FileNotFoundError, NotADirectoryError), self.holder(path) as (folder, name):
+            return folder.status(name)
+        return None
 
-    def stamp(self, entry: Entry) -> None:
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError), self.holder(path) as (folder, name):
+            os.unlink(name, dir_fd=folder.descriptor)
+
+    def make_folder(self, path: str, mode: int) -> None:
+        with suppress(FileExistsError), self.holder(path) as (folder, name):
+            os.mkdir(name, mode | OWNER, dir_fd=folder.descriptor)
+
+    def remove_folder(self, path: str) -> None:
+        """Only if it is empty."""
+        with suppress(OSError), self.holder(path) as (folder, name):
+            os.rmdir(name, dir_fd=folder.descriptor)
+
+    def rename(self, path: str, to: str) -> None:
+        with self.holder(path) as (here, old), self.holder(to) as (there, new):
+            os.replace(old, new, src_dir_fd=here.descriptor, dst_dir_fd=there.descriptor)
+
+    def link(self, path: str, other: Folder, to: str) -> None:
+        with self.holder(path) as (here, old), other.holder(to) as (there, new):
+            ends = here.descriptor, there.descriptor
+            os.link(old, new, src_dir_fd=ends[0], dst_dir_fd=ends[1], follow_symlinks=False)
+
+    def unlock(self) -> int | None:
+        """Let its owner write in it. Returns the mode to go back to, if that changed it."""
+        mode = stat.S_IMODE(os.fstat(self.descriptor).st_mode)
+        if mode & OWNER != OWNER:
+            with suppress(OSError):
+                os.fchmod(self.descriptor, mode | OWNER)
+                return mode
+        return None
+
+    def stamp(self, mode: int, mtime: int) -> None:
         """Take the source's mode and time, unless the folder is another user's."""
         with self.naming(), suppress(PermissionError):
             inherited = stat.S_IMODE(os.fstat(self.descriptor).st_mode) & ~0o777
-            os.fchmod(self.descriptor, entry.mode | inherited)
-            os.utime(self.descriptor, ns=(entry.mtime, entry.mtime))
+            os.fchmod(self.descriptor, mode | inherited)
+            os.utime(self.descriptor, ns=(mtime, mtime))
 
-    def sync(self) -> None:
-        with self.naming():
-            if self.changed:
-                os.fsync(self.descriptor)
+    def read_document(self, name: str, version: int) -> dict[str, Any] | None:
+        try:
+            with open(self.open(name, os.O_RDONLY), "rb") as file:
+                document: dict[str, Any] = json.load(file)
+            if document["version"] == version:
+                return document
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError, RecursionError):
+            pass
+        raise self.unreadable(name)
 
-    def close(self) -> None:
-        os.close(self.descriptor)
+    def unreadable(self, name: str) -> ClosCastError:
+        place = os.path.join(self.path, name)
+        return ClosCastError(f"{place} is damaged, or from a later closcast: move it away")
+
+    def write_document(self, name: str, draft: str, document: dict[str, Any]) -> None:
+        """It is on the disk whole when this returns, and never in part."""
+        self.remove(draft)
+        with open(self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "w") as file:
+            file.write(json.dumps(document))
+            file.flush()
+            os.fsync(file)
+        self.rename(draft, name)
+        os.fsync(self.descriptor)
+
+
+def _checked(name: str) -> str:
+    if "/" in name or "\0" in name or name in ("", ".", ".."):
+        raise ClosCastError(f"{name!r} is no file's name")
+    return name

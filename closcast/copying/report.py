@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from closcast.errors import ClosCastError
 from closcast.fabric.names import some
@@ -11,13 +11,18 @@ from closcast.fabric.names import some
 @dataclass(frozen=True)
 class HostCopy:
     host: str
-    rank: int
-    """The rank that wrote it."""
+    """Empty for a rank that never said where it is."""
+    rank: int | None
+    """The rank that wrote it. None for a host on which none could be started."""
     written: int = 0
     """Files that were new or had changed."""
     lacked: int = 0
     """Bytes that the host did not have."""
     problem: str | None = None
+    removed: int = 0
+    """Files of earlier pushes that the source no longer has."""
+    shared_with: list[str] = field(default_factory=list)
+    """The other hosts whose DEST is this very copy."""
 
 
 @dataclass(frozen=True)
@@ -25,17 +30,19 @@ class PushReport:
     files: int
     bytes: int
     sent: int
-    """Bytes that rank 0 multicast: the blocks that some other host lacked, and all the digests."""
+    """Bytes of data and digests that left rank 0, not counting repairs."""
     seconds: float
     copies: list[HostCopy]
     unread: list[str]
     """What rank 0 could not read, and why."""
     notes: list[str]
+    multicast: bool = False
+    """Whether they went by multicast."""
 
     @property
     def problems(self) -> list[str]:
-        failed = [f"{copy.host}: {copy.problem}" for copy in self.copies if copy.problem]
-        return [*self.unread, *failed]
+        failed = [(copy.host, copy.problem) for copy in self.copies if copy.problem]
+        return [*self.unread, *(f"{host}: {cause}" if host else cause for host, cause in failed)]
 
 
 class PushError(ClosCastError):

@@ -1,29 +1,48 @@
-"""A push from start to end: who writes where, the rounds, and the report."""
+"""A push from start to end: the meeting, who writes where, the rounds, and the report."""
 
 from __future__ import annotations
 
 import json
 import os
+import secrets
 import socket
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from closcast.agent import Communicator
 from closcast.agent.job import digest
+from closcast.agent.launch import Launch, read_launch
 from closcast.agent.shared import host_identity
-from closcast.agent.world import World, join
+from closcast.agent.world import World
+from closcast.copying.batch import Batch, Entry
+from closcast.copying.chain import Chain
+from closcast.copying.claim import Claim
 from closcast.copying.destination import Destination
-from closcast.copying.exchange import Star, exchange
+from closcast.copying.exchange import exchange, stream
+from closcast.copying.order import Order, Progress, check_apart, fill_in, open_source
 from closcast.copying.report import HostCopy, PushError, PushReport
 from closcast.copying.source import Source
-from closcast.errors import InputError, shorten
+from closcast.copying.star import Star
+from closcast.errors import ClosCastError, InputError, shorten
 
-Progress = Callable[[int, int], object]
 MOST_LISTED = 100
+MEETINGS = 3
+SECOND_PATIENCE = 5.0
+"""Seconds for which ranks wait when they meet again. All that live are there already."""
+
+Opened = Future[tuple[Source, Iterator[Batch]]]
+
+
+class RefusalError(InputError):
+    """Every rank raises it, in the same words."""
 
 
 def push(
@@ -31,6 +50,8 @@ def push(
     dest: str | os.PathLike[str],
     *,
     follow_links: bool = False,
+    keep: bool = False,
+    base: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     timeout: float | None = None,
     api: str | None = None,
@@ -38,104 +59,262 @@ def push(
 ) -> PushReport:
     """Copy rank 0's file or folder `source` to `dest` on every host. Every rank must call it.
 
-    `{host}` and `{rank}` in `dest` are filled in. Rank 0 calls `progress(done, total)` with counts
-    of bytes. If any copy fails, the others are finished, and all ranks raise `PushError`. The last
-    three arguments are those of `init`.
+    `{host}` and `{rank}` in `dest` are filled in. `keep` leaves the files of earlier pushes that
+    the source no longer has. `base` is where rank 0 has the version that the hosts hold, if that is
+    not its own `dest`. Rank 0 calls `progress(done, total)` with counts of bytes. If any copy
+    fails, the others are finished, and all ranks raise `PushError`. The last three arguments are
+    those of `init`.
     """
-    fill_in(dest, "host", 0)
-    with join(timeout=timeout, api=api, interface=interface) as world:
-        report = push_among(world, os.fspath(source), dest, follow_links, progress)
+    old = None if base is None else os.fspath(base)
+    order = Order(os.fspath(source), os.fspath(dest), follow_links, progress, keep, old)
+    given: dict[str, Any] = {"timeout": timeout, "api": api, "interface": interface}
+    given = {name: value for name, value in given.items() if value is not None}
+    launch = replace(read_launch(os.environ), **given)
+    report = meet_and_push(launch, order)
     if report.problems:
         raise PushError(report)
     return report
 
 
-def fill_in(dest: str | os.PathLike[str], host: str, rank: int) -> str:
-    try:
-        path = os.fspath(dest).format(host=host, rank=rank)
-    except (LookupError, ValueError, AttributeError, TypeError):
-        raise InputError(
-            f"{dest}: DEST may hold {{host}} and {{rank}}; write any other brace twice"
-        ) from None
-    if not path:
-        raise InputError("DEST is empty")
-    return path
+def meet_and_push(launch: Launch, order: Order, opened: Opened | None = None) -> PushReport:
+    """Until the data starts, a rank that dies fails the job. The others then meet again."""
+    opened = opened or (None if launch.rank else begin_reading(order))
+    failures: list[ClosCastError] = []
+    for attempt in range(MEETINGS):
+        patience = SECOND_PATIENCE if attempt else launch.patience or launch.timeout
+        with ExitStack() as stack:
+            try:
+                world = stack.enter_context(World(replace(launch, patience=patience)))
+                session = stack.enter_context(closing(Session(world, order, opened)))
+                session.arrange()
+            except InputError:
+                raise
+            except ClosCastError as error:
+                failures.append(error)
+                continue
+            return session.run([f"the ranks met again, since {each}" for each in failures])
+    raise failures[0]
 
 
 def push_among(
     world: World,
-    source_path: str,
+    source: str,
     dest: str | os.PathLike[str],
-    follow_links: bool,
-    progress: Progress | None,
-    on_report: Callable[[PushReport], object] | None = None,
+    follow_links: bool = False,
+    progress: Progress | None = None,
+    *,
+    keep: bool = False,
+    base: str | None = None,
 ) -> PushReport:
-    """Rank 0 calls `on_report` before any rank returns, since a launcher may then end the job."""
-    began, host = time.monotonic(), socket.gethostname()
-    path = fill_in(dest, world.hostnames[world.rank], world.rank)
-    writers = _writers(world, f"{host}/{host_identity()}", path)
-    comm = world if len(writers) == world.size else world.subgroup(writers)
-    everyone = Star(world, multicast=False)
-    world.barrier()
-    world.go_on_without_failed_ranks()
-    source, refusal = None, ""
-    if world.rank == 0:
+    """For ranks that have met already."""
+    order = Order(source, os.fspath(dest), follow_links, progress, keep, base)
+    with closing(Session(world, order, None if world.rank else begin_reading(order))) as session:
+        session.arrange()
+        return session.run([])
+
+
+def begin_reading(order: Order) -> Opened:
+    """Rank 0 walks the source and reads its start, while the ranks meet."""
+    opened: Opened = Future()
+
+    def read() -> None:
         try:
-            source = Source(source_path, follow_links=follow_links)
-            _check_apart(source.path, Path(path))
+            opened.set_result(open_source(order))
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(target=read, name="closcast-source", daemon=True).start()
+    return opened
+
+
+class Session:
+    """One rank's part. Only rank 0 has `opened`."""
+
+    def __init__(self, world: World, order: Order, opened: Opened | None) -> None:
+        self._world, self._order, self._opened = world, order, opened
+        self._began = time.monotonic()
+        self._path = fill_in(order.dest, world.hostnames[world.rank], world.present[world.rank])
+        self._everyone = Star(world, lambda: 0, multicast=False)
+        self._undo = ExitStack()
+        self._only_sends = order.hosts is not None
+        self._source: Source | None = None
+        self._batches: Iterator[Batch] = iter(())
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def arrange(self) -> None:
+        """Settle who writes what. From then on, a rank that fails is left behind."""
+        world = self._world
+        refusal, top, outward, self._keep, name = self._everyone.tell_json(self._describe())
+        if refusal:
+            raise RefusalError(refusal)
+        self._claim = Claim(self._path, Entry(*top), name)
+        self._undo.callback(self._claim.release)
+        self._check_links(outward)
+        self._elect()
+        self._writers = sorted(set(self._writer_of))
+        self._comm = world if len(self._writers) == world.size else world.subgroup(self._writers)
+        # Rank 0 may drop none before all have come this far, since they still need each other.
+        if world.rank:
+            world.go_on_without_failed_ranks()
+        self._everyone.collect(np.zeros(1, np.uint8))
+        world.go_on_without_failed_ranks()
+        self._everyone.tell(b"")
+
+    def run(self, notes: list[str]) -> PushReport:
+        fields = None
+        if self._comm:
+            star = self._star(self._comm)
+            answers = star.collect_json(self._copy(star))
+            if self._source:
+                fields = asdict(report := self._report(self._source, star, answers, notes))
+                if self._order.on_report:
+                    self._order.on_report(report)
+        fields = self._everyone.tell_json(fields)
+        return PushReport(**fields | {"copies": [HostCopy(**copy) for copy in fields["copies"]]})
+
+    def _describe(self) -> list[object] | None:
+        if not self._opened:
+            return None
+        try:
+            self._source, self._batches = self._opened.result()
+            check_apart(self._source.path, Path(self._path))
         except InputError as error:
-            refusal = str(error)
-    if refusal := json.loads(everyone.tell(json.dumps(refusal).encode())):
-        raise InputError(refusal)
+            return [str(error), None, None, None, None]
+        outward = list(self._source.outward.items())
+        return [None, self._source.top, outward, self._order.keep, secrets.token_hex(8)]
 
-    def done(moved: int) -> None:
-        if source and progress:
-            progress(moved, max(moved, source.total))
+    def _check_links(self, outward: list[tuple[str, str]]) -> None:
+        """A link that leaves the source must find something where each copy is."""
+        if not outward:
+            return
+        world, top = self._world, os.path.realpath(self._path)
+        reached = (os.path.exists(os.path.normpath(f"{top}/{target}")) for target, _ in outward)
+        first = next((at for at, found in enumerate(reached) if not found), -1)
+        mine = np.array([-1 if self._only_sends else first])
+        world.allgather(mine, dead := np.empty(world.size, mine.dtype))
+        for rank in np.flatnonzero(dead >= 0):
+            raise RefusalError(
+                f"{outward[dead[rank]][1]} is a link to outside the source, and would be dead on "
+                f"{world.hostnames[rank]}: give --follow-links, to copy what links point to"
+            )
 
-    outcome = b""
-    if comm:
-        star, destination = Star(comm, multicast=comm.multicast), Destination(path, host)
-        is_copy = source and os.path.exists(path) and source.path.samefile(path)
-        try:
-            batches = source.batches() if source else iter(())
-            exchange(star, batches, None if is_copy else destination, done)
-        finally:
+    def _elect(self) -> None:
+        """One rank for each DEST. Rank 0 has the first try, since it needs no network."""
+        world, claim, source = self._world, self._claim, self._source
+        target = claim.target
+        self._is_source = bool(source and os.path.exists(target) and source.path.samefile(target))
+        takes_part = self._is_source or not self._only_sends
+        if world.rank == 0 and takes_part:
+            claim.take(0)
+            claim.made |= self._is_source and not claim.name  # It gets its own time back.
+        self._everyone.tell(b"")
+        if world.rank:
+            claim.take(world.rank)
+        world.barrier()
+        # Where no lock can be made, the ranks of one host still know a path when they see it.
+        place = socket.gethostname(), host_identity(), os.path.realpath(target), takes_part
+        writer = claim.writer() if world.rank else 0
+        before = -1 if claim.mode_before is None else claim.mode_before
+        mine = [-1 if writer is None else writer, digest(place, 0), digest(place, 1)]
+        rows = np.empty((world.size, 6), np.int64)
+        world.allgather(np.array([*mine, claim.made, before, claim.is_bare], np.int64), rows)
+        firsts: dict[tuple[int, int], int] = {}
+        self._writer_of: list[int] = []
+        for rank, (found, *where) in enumerate(rows[:, :3].tolist()):
+            first = firsts.setdefault((where[0], where[1]), rank if found < 0 else found)
+            self._writer_of.append(first if found < 0 else found)
+        if self._writer_of[world.rank] != world.rank:
+            claim.cede()
+        else:
+            made, before = rows[np.array(self._writer_of) == world.rank, 3:5].max(axis=0).tolist()
+            claim.made, claim.mode_before = bool(made), None if before < 0 else before
+        self._all_bare = all(rows[rank, 5] for rank in set(self._writer_of) - {0})
+
+    def _star(self, comm: Communicator) -> Star:
+        world = self._world
+
+        def alive() -> list[int]:
+            return [at for at, rank in enumerate(self._writers) if rank not in world.dropped]
+
+        if comm.multicast:
+            return Star(comm, lambda: min(comm.size - 1, 1 + len(world.deaf)), multicast=True)
+        if comm.size < 3:
+            return Star(comm, lambda: len(alive()) - 1, multicast=False)
+        chain = self._undo.enter_context(closing(Chain(comm, world.interface.address, alive)))
+        chain.link()
+        return chain
+
+    def _copy(self, star: Star) -> list[object]:
+        """The rounds. Returns this rank's fields of a HostCopy."""
+        destination = None
+        if not self._is_source and not self._only_sends:
+            destination = Destination(self._claim, keep=self._keep)
+            self._undo.callback(destination.close)
+        if self._all_bare:
+            stream(star, self._batches, destination, self._counter())
+        else:
+            exchange(star, self._batches, self._base(), destination, self._counter())
+        if destination:
+            destination.commit()
             destination.close()
+        self._claim.release()
+        if not destination:
+            return []
         problem = destination.problem and shorten(destination.problem)
-        answers = star.collect_json([destination.written, destination.lacked, problem])
-        if source:
-            copies = [_copy(world, *each) for each in zip(writers, answers, strict=True)]
-            totals = source.files, source.bytes, star.sent, time.monotonic() - began
-            report = PushReport(*totals, copies, _listed(source.problems), _listed(source.notes))
-            outcome = json.dumps(asdict(report)).encode()
-            if on_report:
-                on_report(report)
-    fields = json.loads(everyone.tell(outcome))
-    return PushReport(**fields | {"copies": [HostCopy(**copy) for copy in fields["copies"]]})
+        return [destination.written, destination.lacked, problem, destination.removed]
 
+    def _base(self) -> str | None:
+        base, source = self._order.base, self._source
+        if not source or (base is None and self._is_source):
+            return None
+        if base is not None and self._claim.name and os.path.isdir(base):
+            named = (os.path.join(base, name) for name in (source.top.name, self._claim.name))
+            base = next(filter(os.path.exists, named), base)
+        return os.path.realpath(self._claim.target if base is None else base)
 
-def _writers(world: World, host: str, path: str) -> list[int]:
-    """The first rank for each place on each host."""
-    place = os.path.realpath(path)
-    mine = np.array([digest(host, place, salt) for salt in range(4)], np.uint32)
-    world.allgather(mine, places := np.empty((world.size, len(mine)), mine.dtype))
-    return sorted(np.unique(places, axis=0, return_index=True)[1].tolist())
+    def _counter(self) -> Callable[[Batch], None]:
+        moved = 0
 
+        def done(batch: Batch) -> None:
+            nonlocal moved
+            moved += sum(entry.length for entry in batch.entries)
+            if self._source and self._order.progress:
+                self._order.progress(moved, max(moved, self._source.total))
 
-def _check_apart(source: Path, dest: Path) -> None:
-    inner, outer = Path(os.path.realpath(source)), Path(os.path.realpath(dest))
-    if inner == outer or not source.is_dir():
-        return
-    if outer.is_relative_to(inner):
-        raise InputError(f"{dest} is inside {source}, so the copy would never end")
-    if inner.is_relative_to(outer) and os.path.lexists(inner / inner.relative_to(outer).parts[0]):
-        raise InputError(f"a copy of {source} in {dest} would overwrite {source} itself")
+        return done
 
+    def _report(
+        self, source: Source, star: Star, answers: list[bytes], notes: list[str]
+    ) -> PushReport:
+        world, order = self._world, self._order
+        sharers: dict[int, dict[str, None]] = {}
+        for rank, writer in enumerate(self._writer_of):
+            if rank or not self._only_sends:
+                sharers.setdefault(writer, {})[world.hostnames[rank]] = None
+        copies = [
+            self._host_copy(rank, answer, list(sharers[rank]))
+            for rank, answer in zip(self._writers, answers, strict=True)
+            if rank in sharers
+        ]
+        for rank in world.absent:
+            problem = f"rank {rank} never started, or died while the ranks met"
+            copies.append(HostCopy((order.hosts or {}).get(rank, ""), rank, problem=problem))
+        copies += [HostCopy(host, None, problem=why) for host, why in order.unreachable.items()]
+        totals = source.files, source.bytes, star.sent, time.monotonic() - self._began
+        listed = _listed(source.problems), _listed([*notes, *source.notes])
+        multicast = star.multicast and len(world.deaf) < star.size - 1
+        return PushReport(*totals, copies, *listed, multicast)
 
-def _copy(world: World, rank: int, answer: bytes) -> HostCopy:
-    with suppress(ValueError):  # A rank that was dropped left none, or half of one.
-        return HostCopy(world.hostnames[rank], rank, *json.loads(answer))
-    return HostCopy(world.hostnames[rank], rank, problem=f"rank {rank} {world.dropped[rank]}")
+    def _host_copy(self, rank: int, answer: bytes, hosts: list[str]) -> HostCopy:
+        world = self._world
+        host = world.hostnames[rank] if world.hostnames[rank] in hosts else hosts[0]
+        number, others = world.present[rank], [each for each in hosts if each != host]
+        with suppress(ValueError):  # A rank that was dropped left none, or half of one.
+            return replace(HostCopy(host, number, *json.loads(answer)), shared_with=others)
+        problem = f"rank {number} {world.dropped[rank]}"
+        return HostCopy(host, number, problem=problem, shared_with=others)
 
 
 def _listed(lines: list[str]) -> list[str]:

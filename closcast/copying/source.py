@@ -10,21 +10,27 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from closcast.copying.batch import (
-    BATCH_BLOCKS,
-    BATCH_ENTRIES,
-    BLOCK,
-    PARTIAL_PREFIX,
-    PARTIAL_SUFFIX,
-    Batch,
-    Entry,
-)
+from closcast.copying.batch import BATCH_BLOCKS, BATCH_NAMES, BLOCK, Batch, Entry
+from closcast.copying.contents import extents
+from closcast.copying.names import is_hidden
 from closcast.errors import InputError
 
 DEEPEST = 200
 PERMISSIONS = 0o777
 """Copies belong to whoever pushes, so a set-user-ID bit would grant that user's rights."""
+TAPER = 8
+"""The last batch is so much smaller than the others, since nothing overlaps with storing it."""
+
+Identity = tuple[int, int]
+
+
+class _Found(NamedTuple):
+    path: Path
+    entry: Entry
+    shared: Identity | None = None
+    """Of a file that has other names too."""
 
 
 class Source:
@@ -32,83 +38,143 @@ class Source:
         self.path = Path(path)
         self._follow_links = follow_links
         try:
-            mode = os.stat(path).st_mode
+            status = os.stat(path)
         except OSError as error:
             raise InputError(f"{path or 'SOURCE'}: {error.strerror}") from None
-        if not stat.S_ISDIR(mode) and not stat.S_ISREG(mode):
+        if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is neither a file nor a folder")
+        self.top = _entry(self.path, status)
         self.problems: list[str] = []
         self.notes: list[str] = []
-        self.total = sum(entry.size for _, entry in self._walk(self.path, ()))
+        self.outward: dict[str, str] = {}
+        """What relative links reach outside the source, by its path from there, with one link."""
+        sizes = {at.shared or at.path: at.entry.size for at in self._walk(self.path, ())}
+        self.total = sum(sizes.values())
         self.problems, self.notes = [], []  # The second walk will find them again.
         self.files = self.bytes = 0
-        self._batch = Batch()
+        self._batch, self._left = Batch(), self.total
+        self._firsts: dict[Identity, str] = {}
 
     def batches(self) -> Iterator[Batch]:
-        for path, entry in self._walk(self.path, ()):
-            for part, data in self._read(path, entry) if entry.kind == "file" else [(entry, b"")]:
-                self._batch.add(part, data)
-                if len(self._batch.entries) == BATCH_ENTRIES or self._batch.blocks == BATCH_BLOCKS:
+        names = 0
+        for found in self._walk(self.path, ()):
+            within = str(found.path.relative_to(self.path))
+            for entry, data in self._parts(found, within):
+                self._batch.add(entry, data, within)
+                self._left -= entry.length
+                names += not entry.offset
+                full = len(self._batch.entries) == BATCH_BLOCKS or not self._room()
+                if full or names == BATCH_NAMES:
                     yield self._batch
-                    self._batch = Batch()
+                    self._batch, names = Batch(), 0
         if self._batch.entries:
             yield self._batch
 
-    def _walk(self, path: Path, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[Path, Entry]]:
+    def _room(self) -> int:
+        """Bytes that the batch can still take."""
+        blocks, last = self._batch.blocks, BATCH_BLOCKS // TAPER
+        left = blocks - (-self._left // BLOCK)
+        limit = min(BATCH_BLOCKS, left - last) if left > 2 * last else BATCH_BLOCKS
+        return max(0, limit - blocks) * BLOCK
+
+    def _walk(self, path: Path, above: tuple[Identity, ...]) -> Iterator[_Found]:
         """`above` identifies the folders that it is in."""
         try:
-            status = os.stat(path, follow_symlinks=self._follow_links or not above)
+            own = os.lstat(path)
+            status = os.stat(path) if self._follow_links or not above else own
             link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
             names = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else None
         except OSError as error:
-            self.problems.append(f"{path}: {error.strerror}")
+            yield self._unlisted(path, error.strerror)
             return
-        entry = Entry("file", path.name, status.st_mode & PERMISSIONS, status.st_mtime_ns)
-        identity = status.st_dev, status.st_ino
+        entry, identity = _entry(path, status), (status.st_dev, status.st_ino)
         if stat.S_ISREG(status.st_mode):
-            yield path, entry._replace(size=status.st_size)
+            shared = status.st_nlink > 1 and os.path.samestat(own, status)
+            yield _Found(path, entry._replace(size=status.st_size), identity if shared else None)
         elif link:
-            if os.path.isabs(link) or not _within(path, self.path):
-                self.notes.append(
-                    f"{path} is copied as a link to {link}, which is outside the copy; "
-                    "--follow-links copies what it points to"
-                )
-            yield path, entry._replace(kind="link", link=link)
+            self._inspect_link(path, link)
+            yield _Found(path, entry._replace(kind="link", link=link))
         elif names is None:
             self.notes.append(f"{path} is left out: it is no file, folder or link")
         elif identity in above:
-            self.problems.append(f"{path}: a link to a folder that holds it")
+            yield self._unlisted(path, "a link to a folder that holds it")
         elif len(above) == DEEPEST:
-            self.problems.append(f"{path}: more than {DEEPEST} folders deep")
+            yield self._unlisted(path, f"more than {DEEPEST} folders deep")
         else:
-            yield path, entry._replace(kind="enter")
+            yield _Found(path, entry)
             for name in names:
-                if not (name.startswith(PARTIAL_PREFIX) and name.endswith(PARTIAL_SUFFIX)):
+                if not is_hidden(name):
                     yield from self._walk(path / name, (*above, identity))
-            yield path, entry._replace(kind="leave")
+            yield _Found(path, entry._replace(kind="leave"))
+
+    def _unlisted(self, path: Path, cause: str | None) -> _Found:
+        self.problems.append(f"{path}: {cause}")
+        return _Found(path, Entry("unlisted", path.name))
+
+    def _inspect_link(self, path: Path, link: str) -> None:
+        target = os.path.normpath(path.parent.relative_to(self.path) / link)
+        leaves = target.partition("/")[0] == ".."
+        if leaves and path.exists():
+            self.outward.setdefault(target, str(path))
+        if leaves or os.path.isabs(link):
+            self.notes.append(
+                f"{path} is copied as a link to {link}, which is outside the copy; "
+                "--follow-links copies what it points to"
+            )
+
+    def _parts(self, found: _Found, within: str) -> Iterator[tuple[Entry, bytes]]:
+        path, entry, shared = found
+        if entry.kind != "data":
+            yield entry, b""
+            return
+        if shared in self._firsts:
+            yield entry._replace(kind="twin", link=self._firsts[shared]), b""
+        else:
+            try:
+                yield from self._read(path, entry)
+            except OSError as error:
+                self.problems.append(f"{path}: {error.strerror}")
+                yield Entry("unread", entry.name), b""
+                return
+            if shared:
+                self._firsts[shared] = within
+        self.files, self.bytes = self.files + 1, self.bytes + entry.size
 
     def _read(self, path: Path, entry: Entry) -> Iterator[tuple[Entry, bytes]]:
         """Each stretch fills the current batch at most."""
-        offset = 0
-        try:
-            with path.open("rb") as file:
-                while True:
-                    room = (BATCH_BLOCKS - self._batch.blocks) * BLOCK
-                    data = file.read(length := min(room, entry.size - offset))
-                    now = os.fstat(file.fileno())
-                    same = now.st_size == entry.size and now.st_mtime_ns == entry.mtime
-                    if not same or len(data) < length:
-                        raise OSError(0, "it changed while it was read")
-                    yield entry._replace(offset=offset, length=length), data
-                    if (offset := offset + length) == entry.size:
-                        break
-        except OSError as error:
-            self.problems.append(f"{path}: {error.strerror}")
-            if offset:
-                yield Entry("abandon", entry.name), b""
-        else:
-            self.files, self.bytes = self.files + 1, self.bytes + entry.size
+        with path.open("rb", buffering=0) as opened:
+            file, offset = opened.fileno(), 0
+
+            def stretch(end: int, *, hole: bool = False) -> tuple[Entry, bytes]:
+                data = b"" if hole else os.pread(file, end - offset, offset)
+                now = os.fstat(file)
+                same = now.st_size == entry.size and now.st_mtime_ns == entry.mtime
+                if not same or not (hole or len(data) == end - offset):
+                    raise OSError(0, "it changed while it was read")
+                part = entry._replace(offset=offset, length=end - offset)
+                return part._replace(kind="hole") if hole else part, data
+
+            entry = entry._replace(stored=_stored(file, entry.size))
+            sparse = entry.stored < entry.size
+            for start, length in extents(file, 0, entry.size) if sparse else [(0, entry.size)]:
+                if offset < start:
+                    yield stretch(start, hole=True)
+                    offset = start
+                while offset < start + length:
+                    yield stretch(end := min(start + length, offset + (self._room() or BLOCK)))
+                    offset = end
+            if offset < entry.size or not entry.size:
+                yield stretch(entry.size, hole=True)
 
 
-def _within(path: Path, folder: Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+def _entry(path: Path, status: os.stat_result) -> Entry:
+    entry = Entry("data", path.name, status.st_mode & PERMISSIONS, status.st_mtime_ns)
+    return entry._replace(kind="enter") if stat.S_ISDIR(status.st_mode) else entry
+
+
+def _stored(file: int, size: int) -> int:
+    try:
+        sparse = os.lseek(file, 0, os.SEEK_HOLE) < size
+    except OSError:  # It is empty, or its file system does not say.
+        return size
+    return min(size - 1, os.fstat(file).st_blocks * 512) if sparse else size

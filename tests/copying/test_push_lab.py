@@ -54,4 +54,4 @@ def test_a_full_disk_and_a_dead_and_a_frozen_host_are_named(lab, weights):
 
 def test_the_example_sends_only_what_training_changed(lab, tmp_path):
     first, second = lab.run_ranks([sys.executable, EXAMPLE, tmp_path], n=2)[0].splitlines()
-    assert "100%" in first and " 2%" in second
+    assert "100%" in first and " 1%" in second

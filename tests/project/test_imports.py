@@ -27,7 +27,7 @@ MAY_IMPORT = {
     "collectives": "fabric",
     "agent": "api client collectives fabric linux",
     "bench": "agent collectives fabric",
-    "copying": "agent difference fabric",
+    "copying": "agent difference fabric linux",
     "weights": "agent api client difference fabric",
     "torch": "agent fabric",
     "sim": "collectives fabric outputs rules trees",

@@ -6,6 +6,7 @@ import random
 from collections import Counter, defaultdict, deque
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Address
 
 from scapy.layers.igmp import IGMPv3_MR, IGMPv3_MR_Group
 from scapy.layers.inet import IP
@@ -19,7 +20,7 @@ from closcast.controller.http import bandwidth, views
 from closcast.controller.http.metrics import exposition
 from closcast.controller.settings import Settings
 from closcast.fabric import Group, load_fabric
-from closcast.fabric.identifiers import ip_text, link_local_address, mac_number
+from closcast.fabric.identifiers import DAEMON_MAC, ip_text, link_local_address, mac_number
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.options import Options
 from closcast.rules.walk import Walker
@@ -99,6 +100,8 @@ class World:
         """The (from, to) pairs between which nothing arrives."""
         self.loss = {}
         """For (from, to) pairs, the share of frames that their ports count as sent only."""
+        self.passed_over = set()
+        """The links that bonds leave unused. They take their first live link among the rest."""
         self.edits = 0
         self.lag = 0
         """The most seconds by which flow counters are out of date."""
@@ -217,7 +220,10 @@ class World:
 
     def send(self, host, frame):
         node = self.fabric.index[host]
-        self._arrive(node, self.fabric.adjacent[node][0][1], bytes(frame))
+        self._arrive(node, self._link_of(node), bytes(frame))
+
+    def _link_of(self, host):
+        return next((n for _, n in self.fabric.adjacent[host] if n not in self.passed_over), None)
 
     def report(self, host, kind, address, *senders):
         """A sender is a host's name, or an address."""
@@ -252,6 +258,7 @@ class World:
         """Through what the switches hold, on the links that really work."""
         held = {name: switch.table for name, switch in self.switches.items()}
         fabric = self.fabric.with_guests(self.core.planner.fabric.guests if self.told else ())
+        fabric = fabric.with_down(fabric.down | self.passed_over) if self.passed_over else fabric
         return Walker(fabric, held, frozen=True).walk(sender, address, source=source)
 
     def receivers(self, sender, address, source=None):
@@ -323,9 +330,27 @@ class World:
             case events.Disconnect():
                 self.disconnect(switch.name)
 
+    def _is_for_a_bond(self, node, frame):
+        """Whether the daemon asks a host with several links for its own address."""
+        if self.fabric.is_switch(node) or len(self.fabric.ports[node]) < 2:
+            return False
+        own = IPv4Address(self.fabric.host(node).ip).packed
+        return frame[6:14] == DAEMON_MAC.to_bytes(6) + b"\x08\x06" and frame[38:42] == own
+
+    def _bond_hears(self, node, link, question):
+        if link == self._link_of(node):
+            self._arrive(node, link, self._answer_of(node, question))
+
+    def _answer_of(self, node, question):
+        mac = mac_number(self.fabric.host(node).mac).to_bytes(6)
+        reply = question[12:20] + b"\0\2" + mac + question[38:42] + question[22:32]
+        return question[6:12] + mac + reply
+
     def _arrive(self, sender, link, frame):
         node = self.fabric.peer(sender, link)
-        if not self.fabric.is_switch(node):
+        if self._is_for_a_bond(node, frame):
+            self._bond_hears(node, link, frame)
+        elif not self.fabric.is_switch(node):
             self.frames[self.fabric.names[node]].append(frame)
         elif (
             link not in self.fabric.down

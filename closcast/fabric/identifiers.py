@@ -12,6 +12,7 @@ from closcast.fabric.value import text
 
 MAX_NAME = 200
 BROADCAST_MAC = (1 << 48) - 1
+DAEMON_MAC = 0x02_63_6C_6F_73_00
 RESERVED = re.compile(r"[,:/\\]")
 """Commas part names in lists, a colon comes before a port, and a switch's name names files."""
 

@@ -75,6 +75,8 @@ class Edge:
 
     def _read(self, port: Port, frame: bytes, now: float) -> None:
         packet, routers = packets.parse(frame, self._secret), self._network.fabric.routers
+        if isinstance(packet, Report | Claim | Stranger):
+            self._network.bonds.heard(port, packet.mac, packet.ip)
         if isinstance(packet, Report):
             self._on_report(port, packet, now)
         elif isinstance(packet, Question) and (host := self._ports.host_at(port)) in routers:
@@ -113,6 +115,11 @@ class Edge:
         if not self._shared:
             beacon = packets.Beacon(*port, int(now), serial)
             self._ports.emit([port], packets.beacon(beacon, self._secret))
+
+    def ask_for(self, hosts: Iterable[tuple[Port, str]]) -> None:
+        """Have each host say whether it is at that port."""
+        for port, host in () if self._shared else hosts:
+            self.search.ask([port], host)
 
     def _on_beacon(self, port: Port, beacon: packets.Beacon, now: float) -> None:
         origin = beacon.dpid, beacon.port

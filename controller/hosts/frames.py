@@ -8,10 +8,10 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from closcast.fabric.identifiers import is_ipv6, multicast_mac
+from closcast.fabric.identifiers import DAEMON_MAC, is_ipv6, multicast_mac
 from closcast.rules.model.table import ICMPV6, IGMP, IPV4, IPV6
 
-OUR_MAC = 0x02_63_6C_6F_73_00
+OUR_MAC = DAEMON_MAC
 """The source of the daemon's own frames."""
 OUR_IPV6 = 0xFE80 << 112 | 0xFFFF_FFFF_FFFF_FFFE
 """Link-local, and so high that any router wins the election of a querier."""

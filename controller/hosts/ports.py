@@ -36,10 +36,11 @@ class Ports:
         return None if peer is None or fabric.is_switch(peer) else fabric.names[peer]
 
     def cabled(self, host: str) -> list[Port]:
-        """Every port that leads to a host."""
+        """Every port that leads to a host. The one that its bond uses comes first."""
         network = self._network
-        links = network.fabric.ports[network.fabric.index[host]].values()
-        return [port for link in links for port in network.ends(link)]
+        links = sorted(network.fabric.ports[network.fabric.index[host]].items())
+        ports = [port for _, link in links for port in network.ends(link)]
+        return sorted(ports, key=lambda port: not network.bonds.is_used(port))
 
     def live(self, *hosts: str) -> list[Port]:
         """The first working port of each of these hosts that has one."""

@@ -47,4 +47,8 @@ class Search:
             missing,
             key=lambda host: max(changed.get(port, 0) for port in ports.cabled(host.name)),
         ):
-            ports.emit(free, request(self._guests.our_address(host.name), number(host.ip)))
+            self.ask(free, host.name)
+
+    def ask(self, ports: list[Port], host: str) -> None:
+        address = number(self._network.fabric.host_named(host).ip)
+        self._ports.emit(ports, request(self._guests.our_address(host), address))

@@ -121,7 +121,7 @@ def problems(core: Core) -> list[str]:
     limit = core.settings.groups_per_port
     return [
         *core.trouble.problems(core.network.nodes),
-        *core.steering.faults.values(),
+        *core.steering.problems(),
         *core.catalog.unmet.problems(),
         *islice(core.filing.refused.values(), 5),
         *core.edge.guests.problems(),

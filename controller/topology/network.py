@@ -23,6 +23,7 @@ from closcast.errors import InputError
 from closcast.fabric import Fabric, Switch, parse_down
 
 from ..settings import Settings
+from .bonds import Bonds
 
 log = logging.getLogger("closcast")
 
@@ -55,6 +56,7 @@ class Network:
         self._held_until: dict[Port, float] = {}
         self.nodes: dict[int, int] = {}
         """Each switch's node, by dpid."""
+        self.bonds = Bonds(self)
         self.rewire(fabric)
 
     def rewire(self, fabric: Fabric) -> None:
@@ -70,6 +72,7 @@ class Network:
         self.far = dict(self.trunks) | {b: a for a, b in self.trunks}
         self.silent &= self.far.keys()
         self.lossy = {port: share for port, share in self.lossy.items() if port in self.far}
+        self.bonds.rewire()
         self._classify(-math.inf)
         self.changed = True
         """The links that are down, or to be avoided, may be different. The reader clears it."""
@@ -102,6 +105,7 @@ class Network:
 
     def connected(self, dpid: int, ports: Mapping[int, bool]) -> None:
         self.ports[dpid] = dict(ports)
+        self._tell_bonds([dpid])
         self.changed = True
 
     def found(self, dpid: int) -> bool:
@@ -110,6 +114,7 @@ class Network:
             return False
         self.absent.discard(dpid)
         self._avoided.discard(dpid)
+        self._tell_bonds([dpid])
         self.changed = True
         return True
 
@@ -126,6 +131,7 @@ class Network:
             self.miswired.pop(port, None)
             self.silent.discard(port)
         self._damp(port, up, now)
+        self.bonds.ports_changed([port])
         return True
 
     def set_silent(self, port: Port, silent: bool, now: float) -> None:
@@ -203,8 +209,10 @@ class Network:
     def outages(self) -> dict[int, Outage]:
         down = self._links_at(self._dead_ports())
         down.update(self._links_of(self.absent))
+        # A bond that is on a flapping link would not follow us to another.
+        held = (port for port in self._held_until if not self.bonds.is_used(port))
         return {
-            **dict.fromkeys(self._links_at(self._held_until), "damped"),
+            **dict.fromkeys(self._links_at(held), "damped"),
             **dict.fromkeys(self._links_at(self.silent), "silent"),
             **dict.fromkeys(self._links_at(self.miswired), "miswired"),
             **dict.fromkeys(down, "down"),
@@ -252,6 +260,10 @@ class Network:
         avoided = {dpid for dpid, at in self._lost_at.items() if at + _AVOID_AFTER <= now} - absent
         if (absent, avoided) != (self.absent, self._avoided):
             self.absent, self._avoided, self.changed = absent, avoided, True
+            self._tell_bonds(absent)
+
+    def _tell_bonds(self, dpids: Iterable[int]) -> None:
+        self.bonds.ports_changed((d, n) for d in dpids for n in self.fabric.ports[self.nodes[d]])
 
     def _dead_ports(self) -> Iterator[Port]:
         for dpid in self.ports.keys() & self.nodes.keys():

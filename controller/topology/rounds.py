@@ -63,6 +63,7 @@ class Rounds:
             if self._installer.is_confirmed(self.greetings[0][0]):
                 _, dpid, ports = self.greetings.popleft()
                 self._edge.greet(dpid, ports, now)
+                self._edge.ask_for(self._network.bonds.spare((dpid, port) for port in ports))
 
     def ports_read(self, name: str, event: PortsRead, now: float) -> None:
         self._probes.counted(event.dpid, {p: n.rx_packets for p, n in event.counts.items()})
@@ -82,6 +83,7 @@ class Rounds:
             serving = {each.dpid for each in self._installer.channels.values() if each.in_service}
             self._probes.tick(now, serving)
             self._losses.tick(now, serving)
+        self._edge.ask_for(self._network.bonds.tick(now, polling=self._is_probing))
         self._weigher.advance()
         if not self._poll or (self._next_visit is not None and now < self._next_visit):
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from closcast.errors import ClosCastError, InputError, RefusedError
@@ -31,10 +31,12 @@ class Steering:
         self._limits, self._records = limits, records
         self._applied: tuple[set[int], set[int]] | None = None
         self.failed = frozenset[int]()
-        """The links that carry nothing, drains aside."""
+        """The links that carry nothing, drains aside. Those that a bond has passed over are too."""
+        self._logged: set[int] = set()
         self.faults: dict[str, str] = {}
         """For each switch that takes too little to be planned for, the reason."""
         network.drained = set(records.single("drained", ()))
+        network.bonds.restore(records.single("bonds", {}))
         network.miswired = {(d, p): fault for d, p, fault in records.single("miswired", ())}
         network.silent = {(dpid, port) for dpid, port in records.single("silent", ())}
         lossy = {(dpid, port): share for dpid, port, share in records.single("lossy", ())}
@@ -44,7 +46,7 @@ class Steering:
         """Plan for other switches, hosts or links. If that raises an error, nothing has changed."""
         self._reconfigure(self._limits.apply(wiring))
         self._network.rewire(wiring)
-        self._applied = None
+        self._applied, self._logged = None, set()
         self._catalog.rewired()
 
     def fit_limits(self) -> None:
@@ -66,9 +68,13 @@ class Steering:
         self._records.put_single("miswired", miswired)
         self._records.put_single("silent", sorted(map(list, network.silent)))
         self._records.put_single("lossy", sorted([*p, share] for p, share in network.lossy.items()))
-        failed = set(network.outages())
+        self._records.put_single("bonds", network.bonds.record())
+        outages = set(network.outages())
+        self._log("down", outages - self._logged)
+        self._log("up again", self._logged - outages)
+        failed, self._logged = outages | network.bonds.passed_over(outages), outages
         self.failed = frozenset(failed)
-        drained = network.drained_links(network.drained)
+        drained = self._drained_links(network.drained)
         # Failures must be planned around even if that means using links that are to be spared.
         for spared in drained | network.avoided_links(), drained, set[int]():
             with suppress(RefusedError):
@@ -76,8 +82,12 @@ class Steering:
                 return
 
     def drain(self, target: str) -> None:
-        names = self._network.drained | self._network.resolve(target)
-        self._spare(set(self._network.outages()), self._network.drained_links(names))
+        network, outages = self._network, set(self._network.outages())
+        new = network.resolve(target)
+        names, spared = network.drained | new, self._drained_links(network.drained - new)
+        spared |= network.drained_links(new)
+        network.bonds.refuse_drain(spared, outages)
+        self._spare(outages | network.bonds.passed_over(outages), spared)
         self._network.drained, self._network.changed = names, True
         self._records.put_single("drained", sorted(names))
         log.info("%s is drained", target)
@@ -92,6 +102,22 @@ class Steering:
         self._records.put_single("drained", sorted(self._network.drained))
         self.follow_links()
         log.info("%s is no longer drained", target)
+
+    def problems(self) -> Iterator[str]:
+        yield from self.faults.values()
+        yield from self._network.bonds.problems()
+        for name, hosts in self._reclaimed(self._network.drained).items():
+            yield f"{name} is drained, but stays in use: the bond of {some(hosts)} has moved there"
+
+    def _drained_links(self, names: set[str]) -> set[int]:
+        return self._network.drained_links(names - self._reclaimed(names).keys())
+
+    def _reclaimed(self, names: set[str]) -> dict[str, list[str]]:
+        """The drained switches and links that bonds have moved to, which would cut them off."""
+        network = self._network
+        outages = network.outages() if names else {}
+        users = {n: network.bonds.users(network.drained_links([n]), outages) for n in sorted(names)}
+        return {name: hosts for name, hosts in users.items() if hosts}
 
     def _spare(self, failed: set[int], wanted: set[int]) -> None:
         """Leave the `wanted` links, or raise RefusedError. Leave the lossy ones as far as can be.
@@ -131,11 +157,8 @@ class Steering:
         if self._applied == (failed, spared):
             return
         update = self._planner.set_down(failed, spared - failed)
-        was_failed = self._applied[0] if self._applied else set()
         self._applied = failed, spared
         self._catalog.commit(update)
-        self._log("down", failed - was_failed)
-        self._log("up again", was_failed - failed)
 
     def _reconfigure(self, fabric: Fabric) -> None:
         current = self._planner.fabric

@@ -1,10 +1,7 @@
 """Each member receives each packet once, and every link carries what the packet walk says."""
 
-import random
-from collections import Counter
-
 import pytest
-from scapy.layers.inet import IP
+from lab_checks import check, check_labels, check_sockets, random_groups
 from simulated_switches import with_routers
 
 from closcast.mininet_topos.probe import PORT, probe
@@ -17,48 +14,6 @@ def on(fabric, encoding, **settings):
     marker = pytest.mark.fabric(fabric, encoding=encoding, poll=0, **settings)
     words = [fabric.partition(":")[0], encoding, *sorted(settings.keys() - {"target"})]
     return pytest.param(marks=marker, id="-".join(words))
-
-
-def random_groups(lab, count, seed=0, ipv6=False):
-    """With one sender, all members, several other hosts, or any host."""
-    chance, hosts = random.Random(seed), [host.name for host in lab.hosts]
-    groups = []
-    for number in range(count):
-        receivers = chance.sample(hosts, chance.randint(1, len(hosts)))
-        senders = [chance.sample(hosts[:4], 1), receivers, chance.sample(hosts, 3), None]
-        groups.append(
-            {"name": f"g{number}", "receivers": receivers, "senders": senders[number % 4]}
-        )
-        groups[-1]["address"] = f"ff15::{number + 1}" if ipv6 else None
-    added = lab.client.add_groups(groups)
-    assert added["refused"] == {}
-    return {added["addresses"][group["name"]]: group for group in groups}
-
-
-def check(lab, groups, strays_allowed=False, **settings):
-    """Send from each sender of each group. Gives the number of strays."""
-    hosts = [host.name for host in lab.hosts]
-    sends = [(s, a) for a, g in groups.items() for s in (g["senders"] or hosts[::3])[:4]]
-    strays = 0
-    for one in probe(lab, sends, **settings):
-        members = Counter(set(groups[one.address]["receivers"]) - {one.sender})
-        assert {host: one.received[host] for host in members} == members, "members"
-        assert one.sender not in one.received, "sender"
-        assert strays_allowed or one.received == members, "strays"
-        assert one.received == one.predicted.received, "strays"
-        assert one.link_bytes == one.predicted.link_bytes, "bytes"
-        strays += (one.received - members).total()
-    return strays
-
-
-def check_sockets(lab, groups):
-    """The kernel takes the frames too: their addresses and checksums are right."""
-    for address, group in list(groups.items())[:4]:
-        sender = (group["senders"] or ["h1"])[0]
-        members = [lab[h].join(address, PORT) for h in group["receivers"] if h != sender]
-        lab[sender].socket().sendto(b"hello", (address, PORT))
-        for member in members:
-            assert member.recvfrom(100)[0] == b"hello"
 
 
 @pytest.mark.parametrize(
@@ -105,21 +60,6 @@ def test_ipv6_groups_reach_their_members_and_nobody_else(lab):
     assert (wanted.received, unwanted.received) == ({"h7": 1}, {})
     assert wanted.link_bytes == wanted.predicted.link_bytes
     assert lab.client.differences() == []
-
-
-def check_labels(lab):
-    """An agent writes the labels itself, and no switch learns of the group."""
-    before = [lab.flows(switch.name) for switch in lab.fabric.switches]
-    chance, hosts = random.Random(1), [host.name for host in lab.hosts]
-    for count in (2, 5, len(hosts)):
-        sender, *receivers = chance.sample(hosts, count)
-        labels = lab.client.labels(sender, receivers)
-        probes = probe(lab, [(sender, address) for address in labels["addresses"]])
-        assert sum((one.received for one in probes), Counter()) == Counter(receivers)
-        assert all(one.link_bytes == one.predicted.link_bytes for one in probes)
-        arrived = [f.packet for one in probes for f in one.frames if f.target in receivers]
-        assert {packet[IP].dst for packet in arrived} == {labels["deliver_to"]}
-    assert [lab.flows(switch.name) for switch in lab.fabric.switches] == before
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ STATION = 94
 TRAP = 95
 RESOLUTION = 96
 """The ARP and neighbour discovery that may pass the traps, over the broadcast tree."""
+ANSWER = 98
+"""ARP for the daemon itself, which it must get even where the rest may pass."""
 ADMITTED = 97
 """In its next table, the way up for those; and two more for a share of a lane."""
 TURNS = frozenset([*range(GATE), ADMITTED, ADMITTED + 2])

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from closcast.fabric import Fabric, Host
-from closcast.fabric.identifiers import mac_number
+from closcast.fabric.identifiers import DAEMON_MAC, mac_number
 from closcast.rules.model import priority
 from closcast.rules.model.route import Route, acyclic
 from closcast.rules.model.table import (
@@ -41,6 +41,7 @@ _RESOLVING = _ARP, _SOLICITING, _ADVERTISING = (
     Match(eth_type=IPV6, ip_proto=ICMPV6, icmp_type=SOLICITATION),
     Match(eth_type=IPV6, ip_proto=ICMPV6, icmp_type=ADVERTISEMENT),
 )
+_ANSWER = _ARP._replace(eth_dst=Masked(DAEMON_MAC, EXACT_MAC))
 
 
 class BroadcastTree:
@@ -94,6 +95,10 @@ class BroadcastTree:
             for claim in _own_claims(host, fabric.has_ipv6):
                 copy = (Output(CONTROLLER),) * (host.mac_is_assumed and claim.eth_type == ARP)
                 rules.append(Rule(*place, Match(ports[link].port, *claim[1:]), outputs + copy))
+        hosts = (peer for peer, _ in fabric.intact.adjacent[switch] if not fabric.is_switch(peer))
+        if any(len(fabric.ports[host]) > 1 for host in hosts):  # The daemon asks where a bond is.
+            rank = layout.priority + priority.ANSWER
+            rules.append(Rule(layout.table, rank, _ANSWER, (Output(CONTROLLER),)))
         return rules
 
     def _route(self, rank: int, match: Match) -> Route:

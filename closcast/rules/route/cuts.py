@@ -67,9 +67,9 @@ def least_peak(
             continue
         for leaf in heard if sending else ():
             heard_at[leaf] += weight
-        for number in {*map(pod_of.get, heard)} if sending else ():
-            if number is not None:
-                inward[number] += weight
+        for pod in {*map(pod_of.get, heard)} if sending else ():
+            if pod is not None:
+                inward[pod] += weight
         shares: dict[int, float] = {}
         for leaf in sending:
             for number in around[leaf]:

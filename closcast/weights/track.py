@@ -16,6 +16,7 @@ from typing import cast
 from closcast.agent.launch import SMALLEST_MTU
 from closcast.errors import ClosCastError
 from closcast.weights.desk import Desk, Guest
+from closcast.weights.place import interface_at
 from closcast.weights.roster import FRONT, SUSPECT, Order
 from closcast.weights.transfer import Sender, Terms
 
@@ -96,6 +97,8 @@ class Track:
         with desk.changed:
             present = [guest for guest in guests if guest in desk.roster.members]
             mtus = [min(guest.mtu, desk.place.mtu(guest.channel)) for guest in present]
+        if group:  # It goes out on the link, even to members on this host.
+            mtus.append(interface_at(guests[0].interface).mtu)
         mtu = max(SMALLEST_MTU, min(mtus, default=0) - desk.site.headroom)
         return Terms(secrets.randbits(32), len(guests), mtu, settings.rate or desk.site.rate, group)
 

@@ -100,6 +100,14 @@ def test_replicas_outlast_their_daemon_and_their_publisher(lab, start, request):
     assert trainer.wait() == 1 and "has another publisher" in trainer.stderr
 
 
+def test_replicas_beside_the_trainer_hear_its_multicast(lab, start):
+    trainer = start("trainer", "h1")
+    for _ in REPLICAS:
+        start("replica", "h1")
+    deliver(trainer, 0, 3)
+    once_by_multicast(lab, trainer, range(1, 9), 0.015 * SIZE)
+
+
 def test_an_address_and_a_group_need_no_daemon(lab, start, request):
     env = {"CLOSCAST_API": "", "CLOSCAST_TOKEN": "open sesame", "CLOSCAST_GROUP": "auto"}
     address = f"{lab['h1'].ip}:7000"

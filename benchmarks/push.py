@@ -113,6 +113,8 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         for host in lab.hosts:
             (folder / host.name).mkdir(parents=True)
+        with source.open("rb") as file:
+            os.fsync(file)
 
     def update(name: str, places: np.ndarray) -> None:
         weights = np.memmap(source, np.uint16)

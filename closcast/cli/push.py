@@ -58,8 +58,9 @@ def push(
 
             job = stack.enter_context(RemoteJob(parse_hosts(hosts)))
         from closcast.agent.launch import read_launch
-        from closcast.copying.order import Order
-        from closcast.copying.session import RefusalError, begin_reading, meet_and_push
+        from closcast.copying.meeting import meet_and_push
+        from closcast.copying.order import Order, begin_reading
+        from closcast.copying.session import RefusalError
 
         order, opened = Order(source, dest, follow_links, keep=keep, base=base), None
         env = {"CLOSCAST_GROUP": os.environ.get("CLOSCAST_GROUP") or "auto"} if multicast else {}

@@ -63,7 +63,8 @@ class _Work:
 
 
 class Destination:
-    def __init__(self, claim: Claim, *, keep: bool) -> None:
+    def __init__(self, claim: Claim, spared: str | None) -> None:
+        """Nothing is removed under the path `spared` in DEST, which may be all of it."""
         self.problem: str | None = None
         self.written = self.removed = self.lacked = 0
         self._claim = claim
@@ -80,7 +81,7 @@ class Destination:
         self._open: dict[Folder | Incoming, None] = {}
         """In order, so that a file can be closed before its folder."""
         with self._failing():
-            self._begin(keep)
+            self._begin(spared)
 
     def survey(self, batch: Batch) -> tuple[Mask, Mask]:
         """The blocks that it lacks: those that it needs whole, and those with a base."""
@@ -140,7 +141,7 @@ class Destination:
             self.problem = self.problem or str(error)
             self._surveyed.clear()
 
-    def _begin(self, keep: bool) -> None:
+    def _begin(self, spared: str | None) -> None:
         claim = self._claim
         if claim.is_blocked:
             claim.check()
@@ -154,7 +155,7 @@ class Destination:
         if claim.name:
             self._levels.append(_Level("", self._top, ""))
         else:
-            self._version = Version(self._top, claim, keep=keep)
+            self._version = Version(self._top, claim, spared)
 
     def _survey(self, stretch: Stretch, lacking: Mask, based: Mask) -> _Work:
         entry = stretch.entry._replace(name=self._claim.name or stretch.entry.name)

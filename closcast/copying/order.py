@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +16,7 @@ from closcast.copying.source import Source
 from closcast.errors import InputError
 
 Progress = Callable[[int, int], object]
+Opened = Future[tuple[Source, Iterator[Batch]]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,21 @@ def fill_in(dest: str, host: str, rank: int) -> str:
     return path
 
 
-def open_source(order: Order) -> tuple[Source, Iterator[Batch]]:
+def begin_reading(order: Order) -> Opened:
+    """Rank 0 walks the source and reads its start, while the ranks meet."""
+    opened: Opened = Future()
+
+    def read() -> None:
+        try:
+            opened.set_result(_open_source(order))
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(target=read, name="closcast-source", daemon=True).start()
+    return opened
+
+
+def _open_source(order: Order) -> tuple[Source, Iterator[Batch]]:
     """The source and its batches, of which the first have been read."""
     source = Source(order.source, follow_links=order.follow_links)
     if order.base is not None:

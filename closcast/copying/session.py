@@ -1,4 +1,4 @@
-"""A push from start to end: the meeting, who writes where, the rounds, and the report."""
+"""A push among ranks that have met: who writes where, the rounds, and the report."""
 
 from __future__ import annotations
 
@@ -6,20 +6,16 @@ import json
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from closcast.agent import Communicator
 from closcast.agent.job import digest
-from closcast.agent.launch import Launch, read_launch
 from closcast.agent.shared import host_identity
 from closcast.agent.world import World
 from closcast.copying.batch import Batch, Entry
@@ -27,73 +23,17 @@ from closcast.copying.chain import Chain
 from closcast.copying.claim import Claim
 from closcast.copying.destination import Destination
 from closcast.copying.exchange import exchange, stream
-from closcast.copying.order import Order, Progress, check_apart, fill_in, open_source
-from closcast.copying.report import HostCopy, PushError, PushReport
+from closcast.copying.order import Opened, Order, Progress, begin_reading, check_apart, fill_in
+from closcast.copying.report import HostCopy, PushReport
 from closcast.copying.source import Source
 from closcast.copying.star import Star
-from closcast.errors import ClosCastError, InputError, shorten
+from closcast.errors import InputError, shorten
 
 MOST_LISTED = 100
-MEETINGS = 3
-SECOND_PATIENCE = 5.0
-"""Seconds for which ranks wait when they meet again. All that live are there already."""
-
-Opened = Future[tuple[Source, Iterator[Batch]]]
 
 
 class RefusalError(InputError):
     """Every rank raises it, in the same words."""
-
-
-def push(
-    source: str | os.PathLike[str],
-    dest: str | os.PathLike[str],
-    *,
-    follow_links: bool = False,
-    keep: bool = False,
-    base: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
-    timeout: float | None = None,
-    api: str | None = None,
-    interface: str | None = None,
-) -> PushReport:
-    """Copy rank 0's file or folder `source` to `dest` on every host. Every rank must call it.
-
-    `{host}` and `{rank}` in `dest` are filled in. `keep` leaves the files of earlier pushes that
-    the source no longer has. `base` is where rank 0 has the version that the hosts hold, if that is
-    not its own `dest`. Rank 0 calls `progress(done, total)` with counts of bytes. If any copy
-    fails, the others are finished, and all ranks raise `PushError`. The last three arguments are
-    those of `init`.
-    """
-    old = None if base is None else os.fspath(base)
-    order = Order(os.fspath(source), os.fspath(dest), follow_links, progress, keep, old)
-    given: dict[str, Any] = {"timeout": timeout, "api": api, "interface": interface}
-    given = {name: value for name, value in given.items() if value is not None}
-    launch = replace(read_launch(os.environ), **given)
-    report = meet_and_push(launch, order)
-    if report.problems:
-        raise PushError(report)
-    return report
-
-
-def meet_and_push(launch: Launch, order: Order, opened: Opened | None = None) -> PushReport:
-    """Until the data starts, a rank that dies fails the job. The others then meet again."""
-    opened = opened or (None if launch.rank else begin_reading(order))
-    failures: list[ClosCastError] = []
-    for attempt in range(MEETINGS):
-        patience = SECOND_PATIENCE if attempt else launch.patience or launch.timeout
-        with ExitStack() as stack:
-            try:
-                world = stack.enter_context(World(replace(launch, patience=patience)))
-                session = stack.enter_context(closing(Session(world, order, opened)))
-                session.arrange()
-            except InputError:
-                raise
-            except ClosCastError as error:
-                failures.append(error)
-                continue
-            return session.run([f"the ranks met again, since {each}" for each in failures])
-    raise failures[0]
 
 
 def push_among(
@@ -111,20 +51,6 @@ def push_among(
     with closing(Session(world, order, None if world.rank else begin_reading(order))) as session:
         session.arrange()
         return session.run([])
-
-
-def begin_reading(order: Order) -> Opened:
-    """Rank 0 walks the source and reads its start, while the ranks meet."""
-    opened: Opened = Future()
-
-    def read() -> None:
-        try:
-            opened.set_result(open_source(order))
-        except Exception as error:
-            opened.set_exception(error)
-
-    threading.Thread(target=read, name="closcast-source", daemon=True).start()
-    return opened
 
 
 class Session:
@@ -146,12 +72,12 @@ class Session:
     def arrange(self) -> None:
         """Settle who writes what. From then on, a rank that fails is left behind."""
         world = self._world
-        refusal, top, outward, self._keep, name = self._everyone.tell_json(self._describe())
-        if refusal:
-            raise RefusalError(refusal)
-        self._claim = Claim(self._path, Entry(*top), name)
+        self._told = told = self._everyone.tell_json(self._describe())
+        if "refusal" in told:
+            raise RefusalError(told["refusal"])
+        self._claim = Claim(self._path, Entry(*told["top"]), told["push"])
         self._undo.callback(self._claim.release)
-        self._check_links(outward)
+        self._check_links(told["outward"])
         self._elect()
         self._writers = sorted(set(self._writer_of))
         self._comm = world if len(self._writers) == world.size else world.subgroup(self._writers)
@@ -174,23 +100,39 @@ class Session:
         fields = self._everyone.tell_json(fields)
         return PushReport(**fields | {"copies": [HostCopy(**copy) for copy in fields["copies"]]})
 
-    def _describe(self) -> list[object] | None:
+    def _describe(self) -> dict[str, object] | None:
         if not self._opened:
             return None
         try:
             self._source, self._batches = self._opened.result()
             check_apart(self._source.path, Path(self._path))
         except InputError as error:
-            return [str(error), None, None, None, None]
-        outward = list(self._source.outward.items())
-        return [None, self._source.top, outward, self._order.keep, secrets.token_hex(8)]
+            return {"refusal": str(error)}
+        return {
+            "push": secrets.token_hex(8),
+            "top": self._source.top,
+            "source": [os.path.realpath(self._source.path), self._source.inode],
+            "outward": list(self._source.outward.items()),
+            "keep": self._order.keep,
+        }
+
+    def _spared(self) -> str | None:
+        """The path in DEST under which nothing is removed. That may be where the source is."""
+        if self._told["keep"]:
+            return ""
+        path, inode = self._told["source"]
+        with suppress(OSError, ValueError):
+            if os.stat(path).st_ino == inode:
+                return str(Path(path).relative_to(os.path.realpath(self._path)))
+        return None
 
     def _check_links(self, outward: list[tuple[str, str]]) -> None:
         """A link that leaves the source must find something where each copy is."""
         if not outward:
             return
         world, top = self._world, os.path.realpath(self._path)
-        reached = (os.path.exists(os.path.normpath(f"{top}/{target}")) for target, _ in outward)
+        targets = (os.path.normpath(f"{top}/{target}") for target, _ in outward)
+        reached = (path.startswith(f"{top}/") or os.path.exists(path) for path in targets)
         first = next((at for at, found in enumerate(reached) if not found), -1)
         mine = np.array([-1 if self._only_sends else first])
         world.allgather(mine, dead := np.empty(world.size, mine.dtype))
@@ -250,7 +192,7 @@ class Session:
         """The rounds. Returns this rank's fields of a HostCopy."""
         destination = None
         if not self._is_source and not self._only_sends:
-            destination = Destination(self._claim, keep=self._keep)
+            destination = Destination(self._claim, self._spared())
             self._undo.callback(destination.close)
         if self._all_bare:
             stream(star, self._batches, destination, self._counter())

@@ -43,7 +43,7 @@ class Source:
             raise InputError(f"{path or 'SOURCE'}: {error.strerror}") from None
         if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is neither a file nor a folder")
-        self.top = _entry(self.path, status)
+        self.top, self.inode = _entry(self.path, status), status.st_ino
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.outward: dict[str, str] = {}

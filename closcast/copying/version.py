@@ -22,10 +22,10 @@ MOST_HELD = 256
 
 
 class Version:
-    def __init__(self, top: Folder, claim: Claim, *, keep: bool) -> None:
+    def __init__(self, top: Folder, claim: Claim, spared: str | None) -> None:
         self.removed = 0
         self._top, self._claim = top, claim
-        self._removes = not keep
+        self._spared = spared
         self._record = read_record(top)
         self._has: dict[str, bool] = {}
         """Each path of the source, and whether it is a folder."""
@@ -43,7 +43,7 @@ class Version:
         if not (cause := found and obstacle(found, folder=folder)):
             return True
         self._blocked[path] = f"{os.path.join(self._top.path, path)}: {cause}"
-        if not self._removes or path not in self._record:
+        if not self._may_remove(path):
             raise ClosCastError(self._blocked[path])
         return False
 
@@ -56,7 +56,7 @@ class Version:
 
     def miss(self, path: str | None = None) -> None:
         """Rank 0 could not read this file, or could not list something."""
-        self._removes = False
+        self._spared = ""
         if path and self._top.find(path):
             self._torn = self._torn or path
 
@@ -115,7 +115,7 @@ class Version:
         """The steps that remove earlier pushes' work, and the paths that cease to be ours."""
         steps: dict[str, Step] = {}
         gone: set[str] = set()
-        for path in sorted(self._record if self._removes else (), reverse=True):
+        for path in sorted(filter(self._may_remove, self._record), reverse=True):
             with self._top.naming(path), suppress(PermissionError):
                 found = self._top.find(path)
                 is_folder = bool(found and stat.S_ISDIR(found.st_mode))
@@ -129,6 +129,9 @@ class Version:
                     with self._top.holder(path) as (folder, _):
                         self.unlock(os.path.dirname(path), folder)
         return list(steps.values()), gone
+
+    def _may_remove(self, path: str) -> bool:
+        return path in self._record and self._spared not in ("", *_line(path))
 
     def _is_emptied(self, path: str, steps: dict[str, Step]) -> bool:
         with self._top.inner(path) as folder:

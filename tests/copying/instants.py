@@ -32,7 +32,7 @@ def push(path, dest=DEST):
     source = Source(path, follow_links=False)
     claim = Claim(dest, source.top, os.urandom(8).hex())
     claim.take(0)
-    destination = Destination(claim, keep=False)
+    destination = Destination(claim, None)
     for batch in source.batches():
         destination.survey(batch)
         pieces = [Piece(index, 0, data) for index, data in enumerate(batch.data) if data]

@@ -8,6 +8,7 @@ from copying.trees import snapshot, write
 
 from closcast.agent.launch import Launch
 from closcast.copying import session
+from closcast.copying.meeting import meet_and_push
 from closcast.copying.order import Order
 from closcast.remote.keeper import free_port
 
@@ -18,7 +19,7 @@ def push_as(ranks, patience=60):
 
     def main(rank):
         launch = Launch(rank=rank, size=3, patience=60 if rank else patience, **where)
-        return session.meet_and_push(launch, Order("src", "out/{rank}"))
+        return meet_and_push(launch, Order("src", "out/{rank}"))
 
     with ThreadPoolExecutor(3) as pool:
         futures = [pool.submit(main, rank) for rank in ranks]

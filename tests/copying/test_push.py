@@ -254,6 +254,15 @@ def test_only_what_a_push_wrote_and_nobody_changed_is_removed():
     assert snapshot("out/h0") == snapshot("next")
 
 
+def test_a_source_that_an_earlier_push_wrote_inside_dest_stays():
+    write("src/inner/one", 10)
+    write("src/stale", 10)
+    push(size=2)
+    push("out/h0/inner", size=2)
+    assert set(snapshot("out/h0")) == {"inner", "inner/one", "one"}
+    assert set(snapshot("out/h1")) == {"one"}
+
+
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', '{"version": 1, "paths": 3}'])
 def test_a_record_that_cannot_be_understood_stops_that_copy(text):
     write("src/one", 10)

@@ -1,8 +1,9 @@
 """How long unicast to an address is lost when the address, or its whole host, moves. At k=4.
 
 One host sends 1,000 packets a second. A virtual address moves as keepalived moves it: its old
-holder drops it, and the new one adds and announces it. A host moves without a word, by its cable
-being taken to another leaf. The clock runs from the last step of the move to the first packet.
+holder drops it, and the new one adds and announces it. A virtual machine announces only its MAC,
+by RARP. A host moves without a word, by its cable being taken to another leaf. The clock runs from
+the last step of the move to the first packet.
 
     python benchmarks/address_move.py [--groups N] [--trials N]
 """
@@ -19,6 +20,7 @@ from scapy.layers.l2 import ARP, Ether
 from closcast.mininet_topos import Host, Lab
 
 VIRTUAL = "10.9.9.9"
+MACHINE, MACHINE_MAC, EVERYONE = "10.9.9.8", "52:54:00:00:00:01", "ff:ff:ff:ff:ff:ff"
 
 
 def listener(host: Host) -> socket.socket:
@@ -32,11 +34,23 @@ def move_address(old: Host, new: Host) -> float:
     old.run(f"ip address del {VIRTUAL}/32 dev {old.interface}", check=False)
     new.run(f"ip address add {VIRTUAL}/32 dev {new.interface}")
     news = ARP(hwsrc=new.mac, psrc=VIRTUAL, pdst=VIRTUAL)
-    frame = bytes(Ether(src=new.mac, dst="ff:ff:ff:ff:ff:ff") / news)
+    frame = bytes(Ether(src=new.mac, dst=EVERYONE) / news)
     with listener(new) as handle, new.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
         start = time.perf_counter()
         raw.sendto(frame, (new.interface, 0))
         handle.recv(200)
+        return time.perf_counter() - start
+
+
+def move_machine(new: Host) -> float:
+    rarp = ARP(op=3, hwsrc=MACHINE_MAC, hwdst=MACHINE_MAC, psrc="0.0.0.0", pdst="0.0.0.0")
+    frame = bytes(Ether(src=MACHINE_MAC, dst=EVERYONE, type=0x8035) / rarp)
+    with new.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0800)) as raw:
+        raw.settimeout(30)
+        start = time.perf_counter()
+        raw.sendto(frame, (new.interface, 0))
+        while raw.recv(200)[:6].hex(":") != MACHINE_MAC:
+            pass
         return time.perf_counter() - start
 
 
@@ -72,6 +86,15 @@ def main() -> None:
         with Stream(lab["h16"], VIRTUAL):
             moves = [move_address(*holders[n : n + 2]) for n in range(arguments.trials + 1)]
         report("an address", moves[1:])
+        news = ARP(hwsrc=MACHINE_MAC, psrc=MACHINE, pdst=MACHINE)
+        holders[0].send(Ether(src=MACHINE_MAC, dst=EVERYONE) / news)
+        lab["h16"].run(f"ip neigh add {MACHINE} lladdr {MACHINE_MAC} dev {lab['h16'].interface}")
+        moves = []
+        with Stream(lab["h16"], MACHINE):
+            for holder in holders[1:-1]:
+                lab.client.wait_ready()
+                moves.append(move_machine(holder))
+        report("a machine", moves)
         moves = []
         with Stream(lab["h16"], lab["h1"].ip):
             for n in trials:

@@ -11,16 +11,19 @@ through the rules, which also finds any stray.
 
 import argparse
 import gc
+import random
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from closcast import plan
 from closcast.cli.options import progress
-from closcast.fabric import load_fabric, parse_down
+from closcast.fabric import Fabric, load_fabric, parse_down
+from closcast.fabric.identifiers import mac_text
 from closcast.fabric.workload import ADDRESSES, SENDERS, tenant_groups
 
 
@@ -31,10 +34,12 @@ class Row(NamedTuple):
     fabric: str = "fattree:k=48"
     flows: int = 1000
     senders: tuple[str, ...] = SENDERS
+    random_macs: bool = False
 
 
 ROWS = {
     "pod": Row(100_000, "pod"),
+    "random-macs": Row(100_000, "pod", random_macs=True),
     "scattered": Row(100_000, "scattered"),
     "damaged": Row(100_000, "pod", "2%"),
     "k16": Row(8000, "scattered", fabric="fattree:k=16", flows=300),
@@ -47,9 +52,18 @@ COLUMNS = [
 ]
 
 
+def with_random_macs(fabric: Fabric, seed: int) -> Fabric:
+    """As Linux makes them up: 46 random bits, locally administered."""
+    chance = random.Random(seed)
+    macs = (mac_text(chance.getrandbits(48) & ~(1 << 40) | 2 << 40) for _ in fabric.hosts)
+    hosts = [replace(host, mac=next(macs)) for host in fabric.hosts]
+    return Fabric(fabric.switches, hosts, fabric.links, fabric.shape)
+
+
 def measure(row: Row, senders: str, addresses: str, settings: argparse.Namespace) -> list[str]:
     gc.disable()
     fabric = load_fabric(row.fabric)
+    fabric = with_random_macs(fabric, settings.seed) if row.random_macs else fabric
     fabric = fabric.with_down(parse_down(fabric, row.down, settings.seed))
     count, kind = settings.groups or row.groups, {"senders": senders, "addresses": addresses}
     groups = list(tenant_groups(fabric, count, row.placement, settings.seed, **kind))

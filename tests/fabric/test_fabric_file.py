@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -127,9 +128,10 @@ def test_ranges_and_defaults_give_the_same_fabric_as_the_spec(saved):
     links: [[h1-h2, leaf1], [h3-h4, leaf2], [leaf1-leaf2, spine1-spine2]]
     """
     spec = load_fabric("leafspine:spines=2,leaves=2,hosts=2")
-    assert fabric_document(load_fabric(saved(text))) | {"shape": str(spec.shape)} == (
-        fabric_document(spec)
-    )
+    fabric = load_fabric(saved(text))
+    assert (fabric.switches, fabric.links) == (spec.switches, spec.links)
+    assert fabric.hosts == tuple(replace(host, mac_is_assumed=True) for host in spec.hosts)
+    assert fabric_from_document(fabric_document(fabric)).hosts == fabric.hosts
 
 
 def test_what_is_filled_in_avoids_what_is_given():
@@ -137,7 +139,7 @@ def test_what_is_filled_in_avoids_what_is_given():
     links = [["a", "s"], ["b", "s:1"], ["s", "t"]]
     switches = {"s": None, "t": {"dpid": 1}}
     fabric = fabric_from_document({"switches": switches, "hosts": hosts, "links": links})
-    assert fabric.hosts[0] == Host("a", "192.168.2.1", "02:00:00:00:00:02")
+    assert fabric.hosts[0] == Host("a", "192.168.2.1", "02:00:00:00:00:02", mac_is_assumed=True)
     assert (fabric.switches[0].dpid, fabric.links[0].b_port) == (2, 2)
 
 

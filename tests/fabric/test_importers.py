@@ -80,7 +80,7 @@ def test_directed_graphml_with_hosts_and_our_keys(saved):
     graph.add_edges_from([("s", "a"), ("a", "s")], bw=10, delay="1ms", cost=3)
     fabric = graphml(saved, graph)
     assert (fabric.switches[0].dpid, fabric.switches[0].flow_budget) == (26, 64)
-    assert fabric.hosts == (Host("a", "10.1.1.1", "02:00:00:00:00:01"),)
+    assert fabric.hosts == (Host("a", "10.1.1.1", "02:00:00:00:00:01", mac_is_assumed=True),)
     assert fabric.links == (Link("s", 1, "a", 0, 10e6, 0.001, 3),)
 
 

@@ -11,6 +11,7 @@ from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Guest, fabric_document, fabric_from_document, load_fabric
 from closcast.fabric.identifiers import mac_number, mac_text, multicast_mac, number
 from closcast.rules.check.limits import table_faults
+from closcast.rules.model import labels
 from closcast.rules.model.table import ARP, IPV4, IPV6, LLDP
 from closcast.rules.model.update import Step
 from closcast.rules.options import Options
@@ -89,6 +90,14 @@ def test_a_frame_reaches_only_its_mac_and_never_twice_while_the_rules_change(see
                 follow(planner.set_down(down))
             while planner.pending:
                 follow(planner.work(50))
+
+
+def test_labels_find_a_space_among_thousands_of_random_macs():
+    rng = random.Random(0)
+    macs = [rng.getrandbits(48) & ~(1 << 40) | 2 << 40 for _ in range(10_000)]
+    space = labels.free_space(map(mac_text, macs))
+    assert not space >> 40 & 1
+    assert space not in {mac & labels.SPACE_MASK for mac in macs}
 
 
 def test_a_reload_that_routes_more_addresses_floods_none_of_them_meanwhile():

@@ -9,8 +9,8 @@ that field under a mask. From the top bit down:
     PREFIX  body = one block and one uplink for each tier (see `encodings.prefix`)
     MARK    body = sort (3) | number (32): a route's colour, a tunnel, or a step of the bounce
 
-The *space* is a range of locally administered addresses that no host of the fabric uses, so a
-leaf can tell, and drop, a label that a host has forged.
+The *space* is a range of addresses that no host of the fabric uses, locally administered if it can
+be. So a leaf can tell, and drop, a label that a host has forged.
 """
 
 from collections.abc import Iterable
@@ -64,12 +64,13 @@ def pages(bits: int, width: int) -> list[int]:
 def free_space(macs: Iterable[str]) -> int:
     """A label space that holds none of these addresses: `ce:c0:00:00:00:00` if it can."""
     taken = {mac_number(mac) & SPACE_MASK for mac in macs} | {PLAIN & SPACE_MASK}
-    for octet in (*range(0xCE, 0x100, 4), *range(0x02, 0xCE, 4)):
+    # Some thousands of random MACs, as Linux makes them up, leave no local range free.
+    for octet in (*range(0xCE, 0x100, 4), *range(0x02, 0xCE, 4), *range(0xFC, 0, -4)):
         for rest in (6, 7, 0, 1, 2, 3, 4, 5):
             space: int = octet << 40 | rest << 37
             if space not in taken:
                 return space
     raise InputError(
-        "the hosts' MAC addresses leave no locally administered range free for labels; "
+        "the hosts' MAC addresses leave no range free for labels; "
         "give the hosts addresses with a common first byte"
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from ipaddress import IPv4Address, collapse_addresses
+from ipaddress import IPv4Network, collapse_addresses
 
 from closcast.rules.model import priority
 from closcast.rules.model.table import CONTROLLER, EXACT_MAC, IPV4, Masked, Match, Output, Rule
@@ -29,7 +29,7 @@ def delivering(routes: Sequence[Rule], macs: Mapping[int, int]) -> list[Rule]:
         else:
             rules.append(rule)
     # Where hosts have every address of a block, only their own rules had ended its route here.
-    for block in collapse_addresses(map(IPv4Address, _sent_on(routes, own))):
+    for block in collapse_addresses(map(IPv4Network, _sent_on(routes, own))):
         pattern = Masked(int(block.network_address), int(block.netmask))
         rules.append(address_rule(BY_IPV4, HOST_PRIORITY - 1, pattern, CONTROLLER))
     return rules

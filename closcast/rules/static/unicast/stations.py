@@ -80,7 +80,7 @@ def station_steps(
     for old, new in (pair for pair in pairs.values() if pair[0] != pair[1]):
         was_station, is_station = (len(rules) == len(after) for rules in (old, new))
         if is_station:
-            held = old if was_station else order.turn(0, old, _along(fabric, tree, new))
+            held = old if was_station else order.turn(0, old, new | _along(fabric, tree, new))
             order.turn(2, held, new)
         elif len(old) > 1:
             held = order.turn(-3, old, _along(fabric, tree, old))
@@ -113,7 +113,7 @@ class _Order:
             # A switch gives an address up last, when nothing is sent that way any more.
             step = self.steps[stage + (end == DROPPED), len(changed.intersection(onward))]
             step.changes += self.changes(goal, [switch])
-            step.settle |= switch in held or len(held) > 1
+            step.settle |= switch in held
         return then
 
     def remove(self, stage: int, held: _Rules, going: set[int], *, settle: bool) -> None:

@@ -21,10 +21,10 @@ LESSON = "A multicast tree carries each packet once over every link."
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
-parser.add_argument("--steps", type=int, default=4)
-parser.add_argument("--lr", type=float, default=1e-5)
+parser.add_argument("--steps", type=int, default=6)
+parser.add_argument("--lr", type=float, default=3e-5)
 parser.add_argument("--address", help="HOST:PORT of rank 0, if there is no daemon")
-options = parser.parse_args()
+options, rank = parser.parse_args(), int(os.environ["RANK"])
 
 tokenizer = AutoTokenizer.from_pretrained(options.model)
 served = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16).eval()
@@ -35,11 +35,11 @@ weights = {**served.state_dict(), "steps_left": steps_left}
 def speak(version: int) -> None:
     prompt = tokenizer(PROMPT, return_tensors="pt")
     tokens = served.generate(**prompt, max_new_tokens=10, do_sample=False, pad_token_id=0)
-    print(f"version {version}: {tokenizer.decode(tokens[0])!r}", flush=True)
+    print(f"rank {rank}, version {version}: {tokenizer.decode(tokens[0])!r}", flush=True)
 
 
 def train() -> None:
-    # The optimiser works in 32 bits. A small step leaves most of the 16-bit weights as they were.
+    # The optimiser works in 32 bits. The smaller its step, the fewer 16-bit weights change.
     master = copy.deepcopy(served).float()
     optimiser = torch.optim.AdamW(master.parameters(), lr=options.lr)
     lesson = tokenizer(LESSON, return_tensors="pt").input_ids
@@ -62,4 +62,4 @@ def serve() -> None:
             speak(subscriber.update(weights))
 
 
-train() if os.environ["RANK"] == "0" else serve()
+serve() if rank else train()

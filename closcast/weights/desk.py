@@ -32,6 +32,8 @@ class Guest(Member):
     mtu: int = LARGEST_MTU
     port: int = 0
     """Where it awaits the transfer to which it was last invited, once it has said."""
+    worked_at: float = 0.0
+    """When it last said that it is busy with pieces that have arrived."""
 
 
 class Desk:
@@ -149,6 +151,8 @@ class Desk:
             guest.greeter = None
         elif (kind := message["kind"]) == "ping":
             guest.channel.send("pong")
+        elif kind == "working":
+            guest.worked_at = time.monotonic()
         elif kind == "ready":
             guest.port = int(message["port"]) & 0xFFFF
             self.changed.notify_all()

@@ -133,9 +133,10 @@ class Roster:
             for member, _, parcel in self._wishes()
         )
 
-    def is_in_demand(self) -> bool:
-        """Whether anybody but the members of one transfer wants the link."""
-        return len(self.running) > 1 or any(self._wishes())
+    def holds_others_up(self, track: int) -> bool:
+        """Whether anybody else waits for this track, or gives way to it."""
+        tracks = [*self.running.keys() - {track}, *(its for _, its, _ in self._wishes())]
+        return max(tracks, default=-1) >= track
 
     def start(self, track: int, order: Order) -> None:
         self.running[track] = order

@@ -23,11 +23,12 @@ from closcast.weights.transfer import Sender, Terms
 PATIENCE = 0.3
 """Seconds for which a silent member may keep others waiting. One TCP timeout fits in it."""
 STANDSTILL = 3.0
-"""Seconds for which any member may hold a transfer up."""
-HOPELESS = SUSPECT + 1
+"""Seconds for which any member may hold a transfer up, unless it is working on its pieces."""
 TICK = 0.01
 PAUSE, TURN = 0.9, 0.1
 """A track gives way to a busy earlier one for so long, and then shares the link for so long."""
+
+_NO_UDP = "nothing arrives from it by UDP, which a firewall may be dropping"
 
 log = logging.getLogger("closcast")
 
@@ -157,7 +158,9 @@ class Track:
                     since = now
                 for rank in self._overdue(sender, late, since, now):
                     sender.forget(rank)
-                    self._note_failure(self._awaited[rank])
+                    if _is_unreachable(guest := self._awaited[rank], now):
+                        guest.channel.send("refusal", reason=_NO_UDP)
+                        guest.channel.hang_up()
                     self._leave_behind(rank)
 
     def _learn(self, sender: Sender) -> None:
@@ -174,19 +177,24 @@ class Track:
             log.warning("closcast: %s", message)
 
     def _overdue(self, sender: Sender, late: list[int], since: float, now: float) -> list[int]:
-        if now > since + STANDSTILL:
-            return late
-        if now < since + PATIENCE or now < since + self._patience(late):
+        """Of those for whom the stream has waited `since`, the ones to wait for no longer."""
+        if now < since + PATIENCE:
             return []
-        return [rank for rank in late if now > sender.heard_at(rank) + PATIENCE]
+        patience = self._patience(late)
+        idle = [r for r in late if now > max(since, self._awaited[r].worked_at) + patience]
+        if now > since + STANDSTILL:
+            return idle
+        return [rank for rank in idle if now > sender.heard_at(rank) + patience]
 
     def _patience(self, late: list[int]) -> float:
-        """It is short only if that helps somebody."""
+        """It is short only if that helps somebody, and has not already failed this member."""
         roster = self._desk.roster
         members = roster.running[self._number].members
-        others = sum(each.track == self._number and each in roster.members for each in members)
-        is_urgent = others > len(late) or roster.is_in_demand() or self._desk.is_leaving
-        return PATIENCE if is_urgent else STANDSTILL
+        if members[0].fruitless >= SUSPECT:
+            return STANDSTILL
+        present = sum(each.track == self._number and each in roster.members for each in members)
+        is_urgent = present > len(late) or roster.holds_others_up(self._number)
+        return PATIENCE if is_urgent or self._desk.is_leaving else STANDSTILL
 
     def _excuse(self) -> list[int]:
         """Stop waiting for those who have reported or gone."""
@@ -202,12 +210,10 @@ class Track:
         guest = self._awaited.pop(rank)
         guest.channel.send("stop")
         guest.track = None
+        guest.fruitless += 1  # Any progress in its report wipes this out.
         self._desk.changed.notify_all()
 
-    def _note_failure(self, guest: Guest) -> None:
-        """Any progress in its report wipes this out."""
-        guest.fruitless += 1
-        if guest.fruitless >= HOPELESS:
-            reason = "nothing arrives from it by UDP, which a firewall may be dropping"
-            guest.channel.send("refusal", reason=reason)
-            guest.channel.hang_up()
+
+def _is_unreachable(guest: Guest, now: float) -> bool:
+    """It has been awake through a standstill of its own, so it is UDP that fails."""
+    return guest.fruitless >= SUSPECT and guest.channel.heard_at > now - STANDSTILL / 2

@@ -30,6 +30,8 @@ AHEAD, AHEAD_SECONDS = 1 << 20, 0.05
 """How much is handed to the transport before it is due. Only the rest can be left out."""
 SLICE = 0.005
 """Seconds of work on pieces, after which a receiver attends to its sockets."""
+WORD = 0.1
+"""Seconds of such work, after which it tells the publisher."""
 
 
 class Terms(NamedTuple):
@@ -140,6 +142,7 @@ class Receiver(_End):
         super().__init__(terms, rank, channel.here)
         self._start([(channel.there, port)], loop=False)
         self._inbox = self._endpoint.inbox(_STREAM, 0, terms.members)
+        self._channel, self._told_at = channel, time.monotonic()
         self._poller.add(channel.socket, channel.read)
         if terms.group:
             with suppress(ClosCastError):  # It then gets copies of its own.
@@ -160,6 +163,10 @@ class Receiver(_End):
         while inbox.available and not assembly.has_ended and time.monotonic() < until:
             assembly.read(inbox)
         self._transmit()
+        # A short difference for a large model takes long to apply, and no packet shows that.
+        if inbox.available and until > self._told_at + WORD:
+            self._told_at = until
+            self._channel.send("working")
         nap = min(self._nap, self._endpoint.deadline - time.monotonic())
         is_waiting = assembly.missing and not assembly.has_ended and not inbox.available
         if was_busy and is_waiting and nap >= SHORTEST_NAP:

@@ -46,7 +46,10 @@ def test_replicas_give_the_trainers_tokens(tmp_path, free_port):
     quiet = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     command = [sys.executable, "-c", JOB, EXAMPLE, *flags]
     subprocess.run(command, cwd=tmp_path, env=os.environ | quiet, check=True)
-    trainer, *replicas = ((tmp_path / f"rank{n}").read_text().splitlines() for n in range(3))
+    trainer, *replicas = (
+        (tmp_path / f"rank{n}").read_text().replace(f"rank {n}, ", "").splitlines()
+        for n in range(3)
+    )
     assert "carries each packet" not in trainer[0]
     assert trainer[-1].startswith("version 21: 'A multicast tree carries each packet once")
     for lines in replicas:

@@ -75,7 +75,7 @@ def test_a_step_travels_once_in_a_closed_group(lab, start, request):
     assert rival.wait() == 1 and f"has another publisher, at {lab['h1'].ip}:" in rival.stderr
     trainer.write("end\n")
     assert trainer.wait() == 0
-    lab.wait_until(lambda: not groups(lab, request), "the groups to go")
+    lab.wait_until(lambda: not groups(lab, request), "the groups to go", 60)
 
 
 def test_replicas_outlast_their_daemon_and_their_publisher(lab, start, request):

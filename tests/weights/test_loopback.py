@@ -18,7 +18,7 @@ from weights.programs import blank, is_right, model
 
 from closcast import ClosCastError, InputError, Publisher, RefusedError, Subscriber
 from closcast.agent.udp import Udp
-from closcast.weights import parcel, publisher, track, transfer
+from closcast.weights import parcel, publisher, subscriber, track, transfer
 
 KIB = 1024
 
@@ -70,8 +70,8 @@ def following(keep, address, count):
     return [keep(Subscriber("policy", address=address)) for _ in range(count)]
 
 
-def taken(subscriber):
-    version = subscriber.update(tensors := blank(KIB), 60)
+def taken(replica):
+    version = replica.update(tensors := blank(KIB), 60)
     assert is_right(tensors)
     return version, int(tensors["step"])
 
@@ -221,7 +221,8 @@ def test_a_damaged_version_is_never_written_but_sent_again(keep, trainer, monkey
 
 def test_a_replica_that_udp_does_not_reach_is_told(keep, trainer, monkeypatch):
     monkeypatch.setattr(Udp, "send", lambda self, datagrams: None)
-    monkeypatch.setattr(track, "STANDSTILL", 0.1)
+    monkeypatch.setattr(track, "STANDSTILL", 0.3)
+    monkeypatch.setattr(subscriber, "PING", 0.02)
     trainer.publish(model(KIB, 0))
     with pytest.raises(ClosCastError, match="nothing arrives from it by UDP"):
         taken(following(keep, trainer.address, 1)[0])

@@ -102,7 +102,7 @@ class Endpoint:
                 if flags & wire.MULTICAST and (group := self.outboxes.get((stream, wire.GROUP))):
                     group.delivered_at = now
         elif kind == wire.ACK:
-            outbox = self.outboxes.get((stream, source)) or self.outboxes.get((stream, wire.GROUP))
+            outbox = self._outbox_to(source, stream)
             if outbox and (ack := wire.Ack.parse(sequence, payload)):
                 load = Load.of(self._link, receiving=now < self._data_at + DUPLEX)
                 outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, load)
@@ -122,11 +122,16 @@ class Endpoint:
             self.mtu.on_trial(header, payload)
         elif kind == wire.Kind.FITS:
             self.mtu.on_fits(header, now)
+            if (outbox := self._outbox_to(source, stream)) and outbox.is_stuck(source):
+                outbox.hurry()  # Its polls have slowed down, and each brings the next trial.
         elif kind == wire.Kind.ALIVE and flags & wire.MULTICAST:
             if (stream, source) in self.inboxes:
                 self.greeted.add(stream)
         else:
             self.notices.append((header, bytes(payload)))
+
+    def _outbox_to(self, rank: int, stream: int) -> Outbox | None:
+        return self.outboxes.get((stream, rank)) or self.outboxes.get((stream, wire.GROUP))
 
     def _answer_poll(self, poll: wire.Header, asked: memoryview, now: float) -> None:
         inbox = self.inboxes.get((poll.stream, poll.source)) or self._new_inbox(poll)
@@ -163,7 +168,7 @@ class Endpoint:
             whole, out = len(out), self.mtu.fit(out, now)
             self._link.spend((len(out) - whole) * (wire.FRAMING + wire.HEADER.size))
         if self.mtu.out:
-            out, self.mtu.out = out + self.mtu.out, []
+            out, self.mtu.out = self.mtu.out + out, []
         return out
 
     def _share_link(self, due: list[Outbox], now: float, out: list[wire.Datagram]) -> None:

@@ -1,8 +1,8 @@
 """Paths that carry less than the hosts' MTU: how a rank finds one, and gets through it. No I/O.
 
 A switch drops a frame that is too large and tells nobody. So when a receiver answers, yet misses
-one packet again and again, the sender tries the path with a *ladder* of padded packets, largest
-first, much as in RFC 8899. If the smallest keeps coming back and the largest never does, the rank
+one packet again and again, the sender tries the path with a *ladder* of padded packets of common
+sizes. If the smallest keeps coming back and the largest never does, the rank
 from then on cuts its packets into pieces that fit. Nothing above this layer changes, so it also
 works for a path that shrinks in mid-transfer. A full packet is tried now and then, to undo it.
 """
@@ -17,8 +17,9 @@ from closcast.agent import wire
 from closcast.agent.settings import Settings
 from closcast.agent.wire import Kind
 
-COMMON_MTUS = (9000, 8900, 8000, 4000, 2000, 1500, 1450, 1400, 1280, 960, 576)
-PROOF = 4
+COMMON_MTUS = (576, 960, 1280, 1400, 1450, 1500, 2000, 4000, 8000, 8900, 9000)
+"""Smallest first: Open vSwitch drops the rest of a batch along with a frame that is too large."""
+PROOF = 5
 """Ladders whose smallest packet must come back. One lost ladder is only a loss."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.01, 5.0
 UNFINISHED = 1024
@@ -59,7 +60,7 @@ class PathMtu:
             self._searches.pop(path, None)
         elif now >= (search := self._searches.setdefault(path, _Search())).next_at:
             search.next_at, search.pause = now + search.pause, min(2 * search.pause, LONGEST_PAUSE)
-            ladder = [self._in_use, *(mtu for mtu in COMMON_MTUS if mtu < self._in_use)]
+            ladder = [*(mtu for mtu in COMMON_MTUS if mtu < self._in_use), self._in_use]
             self.out += [self._trial(path, mtu) for mtu in ladder]
 
     def on_trial(self, header: wire.Header, padding: memoryview) -> None:
@@ -76,7 +77,7 @@ class PathMtu:
             self.narrow.pop(path, None)
         if search := self._searches.get(path):
             search.largest = max(search.largest, mtu)
-            search.answers += mtu == COMMON_MTUS[-1]
+            search.answers += mtu == COMMON_MTUS[0]
             if search.answers >= PROOF:
                 if search.largest < self._in_use:
                     self.narrow[path], self._retry_at = search.largest, now + LONGEST_PAUSE
@@ -84,9 +85,6 @@ class PathMtu:
 
     def fit(self, datagrams: list[wire.Datagram], now: float) -> list[wire.Datagram]:
         """The same, with each packet that is too large in pieces. Call it if a path is narrow."""
-        if datagrams and now >= self._retry_at:
-            self._retry_at = now + LONGEST_PAUSE
-            self.out += [self._trial(path, self._full) for path in self.narrow]
         room, segment = wire.segment_size(self._in_use), self._settings.segment
         fitting = []
         for datagram in datagrams:
@@ -97,6 +95,9 @@ class PathMtu:
             for number, at in enumerate(range(0, len(payload), segment), header.sequence):
                 packet = wire.HEADER.pack(*header[:-1], number) + payload[at : at + segment]
                 fitting += self._cut(datagram, packet, room)
+        if fitting and now >= self._retry_at:
+            self._retry_at = now + LONGEST_PAUSE
+            fitting += [self._trial(path, self._full) for path in self.narrow]
         return fitting
 
     def on_piece(self, header: wire.Header, piece: memoryview) -> bytes | None:

@@ -97,10 +97,10 @@ class RemoteJob:
         }
         passed = {name: text for name, text in os.environ.items() if name.startswith(PASSED_ON)}
         common = {"PYTHONUNBUFFERED": "1", "PATH": os.environ.get("PATH", ""), **passed, **job}
-        for link in links:
+        for node, link in enumerate(links, int(with_caller)):
             ranks = [rank for rank, host in self.ranks.items() if host == link.host]
-            link.start(command, common, {r: _place(r, i, len(ranks)) for i, r in enumerate(ranks)})
-        return job | _place(0, 0, 1 if with_caller else len(links[0].ranks))
+            link.start(command, common, _places(node, ranks))
+        return job | _places(0, [0] if with_caller else links[0].ranks)[0]
 
     def wait(self, *, keep_going: bool = False) -> dict[int, str]:
         """Until all ranks have ended, or soon after one fails. Returns the failures, in order."""
@@ -284,8 +284,12 @@ def _master(first: _Link | None, links: Sequence[_Link]) -> str:
     return socket.gethostname()
 
 
-def _place(rank: int, local_rank: int, neighbours: int) -> dict[str, str]:
-    return {"RANK": str(rank), "LOCAL_RANK": str(local_rank), "LOCAL_WORLD_SIZE": str(neighbours)}
+def _places(node: int, ranks: Sequence[int]) -> dict[int, dict[str, str]]:
+    """What torchrun would tell each of one host's ranks."""
+    host = {"GROUP_RANK": str(node), "LOCAL_WORLD_SIZE": str(len(ranks))}
+    return {
+        rank: host | {"RANK": str(rank), "LOCAL_RANK": str(at)} for at, rank in enumerate(ranks)
+    }
 
 
 def _failure(status: int | str) -> str:

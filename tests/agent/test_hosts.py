@@ -27,15 +27,16 @@ def leftovers(lan):
 def test_ranks_get_their_places_and_arguments_stay_text(lan):
     words = ["a b", "$(touch made)", "`id`;", "'\"\\", "", "*", "é\n!"]
     code = (
-        "import json, os, socket, sys; names = 'RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MINE OTHER';"
+        "import json, os, socket, sys; names = 'RANK LOCAL_RANK GROUP_RANK WORLD_SIZE';"
+        "names += ' MASTER_ADDR MINE OTHER';"
         "print(json.dumps([*map(os.getenv, names.split()), socket.gethostname(), sys.argv[1:]]))"
     )
     options = ("alias,n2", "-n", "3", "--env", "MINE")
     done = lan.run(*RUN, *options, "python", "-c", code, *words, MINE="$x y", OTHER="1")
     assert (done.returncode, done.stderr) == (0, "")
     assert sorted(map(json.loads, done.stdout.splitlines())) == [
-        [rank, local, "3", "10.77.0.1", "$x y", None, host, words]
-        for rank, local, host in [("0", "0", "n1"), ("1", "1", "n1"), ("2", "0", "n2")]
+        [*place, "3", "10.77.0.1", "$x y", None, host, words]
+        for place, host in [("000", "n1"), ("110", "n1"), ("201", "n2")]
     ]
 
 

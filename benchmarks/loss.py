@@ -1,7 +1,7 @@
 """The bytes that repairs add to a broadcast, when each receiver loses packets of its own.
 
     python benchmarks/loss.py --receivers 31 --loss 3
-    python benchmarks/loss.py --receivers 1000 --loss 1 --size 1M --simulated
+    python benchmarks/loss.py --receivers 1000 --loss 1 --size 512K --simulated
 
 It compares a broadcast with loss to one without, on links of 20 Mbit/s. A lab counts the bytes on
 all links, in both directions. The simulated network is that of the transport's tests: one switch.
@@ -35,11 +35,21 @@ def in_lab(receivers: int, losses: list[float], size: int) -> list[dict[str, flo
 
 
 def simulated(receivers: int, losses: list[float], size: int) -> list[dict[str, float]]:
-    from agent.simulated import Network, Transfer
+    from agent.simulated import STREAM, Network, Transfer
+
+    class OneSender(Network):
+        def open_group(self):
+            """A stream from every rank to every other would fill the memory."""
+            sender, *others = self.endpoints
+            for endpoint in others:
+                endpoint.inbox(STREAM, 0, receivers)
+            outbox = sender.open_group(STREAM, list(range(1, receivers + 1)))
+            outbox.copies = 1
+            return [outbox]
 
     rows = []
     for loss in losses:
-        network = Network(receivers + 1, loss=loss)
+        network = OneSender(receivers + 1, loss=loss)
         seconds = Transfer(network, size).finish()
         sent = {
             "bytes on all links": network.offered.total(),

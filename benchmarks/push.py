@@ -8,6 +8,7 @@ started on the clock. Each peer is tried at several settings. Both are Debian pa
 """
 
 import argparse
+import compileall
 import filecmp
 import json
 import os
@@ -22,6 +23,7 @@ from pathlib import Path
 import numpy as np
 from bridge import Bridge, isolate
 
+import closcast
 from closcast.mininet_topos import Lab
 
 MEGABITS = 50
@@ -154,5 +156,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.bridge:
         isolate()
+    compileall.compile_dir(Path(closcast.__file__).parent, quiet=1)  # As an installation does.
     with tempfile.TemporaryDirectory() as directory:
         main(options, Path(directory))

@@ -51,6 +51,7 @@ def push(
       closcast run --lab leafspine:spines=2,leaves=2,hosts=2 -- \\
         closcast push README.md 'copies/{host}/'
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would slow the start.
     with ExitStack() as stack:
         job = None
         if hosts is not None:  # First, so that ssh connects while the rest is imported.

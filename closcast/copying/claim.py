@@ -115,7 +115,12 @@ class Claim:
             self.made = not self.name
 
     def _try_lock(self, folder: Folder) -> bool:
-        lock = folder.open(self._lock_name, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            lock, foreign = folder.open(self._lock_name, os.O_RDWR | os.O_CREAT, 0o666), False
+        except PermissionError:
+            if not folder.status(self._lock_name):
+                raise
+            lock, foreign = folder.open(self._lock_name, os.O_RDONLY), True
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             found = folder.status(self._lock_name)
@@ -123,6 +128,9 @@ class Claim:
                 return False  # The push that had it has removed it since.
             if not stat.S_ISREG(found.st_mode) or (found.st_size and not _is_token(lock)):
                 raise OSError(errno.EINVAL, f"{self._lock_name} was not left by a push: remove it")
+            if foreign:  # Another user's push was killed.
+                folder.remove(self._lock_name)
+                return False
             self._lock = os.dup(lock)
             if not os.pread(lock, 256, 0).startswith(self._token):
                 os.pwrite(lock, self._token + b"%-8d\n" % self._rank, 0)

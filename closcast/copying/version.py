@@ -31,8 +31,6 @@ class Version:
         """Each path of the source, and whether it is a folder."""
         self._steps: list[Step] = []
         self._states: dict[str, str] = {}
-        self._blocked: dict[str, str] = {}
-        """Paths where an earlier push's work is in the way, and what to say if it must stay."""
         self._stamps: list[tuple[str, Entry]] = []
         self._unlocked: dict[str, int] = {}
         self._torn: str | None = None
@@ -42,9 +40,8 @@ class Version:
         self._has[path] = folder
         if not (cause := found and obstacle(found, folder=folder)):
             return True
-        self._blocked[path] = f"{os.path.join(self._top.path, path)}: {cause}"
         if not self._may_remove(path):
-            raise ClosCastError(self._blocked[path])
+            raise OSError(0, cause)
         return False
 
     def add(self, step: Step, state: str) -> None:
@@ -78,10 +75,9 @@ class Version:
             )
         self._sweep()
         stale, gone = self._stale()
-        for path in self._blocked.keys() - {step.path for step in stale}:
-            raise ClosCastError(self._blocked[path])
+        blocked = self._blocked({step.path for step in stale})
         # What is in the way goes first, and the rest last, so that the folder is never bare.
-        first = [step for step in stale if not self._blocked.keys().isdisjoint(_line(step.path))]
+        first = [step for step in stale if not blocked.isdisjoint(_line(step.path))]
         steps = list(dict.fromkeys([*first, *self._steps, *stale]))
         after = {path: states for path, states in self._record.items() if path not in gone}
         after |= {path: [state] for path, state in self._states.items()}
@@ -94,6 +90,20 @@ class Version:
         for path, entry in self._stamps:
             with top.naming(path), top.inner(path) as folder:
                 folder.stamp(entry.mode, entry.mtime)
+
+    def _blocked(self, stale: set[str]) -> set[str]:
+        """The stale paths that are in a step's way. Raises if any step would fail all the same."""
+        blocked = set()
+        for step in self._steps:
+            with self._top.naming(step.path):
+                found = self._top.find(step.path)
+                if cause := found and obstacle(found, folder=step.kind == "make"):
+                    if step.path not in stale:
+                        raise OSError(0, cause)
+                    blocked.add(step.path)
+                if step.partial and not self._top.find(step.partial):
+                    raise OSError(0, "its new version was removed meanwhile; push again")
+        return blocked
 
     def _change(self, steps: list[Step], after: Paths) -> None:
         top, both = self._top, dict(self._record)

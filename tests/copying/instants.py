@@ -173,6 +173,7 @@ def read_only_folders_and_links_to_dest_are_updated():
     for instant, version in enumerate(["v1", "v2", "v1", "v2"]):
         if instant == 1:
             assert push_with(kill, 0, events=[EXCHANGE])
+            os.chmod(f"{DEST}/{names.FOLDER_LOCK}", 0o444)  # As if it were another user's.
             os.chmod(DEST, 0o555)
         push(version, "link")
         assert snapshot(DEST) == snapshot(version) and os.stat(DEST).st_mode & 0o777 == 0o555

@@ -254,6 +254,22 @@ def test_only_what_a_push_wrote_and_nobody_changed_is_removed():
     assert snapshot("out/h0") == snapshot("next")
 
 
+@pytest.mark.parametrize("harm", ["in the way", "removed meanwhile"])
+def test_a_folder_that_cannot_change_whole_does_not_change(harm):
+    write("src/a", 10)
+    write("src/z/big", 100 * BLOCK)
+
+    def interfere(done, total):
+        if harm == "in the way":
+            write("out/z", 1)
+        else:
+            Path("out", names.partial("a", 0)).unlink(missing_ok=True)
+
+    (problem,) = push(dest="out", size=1, progress=interfere).problems
+    assert ("a file stands" if harm == "in the way" else harm) in problem
+    assert snapshot("out", hidden=False).keys() <= {"z"}
+
+
 def test_a_source_that_an_earlier_push_wrote_inside_dest_stays():
     write("src/inner/one", 10)
     write("src/stale", 10)

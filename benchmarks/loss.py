@@ -30,7 +30,7 @@ def in_lab(receivers: int, losses: list[float], size: int) -> list[dict[str, flo
             if failed := [rank.stderr for rank in ranks if rank.wait(600)]:
                 sys.exit(failed[0])
             (row,) = json.loads(ranks[0].stdout)["rows"]
-            rows.append({"bytes on all links": row["link_bytes"], "seconds": row["time"]})
+            rows.append({"bytes on all links": row["link_bytes"], "seconds": row["seconds"]})
     return rows
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from closcast.fabric import Switch
 from closcast.linux import pidfd_getfd, pidfd_open
 
-from .datapath import choose_datapath, kernel_obstacles
+from .datapath import choose_datapath, kernel_obstacles, without_loading
 from .doctor import missing_programs
 from .host import enlarge_buffer
 from .namespaces import allow_open_files
@@ -25,13 +25,7 @@ _BRIDGES_AT_ONCE = 64
 _NICENESS = -10
 _PORT_BUFFER = 4 << 20
 _BFD = "bfd:enable=true bfd:min_tx=20 bfd:min_rx=20"
-_KINDS = {
-    "kernel": ("system", []),
-    # Merely by looking for the kernel's datapath, ovs-vswitchd would have its module loaded.
-    "userspace": ("netdev", ["--disable-system"]),
-    None: ("dummy", ["--disable-system", "--enable-dummy"]),
-}
-"""For each datapath, its name in the database, and the flags of ovs-vswitchd."""
+_TYPES = {"kernel": "system", "userspace": "netdev", None: "dummy"}
 _LEAST_UPTIME = 10.1
 """Any sooner after a boot, Open vSwitch counts no cores, and starts no thread for the kernel."""
 
@@ -65,8 +59,9 @@ class OpenVSwitch(Target):
         lab.run(["ovs-vsctl", "--no-wait", "init"])
         if self.datapath == "kernel":
             time.sleep(max(0, _LEAST_UPTIME - time.monotonic()))
-        self._kind, flags = _KINDS[self.datapath]
-        self._vswitchd = lab.start(["ovs-vswitchd", "--pidfile", "-vsyslog:off", *flags])
+        dummy = [] if self.datapath else ["--enable-dummy"]
+        command = ["ovs-vswitchd", "--pidfile", "-vsyslog:off", *dummy]
+        self._vswitchd = without_loading(lambda: lab.start(command))
         allow_open_files(self._vswitchd.pid)
         with suppress(PermissionError):  # Real switches never wait for their hosts' processors.
             os.setpriority(os.PRIO_PROCESS, self._vswitchd.pid, _NICENESS)
@@ -111,7 +106,7 @@ class OpenVSwitch(Target):
         bridge = self.lab.wiring.names[switch.name]
         yield f"add-br {bridge}"
         yield (
-            f"set Bridge {bridge} datapath_type={self._kind} fail_mode=secure "
+            f"set Bridge {bridge} datapath_type={_TYPES[self.datapath]} fail_mode=secure "
             f"other_config:datapath-id={switch.dpid:016x} other_config:disable-in-band=true"
         )
         if size := self.table_sizes.get(switch.name):

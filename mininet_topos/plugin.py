@@ -6,7 +6,7 @@ Every pytest run on the machine loads this file, so the rest is imported when a 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -19,7 +19,7 @@ _LABS: pytest.StashKey[Labs] = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("closcast", "tests in a closcast lab")
-    options = {
+    options: dict[str, dict[str, Any]] = {
         "--lab-target": {"default": "ovs", "help": "the switches of each lab: ovs or bmv2"},
         "--lab-datapath": {
             "default": "auto",

@@ -63,11 +63,11 @@ def wait_for_hang_up(connection):
             pass
 
 
-@pytest.mark.fabric(FABRIC, target="dummy", encoding="exact", table_size=14)
+@pytest.mark.fabric(FABRIC, target="dummy", encoding="exact", table_size=15)
 def test_a_tables_size_is_asked_for_and_a_full_one_refuses_the_request(lab):
-    assert {switch["flow_budget"] for switch in lab.client.status()["switches"]} == {14}
+    assert {switch["flow_budget"] for switch in lab.client.status()["switches"]} == {15}
     lab.add_group("first", ["h3"], ["h1"])
-    while len(lab.flows("leaf2")) < 14:
+    while len(lab.flows("leaf2")) < 15:
         lab.ofctl("add-flow", "leaf2", f"priority={len(lab.flows('leaf2'))},actions=drop")
     held = lab.flows("leaf2")
     accepted = ["first"]

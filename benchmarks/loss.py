@@ -49,7 +49,7 @@ def simulated(receivers: int, losses: list[float], size: int) -> list[dict[str, 
 
     rows = []
     for loss in losses:
-        network = OneSender(receivers + 1, loss=loss)
+        network = OneSender(receivers + 1, loss=loss / 100)
         seconds = Transfer(network, size).finish()
         sent = {
             "bytes on all links": network.offered.total(),
@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--simulated", action="store_true")
     options = parser.parse_args()
     measure = simulated if options.simulated else in_lab
-    clean, lossy = measure(options.receivers, [0, options.loss / 100], options.size)
+    clean, lossy = measure(options.receivers, [0, options.loss], options.size)
     print(f"{'':<24}{'no loss':>16}{f'{options.loss:g}% loss':>16}{'added':>8}")
     for name, before in clean.items():
         after, digits = lossy[name], 2 * (name == "seconds")

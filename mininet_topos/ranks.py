@@ -41,6 +41,7 @@ def launch(
         host = nics[local % len(nics)]
         own = {
             "RANK": str(rank),
+            "GROUP_RANK": str(servers.index(nics)),
             "LOCAL_RANK": str(local),
             "LOCAL_WORLD_SIZE": str(homes.count(nics)),
         }

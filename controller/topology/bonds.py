@@ -13,11 +13,14 @@ from __future__ import annotations
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from closcast.errors import RefusedError
+from closcast.fabric import Fabric
 from closcast.fabric.identifiers import mac_number, number
+from closcast.trees import components
 
 if TYPE_CHECKING:
     from .network import Network, Port
@@ -27,6 +30,7 @@ log = logging.getLogger("closcast")
 _PERIOD, _MOST_A_SECOND = 0.5, 1000
 """How often each spare link is asked, unless there are too many for that."""
 _ANSWER_SECONDS = 0.15
+_COMMAND = "`ip link set bond0 type bond active_slave INTERFACE`"
 
 
 class Bonds:
@@ -93,20 +97,32 @@ class Bonds:
                     orders.append(f"on {host}, the one to {self._network.port_name(others[0])}")
         if orders:
             raise RefusedError(
-                "a bond is using that, and only its host can move it. First run `ip link set bond0 "
-                "type bond active_slave INTERFACE` there, naming another of its interfaces: "
+                f"a bond is using that, and only its host can move it. First run {_COMMAND} there, "
+                "naming another of its interfaces: "
                 + "; ".join(orders[:16])
                 + f"; and so on for {len(orders) - 16} more" * (len(orders) > 16)
             )
 
-    def problems(self) -> Iterator[str]:
+    def problems(self, planned: Fabric) -> Iterator[str]:
+        """A bond sees only its carrier, so it stays on a link that leads nowhere."""
         network = self._network
+        if not (self._used and planned.down):
+            return
+        part = components(planned)
+        [(main, _)] = Counter(part[node] for node in network.nodes.values()).most_common(1)
+
+        def leads_on(port: Port) -> bool:
+            is_sound = self._works(port) and port not in network.miswired
+            return is_sound and part[network.nodes[port[0]]] == main
+
         for host, port in self._used.items():
-            is_lost = port[0] in network.absent or port in network.miswired
-            if is_lost and not self._is_down(port) and any(map(self._works, self._ports[host])):
+            if leads_on(port) or self._is_down(port):
+                continue
+            if better := next(filter(leads_on, self._ports[host]), None):
                 yield (
-                    f"{host} may be cut off: its bond was last on {network.port_name(port)}, "
-                    "which cannot be used, and it has not been heard on another link"
+                    f"{host} may be cut off: its bond was last on {network.port_name(port)}, which "
+                    f"leads nowhere. There, run {_COMMAND} for its link to "
+                    + network.port_name(better)
                 )
 
     def ports_changed(self, ports: Iterable[Port]) -> None:

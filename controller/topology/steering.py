@@ -105,7 +105,7 @@ class Steering:
 
     def problems(self) -> Iterator[str]:
         yield from self.faults.values()
-        yield from self._network.bonds.problems()
+        yield from self._network.bonds.problems(self._planner.fabric)
         for name, hosts in self._reclaimed(self._network.drained).items():
             yield f"{name} is drained, but stays in use: the bond of {some(hosts)} has moved there"
 

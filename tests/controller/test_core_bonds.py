@@ -22,11 +22,12 @@ LINKS = [link for _, link in FABRIC.adjacent[FABRIC.index["h1"]]]
 def start(kind=World, **settings):
     world = kind(FABRIC, **settings).connect()
     world.address = world.add("g", "h1 h3", "h1 h3")
+    move(world, 0, announce=False)
     return world
 
 
 def move(world, place, announce=True):
-    world.passed_over = set(LINKS[:place])
+    world.passed_over = set(LINKS) - {LINKS[place]}
     if announce:
         world.arp("h1", world.host("h1").ip)
 
@@ -68,8 +69,9 @@ def test_a_bond_that_moves_by_itself_is_followed_within_a_second(announce, poll)
     for place in 2, 1, 0, 1:
         move(world, place, announce)
         assert not is_served(world)
-        a_second_passes(world)
+        world.carry({}, 1, step=0.01)
         assert is_served(world)
+        world.run()
 
 
 def test_on_shared_switches_its_igmp_tells():
@@ -153,9 +155,13 @@ def test_draining_a_bonds_link_says_what_to_do_and_cuts_nobody_off():
     assert set(FABRIC.ports[FABRIC.index["leaf1"]].values()) <= world.core.planner.fabric.down
 
 
-def test_a_bond_on_a_switch_that_has_lost_its_daemon_is_a_problem():
+@pytest.mark.parametrize("lost", ["daemon", "uplinks"])
+def test_a_bond_on_a_link_that_leads_nowhere_is_a_problem(lost):
     world = start(switch_timeout=1)
-    world.disconnect("leaf1")
+    if lost == "daemon":
+        world.disconnect("leaf1")
+    for spine in ("spine1", "spine2") * (lost == "uplinks"):
+        world.set_link("leaf1", spine, False)
     world.run(2)
     assert any(problem.startswith("h1 may be cut off") for problem in world.status["problems"])
     move(world, 1, announce=False)

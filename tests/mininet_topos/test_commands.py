@@ -105,7 +105,9 @@ def test_bad_flags_are_named(arguments, message):
 
 
 def test_doctor_tries_the_machine(tmp_path):
-    assert json.loads(closcast("doctor", "--json").stdout)["ok"]
+    report = json.loads(closcast("doctor", "--json").stdout)
+    [kernel] = [check for check in report["checks"] if check["feature"] == "the kernel datapath"]
+    assert report["ok"] and report["datapath"] == ("userspace" if kernel["problems"] else "kernel")
     (tmp_path / "unshare").write_text("#!/bin/sh\necho refused >&2; exit 1")
     (tmp_path / "unshare").chmod(0o755)
     done = closcast("doctor", env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"})

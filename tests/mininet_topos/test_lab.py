@@ -79,6 +79,7 @@ def test_ranks_beyond_the_host_count_share_hosts(lab):
         "1/3 1/2 h3 10.0.0.3\n",
         "2/3 0/1 h1 10.0.0.3\n",
     ]
+    assert lab.run_ranks("echo $GROUP_RANK", 3, hosts=["h3", "h1"]) == ["0\n", "0\n", "1\n"]
     assert lab.run_ranks(["hostname"], 2) == ["h1\n", "h2\n"]
     with pytest.raises(ClosCastError, match=r"rank 1: .* exited with 5"):
         lab.run_ranks("[ $RANK = 1 ] && exit 5; sleep 100")
@@ -150,6 +151,8 @@ def test_the_switch_itself_refuses_flows_past_its_budget(hub):
         (lambda lab: lab.launch(["true"], 0), "ranks"),
         (lambda lab: Lab("fattree:k=16"), "at most 512 hosts"),
         (lambda lab: Lab("fattree:k=4", target="ovz"), "did you mean 'ovs'"),
+        (lambda lab: Lab("fattree:k=4", datapath="kernl"), "did you mean 'kernel'"),
+        (lambda lab: Lab("fattree:k=4", target="dummy", datapath="kernel"), "only the target ovs"),
         (lambda lab: Lab("fattree:k=4", mtu=10), "MTU"),
     ],
 )

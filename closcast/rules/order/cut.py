@@ -179,7 +179,11 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
     for subject, (was, now) in pairs.items():
         if subject is None or (subject == priority.FLOOD and _route_others(layout, tables)):
             yield was, now
-        elif was != now:
+        elif was.items() <= now.items():
+            # Nothing is wrong that is there, as when a switch has lost its rules.
+            if missing := {place: rule for place, rule in now.items() if place not in was}:
+                yield {}, missing
+        else:
             # Source-specific groups that are whole need nothing of the group beneath them.
             above = [{p: r for p, r in s.items() if _is_specific(layout, r)} for s in (was, now)]
             for place in above[0] if above[0] == above[1] else ():

@@ -22,6 +22,8 @@ from closcast.weights.transfer import Sender, Terms
 
 PATIENCE = 0.3
 """Seconds for which a silent member may keep others waiting. One TCP timeout fits in it."""
+SLOWNESS = 4
+"""That grows by so many times what the others took to answer, since all hosts may be busy."""
 STANDSTILL = 3.0
 """Seconds for which any member may hold a transfer up, unless it is working on its pieces."""
 TICK = 0.01
@@ -41,6 +43,8 @@ class Track:
         self._awaited: dict[int, Guest] = {}
         """By rank, the members of this transfer that have yet to finish."""
         self._invited = self._is_cut_short = False
+        self._answer_time = 0.0
+        """The longest that an invitation has waited of late, among those that were answered."""
         self.thread = desk.start("closcast-track", self._serve)
 
     def _serve(self) -> None:
@@ -117,12 +121,14 @@ class Track:
             guest.port = 0
             guest.channel.send("invitation", rank=rank, **invitation)
         late: list[int] = []
-        since = time.monotonic()
+        since = start = time.monotonic()
+        self._answer_time /= 2
         while desk.is_open:
             self._excuse()
             was_late, late = late, [rank for rank, each in self._awaited.items() if not each.port]
             if late != was_late:
                 since = time.monotonic()
+                self._answer_time = max(self._answer_time, since - start)
             if not late or time.monotonic() > since + self._patience(late):
                 break
             desk.changed.wait(TICK)
@@ -194,7 +200,8 @@ class Track:
             return STANDSTILL
         present = sum(each.track == self._number and each in roster.members for each in members)
         is_urgent = present > len(late) or roster.holds_others_up(self._number)
-        return PATIENCE if is_urgent or self._desk.is_leaving else STANDSTILL
+        short = min(STANDSTILL, PATIENCE + SLOWNESS * self._answer_time)
+        return short if is_urgent or self._desk.is_leaving else STANDSTILL
 
     def _excuse(self) -> list[int]:
         """Stop waiting for those who have reported or gone."""

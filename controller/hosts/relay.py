@@ -76,7 +76,7 @@ class Relay:
                 honest.append(
                     (heard._replace(frame=None) if guests.is_copied(guest) else heard, guest)
                 )
-        waiting = {guest.host for heard, guest in honest if not self._may_pass(heard, guest)}
+        waiting = {guest.host for heard, guest in honest if self._needs_rules(heard, guest)}
         guests.learn(filter(None, [self._lesson(*each, now) for each in honest]), now)
         for heard, guest in honest:
             # A host's own address needs no room: the daemon can carry its frames.
@@ -94,9 +94,14 @@ class Relay:
     def _may_pass(self, heard: _Heard, guest: Guest) -> bool:
         return heard.claim.is_probe or self._guests.is_served(guest)
 
+    def _needs_rules(self, heard: _Heard, guest: Guest) -> bool:
+        """The answer to an ARP probe goes to the prober's MAC; in IPv6, to every host."""
+        is_answered_to_all = heard.claim.is_probe and is_ipv6(heard.claim.wanted)
+        return not (is_answered_to_all or self._guests.is_served(guest))
+
     def _lesson(self, heard: _Heard, guest: Guest, now: float) -> Guest | None:
         """An IPv6 host announces nothing, so its probe for an address that is free must do."""
-        if not heard.claim.is_probe:
+        if not (heard.claim.is_probe and is_ipv6(heard.claim.wanted)):
             return guest if guest.ip or heard.frame else None
         tentative = guest._replace(ip=heard.claim.wanted)
         is_free = is_ipv6(tentative.ip) and not self._guests.is_known(tentative.ip)

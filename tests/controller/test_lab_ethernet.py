@@ -71,6 +71,13 @@ def test_every_frame_goes_to_its_mac(start_lab, budget):
         f"{host}'s address": (ether / IP(src=source, dst=lab[host].ip) / UDP(), ["h6"])
         for host in ("h2", "h3")
     }
+    if budget is None and lab.datapath:
+        for host in "h2", "h5":
+            answer = ARP(op="is-at", hwsrc=lab["h1"].mac, psrc=source, pdst=lab[host].ip)
+            crossed[f"ARP for {host}"] = (
+                Ether(src=lab["h1"].mac, dst=lab[host].mac) / answer,
+                [host],
+            )
     check(lab, needing_no_route(lab) | crossed)
     for host, address in ("h3", "172.20.1.5"), ("h4", "10.0.2.99"):
         behind(lab, host, address)

@@ -134,6 +134,23 @@ def test_what_no_route_concerns_needs_no_daemon(lack):
     assert fate(planner, frame(h1, h3, IPV4, number("10.0.2.1"))) == ("", 1)
 
 
+def test_arp_needs_no_daemon_and_an_answer_reaches_only_its_mac():
+    def arp(mac):
+        return fate(planner, Packet(mac_number(h1.mac), number(h1.ip), 0, ARP, eth_dst=mac))
+
+    hosts = [replace(host, mac_is_assumed=host.name == "h6") for host in SMALL.hosts]
+    planner, (h1, h2, h3, _, h5, h6) = Planner(changed(SMALL, hosts)), hosts
+    container, real = 0x060000000003, 0x060000000006
+    assert arp(2**48 - 1) == ("h2 h3 h4 h5 h6", 0)
+    assert arp(real) == ("h6", 0)
+    planner.set_guests([Guest("h3", container, OUTSIDE), Guest("h6", real, number(h6.ip))])
+    for down in [], trunks(SMALL)[:1]:
+        planner.set_down(down)
+        macs = *(mac_number(host.mac) for host in (h2, h3, h5)), container, real, container + 1
+        assert [arp(mac)[0] for mac in macs] == ["h2", "h3", "h5", "h3", "h6", ""]
+    assert not any(table_faults(planner.fabric, planner.tables, planner.options))
+
+
 @pytest.mark.parametrize("encoding", ["auto", "exact"])
 def test_small_tables_and_switches_without_masks_leave_it_to_the_daemon(encoding):
     h1, _, h3, *_ = SMALL.hosts
@@ -150,7 +167,7 @@ def test_a_larger_budget_brings_the_bridging_that_the_least_has_no_room_for():
     options = Options(encoding="exact")
     planner = Planner(SMALL, replace(options, flow_budget=least_budget(SMALL, options)))
     levels = [planner.base.layout.style.bridging]
-    for budget in 40, 200:
+    for budget in 40, 100, 200:
         planner.reconfigure(SMALL, replace(options, flow_budget=budget))
         levels.append(planner.base.layout.style.bridging)
     assert levels == list(Bridging)

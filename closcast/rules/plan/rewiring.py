@@ -54,7 +54,7 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     new = new_ledger(fabric, options, memory)
     if keeps_style and (frugal := _crowded_out(ledger, new.base)):
         new = new_ledger(fabric, options, replace(memory, unicast_shares=frugal))
-    if keeps_style and grows and (least := old.layout.style.bridging) < Bridging.BY_TREE:
+    if keeps_style and grows and (least := old.layout.style.bridging) < max(Bridging):
         richer = new_ledger(fabric, options, replace(new.base.memory(), bridging=None))
         used = dict(zip(was.names, ledger.room.used, strict=False))
         new = Ledger(richer.base.beside(used, least), richer.encoding, richer.algorithm)

@@ -15,6 +15,7 @@ from closcast.fabric.identifiers import is_ipv6
 from closcast.rules.model.route import LinkName, find_links, name_link
 from closcast.rules.model.table import GroupEntry, Rule, RuleKey, RuleTable
 from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
+from closcast.rules.static.answers import can_sort, sorting_rules
 from closcast.rules.static.bridge import flood_rules
 from closcast.rules.static.broadcast import BroadcastTree
 from closcast.rules.static.fixed import fixed_entries, guest_rules
@@ -186,7 +187,8 @@ class Base:
     def varying(self, switch: int) -> Sequence[Rule]:
         """Those of them that follow the links and the guests."""
         climbing = self.way_up.rules[switch] if self.way_up else ()
-        return [*climbing, *self._own_copies[switch]] if switch in self._own_copies else climbing
+        more = self._own_copies.get(switch, []) + self._sorting.get(switch, [])
+        return [*climbing, *more] if more else climbing
 
     def tree_rules(self, switch: int) -> list[Rule]:
         """Those that follow the broadcast tree, and that the fabric can do without."""
@@ -261,16 +263,22 @@ class Base:
     def _choose_flooding(self, memory: Memory) -> None:
         """The daemon can carry those frames too, so flooding takes up to an eighth of the room."""
         style, is_known = self.layout.style, None not in (memory.way_up, memory.bridging)
-        if not style.bridging or (is_known and memory.bridging != Bridging.BY_TREE):
+        if not style.bridging or not all(switch.masks for switch in self.layout.fabric.switches):
             return
-        if not all(switch.masks for switch in self.layout.fabric.switches):
-            return
-        layout = self.layout.styled(replace(style, bridging=Bridging.BY_TREE))
-        rules = [flood_rules(layout, self.tree, s) for s in self._switches]
-        needs = map(len, rules) if is_known else repeat(8 * max(map(len, rules)))
-        if all(map(le, needs, self.capacity)):
-            self.layout, self.flooding = layout, rules
-            self._measure()
+        most = memory.bridging if is_known and memory.bridging is not None else Bridging.SORTING
+        for level in (Bridging.SORTING, Bridging.BY_TREE)[not can_sort(self.layout) :]:
+            layout = self.layout.styled(replace(style, bridging=level))
+            rules, sorting = (
+                [flood_rules(layout, self.tree, s) for s in self._switches],
+                sorting_rules(layout),
+            )
+            sizes = [len(some) + len(sorting.get(s, ())) for s, some in enumerate(rules)]
+            needs = sizes if is_known else repeat(8 * max(sizes))
+            if level <= most and all(map(le, needs, self.capacity)):
+                self.layout = layout
+                self._span(self.tree.links, None)
+                self._measure()
+                return
 
     def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
         """What to try, with the entries that each must leave: the known one, then the richest."""
@@ -354,7 +362,7 @@ class Base:
             self.flooding = [[] for _ in self._switches]
             self._measure()
         if min(self.capacity) < 0:
-            self.resolution = [[] for _ in self._switches]
+            self.resolution, self._sorting = [[] for _ in self._switches], {}
             self._measure()
         if min(self.capacity) < 0:
             self._climb(mended=False)
@@ -374,13 +382,14 @@ class Base:
             self.layout = self.layout.hosting(guests)
             self._place()
             self._cut_short()
-            self._own_copies = guest_rules(self.layout)
+            self._own_copies, self._sorting = guest_rules(self.layout), sorting_rules(self.layout)
             self.capacity = [self.capacity[s] + sizes[s] - self.size(s) for s in self._switches]
 
     def _span(self, known: Iterable[int], earlier: BroadcastTree | None) -> None:
         self.tree = tree = BroadcastTree(self.layout, known, earlier)
         resolves = self.layout.style.resolves
         self.resolution = [tree.resolution(s) if resolves else [] for s in self._switches]
+        self._sorting = sorting_rules(self.layout)
         self.flooding = [flood_rules(self.layout, tree, s) for s in self._switches]
 
     def _route(self, fabric: Fabric, shares: Sequence[int | None]) -> list[list[Rule]]:

@@ -33,6 +33,7 @@ from closcast.rules.model.table import (
     Rule,
     exactly,
 )
+from closcast.rules.static.answers import handing_on
 from closcast.rules.static.layout import Layout
 from closcast.trees import Tree, pruned
 
@@ -77,7 +78,8 @@ class BroadcastTree:
 
     def resolution(self, switch: int) -> list[Rule]:
         if switch not in self._resolution:
-            self._resolution[switch] = self._resolving(switch)
+            rules = self._resolving(switch)
+            self._resolution[switch] = handing_on(self._layout, rules, self.outputs(switch)[0])
         return self._resolution[switch]
 
     def _resolving(self, switch: int) -> list[Rule]:

@@ -34,6 +34,8 @@ class Bridging(IntEnum):
     """It does not: leaves deliver by IP address."""
     BY_DAEMON = 1
     BY_TREE = 2
+    SORTING = 3
+    """By the tree, which ARP's answers too leave only at their MAC's port. See `answers`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,11 +110,11 @@ class Layout:
                 summit[s] = summit[uplinks[s][0][0]]
         return uplinks
 
-    def tables(self, switch: int) -> int:
-        """How many tables we may use in a switch."""
+    def tables(self, switch: int, most: int | None = MOST_TABLES) -> int:
+        """How many tables we may use in a switch, of the `most` that labels can need."""
         own = self.fabric.switches[switch].tables
         left = None if own is None else own - self.table
-        return tightest(left, self.options.table_count, 255 - self.table, MOST_TABLES) or 0
+        return tightest(left, self.options.table_count, 255 - self.table, most) or 0
 
     def chunk(self, leaf: int) -> int:
         """How many bits of a bitmap each table of a leaf's decoding chain reads."""

@@ -18,7 +18,7 @@ from closcast.agent import wire
 from closcast.agent.bursts import burst_limit
 from closcast.agent.congestion import LOSS_MEMORY, YIELD, Load, Window
 from closcast.agent.inbox import SPREAD
-from closcast.agent.pacing import Pacer, burst_at
+from closcast.agent.pacing import LONGEST_NAP, Pacer, burst_at
 from closcast.agent.parity import BLOCK, PARITIES, Block, encode
 from closcast.agent.receiver import Receiver
 from closcast.agent.retained import Burst, Retained
@@ -270,7 +270,9 @@ class Outbox:
         if self.sent < min(end, self._edge) and self.unsent.size:
             return self._served_at + LONGEST_WAIT
         last = self._kept.holding(min(end, self.sent) - 1)
-        return last.sent_at + last.backlog + self._path + GATHER + SPREAD * len(self._receivers)
+        naps = LONGEST_NAP if self._settings.rate and self.unsent.size else 0.0
+        answers = self._path + naps + GATHER + SPREAD * len(self._receivers)
+        return last.sent_at + last.backlog + answers
 
     def _repair(self, now: float, link: Pacer, out: list[wire.Datagram]) -> None:
         waiting, frame = deque(sorted(self._wanted)), self._settings.frame

@@ -166,10 +166,8 @@ class Multicast:
             # RFC 2365's scope for an organisation. None of these shares a MAC with 224.0.0.x.
             number = digest(self._job.number, self._stream)
             return f"239.{193 + number % 3}.{number >> 8 & 255}.{number >> 16 & 255}", None
-        if not self._job.daemon:
-            return None, f"{self._placement.unknown}; {HOW_TO_TRY}"
         if not self._placement.hosts:
-            return None, self._placement.unknown
+            return None, self._placement.unknown + ("" if self._job.daemon else f"; {HOW_TO_TRY}")
         name = f"job-{self._job.number:08x}-{self._control.number:08x}"
         seconds = max(1.0, min(LONGEST_LEASE, launch.timeout))
         try:

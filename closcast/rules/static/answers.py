@@ -49,11 +49,11 @@ def sorting_rules(layout: Layout) -> dict[int, list[Rule]]:
         return {}
     fabric, own = layout.fabric, layout.fabric.own_macs()
     learned: dict[str, list[int]] = {}
-    for mac, name in stations(fabric).items():
-        learned.setdefault(name, []).append(mac)
+    for station, name in stations(fabric).items():
+        learned.setdefault(name, []).append(station)
     table, rank, rules = layout.table + MOST_TABLES, layout.priority + priority.ANSWER, {}
     for leaf, bits in layout.everyone.items():
-        by_mac, every, unknown = {}, [], []
+        by_mac, every, unknown = dict[int, Output](), [], []
         for link in layout.hosts_of(leaf, bits):
             host, output = fabric.host(fabric.peer(leaf, link)), layout.outputs[leaf][link]
             mac = own.get(host.address(ipv6=False))

@@ -81,6 +81,8 @@ class Base:
         """For each leaf, its routes, and the same as they end at `macs`."""
         self.macs: Mapping[int, int] = {}
         self._own_copies: dict[int, list[Rule]] = {}
+        self._sorting: dict[int, list[Rule]] = {}
+        self.flooding: list[list[Rule]] = []
         self.planes = Planes.of(fabric) if bitmaps and not options.multicast_only else None
         self.shunned: frozenset[int] = frozenset()
         self.capacity: list[int] = []

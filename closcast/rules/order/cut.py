@@ -19,12 +19,14 @@ from closcast.rules.model.table import (
     LLDP,
     MULTICAST,
     UNICAST_MAC,
+    Action,
     Masked,
     Match,
     Output,
     Rule,
     RuleKey,
     RuleTable,
+    ToGroup,
 )
 from closcast.rules.model.update import Step, difference
 from closcast.rules.order.moves import FINISH, TURN, Edit, Move, Placed, dropping
@@ -124,7 +126,7 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
     growing = {rule.table for rule in added if rule.actions and not rule.match.ip_src}
     for key, rule in was.items():
         if key in now:
-            differs = rule.actions != now[key].actions
+            differs = _effect(rule, before) != _effect(now[key], after)
         elif rule.table > layout.table:  # A host may leave a decoder, but its bits may not regroup.
             differs = rule.table in growing and not rule.match.ip_src
         else:
@@ -134,6 +136,17 @@ def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
             return True
     turns_marked = any(key[1] == layout.priority + priority.NO_ENTRY for key in now.keys() - was)
     return turns_marked and any(is_of_groups(rule) for rule in before.rules.values())
+
+
+def _effect(rule: Rule, table: RuleTable) -> list[Action]:
+    """A rule's actions, but that a group entry which only wipes a label is just its output."""
+    actions = list(rule.actions)
+    for place, action in enumerate(actions):
+        entry = table.groups.get(action.id) if isinstance(action, ToGroup) else None
+        match entry and entry.buckets:
+            case [[wipe, output]] if wipe == labels.write(labels.PLAIN):
+                actions[place] = output
+    return actions
 
 
 def is_of_groups(rule: Rule) -> bool:

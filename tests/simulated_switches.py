@@ -337,6 +337,11 @@ class World:
         own = IPv4Address(self.fabric.host(node).ip).packed
         return frame[6:14] == DAEMON_MAC.to_bytes(6) + b"\x08\x06" and frame[38:42] == own
 
+    def _is_query_for_a_bond(self, node, frame):
+        """On shared switches only IGMP shows where a bond is. Ours listen to mDNS, and say so."""
+        is_bond = self.options.multicast_only and len(self.fabric.ports[node]) > 1
+        return is_bond and frame.startswith(bytes.fromhex("01005e000001"))
+
     def _bond_hears(self, node, link, question):
         if link == self._link_of(node):
             self._arrive(node, link, self._answer_of(node, question))
@@ -352,6 +357,8 @@ class World:
             self._bond_hears(node, link, frame)
         elif not self.fabric.is_switch(node):
             self.frames[self.fabric.names[node]].append(frame)
+            if self._is_query_for_a_bond(node, frame) and link == self._link_of(node):
+                self.report(self.fabric.names[node], 2, "224.0.0.251")
         elif (
             link not in self.fabric.down
             and (self.fabric.names[sender], self.fabric.names[node]) not in self.silent

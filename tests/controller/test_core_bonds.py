@@ -80,6 +80,10 @@ def test_on_shared_switches_its_igmp_tells():
     world.report("h1", 2, "239.1.1.1")
     a_second_passes(world)
     assert world.receivers("h3", world.address) == "h1"
+    world.restart()
+    move(world, 0, announce=False)
+    world.connect()
+    assert world.receivers("h3", world.address) == "h1"
 
 
 def test_a_move_while_the_daemon_is_away_is_found():
@@ -101,19 +105,22 @@ def test_relayed_arp_goes_to_the_link_in_use():
     assert [(each.dpid, each.port) for each in sent] == [(world.switches["leaf2"].dpid, 9)]
 
 
-def test_neither_a_host_that_answers_everywhere_nor_a_stranger_moves_anything():
+def test_neither_a_host_that_answers_everywhere_nor_a_stranger_moves_anything(caplog):
     class Everywhere(World):
         def _bond_hears(self, node, link, question):
             self._arrive(node, link, self._answer_of(node, question))
 
+    caplog.set_level("INFO", "closcast")
     for kind in Everywhere, World:
         world = start(kind)
-        edits = world.edits
         move(world, 1, announce=False)
         world.arp("h1", "10.9.9.9", ip="0.0.0.0", mac="06:00:00:00:00:01")
         move(world, 0, announce=False)
         world.carry({}, 3)
-        assert world.edits == edits
+        assert "the bond of h1" not in caplog.text
+    move(world, 1)
+    a_second_passes(world)
+    assert "the bond of h1 is now on leaf2:9" in caplog.text
 
 
 def test_an_answer_is_trapped_where_other_arp_passes_the_daemon_by():

@@ -29,6 +29,8 @@ _CANDIDATES = 1000
 _MEMBERS = (6, 12)
 _SENDERS_TRIED = 2
 _TOLERANCE = 0.15
+_PATIENCE = 300
+"""Seconds. On one slow processor, 16 ranks take minutes to load."""
 
 
 def run_demo(target: str, datapath: str, seed: int, say: Callable[[str], None]) -> dict[str, Any]:
@@ -145,7 +147,7 @@ def _step(job: list[Process], name: str) -> None:
     for rank in job:
         rank.write("\n")
     for rank in job:
-        rank.wait_for(name)
+        rank.wait_for(name, _PATIENCE)
 
 
 def _predict(lab: Lab, senders: list[str], address: str, size: int) -> dict[str, int]:

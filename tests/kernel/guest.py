@@ -10,6 +10,7 @@ shows what is right, and never how fast.
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -107,6 +108,7 @@ class Guest:
 def main(command):
     if not command:
         raise SystemExit("usage: ./run uml COMMAND...")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="closcast-uml-") as folder:
         guest = Guest(command, Path(folder))
         try:

@@ -330,7 +330,8 @@ def test_without_multicast_it_says_so_once_and_uses_unicast(caplog):
 
     assert succeed(3, program, group=None) == [(False, {1})] * 3
     assert [record.getMessage() for record in caplog.records] == [
-        "closcast: using unicast, since multicast is not to be had: CLOSCAST_API names no daemon"
+        "closcast: using unicast, since multicast is not to be had: CLOSCAST_API names no daemon; "
+        "--multicast, or CLOSCAST_GROUP=auto, tries a group on this LAN"
     ]
 
 

@@ -167,7 +167,7 @@ def test_ddp_under_torchrun_ends_with_the_weights_that_gloo_gives(lab):
 SLOW_LEASE = """
 import threading, closcast.agent.multicast as m
 go, obtain = threading.Event(), m.Multicast._obtain
-m.Multicast._obtain = lambda self: go.wait() and obtain(self)
+m.Multicast._obtain = lambda *given: go.wait() and obtain(*given)
 """
 
 

@@ -275,7 +275,7 @@ class Base:
                 sorting_rules(layout),
             )
             sizes = [len(some) + len(sorting.get(s, ())) for s, some in enumerate(rules)]
-            needs = sizes if is_known else repeat(8 * max(sizes))
+            needs = sizes if is_known else repeat(8 * max(sizes, default=0))
             if level <= most and all(map(le, needs, self.capacity)):
                 self.layout = layout
                 self._span(self.tree.links, None)

@@ -192,8 +192,8 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
     for subject, (was, now) in pairs.items():
         if subject is None or (subject == priority.FLOOD and _route_others(layout, tables)):
             yield was, now
-        elif was.items() <= now.items():
-            # Nothing is wrong that is there, as when a switch has lost its rules.
+        elif was == {place: rule for place, rule in now.items() if tables[place[0]][0].rules}:
+            # Nothing is wrong, but that some switches may have lost all their rules.
             if missing := {place: rule for place, rule in now.items() if place not in was}:
                 yield {}, missing
         else:

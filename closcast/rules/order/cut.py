@@ -192,16 +192,23 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
     for subject, (was, now) in pairs.items():
         if subject is None or (subject == priority.FLOOD and _route_others(layout, tables)):
             yield was, now
-        elif was == {place: rule for place, rule in now.items() if tables[place[0]][0].rules}:
-            # Nothing is wrong, but that some switches may have lost all their rules.
-            if missing := {place: rule for place, rule in now.items() if place not in was}:
-                yield {}, missing
+        elif was == now:
+            continue
+        elif was.items() < now.items() and _is_one_route(layout, now):
+            # A switch has lost some rules, and its packets have nothing to fall onto meanwhile.
+            yield {}, {place: rule for place, rule in now.items() if place not in was}
         else:
             # Source-specific groups that are whole need nothing of the group beneath them.
             above = [{p: r for p, r in s.items() if _is_specific(layout, r)} for s in (was, now)]
             for place in above[0] if above[0] == above[1] else ():
                 del was[place], now[place]
             yield was, now
+
+
+def _is_one_route(layout: Layout, placed: Placed) -> bool:
+    rules = placed.values()
+    is_layered = any(_is_specific(layout, rule) for rule in rules)
+    return not is_layered and len({rule.match.ip_dst for rule in rules}) == 1
 
 
 def _route_others(layout: Layout, tables: _Tables) -> bool:

@@ -105,7 +105,11 @@ def serve(log_level: str, as_json: bool, state: str | None, **given: Any) -> Non
       closcast serve fabric.yaml --flow-budget 1000
     """
     import asyncio
+    import gc
     import logging
+
+    # Most of what is imported and loaded lasts, so collections would find little.
+    gc.set_threshold(20_000, 10, 100)
 
     from .config import Config
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import json
 import logging
 import os
@@ -196,4 +195,3 @@ async def _finish_updates(duty: Duty) -> None:
 def _tune_interpreter() -> None:
     # While the core plans, the loop waits this long for the interpreter at every system call.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(20_000, 10, 100)

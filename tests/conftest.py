@@ -1,7 +1,17 @@
+import gc
 import socket
 import uuid
 
 import pytest
+
+# With torch and the planner's tables on the heap, collections would take much of the run.
+gc.set_threshold(50_000, 10, 100)
+LONGEST = "test_trials.py", "test_torch.py", "test_delivery.py", "test_docs.py", "test_wheel.py"
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no process is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def test_example_runs(example, tmp_path):
     run_script(f"{runner} {name(example)}", tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_page_is_in_step_with_the_project(page):
     for block in blocks(page):
         if block.language == "python":
@@ -93,6 +93,14 @@ def test_page_is_in_step_with_the_project(page):
         target = page.parent / file if file else page
         assert target.exists(), f"broken link {link}"
         assert not anchor or anchor in anchors(target), f"no heading for the link {link}"
+
+
+def test_links_lead_from_the_readme_to_every_page():
+    reached = [ROOT / "README.md"]
+    for page in reached:
+        targets = {(page.parent / link.partition("#")[0]).resolve() for link in links(page)}
+        reached += targets.intersection(PAGES).difference(reached)
+    assert set(reached) == set(ROOT.glob("docs/**/*.md")) | {ROOT / "README.md"}
 
 
 def test_a_failing_block_fails_its_page(tmp_path):

@@ -5,6 +5,8 @@ unicast routes aggregate. Meshes use rows as pods, and dragonflies their groups.
 if it has one, reads the same: fd00::10:pod:leaf:host.
 """
 
+from typing import Any
+
 from closcast.errors import InputError
 from closcast.fabric.identifiers import ip_text, mac_text, parse_address
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Shape, Switch
@@ -14,8 +16,14 @@ class Builder:
     """A fabric being built. A cable takes the next free port at each end."""
 
     def __init__(
-        self, rate: float | None, delay: float, ipv6: bool = False, inside: float | None = None
+        self,
+        rate: float | None,
+        delay: float,
+        ipv6: bool = False,
+        inside: float | None = None,
+        reducers: bool = False,
     ) -> None:
+        self.reducers = reducers
         self.inside = inside
         self.ipv6 = ipv6
         self.rate = rate
@@ -37,31 +45,48 @@ class Builder:
 
         The servers' n-th NICs take neighbouring ports, so that one prefix label covers them.
         """
-        sizes = len(leaves) // pod_size, pod_size, each * nics
-        for position, leaf in enumerate(leaves):
-            block = leaf_block(*divmod(position, pod_size), sizes)
+        blocks = self.blocks(leaves, each * nics, pod_size)
+        for leaf, block in blocks.items():
             for first in range(1, each + 1):
                 ports = range(first, each * nics + 1, each)
                 self.server([(leaf, port, block) for port in ports], speedup)
+        self.add_reducers(blocks)
+
+    def blocks(self, leaves: list[str], hosts: int, pod_size: int) -> dict[str, int]:
+        """Each leaf's block of addresses, with room for so many hosts."""
+        sizes = len(leaves) // pod_size, pod_size, hosts + self.reducers
+        return {leaf: leaf_block(*divmod(at, pod_size), sizes) for at, leaf in enumerate(leaves)}
+
+    def add_reducers(self, blocks: dict[str, int]) -> None:
+        """If asked for, one after each leaf's hosts, on a link twice as fast as theirs together."""
+        for number, (leaf, block) in enumerate(blocks.items() if self.reducers else (), start=1):
+            hosts = self._last_port[leaf]
+            self._host(f"r{number}", (leaf, hosts + 1, block), 2 * hosts, reducer=True)
 
     def server(self, nics: list[tuple[str, int, int]], speedup: int = 1) -> None:
         """Each NIC has a leaf, a port there, and the leaf's block of addresses."""
         self._servers += 1
-        name, rate = f"h{self._servers}", self.rate and self.rate * speedup
-        for number, (leaf, port, block) in enumerate(nics):
-            ip, mac = ip_text(block + port), default_mac(len(self._hosts) + 1)
-            ipv6 = parse_address(f"fd00::{ip.replace('.', ':')}") if self.ipv6 else None
+        name = f"h{self._servers}"
+        for number, nic in enumerate(nics):
             server, inside = (name, None) if number else (None, self.inside)
-            self._hosts.append(Host(nic_name(name, number), ip, mac, ipv6, False, server, inside))
-            self._links.append(Link(self._hosts[-1].name, 0, leaf, port, rate, self.delay))
-            self._last_port[leaf] = max(self._last_port[leaf], port)
+            self._host(nic_name(name, number), nic, speedup, server=server, inside=inside)
 
     def cable(self, a: str, b: str) -> None:
         self._links.append(Link(a, self._plug(a), b, self._plug(b), self.rate, self.delay))
 
     def fabric(self, shape: Shape) -> Fabric:
         switches = (Switch(name, dpid) for dpid, name in enumerate(self._last_port, start=1))
+        if self.reducers:
+            shape = Shape(shape.kind, {**shape.parameters, "reducers": True})
         return Fabric(switches, self._hosts, self._links, shape)
+
+    def _host(self, name: str, place: tuple[str, int, int], speedup: int, **settings: Any) -> None:
+        leaf, port, block = place
+        ip, mac = ip_text(block + port), default_mac(len(self._hosts) + 1)
+        ipv6 = parse_address(f"fd00::{ip.replace('.', ':')}") if self.ipv6 else None
+        self._hosts.append(Host(name, ip, mac, ipv6, **settings))
+        self._links.append(Link(name, 0, leaf, port, self.rate and self.rate * speedup, self.delay))
+        self._last_port[leaf] = max(self._last_port[leaf], port)
 
     def _plug(self, switch: str) -> int:
         self._last_port[switch] += 1

@@ -3,7 +3,7 @@
 from itertools import product
 
 from closcast.errors import InputError
-from closcast.fabric.builder import Builder, check_size, leaf_block
+from closcast.fabric.builder import Builder, check_size
 from closcast.fabric.model import Fabric, Shape
 
 
@@ -11,7 +11,7 @@ def leafspine(
     builder: Builder, spines: int = 2, leaves: int = 4, hosts: int = 4, nics: int = 1
 ) -> Fabric:
     """Every leaf has `hosts` servers with all their NICs, and one link to every spine."""
-    check_size(leaves * (hosts * nics + spines))
+    check_size(leaves * (hosts * nics + spines + builder.reducers))
     lower, upper = builder.switches("leaf", leaves), builder.switches("spine", spines)
     builder.hosts(lower, hosts, pod_size=leaves, nics=nics)
     for leaf, spine in product(lower, upper):
@@ -23,12 +23,13 @@ def rail(
     builder: Builder, spines: int = 2, units: int = 2, hosts: int = 2, nics: int = 2
 ) -> Fabric:
     """A unit has `hosts` servers and `nics` leaves. Its i-th leaf has every server's i-th NIC."""
-    check_size(units * nics * (hosts + spines))
+    check_size(units * nics * (hosts + spines + builder.reducers))
     lower, upper = builder.switches("leaf", units * nics), builder.switches("spine", spines)
-    blocks = [leaf_block(0, leaf, (1, len(lower), hosts)) for leaf in range(len(lower))]
+    blocks = builder.blocks(lower, hosts, len(lower))
     for unit, port in product(range(units), range(1, hosts + 1)):
-        leaves = range(unit * nics, (unit + 1) * nics)
-        builder.server([(lower[leaf], port, blocks[leaf]) for leaf in leaves])
+        leaves = lower[unit * nics : (unit + 1) * nics]
+        builder.server([(leaf, port, blocks[leaf]) for leaf in leaves])
+    builder.add_reducers(blocks)
     for leaf, spine in product(lower, upper):
         builder.cable(leaf, spine)
     sizes = {"spines": spines, "units": units, "hosts": hosts, "nics": nics}
@@ -40,7 +41,7 @@ def fattree(builder: Builder, k: int = 4, nics: int = 1) -> Fabric:
     if k % 2:
         raise InputError(f"k must be even, such as {k + 1}")
     half = k // 2
-    check_size((2 + nics) * k * half * half)
+    check_size(((2 + nics) * half + builder.reducers) * k * half)
     leaves, aggs = builder.switches("leaf", k * half), builder.switches("agg", k * half)
     cores = builder.switches("core", half * half)
     builder.hosts(leaves, half, pod_size=half, nics=nics)

@@ -1,4 +1,7 @@
-"""The fabric file, version 1: from its data to a fabric, and back."""
+"""The fabric file: from its data to a fabric, and back.
+
+Version 2 adds `reducer`. A fabric without reducers is written as version 1.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
@@ -31,6 +34,7 @@ HOST_KEYS: dict[str, Any] = {
     "mac": parse_mac,
     "ipv6": parse_ipv6,
     "router": truth,
+    "reducer": truth,
     "nics": whole(1, 256),
     "server": parse_node_name,
     "inside": parse_rate,
@@ -43,7 +47,7 @@ def fabric_document(fabric: Fabric) -> dict[str, Any]:
     """The explicit file form, ready for JSON or YAML. It does not say which links are down."""
     shape = {"shape": str(fabric.shape)} if fabric.shape else {}
     return {
-        "version": 1,
+        "version": 2 if fabric.reducers else 1,
         **shape,
         "switches": {switch.name: _settings(switch) for switch in fabric.switches},
         "hosts": {host.name: _settings(host) for host in fabric.hosts},
@@ -57,7 +61,7 @@ def fabric_from_document(document: Mapping[str, Any]) -> Fabric:
 
 
 def read_fabric(document: Value) -> Fabric:
-    document.check_version()
+    document.check_version(2)
     if "groups" in document.mapping() and "switches" not in document.mapping():
         raise document.error("this is a groups file, where a fabric is expected")
     document.check_keys(["version", "shape", "switches", "hosts", "links"], required=["switches"])

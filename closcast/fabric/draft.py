@@ -129,6 +129,8 @@ class Draft:
                 )
             if links[name] > 1 or links[server] > 1:
                 raise node.at.error(f"each NIC of the server {server!r} must have only one link")
+            if node.settings.get("reducer") or first.settings.get("reducer"):
+                raise node.at.error(f"the server {server!r} has several NICs, so it is no reducer")
             if "inside" in node.settings:
                 raise node.at.error(f"`inside` belongs to the server {server!r}, not to {name!r}")
 

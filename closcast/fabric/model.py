@@ -61,6 +61,8 @@ class Host:
     """On a server's first NIC: bits a second, each way, between each GPU and the others."""
     mac_is_assumed: bool = False
     """Its file gives no MAC, so only a lab's host is sure to have this one."""
+    reducer: bool = False
+    """It runs `closcast reducer`, which adds for jobs, and no rank."""
 
     def address(self, ipv6: bool) -> int:
         """The source of its own packets. Without a given IPv6 address, its link-local one."""
@@ -101,7 +103,8 @@ class Shape:
     parameters: Mapping[str, int]
 
     def __str__(self) -> str:
-        return f"{self.kind}:" + ",".join(f"{k}={v}" for k, v in self.parameters.items())
+        settings = (f"{name}={str(value).lower()}" for name, value in self.parameters.items())
+        return f"{self.kind}:{','.join(settings)}"
 
 
 class Fabric:
@@ -130,6 +133,7 @@ class Fabric:
             self.ports[a][link.a_port] = place
             self.ports[b][link.b_port] = place
         self.routers = tuple(host.name for host in self.hosts if host.router)
+        self.reducers = tuple(host.name for host in self.hosts if host.reducer)
         self.has_ipv6 = any(host.ipv6 for host in self.hosts)
         self.down: frozenset[int] = frozenset()
         self.guests: tuple[Guest, ...] = ()
@@ -225,6 +229,13 @@ class Fabric:
             if host.server:
                 servers[host.server].append(host.name)
         return servers
+
+    @property
+    def rank_servers(self) -> dict[str, list[str]]:
+        """The servers on which ranks may run: all but the reducers."""
+        if not self.reducers:
+            return self.servers
+        return {s: nics for s, nics in self.servers.items() if not self.host_named(s).reducer}
 
     def nics(self, names: Iterable[str]) -> dict[str, list[str]]:
         """These hosts by their servers, where a server's name stands for all of its NICs."""

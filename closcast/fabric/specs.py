@@ -27,18 +27,18 @@ SPECS: dict[str, Callable[..., Fabric]] = {
 def build_spec(kind: str, arguments: str) -> Fabric:
     """The fabric `kind:arguments`."""
     _, *parameters = signature(SPECS[kind]).parameters
-    common = ["inside"] * ("nics" in parameters) + ["rate", "delay", "ipv6"]
+    common = ["inside", "reducers"] * ("nics" in parameters) + ["rate", "delay", "ipv6"]
     given = parse_arguments(arguments, [*parameters, *common])
     inside = parse_rate(given.pop("inside")) if "inside" in given else None
     ipv6 = truth(given.pop("ipv6", False))
+    reducers = truth(given.pop("reducers", False))
     rate = parse_rate(given.pop("rate")) if "rate" in given else None
     delay = parse_delay(given.pop("delay", 0))
     for name, value in given.items():
         if not re.fullmatch("0*[1-9][0-9]{0,17}", value):
             raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return SPECS[kind](
-        Builder(rate, delay, ipv6, inside), **{name: int(value) for name, value in given.items()}
-    )
+    builder = Builder(rate, delay, ipv6, inside, reducers)
+    return SPECS[kind](builder, **{name: int(value) for name, value in given.items()})
 
 
 def parse_arguments(text: str, known: Collection[str]) -> dict[str, str]:

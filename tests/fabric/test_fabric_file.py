@@ -95,7 +95,7 @@ def test_names_stay_text(saved, name):
         ("flow_budget: 64", "flow_budget: -1", "3: .* a whole number"),
         ("  leaf1:", "  ../leaf1:", "4: .* may not contain '/'"),
         ("  leaf1:", "\tleaf1:", "4: not valid YAML.* spaces, not tabs"),
-        ("version: 1", "version: 2", "1: version: this closcast reads version 1"),
+        ("version: 1", "version: 3", "1: version: this closcast reads version 1 or 2"),
         ("links:", "---\nlinks:", "9: a second document"),
     ],
 )

@@ -67,6 +67,7 @@ class Destination:
         """Nothing is removed under the path `spared` in DEST, which may be all of it."""
         self.problem: str | None = None
         self.written = self.removed = self.lacked = 0
+        self.at_once = True
         self._claim = claim
         self._version: Version | None = None
         """Only a folder has one."""
@@ -118,7 +119,7 @@ class Destination:
         with self._failing(), self._top.naming():
             if self._version:
                 self._version.commit()
-                self.removed = self._version.removed
+                self.removed, self.at_once = self._version.removed, self._version.at_once
             elif self._ready:
                 self._claim.check()
                 name = self._claim.name

@@ -21,6 +21,8 @@ class HostCopy:
     problem: str | None = None
     removed: int = 0
     """Files of earlier pushes that the source no longer has."""
+    at_once: bool = True
+    """False if the folder's files changed one by one, so that a reader could see a mix."""
     shared_with: list[str] = field(default_factory=list)
     """The other hosts whose DEST is this very copy."""
 

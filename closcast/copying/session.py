@@ -28,6 +28,7 @@ from closcast.copying.report import HostCopy, PushReport
 from closcast.copying.source import Source
 from closcast.copying.star import Star
 from closcast.errors import InputError, shorten
+from closcast.fabric.names import some
 
 MOST_LISTED = 100
 
@@ -205,7 +206,8 @@ class Session:
         if not destination:
             return []
         problem = destination.problem and shorten(destination.problem)
-        return [destination.written, destination.lacked, problem, destination.removed]
+        counts = destination.written, destination.lacked
+        return [*counts, problem, destination.removed, destination.at_once]
 
     def _base(self) -> str | None:
         base, source = self._order.base, self._source
@@ -244,6 +246,8 @@ class Session:
             problem = f"rank {rank} never started, or died while the ranks met"
             copies.append(HostCopy((order.hosts or {}).get(rank, ""), rank, problem=problem))
         copies += [HostCopy(host, None, problem=why) for host, why in order.unreachable.items()]
+        if mixed := [copy.host for copy in copies if not copy.at_once]:
+            notes = [*notes, f"on {some(mixed)}, the folder changed file by file and not at once"]
         totals = source.files, source.bytes, star.sent, time.monotonic() - self._began
         listed = _listed(source.problems), _listed([*notes, *source.notes])
         multicast = star.multicast and len(world.deaf) < star.size - 1

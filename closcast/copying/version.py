@@ -34,6 +34,8 @@ class Version:
         self._stamps: list[tuple[str, Entry]] = []
         self._unlocked: dict[str, int] = {}
         self._torn: str | None = None
+        self.at_once = True
+        """False once the folder has shown a part of the change, for want of a curtain."""
 
     def expect(self, path: str, found: os.stat_result | None, *, folder: bool) -> bool:
         """The source has this path. False if what is `found` there must first make way."""
@@ -113,6 +115,7 @@ class Version:
         with self._holding(steps):
             curtain = Curtain(self._claim.folder)
             if len(steps) < 2 or not curtain.change(top, steps, len(self._has) + len(both)):
+                self.at_once = len(steps) < 2
                 take(steps, top)
         for path in {os.path.dirname(step.path) for step in steps}:
             pruned = suppress(FileNotFoundError, NotADirectoryError)

@@ -354,6 +354,19 @@ def test_a_file_that_changes_while_it_is_read_is_put_nowhere():
     assert not Path("out/h1/a").exists() and Path("out/h1/b").exists()
 
 
+def test_a_folder_that_cannot_change_at_once_is_named(monkeypatch):
+    write("src/a", 10)
+    write("src/b", 10)
+    assert push().notes == []
+    write("src/a", 20)
+    write("src/b", 20)
+    monkeypatch.setattr(os.path, "ismount", lambda path: path.endswith("/h1"))
+    report = push()
+    assert [copy.at_once for copy in report.copies] == [True, False, True]
+    assert report.notes == ["on h1, the folder changed file by file and not at once"]
+    assert_copied()
+
+
 def test_a_folder_with_an_unread_file_is_not_mixed_with_its_old_version():
     write("src/a", 200 * BLOCK)
     write("src/b", 10)

@@ -175,7 +175,7 @@ class Location(TypedDict):
     encoding: str
 
 
-class Labels(TypedDict):
+class LabelAddresses(TypedDict):
     """Send one copy to each of `addresses`; receivers join `deliver_to`."""
 
     addresses: list[str]
@@ -202,7 +202,7 @@ class PortCounters(TypedDict):
     tx_bytes: int
 
 
-class Hop(TypedDict):
+class TraceHop(TypedDict):
     """A copy's way through one switch, with the rules as `ovs-ofctl` writes them."""
 
     switch: str
@@ -222,7 +222,7 @@ class Trace(TypedDict):
     address: str
     sender: str
     source: str
-    hops: list[Hop]
+    hops: list[TraceHop]
     hosts: list[Verdict]
     note: str | None
 

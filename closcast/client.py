@@ -174,9 +174,11 @@ class Client:
     def locate(self, ips: Iterable[str]) -> api.Location:
         return cast(api.Location, self._post("locate", ips=_names(ips)))
 
-    def labels(self, sender: str, receivers: Iterable[str]) -> api.Labels:
+    def labels(self, sender: str, receivers: Iterable[str]) -> api.LabelAddresses:
         """Under the `prefix` encoding, the addresses that reach these hosts with no new rule."""
-        return cast(api.Labels, self._post("labels", sender=sender, receivers=_names(receivers)))
+        return cast(
+            api.LabelAddresses, self._post("labels", sender=sender, receivers=_names(receivers))
+        )
 
     def rendezvous(
         self,

@@ -1,4 +1,4 @@
-// The picture of a whole fabric, or of one block of it, at the places that layout.py gave.
+// The picture of a whole fabric, or of one section of it, at the places that layout.py gave.
 
 const HALF_BOX = 15;
 const MOST_LINKS = 6000;
@@ -16,20 +16,20 @@ function tableColour(fullness) {
 
 class Drawing {
   // `scene` holds the fabric, the picked group's walk, the picked node, and what a click does.
-  constructor(scene, block = null) {
+  constructor(scene, section = null) {
     Object.assign(this, scene);
-    this.block = block;
-    this.shown = (node) => !block || this.fabric.blockOf.get(node) === block;
+    this.section = section;
+    this.shown = (node) => !section || this.fabric.sectionOf.get(node) === section;
   }
 
   picture() {
-    const { fabric, block } = this;
+    const { fabric, section } = this;
     const nodes = range(fabric.names.length).filter(this.shown);
-    const top = block ? fabric.y[block.rows[0][0]] - 34 : 0;
-    const bottom = block?.top ? top + 84 : fabric.height;
-    const [left, width] = block ? [block.left - 2, block.width + 4] : [0, fabric.width];
+    const top = section ? fabric.y[section.rows[0][0]] - 34 : 0;
+    const bottom = section?.top ? top + 84 : fabric.height;
+    const [left, width] = section ? [section.left - 2, section.width + 4] : [0, fabric.width];
     const frame = [left, top, width, bottom - top];
-    const pods = block ? [block] : fabric.blocks.filter((own) => own.rows.length > 1);
+    const pods = section ? [section] : fabric.sections.filter((own) => own.rows.length > 1);
     return svg(
       "svg",
       { viewBox: frame.join(" "), class: classes(this.walk.arcs.length && "has-tree") },
@@ -40,11 +40,11 @@ class Drawing {
     );
   }
 
-  backdrop(block, bottom) {
-    const { left, width, name } = block;
-    const y = this.fabric.y[block.rows[0][0]] - 28;
+  backdrop(section, bottom) {
+    const { left, width, name } = section;
+    const y = this.fabric.y[section.rows[0][0]] - 28;
     return [
-      svg("rect", { class: "block", x: left, y, width, height: bottom - y - 8, rx: 10 }),
+      svg("rect", { class: "section", x: left, y, width, height: bottom - y - 8, rx: 10 }),
       svg("text", { class: "caption", x: left + width / 2, y: bottom - 17 }, name),
     ];
   }
@@ -113,9 +113,9 @@ class Drawing {
     const parallel = fabric.arcsFrom[a].filter((other) => fabric.head(other) === b);
     let bow = 14 * (parallel.indexOf(forward) - (parallel.length - 1) / 2);
     bow += fabric.bows[`${a},${b}`] ?? 0;
-    if (fabric.blocks.length && start.y === end.y) {
+    if (fabric.sections.length && start.y === end.y) {
       bow += 16 + Math.abs(end.x - start.x) / 5;
-    } else if (fabric.blocks.length) {
+    } else if (fabric.sections.length) {
       const inset = Math.sign(end.y - start.y) * HALF_BOX;
       start.y += inset;
       end.y -= fabric.isSwitch(b) ? inset : 0;

@@ -1,5 +1,5 @@
-// A large fabric, folded: each block is a small grid with a cell for each of its switches, and the
-// links between two blocks are one line. Only the picked tree and a few failures show link by link.
+// A large fabric, folded: each section is a small grid with a cell for each of its switches, and the
+// links between two sections are one line. Only the picked tree and a few failures show link by link.
 
 const FOLDED_WIDTH = 1200;
 const GAP_BETWEEN_ROWS = 30;
@@ -18,22 +18,22 @@ class Folding {
   }
 
   band(top) {
-    return this.fabric.blocks.filter((block) => block.top === top);
+    return this.fabric.sections.filter((section) => section.top === top);
   }
 
   placeBand(band, top) {
     const room = this.width / band.length;
-    const longest = largest(band.flatMap((block) => block.rows.map((row) => row.length)));
+    const longest = largest(band.flatMap((section) => section.rows.map((row) => row.length)));
     const inner = room - Math.max(7, room / 6);
     const smallest = Math.min(9, Math.max(4.4, inner / 7));
     const rows = Math.ceil(longest / Math.floor(inner / smallest));
     const columns = Math.ceil(longest / rows);
     const pitch = Math.min(22, inner / columns);
     let bottom = top;
-    band.forEach((block, i) => {
+    band.forEach((section, i) => {
       const left = room * (i + 0.5) - (columns * pitch) / 2;
       let y = top + 3;
-      for (const row of block.rows) {
+      for (const row of section.rows) {
         row.forEach((node, j) => {
           this.cells.set(node, {
             x: left + pitch * ((j % columns) + 0.5),
@@ -44,7 +44,7 @@ class Folding {
         y += pitch * Math.ceil(row.length / columns) + GAP_BETWEEN_ROWS;
       }
       const height = y - GAP_BETWEEN_ROWS + 3 - top;
-      this.frames.set(block, { x: left - 2, y: top, width: columns * pitch + 4, height });
+      this.frames.set(section, { x: left - 2, y: top, width: columns * pitch + 4, height });
       bottom = Math.max(bottom, top + height);
     });
     return bottom;
@@ -56,7 +56,7 @@ class Folding {
     const failed = [...fabric.down.keys()].map((link) => 2 * link);
     const treeLine = (arc) =>
       this.line(arc, classes("tree thin", !walk.useful.has(fabric.head(arc)) && "stray"));
-    const failures = groupBy(failed, (arc) => this.lowerBlock(arc));
+    const failures = groupBy(failed, (arc) => this.lowerSection(arc));
     return svg(
       "svg",
       {
@@ -64,7 +64,7 @@ class Folding {
         class: classes(walk.arcs.length && "has-tree"),
       },
       this.bundles(),
-      fabric.blocks.map((block) => this.frame(block, failures.get(block)?.length ?? 0)),
+      fabric.sections.map((section) => this.frame(section, failures.get(section)?.length ?? 0)),
       failed.length <= MOST_FAILURES_DRAWN &&
         failed.filter(between).map((arc) => this.line(arc, `down ${fabric.down.get(arc >> 1)}`)),
       walk.arcs.filter(between).map(treeLine),
@@ -72,8 +72,8 @@ class Folding {
     );
   }
 
-  lowerBlock(arc) {
-    const [a, b] = [arc, arc ^ 1].map((own) => this.fabric.blockOf.get(this.fabric.ends[own]));
+  lowerSection(arc) {
+    const [a, b] = [arc, arc ^ 1].map((own) => this.fabric.sectionOf.get(this.fabric.ends[own]));
     return a?.top ? b : a;
   }
 
@@ -81,7 +81,7 @@ class Folding {
     const { fabric } = this;
     const bundles = this.band(true).flatMap((top) => {
       const arcs = top.rows.flat().flatMap((node) => fabric.arcsFrom[node]);
-      const byPod = groupBy(arcs, (arc) => fabric.blockOf.get(fabric.head(arc)));
+      const byPod = groupBy(arcs, (arc) => fabric.sectionOf.get(fabric.head(arc)));
       return [...byPod].map(([pod, own]) => {
         const bytes = own.reduce((sum, arc) => sum + fabric.linkBytes(arc >> 1), 0);
         return { top, pod, links: own.length, bytes };
@@ -108,18 +108,18 @@ class Folding {
     });
   }
 
-  frame(block, failures) {
-    const frame = this.frames.get(block);
+  frame(section, failures) {
+    const frame = this.frames.get(section);
     const x = frame.x + frame.width / 2;
-    const roomy = this.width / this.band(block.top).length > 6 * block.name.length;
-    const caption = roomy ? block.name : /^pod (\d+)$/.exec(block.name)?.[1];
-    const about = block.name + (failures ? `\n${plural(failures, "unused link")}` : "");
-    const kind = classes("block folded", block === this.open && "open");
-    const box = { ...frame, rx: 3, class: kind, onclick: () => this.openBlock(block) };
+    const roomy = this.width / this.band(section.top).length > 6 * section.name.length;
+    const caption = roomy ? section.name : /^pod (\d+)$/.exec(section.name)?.[1];
+    const about = section.name + (failures ? `\n${plural(failures, "unused link")}` : "");
+    const kind = classes("section folded", section === this.open && "open");
+    const box = { ...frame, rx: 3, class: kind, onclick: () => this.openSection(section) };
     const bottom = frame.y + frame.height;
     return [
       svg("rect", box, svg("title", {}, about)),
-      svg("text", { class: "caption", x, y: block.top ? frame.y - 5 : bottom + 13 }, caption),
+      svg("text", { class: "caption", x, y: section.top ? frame.y - 5 : bottom + 13 }, caption),
       failures && svg("text", { class: "failures", x, y: bottom + 25 }, `×${failures}`),
     ];
   }

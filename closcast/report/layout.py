@@ -1,8 +1,8 @@
 """Where each switch and host stands in a picture of the fabric, in pixels.
 
-A fabric whose links run between tiers is drawn in tiers, as blocks that a page can fold: its pods,
-and above them the top switches that share their neighbours. A mesh is a grid, a dragonfly a ring
-of rings, and any other graph is placed by the distances between its switches.
+A fabric whose links run between tiers is drawn in tiers, as sections that a page can fold: its
+pods, and above them the top switches that share their neighbours. A mesh is a grid, a dragonfly a
+ring of rings, and any other graph is placed by the distances between its switches.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _MOST_BENDING = 20_000
 
 
 @dataclass(slots=True)
-class Block:
+class Section:
     name: str
     rows: list[list[int]]
     """Its switches, tier by tier from the top."""
@@ -38,13 +38,13 @@ class Block:
 
 
 @dataclass(slots=True)
-class Layout:
+class Arrangement:
     box: float
     """The width of a switch."""
     named_hosts: bool
     """Hosts are few enough for each to show its name and its links. Otherwise they are dots."""
     places: dict[int, complex] = field(default_factory=dict)
-    blocks: list[Block] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
     """Empty unless the picture is in tiers."""
     bows: dict[tuple[int, ...], int] = field(default_factory=dict)
     """For two switches, the lower first, how far their link bends to pass the others by."""
@@ -52,7 +52,7 @@ class Layout:
     height: float = 0
 
 
-def lay_out(fabric: Fabric, nodes: Collection[int] | None = None) -> Layout:
+def lay_out(fabric: Fabric, nodes: Collection[int] | None = None) -> Arrangement:
     """The places of `nodes`, or of all. Failures do not move anything."""
     fabric = fabric.intact
     shown = set(range(len(fabric.names)) if nodes is None else nodes)
@@ -62,7 +62,7 @@ def lay_out(fabric: Fabric, nodes: Collection[int] | None = None) -> Layout:
         homes = [switch for switch, _ in fabric.adjacent[host] if switch in hosts]
         if homes:
             hosts[homes[0]].append(host)
-    layout = Layout(
+    layout = Arrangement(
         box=max(40, _label_width(fabric, switches) + 10),
         named_hosts=sum(map(len, hosts.values())) <= _MOST_NAMED_HOSTS,
     )
@@ -84,22 +84,22 @@ def _has_tiers(fabric: Fabric) -> bool:
     return sum(steps) >= 0.6 * len(steps)
 
 
-def _in_tiers(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None:
-    layout.blocks = _blocks(fabric, list(hosts))
+def _in_tiers(fabric: Fabric, layout: Arrangement, hosts: dict[int, list[int]]) -> None:
+    layout.sections = _sections(fabric, list(hosts))
     host_pitch = max(30, _label_width(fabric, (h for own in hosts.values() for h in own)) + 6)
     room = {
         switch: max(layout.box + 10, layout.named_hosts * (len(own) * host_pitch + 8))
         for switch, own in hosts.items()
     }
-    _place_blocks(layout, room)
+    _place_sections(layout, room)
     top_tier = max((fabric.tiers[switch] for switch in hosts), default=1)
     tier_height = min(170, max(132, layout.width / 9))
-    for block in layout.blocks:
-        for row in block.rows:
+    for section in layout.sections:
+        for row in section.rows:
             y = _MARGIN + (top_tier - fabric.tiers[row[0]]) * tier_height
-            stretch = (block.width - 2 * _PADDING) / sum(room[switch] for switch in row)
+            stretch = (section.width - 2 * _PADDING) / sum(room[switch] for switch in row)
             for switch, right in zip(row, accumulate(room[switch] for switch in row), strict=True):
-                x = block.left + _PADDING + (right - room[switch] / 2) * stretch
+                x = section.left + _PADDING + (right - room[switch] / 2) * stretch
                 layout.places[switch] = complex(x, y)
     for switch, own in hosts.items():
         if layout.named_hosts:
@@ -111,7 +111,7 @@ def _in_tiers(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> No
     layout.height = max((place.imag for place in layout.places.values()), default=0) + _MARGIN + 16
 
 
-def _blocks(fabric: Fabric, switches: list[int]) -> list[Block]:
+def _sections(fabric: Fabric, switches: list[int]) -> list[Section]:
     """Top switches go together if they have the same neighbours: in a fat-tree, that is a plane."""
     pods, planes = defaultdict[int, list[int]](list), defaultdict[frozenset[int], list[int]](list)
     for switch in switches:
@@ -122,44 +122,52 @@ def _blocks(fabric: Fabric, switches: list[int]) -> list[Block]:
     tops = list(planes.values())
     if any(len(plane) == 1 for plane in tops) and len(fabric.switches) == len(switches):
         tops = [[switch for plane in tops for switch in plane]]
-    blocks = [block for top in tops for block in _row_blocks(fabric, top, top=True)]
+    sections = [section for top in tops for section in _row_sections(fabric, top, top=True)]
     for pod, members in sorted(pods.items()):
         if max(fabric.tiers) <= 2:
-            blocks += _row_blocks(fabric, members, top=False)
+            sections += _row_sections(fabric, members, top=False)
         else:
             tiers = sorted({fabric.tiers[switch] for switch in members}, reverse=True)
             rows = [[s for s in members if fabric.tiers[s] == tier] for tier in tiers]
-            blocks.append(Block(f"pod {pod + 1}", rows))
-    return blocks
+            sections.append(Section(f"pod {pod + 1}", rows))
+    return sections
 
 
-def _row_blocks(fabric: Fabric, row: list[int], top: bool) -> list[Block]:
+def _row_sections(fabric: Fabric, row: list[int], top: bool) -> list[Section]:
     size = ceil(len(row) / ceil(len(row) / _LONGEST_ROW))
     parts = [row[start : start + size] for start in range(0, len(row), size)]
     ends = [dict.fromkeys(fabric.names[part[i]] for i in (0, -1)) for part in parts]
-    return [Block(" to ".join(names), [part], top) for names, part in zip(ends, parts, strict=True)]
+    return [
+        Section(" to ".join(names), [part], top) for names, part in zip(ends, parts, strict=True)
+    ]
 
 
-def _place_blocks(layout: Layout, room: dict[int, float]) -> None:
+def _place_sections(layout: Arrangement, room: dict[int, float]) -> None:
     """Side by side, in two bands: the top switches, and the pods."""
-    for block in layout.blocks:
-        block.width = max(sum(room[switch] for switch in row) for row in block.rows) + 2 * _PADDING
-    top, pods = ([block for block in layout.blocks if block.top == top] for top in (True, False))
-    layout.width = max(760, *(sum(block.width + _GAP for block in band) for band in (top, pods)))
+    for section in layout.sections:
+        section.width = (
+            max(sum(room[switch] for switch in row) for row in section.rows) + 2 * _PADDING
+        )
+    top, pods = (
+        [section for section in layout.sections if section.top == top] for top in (True, False)
+    )
+    layout.width = max(
+        760, *(sum(section.width + _GAP for section in band) for band in (top, pods))
+    )
     _spread(top, layout.width, 0.72)
     _spread(pods, layout.width, 0.9)
 
 
-def _spread(band: list[Block], width: float, share: float) -> None:
-    """Widens the blocks until they fill a share of the width, and spaces them evenly."""
-    taken = sum(block.width for block in band)
-    for block in band:
-        block.width *= max(1, min(share * width, width - _GAP * len(band)) / taken)
+def _spread(band: list[Section], width: float, share: float) -> None:
+    """Widens the sections until they fill a share of the width, and spaces them evenly."""
+    taken = sum(section.width for section in band)
+    for section in band:
+        section.width *= max(1, min(share * width, width - _GAP * len(band)) / taken)
     left = 0.0
-    spare = width - sum(block.width for block in band)
-    for block in band:
-        block.left = left + spare / len(band) / 2
-        left += block.width + spare / len(band)
+    spare = width - sum(section.width for section in band)
+    for section in band:
+        section.left = left + spare / len(band) / 2
+        left += section.width + spare / len(band)
 
 
 def _dots(count: int, width: float) -> list[complex]:
@@ -169,7 +177,7 @@ def _dots(count: int, width: float) -> list[complex]:
     return [_DOT * complex(i % columns - (columns - 1) / 2, i // columns) for i in range(count)]
 
 
-def _freely(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None:
+def _freely(fabric: Fabric, layout: Arrangement, hosts: dict[int, list[int]]) -> None:
     """Each switch's hosts fan out on the side that has no links."""
     kind = fabric.shape.kind if fabric.shape else None
     pitch = layout.box + ((76 if kind == "mesh" else 110) if layout.named_hosts else 40)
@@ -201,7 +209,7 @@ def _freely(fabric: Fabric, layout: Layout, hosts: dict[int, list[int]]) -> None
     layout.height = max(ys) - corner.imag + _MARGIN
 
 
-def _bend_links(fabric: Fabric, layout: Layout, switches: list[int]) -> None:
+def _bend_links(fabric: Fabric, layout: Arrangement, switches: list[int]) -> None:
     """A link under a third switch would seem to end there. Each bends as little as it can."""
     import numpy as np
 

@@ -36,7 +36,7 @@ function pick(changes) {
 const actions = {
   pickNode: (node) => pick({ node: state.fabric.names[node] ?? null, pod: null }),
   pickGroup: (name) => pick({ group: name, pod: null }),
-  openBlock: (block) => pick({ pod: block.name }),
+  openSection: (section) => pick({ pod: section.name }),
   // With "" all refused groups, with a name those that this switch refused, with null all groups.
   filterRefused: (name) => pick({ refused: name }),
   turnPage(list, page) {
@@ -84,12 +84,12 @@ function render() {
 
 function pictures(scene) {
   const { fabric, walk, picked, picks } = scene;
-  if (fabric.width <= WIDEST_UNFOLDED || fabric.blocks.length < 2)
+  if (fabric.width <= WIDEST_UNFOLDED || fabric.sections.length < 2)
     return [new Drawing(scene).picture()];
   const open =
-    fabric.blocks.find((block) => block.name === picks.get("pod")) ??
-    fabric.blockOf.get(picked ?? walk.sender) ??
-    fabric.blocks.find((block) => !block.top);
+    fabric.sections.find((section) => section.name === picks.get("pod")) ??
+    fabric.sectionOf.get(picked ?? walk.sender) ??
+    fabric.sections.find((section) => !section.top);
   return [new Folding(scene, open).picture(), new Drawing(scene, open).picture()];
 }
 
@@ -97,7 +97,7 @@ function pictures(scene) {
 function resize() {
   const all = document.querySelectorAll(".scroll svg");
   const room = Math.max(480, innerHeight - 280) / all.length;
-  const least = state.fabric?.blocks.length ? 0 : SMALLEST_FIT;
+  const least = state.fabric?.sections.length ? 0 : SMALLEST_FIT;
   for (const picture of all) {
     const { width, height } = picture.viewBox.baseVal;
     const fit = Math.min((byId("pictures").clientWidth - 26) / width, room / height, 1.5);

@@ -10,12 +10,12 @@ class Fabric {
     this.arcsFrom = this.names.map(() => []);
     this.ends.forEach((node, arc) => this.arcsFrom[node].push(arc));
     this.mostFlows = largest(overview.flows);
-    this.blockOf = new Map();
-    for (const block of this.blocks) {
-      for (const node of block.rows.flat()) this.blockOf.set(node, block);
+    this.sectionOf = new Map();
+    for (const section of this.sections) {
+      for (const node of section.rows.flat()) this.sectionOf.set(node, section);
     }
     for (let host = this.switches; host < this.names.length; host++) {
-      this.blockOf.set(host, this.blockOf.get(this.head(this.arcsFrom[host][0])));
+      this.sectionOf.set(host, this.sectionOf.get(this.head(this.arcsFrom[host][0])));
     }
   }
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from closcast.fabric import Fabric
 from closcast.outputs.files import write_output
 from closcast.report.files import asset
-from closcast.report.layout import LONGEST_LABEL, Layout, lay_out
+from closcast.report.layout import LONGEST_LABEL, Arrangement, lay_out
 from closcast.trees import Tree, tree_cost
 
 _MOST_SWITCHES = 100
@@ -55,17 +55,26 @@ def _add(
     return element
 
 
-def _draw_pods(svg: Element, layout: Layout) -> None:
-    for block in layout.blocks:
-        if len(block.rows) > 1:
-            top = layout.places[block.rows[0][0]].imag - 26
+def _draw_pods(svg: Element, layout: Arrangement) -> None:
+    for section in layout.sections:
+        if len(section.rows) > 1:
+            top = layout.places[section.rows[0][0]].imag - 26
             height = layout.height - top - 8
-            _add(svg, "rect", "block", x=block.left, y=top, width=block.width, height=height, rx=10)
-            middle = block.left + block.width / 2
-            _add(svg, "text", "caption", block.name, x=middle, y=top + height - 9)
+            _add(
+                svg,
+                "rect",
+                "section",
+                x=section.left,
+                y=top,
+                width=section.width,
+                height=height,
+                rx=10,
+            )
+            middle = section.left + section.width / 2
+            _add(svg, "text", "caption", section.name, x=middle, y=top + height - 9)
 
 
-def _draw_links(svg: Element, fabric: Fabric, layout: Layout, tree: Tree) -> None:
+def _draw_links(svg: Element, fabric: Fabric, layout: Arrangement, tree: Tree) -> None:
     child = {link: node for node, link in tree.items()}
     shown = [
         link
@@ -89,13 +98,15 @@ def _draw_links(svg: Element, fabric: Fabric, layout: Layout, tree: Tree) -> Non
             _add(svg, "polygon", "arrow", points=corners)
 
 
-def _curve(layout: Layout, pair: tuple[int, ...], lane: float) -> tuple[complex, complex, complex]:
+def _curve(
+    layout: Arrangement, pair: tuple[int, ...], lane: float
+) -> tuple[complex, complex, complex]:
     """The ends and the control point. Parallel links, and those within a tier, bow aside."""
     start, end = (layout.places[node] for node in pair)
     bow = 14 * lane + layout.bows.get(pair, 0)
-    if layout.blocks and start.imag == end.imag:
+    if layout.sections and start.imag == end.imag:
         bow += 16 + abs(end - start) / 5
-    elif layout.blocks:
+    elif layout.sections:
         inset = _HALF_BOX * (1j if start.imag < end.imag else -1j)
         start, end = start + inset, end - inset / 2
     return start, (start + end) / 2 + cmath.rect(bow, cmath.phase(end - start) - cmath.pi / 2), end
@@ -105,7 +116,7 @@ def _xy(point: complex) -> str:
     return f"{point.real:.1f},{point.imag:.1f}"
 
 
-def _draw_node(svg: Element, fabric: Fabric, layout: Layout, node: int, kind: str) -> None:
+def _draw_node(svg: Element, fabric: Fabric, layout: Arrangement, node: int, kind: str) -> None:
     name, place = fabric.names[node], layout.places[node]
     shape = _add(svg, "g", kind, transform=f"translate({_xy(place)})")
     _add(shape, "title", text=name)

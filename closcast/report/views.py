@@ -85,7 +85,7 @@ def _fabric_view(fabric: Fabric) -> Document:
         "ports": [port for link in fabric.links for port in (link.a_port, link.b_port)],
         "x": [round(place.real) for place in places],
         "y": [round(place.imag) for place in places],
-        "blocks": [asdict(block) for block in layout.blocks],
+        "sections": [asdict(section) for section in layout.sections],
         "bows": {f"{a},{b}": bow for (a, b), bow in layout.bows.items()},
         "width": round(layout.width),
         "height": round(layout.height),

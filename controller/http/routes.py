@@ -53,20 +53,20 @@ class Members(_Body):
     hosts: list[str]
 
 
-class Target(_Body):
+class DrainBody(_Body):
     target: str
 
 
-class Addresses(_Body):
+class LocateBody(_Body):
     ips: list[str] = Field(max_length=MAX_RANKS)
 
 
-class Audience(_Body):
+class LabelsBody(_Body):
     sender: str
     receivers: list[str]
 
 
-class Arrival(_Body):
+class RendezvousBody(_Body):
     job: str = Field(max_length=1000)
     rank: int = Field(ge=0)
     size: int = Field(ge=1, le=MAX_RANKS)
@@ -75,18 +75,18 @@ class Arrival(_Body):
     partial: bool = False
 
 
-class Notice(_Body):
+class NoticeBody(_Body):
     name: str = Field(max_length=1000)
     address: str = Field(max_length=100)
     secret: str = Field(max_length=100)
 
 
-class Claim(_Body):
-    notice: Notice
+class ClaimBody(_Body):
+    notice: NoticeBody
     replaces: str | None = None
 
 
-class Search(_Body):
+class FindBody(_Body):
     name: str = Field(max_length=1000)
     other_than: str | None = None
     timeout: float = Field(0, ge=0, le=MAX_WAIT)
@@ -202,13 +202,13 @@ async def trace_packet(daemon: Daemon, group: str, sender: str, source: str = ""
 
 
 @router.post("/drain")
-async def drain(daemon: Daemon, body: Target) -> None:
+async def drain(daemon: Daemon, body: DrainBody) -> None:
     """Move all traffic off a switch or a link without loss, or refuse."""
     await operations.apply(daemon, lambda core, now: core.drain(body.target))
 
 
 @router.post("/undrain")
-async def undrain(daemon: Daemon, body: Target) -> None:
+async def undrain(daemon: Daemon, body: DrainBody) -> None:
     await operations.apply(daemon, lambda core, now: core.undrain(body.target))
 
 
@@ -219,14 +219,14 @@ async def fabric(daemon: Daemon) -> dict[str, Any]:
 
 
 @router.post("/locate")
-async def locate(daemon: Daemon, body: Addresses) -> api.Location:
+async def locate(daemon: Daemon, body: LocateBody) -> api.Location:
     """Which hosts have these addresses, and how they lie in the fabric."""
     encoding = await daemon.read(lambda core: str(core.planner.options.encoding))
     return await asyncio.to_thread(views.locate, daemon.fabric, body.ips, encoding)
 
 
 @router.post("/labels")
-async def labels(daemon: Daemon, body: Audience) -> api.Labels:
+async def labels(daemon: Daemon, body: LabelsBody) -> api.LabelAddresses:
     """Under the `prefix` encoding, the addresses that reach these hosts with no new rule."""
     receivers = parse_hosts(daemon.fabric, body.receivers)
     found = await daemon.read(lambda core: core.planner.labels(body.sender, receivers))
@@ -234,7 +234,7 @@ async def labels(daemon: Daemon, body: Audience) -> api.Labels:
 
 
 @router.post("/rendezvous", response_model=list[Any], dependencies=[Depends(_runtime)])
-async def rendezvous(request: fastapi.Request, body: Arrival) -> Response:
+async def rendezvous(request: fastapi.Request, body: RendezvousBody) -> Response:
     """Wait until all ranks of a job have called. Returns their values, and forgets the job."""
     place: Rendezvous = request.app.state.rendezvous
     values = await _while_connected(request, place.meet(**dict(body)))
@@ -242,7 +242,7 @@ async def rendezvous(request: fastapi.Request, body: Arrival) -> Response:
 
 
 @router.post("/publishers/claim", dependencies=[Depends(_runtime)])
-async def claim_name(request: fastapi.Request, body: Claim) -> api.Notice:
+async def claim_name(request: fastapi.Request, body: ClaimBody) -> api.Notice:
     """Post where a publisher listens, unless another has its name. Returns the notice that stands.
 
     A notice gives way only to a claim that `replaces` its secret.
@@ -251,13 +251,13 @@ async def claim_name(request: fastapi.Request, body: Claim) -> api.Notice:
 
 
 @router.post("/publishers/find", dependencies=[Depends(_runtime)])
-async def find_publisher(request: fastapi.Request, body: Search) -> api.Notice | None:
+async def find_publisher(request: fastapi.Request, body: FindBody) -> api.Notice | None:
     """A name's notice, after waiting up to `timeout` for one whose secret is not `other_than`."""
     return await _while_connected(request, _board(request).find(**dict(body)))
 
 
 @router.post("/publishers/withdraw", dependencies=[Depends(_runtime)])
-async def withdraw_notice(request: fastapi.Request, body: Notice) -> None:
+async def withdraw_notice(request: fastapi.Request, body: NoticeBody) -> None:
     """Take this notice down, if it stands."""
     _board(request).withdraw(cast(api.Notice, dict(body)))
 

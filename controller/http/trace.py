@@ -119,7 +119,7 @@ def _is_routed(address: str) -> bool:
     return is_multicast(ip := number(address)) and not is_flooded(ip)
 
 
-def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.Hop:
+def _hop(fabric: Fabric, table: RuleTable, hop: Hop) -> api.TraceHop:
     lines = []
     for rule in hop.rules:
         lines.append(entry_text(rule))

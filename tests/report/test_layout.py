@@ -48,7 +48,7 @@ def test_so_it_has_in_odd_fabrics():
 def test_a_fat_tree_has_planes_above_pods_and_failures_move_nothing():
     fabric = load_fabric("fattree:k=4")
     layout = check(fabric)
-    names = [block.name for block in layout.blocks]
+    names = [section.name for section in layout.sections]
     assert names == ["core1 to core2", "core3 to core4", "pod 1", "pod 2", "pod 3", "pod 4"]
     heights = [layout.places[fabric.node(name)].imag for name in ("core1", "agg1", "leaf1", "h1")]
     assert heights == sorted(set(heights))

@@ -1,6 +1,6 @@
 """Changing all of a folder at one instant.
 
-A *curtain* is a twin of DEST, made of hard links, in which the steps have been taken already. It
+A *curtain* is a copy of DEST, made of hard links, in which the steps have been taken already. It
 is exchanged with DEST, the same steps are taken in the real folder behind it, and the two are
 exchanged again. So DEST's path shows one version or the other, never a mix. And DEST stays the
 folder that it was, for whoever works in it, watches it or has mounted it in a container.

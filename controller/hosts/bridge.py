@@ -78,10 +78,10 @@ class Bridge:
         """Whether the switches take such a frame over the broadcast tree."""
         if not any(self._planner.base.flooding) or (to.kind == IPV4 and is_multicast(to.ip)):
             return False
-        fences = (match for match in routed(self._planner.fabric) if match.eth_type == to.kind)
+        curbs = (match for match in routed(self._planner.fabric) if match.eth_type == to.kind)
         return not any(
             (ip and ip.covers(to.ip)) or (mac and mac.covers(to.mac))
-            for ip, mac in ((match.ip_dst, match.eth_dst) for match in fences)
+            for ip, mac in ((match.ip_dst, match.eth_dst) for match in curbs)
         )
 
     def _has_route(self, to: Addressing, host: str) -> bool:

@@ -33,7 +33,7 @@ _NOT_MASTER = {
 }
 OUR_XIDS = 1 << 31
 """Transaction ids from here up are ours. Those below belong to os-ken and other applications."""
-FENCE = wire.message(ofp.OFPT_BARRIER_REQUEST, OUR_XIDS)
+BARRIER = wire.message(ofp.OFPT_BARRIER_REQUEST, OUR_XIDS)
 """A barrier that only keeps order: nothing waits for its reply."""
 
 

@@ -16,7 +16,7 @@ from closcast.rules.order.cut import is_of_groups
 
 from .. import events
 from . import wire
-from .connection import FENCE, Connection, Exchange
+from .connection import BARRIER, Connection, Exchange
 from .features import error_name, explain
 
 Post = Callable[[events.Event], None]
@@ -85,7 +85,7 @@ def _widened(rules: list[Rule], is_full: bool, xid: int) -> bytes:
         if rule.actions != events.UNREADABLE:
             pair.insert(is_full, wire.pack_edit(events.Edit(None, rule), xid, wire.NO_VLAN))
         parts += pair
-    return FENCE.join(parts)
+    return BARRIER.join(parts)
 
 
 def read_ports(switch: Connection, finish: Callable[[events.PortsRead], None]) -> None:
@@ -136,7 +136,7 @@ def in_order(edits: list[events.Edit], xid: int, vlan: bytes = wire.UNTAGGED) ->
         place = entry[:2] if isinstance(entry, Rule) and not is_of_groups(entry) else None
         kind = type(entry), edit.new is None, place
         if run and kind != run:
-            parts.append(FENCE)
+            parts.append(BARRIER)
         run = kind
         parts.append(wire.pack_edit(edit, xid, vlan))
     return b"".join(parts)

@@ -10,7 +10,7 @@ from closcast.rules.model.table import Match
 LAST_RESORT = 0
 FLOOD = 1
 """This and the next: over the broadcast tree, for the frames that no route concerns."""
-FENCE = 3
+CURB = 3
 WAY_UP = 40
 """This and the next three: one more for a rule by port, and two more for a share of a lane."""
 STRANGER, ADMISSION = 41, 43

@@ -212,8 +212,8 @@ def _is_one_route(layout: Layout, placed: Placed) -> bool:
 
 
 def _route_others(layout: Layout, tables: _Tables) -> bool:
-    """Whether the fences or the stations differ, which say what is routed and not flooded."""
-    ranks = layout.priority + priority.FENCE, layout.priority + priority.STATION
+    """Whether the curbs or the stations differ, which say what is routed and not flooded."""
+    ranks = layout.priority + priority.CURB, layout.priority + priority.STATION
     return any(
         key[1] in ranks for a, b in tables.values() for key in a.rules.keys() ^ b.rules.keys()
     )

@@ -100,7 +100,7 @@ class Transition:
         return is_grown or (not self._keeps_tree and stations(was).keys() != stations(now).keys())
 
     def _tree_edits(self) -> tuple[list[Edit], list[Edit]]:
-        """These rules shrink to what both trees share, and then grow, behind their fences."""
+        """These rules shrink to what both trees share, and then grow, behind their curbs."""
         narrowing: list[Edit] = []
         widening: list[Edit] = []
         layout, stops = self._new.layout, self._stops_flooding()

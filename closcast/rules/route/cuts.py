@@ -1,7 +1,7 @@
 """How full the fullest link must be, and which arcs are fuller than they need be.
 
-A *cut* is all the live links that leave one leaf or one pod, in one direction. No choice of trees
-takes traffic out of a cut, so some arc of it is at least as full as its mean.
+A *cut set* is all the live links that leave one leaf or one pod, in one direction. No choice of
+trees takes traffic out of it, so some arc of it is at least as full as its mean.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ that matches nothing at all, such as one with a VLAN tag.
 With room to spare, frames that no route concerns need no daemon: they cross the broadcast tree.
 Unicast leaves it only at the port of its MAC, and its first leaf sends the daemon a copy to learn
 from. A frame that was flooded by one switch and routed by the next could loop. So under its routes
-each switch has a *fence*, which keeps all the addresses that any switch routes off the tree.
+each switch has a *curb*, which keeps all the addresses that any switch routes off the tree.
 """
 
 from __future__ import annotations
@@ -68,11 +68,11 @@ def flood_rules(layout: Layout, tree: BroadcastTree, switch: int) -> list[Rule]:
         return []
     hosts, trunks = tree.outputs(switch)
     is_leaf = bool(layout.host_links[switch])
-    rules = [_rule(layout, priority.FENCE, one, _PUNT * is_leaf) for one in routed(layout.fabric)]
+    rules = [_rule(layout, priority.CURB, one, _PUNT * is_leaf) for one in routed(layout.fabric)]
     if not is_leaf:
         return [*rules, *_no_group(layout), _rule(layout, priority.FLOOD, ANYTHING, trunks)]
     if not layout.fabric.has_ipv6:
-        rules.append(_rule(layout, priority.FENCE, Match(eth_type=IPV6, eth_dst=GROUP_MAC)))
+        rules.append(_rule(layout, priority.CURB, Match(eth_type=IPV6, eth_dst=GROUP_MAC)))
     passing = (Match(trunk.port, eth_dst=UNICAST_MAC) for trunk in trunks)
     return [
         *rules,
@@ -86,14 +86,14 @@ def flood_rules(layout: Layout, tree: BroadcastTree, switch: int) -> list[Rule]:
 
 
 def is_flooding(layout: Layout, rule: Rule) -> bool:
-    """Whether it is one of the rules beneath the fences."""
+    """Whether it is one of the rules beneath the curbs."""
     rank = rule.priority - layout.priority
-    return priority.FLOOD <= rank < priority.FENCE and rule.match.eth_type is None
+    return priority.FLOOD <= rank < priority.CURB and rule.match.eth_type is None
 
 
 def _no_group(layout: Layout) -> Iterator[Rule]:
     for match in (ANY_MULTICAST, _ANY_MULTICAST_IPV6)[: 1 + layout.fabric.has_ipv6]:
-        yield _rule(layout, priority.FENCE, match)
+        yield _rule(layout, priority.CURB, match)
 
 
 def _rule(layout: Layout, rank: int, match: Match, actions: tuple[Action, ...] = ()) -> Rule:

@@ -1,4 +1,4 @@
-"""The masks that unicast rules use: *blocks* tell leaves apart, and *lanes* share out uplinks.
+"""The masks that unicast rules use: *blocks* tell leaves apart, and *portions* share out uplinks.
 
 Both test only the bits in which hosts differ, and so leave no gaps: every switch takes an address
 that no host has for one of the same leaf, which drops it. With gaps it could loop for ever, since
@@ -16,7 +16,7 @@ from closcast.fabric import Host
 from closcast.fabric.identifiers import mac_number
 from closcast.rules.model.table import IPV4, IPV6, Masked, Match
 
-MAX_LANE_BITS = 8
+MAX_PORTION_BITS = 8
 _GROUP_BIT = 1 << 40
 
 
@@ -63,7 +63,7 @@ class Block:
 
 
 @dataclass(frozen=True, slots=True)
-class Lanes:
+class Portions:
     """Patterns that share out all addresses by `bits`."""
 
     bits: int
@@ -100,16 +100,18 @@ def both(one: Masked, other: Masked) -> Masked | None:
     return Masked(one.value | other.value, one.mask | other.mask)
 
 
-def lane_choices(addresses: Sequence[int], used: int, uplinks: int, downlinks: int) -> list[Lanes]:
-    """Ever fewer lanes for a switch, from the best for its links down to one.
+def portion_choices(
+    addresses: Sequence[int], used: int, uplinks: int, downlinks: int
+) -> list[Portions]:
+    """Ever fewer portions for a switch, from the best for its links down to one.
 
     They take the lowest bits that say more than those which lower tiers have `used`. On a regular
     Clos that is routing by destination modulo the uplinks, where no two flows of a shift collide.
     """
-    choices = [Lanes(0, (Masked(0, 0),))]
+    choices = [Portions(0, (Masked(0, 0),))]
     known = len({address & used for address in addresses})
     for bit in (1 << place for place in range(32)):
-        if len(choices) > MAX_LANE_BITS or known == len(addresses):
+        if len(choices) > MAX_PORTION_BITS or known == len(addresses):
             break
         bits = choices[-1].bits | bit
         told_apart = len({address & (used | bits) for address in addresses})
@@ -118,12 +120,14 @@ def lane_choices(addresses: Sequence[int], used: int, uplinks: int, downlinks: i
             values = sorted({address & bits for address in addresses})
             if len(values) > 4 * uplinks:
                 break
-            choices.append(Lanes(bits, tuple(_tiles(values, Masked(0, 0)))))
-    return choices[_best([len(lanes.patterns) for lanes in choices], uplinks, downlinks) :: -1]
+            choices.append(Portions(bits, tuple(_tiles(values, Masked(0, 0)))))
+    return choices[
+        _best([len(portions.patterns) for portions in choices], uplinks, downlinks) :: -1
+    ]
 
 
 def _best(counts: list[int], uplinks: int, downlinks: int) -> int:
-    """An uplink for each lane if that is enough, else equal shares, else the finest shares."""
+    """An uplink for each portion if that is enough, else equal shares, else the finest shares."""
     widest = bisect_left(counts, uplinks + 1) - 1
     if counts[widest] >= min(uplinks, downlinks):
         return widest

@@ -1,6 +1,6 @@
 """Writes each switch's unicast routes as few rules.
 
-From the top priority down, a table holds the switch's own hosts, blocks of leaves, and the lanes
+From the top priority down, a table holds the switch's own hosts, blocks of leaves, and the portions
 that spread all other traffic over the uplinks. Blocks are aggregated by the method of Draves et
 al. (ORTC). A rule's priority follows from its match, so a change leaves the other rules alone.
 """
@@ -12,22 +12,22 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from closcast.fabric.model import Fabric
-from closcast.rules.model.priority import FENCE
+from closcast.rules.model.priority import CURB
 from closcast.rules.model.table import Masked, Match, Output, Rule
 from closcast.rules.static.unicast.addresses import (
     BY_IPV4,
     BY_MAC,
     Block,
-    Lanes,
+    Portions,
     Space,
     blocks,
     both,
-    lane_choices,
+    portion_choices,
     ranges,
 )
 from closcast.rules.static.unicast.paths import UP, Routes, repaired_routes, scatter, whole_routes
 
-_LANE_PRIORITY = FENCE + 1
+_PORTION_PRIORITY = CURB + 1
 BLOCK_PRIORITY = 10
 HOST_PRIORITY = 37
 """The highest that a finished table uses. The next two are for the steps of a change."""
@@ -80,7 +80,7 @@ class _Layout:
     def __init__(self, fabric: Fabric, space: Space) -> None:
         self.space, self.routes = space, whole_routes(fabric)
         self.addresses = list(map(space.address, fabric.hosts))
-        self.lanes: dict[int, list[Lanes]] = {}
+        self.portions: dict[int, list[Portions]] = {}
         self.leaf_of: dict[int, int] = {}
         self.unplugged: frozenset[int] | None = None
         """The hosts' links that were down when `hosts`, `blocks` and `written` were made."""
@@ -97,18 +97,18 @@ class _Layout:
         """Switches share equal rules, which saves making and holding most of them."""
         used = 0
         for tier in sorted(set(fabric.tiers)):
-            used |= self._choose_lanes(fabric, tier, used)
+            used |= self._choose_portions(fabric, tier, used)
 
-    def _choose_lanes(self, fabric: Fabric, tier: int, used: int) -> int:
+    def _choose_portions(self, fabric: Fabric, tier: int, used: int) -> int:
         """Returns the address bits that this tier uses."""
-        choices: dict[tuple[int, int], list[Lanes]] = {}
+        choices: dict[tuple[int, int], list[Portions]] = {}
         bits = 0
         for switch, routes in enumerate(self.routes):
             if fabric.tiers[switch] == tier and routes.uplinks:
                 links = len(routes.uplinks), len(fabric.ports[switch]) - len(routes.uplinks)
                 if links not in choices:
-                    choices[links] = lane_choices(self.addresses, used, *links)
-                self.lanes[switch] = choices[links]
+                    choices[links] = portion_choices(self.addresses, used, *links)
+                self.portions[switch] = choices[links]
                 bits |= choices[links][0].bits
         return bits
 
@@ -156,45 +156,45 @@ class _Writer:
             if inherited == UP:
                 rising.append(root.pattern)
         shares = list(self._parallel_shares(switch, table))
-        for lanes in self.layout.lanes[switch] if rising else ():
-            spread = [route for root in rising for route in self._spread(switch, root, lanes)]
-            if budget is None or len(table) + len(spread) <= budget or not lanes.bits:
+        for portions in self.layout.portions[switch] if rising else ():
+            spread = [route for root in rising for route in self._spread(switch, root, portions)]
+            if budget is None or len(table) + len(spread) <= budget or not portions.bits:
                 table += spread
                 break
         table += shares[: None if budget is None else max(0, budget - len(table))]
         return [self._rule(switch, route) for route in table]
 
-    def _spread(self, switch: int, root: Masked, lanes: Lanes) -> Iterator[_Route]:
-        priority = min(_LANE_PRIORITY + lanes.bits.bit_count(), BLOCK_PRIORITY - 1)
-        for lane, link in self._deal(switch, lanes):
-            if pattern := both(root, lane):
+    def _spread(self, switch: int, root: Masked, portions: Portions) -> Iterator[_Route]:
+        priority = min(_PORTION_PRIORITY + portions.bits.bit_count(), BLOCK_PRIORITY - 1)
+        for portion, link in self._deal(switch, portions):
+            if pattern := both(root, portion):
                 yield _Route(priority, pattern, link)
 
-    def _deal(self, switch: int, lanes: Lanes) -> Iterator[tuple[Masked, int]]:
-        """Give each lane an uplink. One that fails moves its own lanes, and no others."""
+    def _deal(self, switch: int, portions: Portions) -> Iterator[tuple[Masked, int]]:
+        """Give each portion an uplink. One that fails moves its own portions, and no others."""
         every, live = self.layout.routes[switch].uplinks, self.routes[switch].uplinks
-        count = len(lanes.patterns)
+        count = len(portions.patterns)
         # With uplinks to spare, switches take different runs of them.
         first = count * (switch % max(1, len(every) // count))
         dealt = [every[(first + number) % len(every)] for number in range(count)]
-        for number, (lane, link) in enumerate(zip(lanes.patterns, dealt, strict=True)):
+        for number, (portion, link) in enumerate(zip(portions.patterns, dealt, strict=True)):
             if live is not every and link not in live:
                 link = min((other in dealt, scatter(other, number), other) for other in live)[2]
-            yield lane, link
+            yield portion, link
 
     def _parallel_shares(self, switch: int, table: list[_Route]) -> Iterator[_Route]:
-        """Among parallel links down, send each lane by the link that takes it up."""
+        """Among parallel links down, send each portion by the link that takes it up."""
         fabric = self.fabric
         if len(dict(fabric.adjacent[switch])) == len(fabric.adjacent[switch]):
             return
         for priority, pattern, hop in table:
             lower = fabric.peer(switch, hop) if hop != _DROP else switch
-            if lower not in self.layout.lanes or not self.routes[lower].uplinks:
+            if lower not in self.layout.portions or not self.routes[lower].uplinks:
                 continue
             if any(other.priority > priority and both(other.pattern, pattern) for other in table):
                 continue
-            for lane, link in self._deal(lower, self.layout.lanes[lower][0]):
-                share = both(pattern, lane)
+            for portion, link in self._deal(lower, self.layout.portions[lower][0]):
+                share = both(pattern, portion)
                 if share and link != hop and hop != _DROP and fabric.peer(lower, link) == switch:
                     yield _Route(priority + 1, share, link)
 
@@ -238,7 +238,7 @@ def _weigh(block: Block, hops: list[tuple[int, int]], own: int) -> _Choice:
         return _Choice(block, {hops[0][0]})
     halves = low, high = _weigh(block.halves[0], hops, own), _weigh(block.halves[1], hops, own)
     if UP in low.hops or UP in high.hops:
-        # Lanes lie under all blocks, so no block may cover an address that needs them.
+        # Portions lie under all blocks, so no block may cover an address that needs them.
         return _Choice(block, {UP}, halves)
     common = low.hops & high.hops if low.hops and high.hops else low.hops | high.hops
     return _Choice(block, common or low.hops | high.hops, halves, shared=bool(common))

@@ -4,16 +4,16 @@ Version 2 adds `reducer`. A fabric without reducers is written as version 1.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric.builder import check_size
-from closcast.fabric.draft import Draft, End
+from closcast.fabric.draft import Draft
 from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_ipv6, parse_mac, parse_node_name
-from closcast.fabric.model import Fabric, Host, Link, Switch
-from closcast.fabric.names import expand_range
+from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
+from closcast.fabric.names import Names, expand_range
 from closcast.fabric.shapes import with_shape
 from closcast.fabric.specs import parse_delay
 from closcast.fabric.units import format_rate, format_time, parse_rate, parse_time
@@ -65,13 +65,20 @@ def read_fabric(document: Value) -> Fabric:
     if "groups" in document.mapping() and "switches" not in document.mapping():
         raise document.error("this is a groups file, where a fabric is expected")
     document.check_keys(["version", "shape", "switches", "hosts", "links"], required=["switches"])
+    # A few ranges can stand for millions, so nodes and links are counted before any is made.
+    switches = list(_nodes(document["switches"], SWITCH_KEYS))
+    hosts = list(_nodes(document["hosts"], HOST_KEYS))
+    if (count := sum(len(names) for names, _, _ in switches + hosts)) > MAX_LINKS:
+        raise document.error(f"it has {count:,} switches and hosts, and the limit is {MAX_LINKS:,}")
     draft = Draft()
-    for name, at, settings in _nodes(document["switches"], SWITCH_KEYS):
-        draft.switch(at, name, **settings)
-    for name, at, settings in _nodes(document["hosts"], HOST_KEYS):
-        draft.host(at, name, **settings)
-    for entry in document["links"].elements():
-        _add_links(draft, entry)
+    for add, entries in (draft.switch, switches), (draft.host, hosts):
+        for names, at, settings in entries:
+            for name in names:
+                add(at, name, **settings)
+    links = [_links(draft, entry) for entry in document["links"].elements()]
+    Value(sum(map(len, links)), document.origin, ("links",)).read(check_size)
+    for each in links:
+        each.add_to(draft)
     if document["hosts"].data is None:
         draft.ensure_hosts()
     fabric = draft.finish(document)
@@ -80,8 +87,8 @@ def read_fabric(document: Value) -> Fabric:
     return document["shape"].read(lambda spec: with_shape(fabric, text(spec)))
 
 
-def _nodes(section: Value, keys: dict[str, Any]) -> Iterator[tuple[str, Value, dict[str, Any]]]:
-    """Each name with its settings, from a mapping or from a list of bare names."""
+def _nodes(section: Value, keys: dict[str, Any]) -> Iterator[tuple[Names, Value, dict[str, Any]]]:
+    """Each name or range with its settings, from a mapping or from a list of bare names."""
     entries: list[tuple[str, Value, dict[str, Any]]]
     if isinstance(section.data, list | tuple):
         entries = [(at.read(text), at, {}) for at in section.elements()]
@@ -92,8 +99,7 @@ def _nodes(section: Value, keys: dict[str, Any]) -> Iterator[tuple[str, Value, d
         single = settings.keys() & {"dpid", "ip", "ipv6", "mac"}
         written = Value(key, at.origin, at.path)
         name = written.read(parse_node_name)
-        for each in [name] if single else written.read(lambda key: expand_range(text(key))):
-            yield each, at, settings
+        yield [name] if single else written.read(lambda key: expand_range(text(key))), at, settings
 
 
 def _checked(entry: Value, keys: dict[str, Any]) -> dict[str, Any]:
@@ -101,30 +107,42 @@ def _checked(entry: Value, keys: dict[str, Any]) -> dict[str, Any]:
     return entry.given(**keys)
 
 
-def _add_links(draft: Draft, entry: Value) -> None:
-    """One link, or with ranges one from each on the left to each on the right."""
+@dataclass(slots=True)
+class _Links:
+    """One link, or with ranges one from each name on the left to each on the right."""
+
+    at: Value
+    left: tuple[Names, int | None]
+    """With their port, if one is given."""
+    right: tuple[Names, int | None]
+    settings: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.left[0]) * len(self.right[0])
+
+    def add_to(self, draft: Draft) -> None:
+        for a, b in product(self.left[0], self.right[0]):
+            draft.link(self.at, (a, self.left[1]), (b, self.right[1]), **self.settings)
+
+
+def _links(draft: Draft, entry: Value) -> _Links:
     endpoints, settings = entry, {}
     if not isinstance(entry.data, list | tuple):
         entry.check_keys(["endpoints", *LINK_KEYS], required=["endpoints"])
         endpoints, settings = entry["endpoints"], entry.given(**LINK_KEYS)
-    sides = [end.read(lambda data: _ends(draft, text(data))) for end in endpoints.elements()]
+    sides = [end.read(lambda data: _side(draft, text(data))) for end in endpoints.elements()]
     if len(sides) != 2:
         raise endpoints.error(f'a link has two endpoints, like ["h1", "leaf1:1"], not {len(sides)}')
-    try:
-        check_size(len(sides[0]) * len(sides[1]))
-    except InputError as error:
-        raise endpoints.error(error) from None
-    for a, b in product(*sides):
-        draft.link(endpoints, a, b, **settings)
+    return _Links(endpoints, sides[0], sides[1], settings)
 
 
-def _ends(draft: Draft, endpoint: str) -> list[End]:
+def _side(draft: Draft, endpoint: str) -> tuple[Names, int | None]:
     name, colon, port = (part.strip() for part in endpoint.partition(":"))
     try:
         number = _PORT(port) if colon else None
     except InputError:
         raise InputError(f"the port in {endpoint!r} must be a number, as in {name}:1") from None
-    return [(each, number) for each in ([name] if name in draft else expand_range(name))]
+    return [name] if name in draft else expand_range(name), number
 
 
 def _settings(node: Switch | Host) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def _hosts(value: Value, group: str, fabric: Fabric) -> tuple[str, ...]:
                 return value.data  # Nearly every list of a large file, kept without a copy.
     except TypeError:
         pass  # Not a list of names: the slow way says which is wrong.
-    items = value.elements() if isinstance(value.data, list | tuple | None) else [value]
+    items = value.elements() if isinstance(value.data, list | tuple) else [value]
 
     def parse(data: object) -> tuple[str, ...]:
         try:
@@ -159,4 +159,8 @@ def _hosts(value: Value, group: str, fabric: Fabric) -> tuple[str, ...]:
         except InputError as error:
             raise InputError(f"group {group!r}: {error}") from None
 
-    return tuple(dict.fromkeys(host for item in items for host in item.read(parse)))
+    named = () if value.data is None else (host for item in items for host in item.read(parse))
+    if not (hosts := tuple(dict.fromkeys(named))) and value.data not in ([], ()):
+        fix = "write [] for none yet" if value.path[-1] == "receivers" else "leave the key out"
+        raise value.error(f"this is empty: name some hosts, or {fix}")
+    return hosts

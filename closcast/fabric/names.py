@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 from closcast.errors import InputError
@@ -25,7 +26,25 @@ def some(names: Sequence[str], shown: int = 8) -> str:
     return ", ".join(names[:shown]) + more
 
 
-def expand_range(text: str) -> list[str]:
+@dataclass(frozen=True, slots=True)
+class NameRange:
+    """Names that can be counted before any is made."""
+
+    stem: str
+    numbers: range
+    digits: int
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{self.stem}{number:0{self.digits}}" for number in self.numbers)
+
+
+Names = NameRange | list[str]
+
+
+def expand_range(text: str) -> Names:
     """The names in `h1-h3` or `gpu08-gpu10`. Any other text is one name."""
     match = _RANGE.fullmatch(text) if len(text) < 200 else None
     if not match:
@@ -36,4 +55,4 @@ def expand_range(text: str) -> list[str]:
         raise InputError(f"the range {text!r} runs backwards")
     if len(numbers) > MAX_RANGE:
         raise InputError(f"the range {text!r} has more than {MAX_RANGE:,} names")
-    return [f"{stem}{number:0{len(first)}}" for number in numbers]
+    return NameRange(stem, numbers, len(first))

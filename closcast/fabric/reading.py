@@ -14,26 +14,33 @@ from functools import partial
 from typing import Any
 
 from closcast.errors import InputError
+from closcast.fabric.units import format_size
 from closcast.fabric.value import TWICE, KeyPath, Origin, Value
 
 _WORD = re.compile(r"\S")
+_PIECE = 1 << 20
 _LONGEST_REREAD = 4 << 20
 """An error in a longer JSON document names its entry, but would take too long to find its line."""
 
 
 def read_text(path: str, limit: int) -> str:
     """A UTF-8 file of at most `limit` bytes."""
+    content = bytearray()
     try:
         with open(path, "rb") as file:
-            # A pipe has no size until it is read.
+            # A pipe has no size until it is read, and one read reserves all that it asks for.
             size = os.fstat(file.fileno()).st_size
-            content = file.read(limit + 1) if size <= limit else b""
+            while max(size, len(content)) <= limit and (piece := file.read(_PIECE)):
+                content += piece
         if max(size, len(content)) > limit:
-            raise InputError(f"{path}: the file is larger than the limit of {limit >> 20:,} MiB")
+            raise InputError(f"{path}: the file is larger than the limit of {format_size(limit)}")
         # What looks the same reads the same, such as the hard spaces of text from a web page.
         return unicodedata.normalize("NFC", content.decode("utf-8-sig")).replace("\xa0", " ")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    except MemoryError:
+        content.clear()
+        raise InputError(f"{path}: the file is larger than the memory that is left") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None

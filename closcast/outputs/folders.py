@@ -6,7 +6,7 @@ those that still match it, so it leaves nothing stale, and spares what a user ha
 
 import json
 from collections.abc import Collection, Mapping
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 
 from closcast.errors import InputError
@@ -25,7 +25,7 @@ def check_folder(
         listed = _read_list(folder / LIST)
         for file in sorted(folder.iterdir()) if folder.exists() else ():
             if file.name in names or file.name.endswith(suffixes):
-                found[file.name] = file.is_file() and _digest(file.read_bytes())
+                found[file.name] = file.is_file() and _digest_of_file(file)
                 if found[file.name] not in listed.get(file.name, ()):
                     raise InputError(
                         f"{file} is not as an export left it, so it is neither replaced nor left "
@@ -53,6 +53,11 @@ def write_folder(path: FilePath, files: Mapping[str, bytes], suffixes: tuple[str
 
 def _digest(content: bytes) -> str:
     return sha256(content).hexdigest()
+
+
+def _digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, sha256).hexdigest()
 
 
 def _read_list(path: Path) -> dict[str, list[str]]:

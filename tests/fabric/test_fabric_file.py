@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from closcast.errors import InputError
 from closcast.fabric import Host, Link, Switch, fabric_document, fabric_from_document, load_fabric
+from closcast.fabric.reading import read_text
 
 CLEAN = """\
 version: 1
@@ -158,6 +160,9 @@ HOSTILE = {
     "nested too deeply": '{"a":' * 100_000,
     "more than 1,000,000 names": "switches: [s1-s999999999]",
     "the limit is 1,000,000": "switches: [a1-a2000, b1-b2000]\nlinks: [[a1-a2000, b1-b2000]]",
+    "it would have 1,620,000 links": "switches: [a1-a900]\nlinks: " + str([["a1-a900"] * 2] * 2),
+    "it has 1,800,000 switches and hosts": "switches: [s1-s900000]\nhosts: [h1-h900000]",
+    "two endpoints.* not 999": "switches: [s]\nlinks: " + str([["a1-a999999"] * 999]),
     "save the file as UTF-8": CLEAN.encode("utf-16"),
     "the file is empty": "# nothing\n",
     "this is a groups file": "groups: []",
@@ -179,6 +184,21 @@ def test_a_huge_file_and_a_folder_are_refused(saved):
         load_fabric("f.yaml")
     with pytest.raises(InputError, match="Is a directory"):
         load_fabric(".")
+
+
+def test_reading_reserves_no_more_memory_than_the_file_has(saved):
+    name = saved("groups: []")
+    tracemalloc.start()
+    try:
+        assert read_text(name, 1 << 31) == "groups: []"
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_file_without_an_end_is_read_only_to_the_limit():
+    with pytest.raises(InputError, match="larger than the limit of 4 KiB"):
+        read_text("/dev/zero", 4096)
 
 
 TOKENS = re.findall(r"\s+|[\w.]+|.", CLEAN)

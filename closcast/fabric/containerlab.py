@@ -5,6 +5,7 @@ tells, or else its image, or else its place, since of two linked nodes one must 
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ from closcast.errors import InputError
 from closcast.fabric.cabling import HOST_ROLES, SWITCH_ROLES, Cabled, number_ports
 from closcast.fabric.draft import Draft
 from closcast.fabric.identifiers import parse_node_name
+from closcast.fabric.management import fabric_part
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
 from closcast.fabric.value import Value, text
@@ -25,15 +27,21 @@ def read_containerlab(document: Value) -> Fabric:
     topology = document["topology"]
     topology.check_keys(["defaults", "kinds", "groups", "nodes", "links"], required=["nodes"])
     links = _inner_links(topology)
-    ports = number_ports(links)
-    linked, hosts = {name for name, _ in ports}, _hosts(topology, links)
-    draft = Draft()
-    for key, node in topology["nodes"].items():
+    hosts, nodes = _hosts(topology, links), dict(topology["nodes"].items())
+    linked = {name for _, ends in links for name, _ in ends}
+    inside, kept = fabric_part(
+        document.origin.name,
+        [ends for _, ends in links],
+        # A link to an unknown node is kept, for the draft to report.
+        {name: None for name in (*nodes, *sorted(linked)) if name not in hosts},
+        [name for name in nodes if name in hosts and name in linked],  # The others are tools.
+    )
+    links = [links[position] for position in kept]
+    ports, draft = number_ports(links), Draft()
+    for key, node in nodes.items():
         name = Value(key, node.origin, node.path).read(parse_node_name)
-        if key not in hosts:
-            draft.switch(node, name)
-        elif name in linked:  # The others are tools on the management network.
-            draft.host(node, name)
+        if key in inside:
+            (draft.host if key in hosts else draft.switch)(node, name)
     for at, (a, b) in links:
         draft.link(at, ports[a], ports[b])
     draft.ensure_hosts()
@@ -64,7 +72,7 @@ def _inherited(holders: list[Value], key: str, parse: Callable[[object], str]) -
 
 def _parse_kind(data: object) -> str:
     """Any kind will do for a switch, so a misspelt `linux` would quietly become one."""
-    kind = text(data).lower()
+    kind = unicodedata.normalize("NFKC", text(data)).lower()
     if kind != "linux" and len(kind) <= 6 and (hint := suggest(kind, ["linux"])):
         raise InputError(f"unknown kind {data!r}{hint}")
     return kind

@@ -15,6 +15,7 @@ from xml.etree.ElementTree import ParseError
 import networkx
 
 from closcast.errors import InputError
+from closcast.fabric import management
 from closcast.fabric.cabling import HOST_ROLES, number_ports
 from closcast.fabric.document import HOST_KEYS, LINK_KEYS, SWITCH_KEYS
 from closcast.fabric.draft import Draft
@@ -23,8 +24,6 @@ from closcast.fabric.model import Fabric
 from closcast.fabric.value import Origin, Value, positive
 
 _ROLE_KEYS = ("function", "kind", "type", "role")
-_MANAGEMENT = ("oob-server", "oob-switch", "fake")
-"""Cumulus's roles for what is no part of the fabric."""
 
 
 def _read_graphml(name: str, text: str) -> Fabric:
@@ -58,19 +57,31 @@ READERS = {"graphml": _read_graphml, "gml": _read_gml, "dot": _read_dot}
 
 def _fabric(name: str, graph: Any) -> Fabric:
     origin, names, draft = Origin(name), _names(graph), Draft()
+    switches: dict[str, Value] = {}
+    hosts: dict[str, Value] = {}
     for node, data in graph.nodes(data=True):
         at = Value(graph.graph.get("node_default", {}) | data, origin, (f"node {node!r}",))
         label = Value(names[node], origin, at.path).read(parse_node_name)
         roles = {str(at[key].data).lower() for key in _ROLE_KEYS}
+        if label in switches or label in hosts:
+            raise at.error(f"the name {label!r} is used twice")
         if not roles.isdisjoint(HOST_ROLES):
-            draft.host(at, label, **at.given(**HOST_KEYS))
-        elif roles.isdisjoint(_MANAGEMENT):
-            draft.switch(at, label, **at.given(**SWITCH_KEYS))
-    cables = []
-    for a, b, data in _cables(graph):
-        at = Value(graph.graph.get("edge_default", {}) | data, origin, (f"edge {a!r} to {b!r}",))
-        if names[a] in draft and names[b] in draft:
-            cables.append((at, [(names[end], data.get(("port", end), "")) for end in (a, b)]))
+            hosts[label] = at
+        elif roles.isdisjoint(management.ROLES):
+            switches[label] = at
+    cables = [
+        (
+            Value(graph.graph.get("edge_default", {}) | data, origin, (f"edge {a!r} to {b!r}",)),
+            [(names[end], data.get(("port", end), "")) for end in (a, b)],
+        )
+        for a, b, data in _cables(graph)
+    ]
+    nodes, kept = management.fabric_part(name, [ends for _, ends in cables], switches, hosts)
+    cables = [cables[position] for position in kept]
+    for add, keys, places in (draft.switch, SWITCH_KEYS, switches), (draft.host, HOST_KEYS, hosts):
+        for label, at in places.items():
+            if label in nodes:
+                add(at, label, **at.given(**keys))
     ports = number_ports([(at, [end for end in ends if end[1]]) for at, ends in cables])
     for at, ends in cables:
         draft.link(at, *(ports.get(end, (end[0], None)) for end in ends), **_link_settings(at))
@@ -93,12 +104,13 @@ def _names(graph: Any) -> dict[str, str]:
 
 def _cables(graph: Any) -> Iterator[tuple[str, str, dict[Any, Any]]]:
     """Links are full duplex, so in a directed graph an edge and its reverse are one."""
-    unanswered: Counter[tuple[str, str]] = Counter()
+    unanswered: Counter[tuple[tuple[str, str], ...]] = Counter()
     for a, b, data in graph.edges(data=True):
-        if unanswered[b, a] and graph.is_directed():
-            unanswered[b, a] -= 1
+        ends = tuple((end, data.get(("port", end), "")) for end in (a, b))
+        if unanswered[ends[::-1]] and graph.is_directed():
+            unanswered[ends[::-1]] -= 1
         elif a != b:
-            unanswered[a, b] += 1
+            unanswered[ends] += 1
             yield a, b, data
 
 

@@ -5,6 +5,11 @@ import json
 import pytest
 from sim.test_command import sim
 
+from closcast import load_fabric
+from closcast.errors import InputError
+from closcast.sim import arrivals
+from closcast.sim.placement import Placer
+
 FABRIC = "leafspine:spines=2,leaves=2,hosts=2,rate=8Mbit"
 
 
@@ -59,16 +64,50 @@ def test_a_load_is_repeatable_and_more_of_it_is_slower(tmp_path):
     assert b"/FontFile2" in picture and b"/Type3" not in picture
 
 
-@pytest.mark.parametrize("delimiter", ";\t")
-def test_a_trace_may_have_another_delimiter(replay, delimiter):
-    trace = "time,size,hosts\n0,1MB,h1 h3\n"
-    assert replay(trace.replace(",", delimiter))[0]["seconds"] == replay(trace)[0]["seconds"]
+@pytest.fixture
+def jobs(tmp_path):
+    def jobs(trace):
+        (path := tmp_path / "trace.csv").write_text(trace)
+        fabric = load_fabric(FABRIC)
+        placer = Placer(fabric, (), "packed", None, 0)
+        found = arrivals.read_trace(str(path), fabric, placer, "broadcast")
+        return [(job.time, job.size, len(job.hosts)) for job in found]
+
+    return jobs
 
 
-def test_a_trace_as_a_spreadsheet_saves_it(replay):
-    clean = replay("time,size,ranks\n0,1M,2\n1,2M,3\n")
-    assert replay('\ufeffSize, Time ,Ranks,\r\n"2M",1s,3,\r\n,,,\r\n1M,0,2,\r\n')[0]["jobs"] == 2
-    assert replay('\ufeffSize, Time ,Ranks,\r\n"1M",0,2,\r\n\r\n2M,1s,3,\r\n') == clean
+@pytest.mark.parametrize(
+    "trace",
+    [
+        "time,size,ranks\n0.5,1500,2\n1.125,1.5M,3\n",
+        "time\tsize\thosts\n0.5\t1500\th1,h2\n1.125\t1.5M\th1-h3\n",
+        '\ufeffSize, Time ,Ranks,\r\n"1.5M",1.125s,3,\r\n,,,\r\n\r\n1500,.5,2,\r\n',
+        "job,time,size,notes,ranks\n#1,0.5,1500,,2\n#2,1.125,1.5M,late; why?,3\n",
+        ",time,size,ranks\n0,0.5,1500,2.0\n1,1.125,1.5M,3.0\n",
+        "sep=;\ntime;size;ranks\n0.5;1,500;2\n1.125;1.5M;3\n",
+        "time;size;ranks\n0,5;1\u202f500;2\n1,125;1 572 864,0;3\n",
+        "time;size;ranks\n0,5;1.500;2\n1,125;1,5M;3\n",
+        'time,size,ranks\n"5,0E-01",1500,2\n"1,125 s","1,5 MiB",3\n',
+        "Jobs, March\n\ntime;size;ranks\n0.5;1500;2\n# A second one.\n1.125;1.5M;3\n",
+    ],
+)
+def test_a_trace_as_spreadsheets_save_it(jobs, trace):
+    assert jobs(trace) == [(0.5, 1500, 2), (1.125, 3 << 19, 3)]
+
+
+def test_an_unknown_column_is_named(jobs, caplog):
+    assert jobs("time,size,ranks,owner\n1.500,1,2,me\n") == [(1.5, 1, 2)]
+    assert "ignoring columns owner" in caplog.text
+
+
+def test_jobs_and_their_ranks_are_counted_before_any_is_placed(jobs, monkeypatch):
+    monkeypatch.delattr(Placer, "draw")
+    with pytest.raises(InputError, match="131,072,000 ranks in all, and the limit is"):
+        jobs("time,size,ranks\n" + "0,1,131072\n" * 1000)
+    assert "ranks in all" in sim(f"barrier {FABRIC} --load 5 --ranks 131072").stderr
+    monkeypatch.setattr(arrivals, "MOST_JOBS", 2)
+    with pytest.raises(InputError, match="more than 2 jobs"):
+        jobs("time,size,ranks\n" + "0,1,2\n" * 3)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +118,11 @@ def test_a_trace_as_a_spreadsheet_saves_it(replay):
         ("time,size,rank\n", "trace.csv:1: rank: unknown key 'rank' (did you mean 'ranks'?)"),
         ("time,size,ranks\n0,1M,2\nsoon,1M,2\n", "trace.csv:3: time:"),
         ("time,size,hosts\n0,1M,h1,h2\n", "trace.csv:2: a cell has no column"),
+        ("time;size;ranks\n1,500;1M;2\n", "trace.csv:2: time: '1,500' may be 1500 or 1.500"),
+        ("time;size;ranks\n0.5;1,5M;2\n1.500;1M;2\n", "trace.csv:3: time: '1.500' may be"),
+        ("time,size,ranks\n0,5,1M,2\n", "trace.csv:2: a cell has no column"),
+        ("sep=;\ntime;size;ranks\nsoon;1M;2\n", "trace.csv:3: time:"),
+        ("start,size,ranks\n", "'time' is missing; the columns are start, size, ranks"),
         ("time,size,ranks\n0,1M,\n", "needs its ranks or its hosts"),
         ("time,size,ranks,root\n0,1M,2,2\n", "trace.csv:2: root 2"),
         ("version,time,size,ranks\n2,0,1M,2\n", "reads version 1"),

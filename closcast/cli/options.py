@@ -82,9 +82,10 @@ def _count(least: int, most: int | None = None) -> dict[str, Any]:
 
 
 ENCODING_HELP = "auto, exact, bitmap, prefix, merge, header, or file.py:name."
+TREE_HELP = "default, peel, optimal, networkx, or file.py:name."
 _PLANNING: dict[str, tuple[str, dict[str, Any]]] = {
     "encoding": (ENCODING_HELP, {"metavar": "NAME"}),
-    "algorithm": ("default, peel, optimal, networkx, or file.py:name.", {"metavar": "NAME"}),
+    "algorithm": (TREE_HELP, {"metavar": "NAME"}),
     "flow_budget": ("The most flow entries on any switch.", _count(1)),
     "group_budget": ("The most group entries on any switch.", _count(0)),
     "overflow": (

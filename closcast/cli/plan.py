@@ -14,6 +14,7 @@ import click
 
 from closcast.cli.options import (
     ENCODING_HELP,
+    TREE_HELP,
     damaged_fabric,
     down_options,
     json_option,
@@ -47,6 +48,7 @@ def _budget(text: str) -> int | str:
 @click.argument("fabric")
 @click.argument("groups")
 @swept("--encoding", "encodings", str, "NAME", ENCODING_HELP)
+@swept("--algorithm", "algorithms", str, "NAME", TREE_HELP)
 @swept(
     "--flow-budget",
     "flow_budgets",
@@ -54,7 +56,7 @@ def _budget(text: str) -> int | str:
     "N",
     f"The most flow entries on any switch; {LEAST} finds the least at which every group fits.",
 )
-@partial(planning_options, without=("encoding", "flow_budget"))
+@partial(planning_options, without=("encoding", "algorithm", "flow_budget"))
 @down_options
 @click.option(
     "--fail-each",
@@ -86,6 +88,7 @@ def plan(
     fabric: str,
     groups: str,
     encodings: list[str],
+    algorithms: list[str],
     flow_budgets: list[int | str | None],
     options: Options,
     down: str,
@@ -100,9 +103,9 @@ def plan(
 ) -> None:
     """Fit the GROUPS file into FABRIC's switches, offline, and check the rules.
 
-    Exits with 1 if a group is refused. Several encodings or budgets make a sweep, with a row for
-    each pair, in which a refusal is only a result. --fail-each makes a row for each single
-    failure, the worst first, and exits with 1 if any of them refuses a group.
+    Exits with 1 if a group is refused. Several encodings, tree algorithms or budgets make a sweep,
+    with a row for each case, in which a refusal is only a result. --fail-each makes a row for each
+    single failure, the worst first, and exits with 1 if any of them refuses a group.
 
     \b
     Example:
@@ -116,10 +119,9 @@ def plan(
     from closcast.rules.export import check_export
     from closcast.rules.plan import offline as planning
 
-    pairs = product(encodings or [str(options.encoding)], flow_budgets or [None])
-    cases = [asdict(options) | {"encoding": name, "flow_budget": budget} for name, budget in pairs]
+    cases = _cases(options, encoding=encodings, algorithm=algorithms, flow_budget=flow_budgets)
     if len(cases) > 1 and (export or report):
-        raise InputError("--export and --report take one encoding and one budget")
+        raise InputError("--export and --report take one encoding, one algorithm and one budget")
     if fail_each and (export or report):
         raise InputError("--export and --report take one plan: use --down, not --fail-each")
     # A plan is millions of objects and no garbage, which the collector would read again and again.
@@ -168,6 +170,21 @@ def plan(
     if len(wanted) > _LARGE:
         _abandon(result, wanted)
     _fail_if_unfit(result, audit)
+
+
+def _cases(options: Options, **values: Sequence[Any]) -> list[dict[str, Any]]:
+    """The options with each combination of the given values. A slip in one waits for no plan."""
+    from closcast.rules.route.encodings import find_encoding
+    from closcast.trees import find_algorithm
+
+    for name in values["encoding"]:
+        find_encoding(name)
+    for name in values["algorithm"]:
+        find_algorithm(name)
+    given = {field: some for field, some in values.items() if some}
+    return [
+        asdict(options) | dict(zip(given, each, strict=True)) for each in product(*given.values())
+    ]
 
 
 def _try_each(

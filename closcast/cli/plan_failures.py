@@ -23,7 +23,7 @@ _MOST_NAMED = 24
 
 
 class Series(NamedTuple):
-    """The rows of one encoding and one budget."""
+    """The rows of one encoding, one budget and one tree algorithm."""
 
     before: PlanRow
     """With only `--down` failed."""
@@ -31,10 +31,10 @@ class Series(NamedTuple):
     is_least: bool
     """Whether each row has sought its own budget."""
 
-    @property
-    def name(self) -> str:
+    def name(self, with_algorithm: bool) -> str:
         budget = "least" if self.is_least else self.before.flow_budget
-        return self.before.asked_encoding + (f", budget {budget}" if budget else "")
+        parts = self.before.algorithm * with_algorithm, f"budget {budget}" if budget else ""
+        return ", ".join([self.before.asked_encoding, *filter(None, parts)])
 
 
 class Outcome:
@@ -50,6 +50,7 @@ class Outcome:
         ranked = [(harm(row, each.is_least), row) for each in series for row in each.rows]
         self.rows = [row for _, row in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
         self._series, self._before = series, [each.before for each in series]
+        self._with_algorithm = len({row.algorithm for row in self._before}) > 1
 
     def document(self) -> dict[str, object]:
         return {"results": list(map(asdict, self.rows)), "before": list(map(asdict, self._before))}
@@ -61,6 +62,7 @@ class Outcome:
             {
                 "down": lambda row: row.down or "(before)",
                 "encoding": lambda row: row.asked_encoding * several,
+                "algorithm": lambda row: row.algorithm * self._with_algorithm,
                 "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
                 "refused": lambda row: f"{row.refused:,} of {row.groups:,}",
                 **BANDWIDTH_COLUMNS,
@@ -106,7 +108,7 @@ class Outcome:
                         markersize=6 if is_named else 3,
                         fillstyle="none",
                         clip_on=False,
-                        label=each.name if len(self._series) > 1 else None,
+                        label=each.name(self._with_algorithm) if len(self._series) > 1 else None,
                     )
                     measure.draw_bounds(axes, along, each.rows, dots.get_color())
                 top = 1.08 * max(map(measure.of, self.rows)) or 1

@@ -1,4 +1,4 @@
-"""`closcast plan` with several budgets or encodings: a row for each pair."""
+"""`closcast plan` with several budgets, encodings or tree algorithms: a row for each case."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ class PlanRow:
     """Who is refused, who is cut off and who shares, in words."""
     down: str
     """Under `--fail-each`, what has failed on top of `--down`."""
+    algorithm: str
+    """The tree algorithm."""
 
     @classmethod
     def of(cls, plan: Plan, audit: Audit, down: str = "") -> PlanRow:
@@ -63,6 +65,7 @@ class PlanRow:
             **bandwidth(plan),
             harm=_harm(plan),
             down=down,
+            algorithm=name_of(plan.options.algorithm),
         )
 
 
@@ -89,10 +92,12 @@ def document(rows: Sequence[PlanRow]) -> dict[str, object]:
 
 
 def print_rows(rows: Sequence[PlanRow]) -> None:
+    with_algorithm = len({row.algorithm for row in rows}) > 1
     print_table(
         rows,
         {
             "encoding": lambda row: row.asked_encoding,
+            "algorithm": lambda row: row.algorithm * with_algorithm,
             "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
             "refused": lambda row: f"{row.refused:,} of {row.groups:,}",
             "traffic ratio": lambda row: f"{row.traffic_ratio:.3f}",
@@ -139,5 +144,7 @@ def draw(rows: Sequence[PlanRow], title: str, path: Path) -> None:
         {
             "flow budget": lambda row: str(row.flow_budget or ""),
             "encoding": lambda row: row.asked_encoding,
+            "algorithm": lambda row: row.algorithm,
         },
+        named=("encoding", "algorithm"),
     )

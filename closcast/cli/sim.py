@@ -16,6 +16,7 @@ from closcast.cli.options import (
     RATE,
     SIZE,
     TIME,
+    TREE_HELP,
     failures_option,
     json_option,
     overflow_option,
@@ -69,7 +70,7 @@ def _choice(flag: str, choices: str, text: str) -> Callable[..., Any]:
 @swept("--size", "sizes", SIZE, "BYTES", "The whole buffer, as in nccl-tests; 1M by default.")
 @swept("--ranks", "ranks", _COUNT, "N", "In each job; by default, enough to fill the hosts.")
 @swept("--encoding", "encodings", str, "NAME", "As for plan, optimal, or over time unicast.")
-@click.option("--tree", metavar="NAME", help="default, peel, optimal, networkx, or file.py:name.")
+@swept("--tree", "trees", str, "NAME", TREE_HELP)
 @click.option(
     "--down",
     "downs",
@@ -204,7 +205,9 @@ def _print_json(rows: list[Row], sweep: Sweep) -> None:
 
 
 def _print_table(rows: list[Row], sweep: Sweep) -> None:
-    several = rows[0].samples > 1
+    from closcast.sim.sweep import trees_differ
+
+    several, with_tree = rows[0].samples > 1, trees_differ(rows)
     columns: dict[str, Callable[[Row], str]] = {
         "down": lambda row: row.down,
         "ranks": lambda row: f"{row.ranks:,}",
@@ -212,6 +215,7 @@ def _print_table(rows: list[Row], sweep: Sweep) -> None:
         "size": lambda row: format_size(row.size),
         "algorithm": lambda row: f"auto: {row.chosen}" if row.algorithm == "auto" else row.chosen,
         "encoding": lambda row: ": ".join(dict.fromkeys([row.asked_encoding, row.encoding])),
+        "tree": lambda row: row.tree * with_tree,
         "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
         "mean time" if several else "time": lambda row: format_time(row.seconds),
         "99th": lambda row: format_time(row.p99_seconds) if several else "",
@@ -225,6 +229,9 @@ def _print_table(rows: list[Row], sweep: Sweep) -> None:
 
 
 def _print_jobs(rows: list[TimelineRow]) -> None:
+    from closcast.sim.sweep import trees_differ
+
+    with_tree = trees_differ(rows)
     print_table(
         rows,
         {
@@ -232,6 +239,7 @@ def _print_jobs(rows: list[TimelineRow]) -> None:
             "down": lambda row: row.down,
             "algorithm": lambda row: "" if row.algorithm == "auto" else row.algorithm,
             "encoding": lambda row: row.asked_encoding,
+            "tree": lambda row: row.tree * with_tree,
             "budget": lambda row: f"{row.flow_budget:,}" if row.flow_budget else "",
             "mean time": lambda row: format_time(row.seconds),
             "99th": lambda row: format_time(row.p99_seconds),

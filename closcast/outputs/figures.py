@@ -70,32 +70,47 @@ def plot_measures(
     rows: Sequence[R],
     measures: Sequence[Measure],
     settings: Mapping[str, Callable[[R], str]],
+    named: Sequence[str],
 ) -> None:
     """A panel for each measure. The first setting runs along it, and the others make its lines.
 
-    Settings that never change are left out, and a row without one lies level across it.
+    Settings that never change are left out, and a row without one lies level across it. Nothing
+    lies between the values of the `named` settings, so if only those change, each row is a bar.
     """
     varying = [name for name, label in settings.items() if len({*map(label, rows)} - {""}) > 1]
-    along, *others = varying or list(settings)[-1:]
+    along, *others = varying or named[:1]
+
+    def labelled(names: Sequence[str]) -> Callable[[R], str]:
+        return lambda row: ", ".join(filter(None, (settings[name](row) for name in names)))
+
     ticks = [tick for tick in split(rows, settings[along]) if tick]
-    series = split(rows, lambda row: ", ".join(filter(None, (settings[n](row) for n in others))))
+    series = split(rows, labelled(others))
     with panels(path, title, [measure.name for measure in measures]) as all_axes:
         for axes, measure in zip(all_axes, measures, strict=True):
-            for (name, some), marker in zip(series.items(), cycle(MARKERS)):
-                at = {settings[along](row): row for row in some}
-                shown = [at.get(tick, at.get("")) for tick in ticks]
-                heights = [float("nan") if row is None else measure.of(row) for row in shown]
-                if along == list(settings)[-1]:  # The last has names, between which nothing lies.
-                    axes.bar(ticks, heights)
-                    measure.draw_bounds(axes, ticks, shown, "black")
-                else:
+            if along in named:
+                _bars(axes, measure, rows, list(map(labelled([along, *others]), rows)))
+                axes.set_xlabel(", ".join([along, *others]))
+            else:
+                for (name, some), marker in zip(series.items(), cycle(MARKERS)):
+                    at = {settings[along](row): row for row in some}
+                    shown = [at.get(tick, at.get("")) for tick in ticks]
+                    heights = [float("nan") if row is None else measure.of(row) for row in shown]
                     (line,) = axes.plot(ticks, heights, marker=marker, fillstyle="none", label=name)
                     measure.draw_bounds(axes, ticks, shown, line.get_color())
-            axes.set(xlabel=along, ylim=(0, 1.08 * max(map(measure.of, rows)) or 1))
+                axes.set_xlabel(along)
+            axes.set_ylim(0, 1.08 * max(map(measure.of, rows)) or 1)
             if measure.unit:
                 axes.yaxis.set_major_formatter(EngFormatter(measure.unit))
             axes.set_axisbelow(True)
             axes.grid(alpha=0.3)
+
+
+def _bars(axes: Axes, measure: Measure, rows: Sequence[Any], labels: list[str]) -> None:
+    places = range(len(rows))
+    axes.bar(places, list(map(measure.of, rows)))
+    measure.draw_bounds(axes, places, rows, "black")
+    crowded = sum(map(len, labels)) > 40
+    axes.set_xticks(places, labels, rotation=30 * crowded, ha="right" if crowded else "center")
 
 
 def split(rows: Sequence[R], label: Callable[[R], str]) -> dict[str, list[R]]:

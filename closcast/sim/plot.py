@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from closcast.fabric.units import format_size
 from closcast.outputs.figures import MARKERS, Measure, panels, plot_measures, split
-from closcast.sim.sweep import Row
+from closcast.sim.sweep import Row, trees_differ
 from closcast.sim.timeline import TimelineRow
 
 _Label = Callable[[Row], str]
@@ -34,6 +35,7 @@ def write_plot(path: Path, rows: Sequence[Row], title: str) -> None:
         for row in rows
         for budget in ([row.flow_budget] if row.encoding else budgets)
     ]
+    series = partial(_series, with_tree=trees_differ(rows))
     varying = [name for name, label in _SETTINGS.items() if len(set(map(label, rows))) > 1]
     groups = split(rows, lambda row: ", ".join(f"{n}: {_SETTINGS[n](row)}" for n in varying[1:]))
     shown = dict(list(groups.items())[:_MOST_PANELS])
@@ -42,12 +44,13 @@ def write_plot(path: Path, rows: Sequence[Row], title: str) -> None:
     with panels(path, title, list(shown)) as all_axes:
         for axes, some in zip(all_axes, shown.values(), strict=True):
             if varying:
-                _lines(axes, some, varying[0], list(split(rows, _series)))
+                _lines(axes, some, varying[0], series, list(split(rows, series)))
             else:
-                _bars(axes, some)
+                _bars(axes, some, series)
 
 
 def write_timeline_plot(path: Path, rows: Sequence[TimelineRow], title: str) -> None:
+    with_tree = trees_differ(rows)
     measures = [
         Measure("mean completion time", "s", lambda row: row.seconds),
         Measure("99th percentile", "s", lambda row: row.p99_seconds),
@@ -61,13 +64,14 @@ def write_timeline_plot(path: Path, rows: Sequence[TimelineRow], title: str) -> 
         "links down": lambda row: row.down or "none",
         "algorithm": lambda row: row.algorithm,
         "encoding": lambda row: row.asked_encoding,
+        "tree": lambda row: row.tree if with_tree else "",
     }
-    plot_measures(path, title, rows, measures, settings)
+    plot_measures(path, title, rows, measures, settings, named=("encoding", "tree"))
 
 
-def _lines(axes: Axes, rows: list[Row], setting: str, names: list[str]) -> None:
+def _lines(axes: Axes, rows: list[Row], setting: str, name_of: _Label, names: list[str]) -> None:
     label = _SETTINGS[setting]
-    ticks, series = split(rows, label), split(rows, _series)
+    ticks, series = split(rows, label), split(rows, name_of)
     place = {tick: number for number, tick in enumerate(ticks)}
     for number, (name, marker) in enumerate(zip(names, cycle(MARKERS))):
         some, colour = series.get(name, []), f"C{number}"
@@ -94,18 +98,18 @@ def _lines(axes: Axes, rows: list[Row], setting: str, names: list[str]) -> None:
     axes.grid(alpha=0.3)
 
 
-def _bars(axes: Axes, rows: list[Row]) -> None:
-    axes.barh([_series(row) for row in rows], [row.seconds for row in rows], label="time")
+def _bars(axes: Axes, rows: list[Row], name_of: _Label) -> None:
+    axes.barh([name_of(row) for row in rows], [row.seconds for row in rows], label="time")
     axes.axvline(rows[0].lower_bound_seconds, linestyle="--", color="black", label="lower bound")
     axes.xaxis.set_major_formatter(EngFormatter("s"))
     axes.locator_params("x", nbins=5)
     axes.invert_yaxis()
 
 
-def _series(row: Row) -> str:
+def _series(row: Row, with_tree: bool) -> str:
     """`auto` stays one line, whatever it takes. Other encodings say when another stood in."""
-    asked = row.asked_encoding
+    asked, tree = row.asked_encoding, f", {row.tree} tree" if with_tree and row.tree else ""
     if not asked or row.algorithm == asked == "auto":
-        return row.algorithm
+        return row.algorithm + tree
     stood_in = asked not in ("auto", "optimal") and row.encoding not in ("", asked)
-    return f"{row.algorithm} ({asked}{f', really {row.encoding}' * stood_in})"
+    return f"{row.algorithm} ({asked}{f', really {row.encoding}' * stood_in}){tree}"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,8 @@ from closcast.sim.simulator import Simulator, Timing, simulable
 from closcast.trees import find_algorithm
 
 MOST_CHECKED = 256
+UNICAST = "unicast"
+"""As an encoding, it stands for the same jobs without multicast."""
 
 Progress = Callable[[str], None]
 """Is told that one more of the `runs`, or of the `steps`, is done."""
@@ -61,6 +63,8 @@ class Row:
     messages: int
     steps: int
     samples: int
+    tree: str
+    """The tree algorithm. Empty if there are no multicasts."""
 
 
 class _Scene(NamedTuple):
@@ -78,6 +82,7 @@ class _Case(NamedTuple):
     algorithm: str
     asked_encoding: str
     flow_budget: int | None
+    tree: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +103,7 @@ class Sweep:
     slices: int | None = None
     routing: str = "minimal"
     costs: Costs = field(default_factory=Costs)
-    tree: str = "default"
+    trees: Sequence[str] = ("default",)
     flow_budgets: Sequence[int | None] = (None,)
     over_cover: bool = False
     overflow: str = "refuse"
@@ -109,14 +114,24 @@ class Sweep:
 
     def __post_init__(self) -> None:
         """A slip in the last setting must not wait for the others' runs."""
-        find_algorithm(self.tree)
-        for encoding in set(self.encodings) - {"unicast"}:
-            self.options(encoding, None)
+        for tree in self.trees:
+            find_algorithm(tree)
+        for encoding in set(self.encodings) - {UNICAST}:
+            self.options(encoding, None, "default")
         for down in self.downs:
             parse_down(self.fabric, down, self.seed)
 
-    def options(self, encoding: str, flow_budget: int | None) -> Options:
-        return planning_options(encoding, flow_budget, self.over_cover, self.overflow, self.tree)
+    def options(self, encoding: str, flow_budget: int | None, tree: str) -> Options:
+        return planning_options(encoding, flow_budget, self.over_cover, self.overflow, tree)
+
+    def carriers(self) -> Iterator[tuple[str, int | None, str]]:
+        """Each encoding, with each budget and tree algorithm that it heeds."""
+        for encoding in self.encodings:
+            if encoding == UNICAST:
+                yield encoding, None, ""
+            else:
+                trees = ["optimal"] if encoding == "optimal" else self.trees
+                yield from product([encoding], self.flow_budgets, trees)
 
     def simulator(self, down: frozenset[int], seed: int) -> Simulator:
         fabric = self.fabric.with_down(down)
@@ -128,7 +143,7 @@ class Sweep:
         return len(self.downs) * self.trials * placed * len(self.sizes)
 
     def run(self, progress: Progress = lambda what: None) -> list[Row]:
-        if "unicast" in self.encodings:
+        if UNICAST in self.encodings:
             raise InputError("--encoding unicast needs --load or --trace: name an --algorithm")
         timings: dict[_Case, list[Timing]] = defaultdict(list)
         chosen: dict[_Case, set[str]] = defaultdict(set)
@@ -152,21 +167,21 @@ class Sweep:
                 choose(simulable(call)) if algorithm == "auto" else algorithm for call in calls
             ]
             schedules = list(map(self._schedule, calls, names))
-            rules = product(self.encodings, self.flow_budgets)
-            for encoding, budget in rules if any(map(_multicasts, schedules)) else [("", None)]:
+            carriers = self.carriers() if any(map(_multicasts, schedules)) else [("", None, "")]
+            for encoding, budget, tree in carriers:
                 timings = scene.simulator.run(
                     *schedules,
                     pipelined=self.pipelined,
                     encoding=encoding or "auto",
                     pieces=self.pieces,
-                    tree=self.tree,
+                    tree=tree or "default",
                     flow_budget=budget,
                     over_cover=self.over_cover,
                     overflow=self.overflow,
                     progress=partial(progress, "steps"),
                 )
-                case = _Case(scene.down, calls[0].ranks, hosts, size, algorithm, encoding, budget)
-                yield case, names, timings
+                settings = size, algorithm, encoding, budget, tree
+                yield _Case(scene.down, calls[0].ranks, hosts, *settings), names, timings
 
     def _algorithms(self, calls: list[Call]) -> list[str]:
         """As asked, where `all` stands for those that serve every job."""
@@ -217,6 +232,11 @@ class Sweep:
             steps=sum(sample.steps for sample in samples) // len(samples),
             samples=len(samples),
         )
+
+
+def trees_differ(rows: Sequence[Any]) -> bool:
+    """Whether tree algorithms were swept. The encoding `optimal` brings its own."""
+    return len({row.tree for row in rows if row.asked_encoding != "optimal"} - {""}) > 1
 
 
 def _multicasts(made: Schedule) -> bool:

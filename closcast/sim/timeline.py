@@ -1,4 +1,4 @@
-"""Sweeps of a cluster over time. Every encoding and budget meets the same jobs and failures."""
+"""Sweeps of a cluster over time. Every row meets the same jobs and failures."""
 
 import multiprocessing
 import os
@@ -16,9 +16,8 @@ from closcast.fabric import parse_down
 from closcast.sim.arrivals import Arrival, draw, read_trace
 from closcast.sim.cluster import Cluster, Outcome
 from closcast.sim.placement import Placer
-from closcast.sim.sweep import Sweep
+from closcast.sim.sweep import UNICAST, Sweep
 
-UNICAST = "unicast"
 _MOST_WORKERS = 4
 _ended: Any = None
 """In a worker, the count of jobs that all workers share."""
@@ -34,6 +33,7 @@ class TimelineRow(Outcome):
     algorithm: str
     asked_encoding: str
     flow_budget: int | None
+    tree: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,20 +83,20 @@ class Timeline:
         algorithm: str,
         encoding: str,
         budget: int | None,
+        tree: str,
     ) -> TimelineRow:
         sweep = self.sweep
         simulator = sweep.simulator(parse_down(sweep.fabric, down, sweep.seed), sweep.seed)
-        options = None if encoding == UNICAST else sweep.options(encoding, budget)
+        options = None if encoding == UNICAST else sweep.options(encoding, budget, tree)
         cluster = Cluster(simulator, options, algorithm, self.controller_delay)
         outcome = asdict(cluster.run(arrivals, self._failures(arrivals[-1].time), _count_job))
-        outcome |= {"asked_encoding": encoding, "flow_budget": budget}
+        outcome |= {"asked_encoding": encoding, "flow_budget": budget, "tree": tree}
         return TimelineRow(load=load, down=down, algorithm=algorithm, **outcome)
 
-    def _cases(self) -> Iterator[tuple[str, str, str, int | None]]:
+    def _cases(self) -> Iterator[tuple[str, str, str, int | None, str]]:
         sweep = self.sweep
-        for down, algorithm, encoding in product(sweep.downs, sweep.algorithms, sweep.encodings):
-            for budget in [None] if encoding == UNICAST else sweep.flow_budgets:
-                yield down, algorithm, encoding, budget
+        for down, algorithm, carrier in product(sweep.downs, sweep.algorithms, sweep.carriers()):
+            yield down, algorithm, *carrier
 
     def _arrivals(self, load: float | None) -> list[Arrival]:
         sweep = self.sweep

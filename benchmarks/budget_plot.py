@@ -1,8 +1,11 @@
-"""Plots traffic ratio against flow budget, for each encoding and for unicast, on one workload.
+"""Plots traffic ratio against flow budget, for each encoding and for unicast.
 
     python benchmarks/budget_plot.py docs/budget.png
 
-Each point is a whole plan, and its ratio comes from walking a seeded sample of the groups. Groups
+The panels have the same members and differ in who sends. `prefix` keeps a group's entries at its
+senders' leaves, so it is at its best with one sender.
+
+Each point is a whole plan, and its ratio comes from walking a packet of each group. Groups
 that an encoding refuses are counted as unicast, which is what their senders would fall back on.
 """
 
@@ -12,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
@@ -45,6 +49,13 @@ class Point(NamedTuple):
     refused: int
 
 
+class Panel(NamedTuple):
+    workload: Workload
+    curves: dict[str, list[Point]]
+    """For each encoding, a point at each budget."""
+    unicast: float
+
+
 @cache
 def prepare(workload: Workload) -> tuple[Fabric, list[Group], Plan]:
     """The fabric, the groups, and their plan without a budget."""
@@ -70,33 +81,51 @@ def measure(workload: Workload, encoding: str, budget: int) -> Point:
     return Point((1 - share) * checked.traffic_ratio + share * fallback.unicast_ratio, len(refused))
 
 
-def draw(
-    workload: Workload, budgets: list[int], curves: dict[str, list[Point]], unicast: float
-) -> Figure:
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
-    axes = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log"})
-    axes.axhline(unicast, color="#777777", linestyle="--", label="unicast")
-    for encoding, points in curves.items():
-        color, marker = STYLES[encoding]
-        ratios = [point.ratio for point in points]
-        whole = [i for i, point in enumerate(points) if not point.refused]
-        axes.plot(budgets, ratios, marker, color=color, markerfacecolor="white")
-        axes.plot(budgets, ratios, f"{marker}-", color=color, markevery=whole, label=encoding)
-    axes.plot([], "o", color="#777777", markerfacecolor="white", label="refused groups\nas unicast")
-    top = axes.get_ylim()[1]
-    ticks = [tick for tick in (1, 1.5, 2, 3, 5, 10, 20, 50, 100) if tick < top]
-    for axis, values in (axes.xaxis, budgets), (axes.yaxis, ticks):
+def measure_panel(workload: Workload, budgets: list[int]) -> Panel:
+    """Prints its table as it goes."""
+    unicast = prepare(workload)[2].audit(sample=workload.sample, seed=workload.seed).unicast_ratio
+    print(f"\n{SENDING[workload.senders]}; unicast: {unicast:.2f}\n")
+    print(f"| flow budget | {' | '.join(map(str, budgets))} |\n{'|---' * (len(budgets) + 1)}|")
+    curves = {}
+    with ProcessPoolExecutor() as pool:
+        for encoding in STYLES:
+            jobs = [pool.submit(measure, workload, encoding, budget) for budget in budgets]
+            curves[encoding] = [job.result() for job in jobs]
+            print(f"| {encoding} | {' | '.join(map(cell, curves[encoding]))} |", flush=True)
+    return Panel(workload, curves, unicast)
+
+
+def draw(panels: list[Panel], budgets: list[int]) -> Figure:
+    figure = Figure(figsize=(2 + 4.5 * len(panels), 4.6), layout="constrained")
+    scales = {"xscale": "log", "yscale": "log"}
+    (row,) = figure.subplots(1, len(panels), sharey=True, squeeze=False, subplot_kw=scales)
+    for axes, panel in zip(row, panels, strict=True):
+        draw_panel(axes, panel, budgets)
+    first, workload = row[0], panels[0].workload
+    first.plot([], "o", color="#777777", markerfacecolor="white", label="some refused,\nas unicast")
+    ticks = [tick for tick in (1, 1.5, 2, 3, 5, 10, 20, 50, 100) if tick < first.get_ylim()[1]]
+    for axis, values in (first.yaxis, ticks), *((axes.xaxis, budgets) for axes in row):
         axis.set_ticks(values)
         axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axis.set_minor_locator(NullLocator())
-    axes.set_xlabel("flow budget of each switch, all rules counted")
-    axes.set_ylabel("traffic ratio (1 is the best trees)")
-    axes.set_title(
-        f"{workload.groups:,} groups in which {SENDING[workload.senders]}, on {workload.fabric}"
-    )
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside right center", frameon=False)
+    first.set_ylabel("traffic ratio (1 is the best trees)")
+    figure.suptitle(f"{workload.groups:,} groups on {workload.fabric}")
+    figure.legend(*first.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
+
+
+def draw_panel(axes: Axes, panel: Panel, budgets: list[int]) -> None:
+    axes.axhline(panel.unicast, color="#777777", linestyle="--", label="unicast")
+    for encoding, points in panel.curves.items():
+        color, marker = STYLES[encoding]
+        ratios = [point.ratio for point in points]
+        whole = [i for i, point in enumerate(points) if not point.refused]
+        axes.plot(budgets, ratios, f"{marker}-", color=color, markevery=whole, label=encoding)
+        partial = [point.ratio if point.refused else math.nan for point in points]
+        axes.plot(budgets, partial, marker, color=color, markerfacecolor="white")
+    axes.set_xlabel("flow budget of each switch, all rules counted")
+    axes.set_title(SENDING[panel.workload.senders])
+    axes.grid(alpha=0.25)
 
 
 def main() -> None:
@@ -107,23 +136,15 @@ def main() -> None:
     parser.add_argument("--fabric", default="fattree:k=12")
     parser.add_argument("--groups", type=int, default=2000)
     parser.add_argument("--placement", choices=PLACEMENTS, default="pod")
-    parser.add_argument("--senders", choices=SENDING, default="members")
+    parser.add_argument("--senders", choices=SENDING, nargs="+", default=["one", "members"])
     parser.add_argument("--budgets", type=int, nargs="+", default=[70, 100, 150, 250, 400])
-    parser.add_argument("--sample", type=int, default=300, help="groups to walk for each point")
+    parser.add_argument("--sample", type=int, default=2000, help="groups to walk for each point")
     parser.add_argument("--seed", type=int, default=0)
     settings = parser.parse_args()
     workload = Workload(*(getattr(settings, name) for name in Workload._fields))
     budgets = sorted(settings.budgets)
-    unicast = prepare(workload)[2].audit(sample=workload.sample, seed=workload.seed).unicast_ratio
-    print(f"| flow budget | {' | '.join(map(str, budgets))} |\n{'|---' * (len(budgets) + 1)}|")
-    curves = {}
-    with ProcessPoolExecutor() as pool:
-        for encoding in STYLES:
-            jobs = [pool.submit(measure, workload, encoding, budget) for budget in budgets]
-            curves[encoding] = [job.result() for job in jobs]
-            print(f"| {encoding} | {' | '.join(map(cell, curves[encoding]))} |", flush=True)
-    print(f"\nunicast: {unicast:.2f}")
-    draw(workload, budgets, curves, unicast).savefig(settings.picture, dpi=130)
+    panels = [measure_panel(workload._replace(senders=who), budgets) for who in settings.senders]
+    draw(panels, budgets).savefig(settings.picture, dpi=130)
 
 
 def cell(point: Point) -> str:

@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from closcast.collectives.algorithms import ALGORITHMS
 from closcast.collectives.algorithms.direct import MOST_PAIRED
+from closcast.collectives.algorithms.reducers import depth, slice_count
 from closcast.collectives.algorithms.relay import best_ring, gpus_of
 from closcast.collectives.algorithms.stripes import can_stripe, one_rail
 from closcast.collectives.estimate import Estimate
@@ -22,6 +24,10 @@ from closcast.errors import InputError
 Candidates = Iterator[tuple[str, float]]
 
 _STRIPED = {"multicast": "multicast", "chain": "striped-ring", "ring": "striped-ring"}
+_SPARING = 0.93
+"""A reduce-scatter through reducers ties with a ring, but for filling its pipeline. It takes the
+tie, since it leaves the links towards the hosts to an allgather, which then costs little.
+"""
 
 
 def choose(call: Call) -> str:
@@ -32,6 +38,8 @@ def choose(call: Call) -> str:
     candidates = _CANDIDATES[call.collective](time)
     if can_stripe(call):
         candidates = _with_stripes(call, time, candidates)
+    if call.layout.reducers and time.hosts > 1:
+        candidates = chain(candidates, _reducers(call, time))
     return min(candidates, key=lambda candidate: candidate[1])[0]
 
 
@@ -56,6 +64,18 @@ def _with_stripes(call: Call, time: Estimate, unstriped: Candidates) -> Candidat
     for name, seconds in _CANDIDATES[call.collective](Estimate(rail.layout, rail.size)):
         if name in _STRIPED:
             yield _STRIPED[name], seconds + inside
+
+
+def _reducers(call: Call, time: Estimate) -> Candidates:
+    def seconds(sent: float, *, multicast: bool = False) -> float:
+        return time.reducing(sent, slice_count(call), depth(call), multicast=multicast)
+
+    if call.collective == "allreduce" and call.layout.multicast:
+        yield "reducers", seconds(1, multicast=True)
+    elif call.collective == "reduce":
+        yield "reducers", seconds(1)
+    elif call.collective == "reduce-scatter":
+        yield "reducers", seconds(time.others) * (_SPARING if call.layout.multicast else 1)
 
 
 def _broadcast(time: Estimate) -> Candidates:

@@ -54,7 +54,8 @@ def check(schedule: Schedule) -> None:
         except ClosCastError as error:
             raise ScheduleError(f"step {number}: {error}") from None
     _check_result(schedule, replay.cells)
-    for position in range(0, call.ranks, -(-call.ranks // _VIEWS_CHECKED)):
+    positions = len(schedule.members)
+    for position in {*range(0, positions, -(-positions // _VIEWS_CHECKED)), positions - 1}:
         alone = [step.transfers(position) for step in schedule.steps(position)]
         if alone != [step.transfers(position) for step in steps]:
             raise ScheduleError(f"position {position}, asked alone, gets other transfers")
@@ -127,12 +128,15 @@ class _Replay:
         values = [self._read(source) for _, source, _ in moves]
         writers = Counter(target for _, _, target in moves)
         local = {target for transfer, _, target in moves if transfer.src == transfer.dst}
+        opened = {cell for cell in writers if cell[0] >= self.call.ranks and cell not in self.cells}
         for (transfer, source, target), value in zip(moves, values, strict=True):
             if transfer.src == transfer.dst and source in local:
                 raise ScheduleError(f"local copies both read and write {_name(source)}")
             if transfer.reduce:
                 mine = self._read(target)
                 value = self._reduce(*((value, mine) if source[0] < target[0] else (mine, value)))
+            elif target in opened:
+                opened.remove(target)
             elif writers[target] > 1:
                 raise ScheduleError(f"{_name(target)} is written twice")
             self.cells[target] = value
@@ -148,7 +152,7 @@ class _Replay:
                 yield (transfer.src, *read), (receiver, *write)
 
     def _receivers(self, transfer: Transfer) -> list[int]:
-        positions = self.call.ranks + len(self.schedule.relays)
+        positions = len(self.schedule.members)
         if not (0 <= transfer.src < positions and RAIL <= transfer.dst < positions):
             raise ScheduleError(f"there is no such position: {transfer.src} to {transfer.dst}")
         if transfer.dst >= 0:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from closcast.collectives.layout import ASSUMED_RATE, Layout
+from closcast.collectives.layout import ASSUMED_RATE, SWITCH, Layout
 from closcast.collectives.patterns import distances
 
 _FEW_RANKS, _RECEIVE_BUFFER = 256, 4 << 20
@@ -18,7 +18,7 @@ _HASHED = 1.1
 
 class Estimate:
     def __init__(self, layout: Layout, size: int) -> None:
-        self.layout = layout
+        self.layout, self.size = layout, size
         self.ranks = len(layout)
         self.pods, self.switches, self.hosts = (len(np.unique(level)) for level in layout.array.T)
         self.spans_dragonfly = layout.kind == "dragonfly" and self.pods > 1
@@ -92,6 +92,27 @@ class Estimate:
         best = math.sqrt(max(depth - 1, 0) * buffers * self.wire / (self.step(0) or 1e-9))
         slices = max(1, best)
         return (slices + depth - 1) * self._passing(buffers / slices)
+
+    def reducing(self, sent: float, slices: int, depth: int, *, multicast: bool) -> float:
+        """Each rank sends so much to its reducer, and the ranks then agree that all went well."""
+        layout, bits = self.layout, 8 * self.size
+        switch, _, rate, uplinks, uplink_rate = np.array(layout.reducers).T
+        ranks = np.bincount(layout.adders, minlength=len(rate))
+        if not (layout.rate and rate[ranks > 0].all()):
+            return math.inf
+        away = switch[layout.adders] != layout.array[:, SWITCH]
+        partial = 1 - 1 / np.count_nonzero(ranks)
+        # Unicast enters a leaf by one link. The sums come by another, if there is one.
+        entering = sent * np.bincount(layout.adders, away, len(rate)) + partial
+        entering += partial * (multicast & (uplinks < 2))
+        leaving = sent * np.bincount(layout.array[away, SWITCH]).max(initial=0)
+        buffers = np.maximum(entering, leaving) / np.maximum(uplink_rate, layout.rate)
+        adding = (sent * ranks + partial) / np.minimum(rate, layout.add_rate or math.inf)
+        hosts = sent * np.bincount(layout.nic).max() / layout.rate
+        seconds = bits * max(hosts, np.maximum(buffers, adding)[ranks > 0].max())
+        handling = slices * (ranks.max() + 2 * np.count_nonzero(ranks)) * layout.core_cost
+        pipeline = max(seconds, handling) * (slices + depth - 1) / slices + depth * layout.latency
+        return float(pipeline) + self.exchanges(0)
 
     def _passing(self, buffers: float) -> float:
         """Every rank passes so much on, some of them through shared memory."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,19 @@ Ints = NDArray[np.int64]
 POD, SWITCH, HOST = range(3)
 ASSUMED_RATE = 1e9
 """Bits a second on a link that states no rate."""
+
+
+class Adder(NamedTuple):
+    """Where a reducer is, and how well it is connected. A rate that is not known is 0."""
+
+    switch: int
+    host: int
+    rate: float
+    """Bits a second on its own link."""
+    uplinks: int = 0
+    """The links from its leaf to other switches."""
+    uplink_rate: float = 0
+    """That of the slowest of them."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +68,13 @@ class Layout:
     """Each rank's NIC, as a host of the fabric. Empty if every server has only one."""
     inside_rate: float | None = None
     """Bits a second between each GPU of a server and the others, if known."""
+    reducers: Sequence[Adder] = ()
+    """Those that may add for these ranks."""
+    add_rate: float | None = 8e9
+    """Bits a second that a reducer can take in and add. None means all that its link brings."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "reducers", tuple(map(Adder._make, self.reducers)))
         object.__setattr__(self, "nics", tuple(self.nics))
         if not len(self.places):
             raise InputError("a collective needs at least one rank")
@@ -92,11 +110,17 @@ class Layout:
             columns=shape.parameters["cols"] if shape and kind == "mesh" else 0,
             nics=nics if len(fabric.servers) < len(fabric.hosts) else (),
             inside_rate=min(filter(None, inside), default=None),
+            reducers=_reducers(fabric, {switch for _, switch, _ in places}, set(nics)),
         )
         return _with_nvlinks(layout, fabric) if kind == "gpus" else layout
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def document(self) -> dict[str, Any]:
+        """For JSON. An agent of a release that knew no reducers can read one that has none."""
+        unused = () if self.reducers else ("reducers", "add_rate")
+        return {name: value for name, value in asdict(self).items() if name not in unused}
 
     def subset(self, ranks: Iterable[int]) -> Layout:
         """The layout of a subgroup, whose ranks are numbered in the order given."""
@@ -121,6 +145,18 @@ class Layout:
         count = min(map(len, servers.values()))
         rows = [[ranks[nic] for nic in sorted(ranks)[:count]] for ranks in servers.values()]
         return np.array(rows, np.int64)
+
+    @cached_property
+    def adders(self) -> Ints:
+        """Each rank's index in `reducers`. Ranks take those of their leaf in turn, or else all."""
+        switches = np.array([reducer.switch for reducer in self.reducers])
+        leaves, adders = self.array[self.order, SWITCH], np.empty(len(self), np.int64)
+        for leaf in np.intersect1d(switches, leaves):
+            ranks = self.order[leaves == leaf]
+            adders[ranks] = np.resize(np.flatnonzero(switches == leaf), len(ranks))
+        others = self.order[~np.isin(leaves, switches)]
+        adders[others] = np.arange(len(others)) % len(switches)
+        return adders
 
     @property
     def stripes(self) -> int:
@@ -148,6 +184,19 @@ class Layout:
         """How many ranks share a host, or None if that differs between hosts."""
         counts = np.unique(self.array[:, HOST], return_counts=True)[1]
         return int(counts[0]) if counts.min() == counts.max() else None
+
+
+def _reducers(fabric: Fabric, leaves: set[int], taken: set[int]) -> list[Adder]:
+    """Those on the ranks' leaves, or if these have none, no more than there are ranks elsewhere."""
+    found = []
+    for node in map(fabric.node, fabric.reducers):
+        leaf, link = fabric.adjacent[node][0]
+        if (host := node - len(fabric.switches)) not in taken:
+            up = [
+                fabric.links[x].rate or 0 for to, x in fabric.adjacent[leaf] if fabric.is_switch(to)
+            ]
+            found.append(Adder(leaf, host, fabric.links[link].rate or 0, len(up), min(up or [0])))
+    return [each for each in found if each.switch in leaves] or found[: len(taken)]
 
 
 def _with_nvlinks(layout: Layout, fabric: Fabric) -> Layout:

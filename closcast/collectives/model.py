@@ -9,6 +9,10 @@ A step is a set of transfers held as arrays, and steps are made as they are aske
 left. Transfers between one pair of positions travel as one message. Reductions into one chunk
 apply in the order of their senders, the rank's own first, each with the lower position's operand
 on the left.
+
+Positions past the ranks' are *relays*: hosts outside the job, which forward or add for it. They
+hold no data of their own and hear no multicast. So the first operand to reach one of their chunks
+is a plain write, and the others may be reduced into it in the same step.
 """
 
 from __future__ import annotations
@@ -196,12 +200,17 @@ class Schedule:
     ranks: Ints | None = None
     """The rank at each position, where the order of the topology will not do."""
     relays: tuple[int, ...] = ()
-    """Hosts outside the job that forward for it. They have the positions after the ranks'."""
+    """The hosts at the positions after the ranks'."""
 
     @cached_property
     def order(self) -> Ints:
         """The rank at each position."""
         return self.call.root_first(self.call.layout.order if self.ranks is None else self.ranks)
+
+    @cached_property
+    def members(self) -> Ints:
+        """As `order`, with the relays, whose numbers follow the ranks'."""
+        return np.hstack([self.order, self.call.ranks + np.arange(len(self.relays))])
 
     @cached_property
     def rails(self) -> Ints:

@@ -35,7 +35,7 @@ class Operation:
     kind: Literal["send", "receive", "local"]
     step: int
     peer: int
-    """The other rank, or for the sender of a multicast its group."""
+    """The other rank or relay, or for the sender of a multicast its group."""
     multicast: int
     """The group, EVERYONE or RAIL, or 0 for a unicast."""
     reads: tuple[Span, ...]
@@ -68,13 +68,14 @@ class Message(NamedTuple):
 
 
 def part(schedule: Schedule, rank: int, length: int) -> Part:
-    """What `rank` does when the whole buffer has `length` elements."""
+    """What `rank` does when the whole buffer has `length` elements.
+
+    The relays count as the ranks after the last, and need a DATA of that length too.
+    """
     call = schedule.call
     if call.collective in BLOCKED and length % call.ranks:
         raise InputError(f"{call.collective} cannot share {length} elements among {call.ranks}")
-    if schedule.relays:
-        raise InputError("the schedule relays through hosts outside the job, which run no rank")
-    me = int(np.argmax(schedule.order == rank))
+    me = int(np.argmax(schedule.members == rank))
     linked = with_dependencies(messages(schedule, me))
     operations = (_operation(schedule, message, me, length) for message in linked)
     return Part(tuple(operations), schedule.scratch * length // schedule.chunks)
@@ -105,7 +106,7 @@ def _step_messages(schedule: Schedule, number: int, step: Step, me: int) -> list
     found: dict[tuple[int, int, int], Message] = {}
     for transfer in step.transfers(me):
         src, dst = transfer.src, transfer.dst
-        if dst == RAIL and me not in schedule.audience(src, dst):
+        if dst < 0 and src != me and not _hears(schedule, src, dst, me):
             continue
         new = Message(number, src, dst, bool(transfer.reduce), [], [])
         message = found.setdefault((src, dst, transfer.reduce), new)
@@ -116,30 +117,40 @@ def _step_messages(schedule: Schedule, number: int, step: Step, me: int) -> list
     return sorted(found.values(), key=lambda message: (message.src != me, message.dst == me))
 
 
+def _hears(schedule: Schedule, src: int, group: int, me: int) -> bool:
+    return me in schedule.audience(src, group) if group == RAIL else me < schedule.call.ranks
+
+
 def _operation(schedule: Schedule, message: Message, me: int, length: int) -> Operation:
     other = message.dst if message.src == me else message.src
     return Operation(
         kind="local" if other == me else "send" if message.src == me else "receive",
         step=message.step,
-        peer=other if other < 0 else int(schedule.order[other]),
+        peer=other if other < 0 else int(schedule.members[other]),
         multicast=min(message.dst, 0),
-        reads=_spans(schedule, message.reads, length),
-        writes=_spans(schedule, message.writes, length),
+        reads=_spans(schedule, message.reads, me, length),
+        writes=_spans(schedule, message.writes, me, length),
         reduce=message.reduce,
         incoming_first=message.src < me,
         after=message.after,
     )
 
 
-def _spans(schedule: Schedule, addresses: list[Address], length: int) -> tuple[Span, ...]:
-    """Where these chunks lie in the rank's memory, with neighbours merged."""
-    per_block = schedule.chunks // schedule.call.ranks
-    blocked = schedule.call.collective in BLOCKED
+def _spans(schedule: Schedule, addresses: list[Address], me: int, length: int) -> tuple[Span, ...]:
+    """Where these chunks lie in a position's memory, with neighbours merged.
+
+    A relay owes its DATA to nobody, and keeps the same piece of all blocks together.
+    """
+    ranks, chunks = schedule.call.ranks, schedule.chunks
+    per_block, blocked = chunks // ranks, schedule.call.collective in BLOCKED
     spans: list[Span] = []
     for buffer, chunk in addresses:
-        if blocked and buffer != SCRATCH:
-            chunk = int(schedule.order[chunk // per_block]) * per_block + chunk % per_block
-        start, stop = chunk * length // schedule.chunks, (chunk + 1) * length // schedule.chunks
+        block, piece = divmod(chunk, per_block) if blocked and buffer != SCRATCH else (None, chunk)
+        start, stop = piece * length // chunks, (piece + 1) * length // chunks
+        if block is not None:
+            shift = int(schedule.order[block]) * length // ranks
+            shift = shift if me < ranks else (ranks - 1) * start + block * (stop - start)
+            start, stop = start + shift, stop + shift
         if spans and spans[-1].buffer == buffer and spans[-1].stop == start:
             spans[-1] = Span(buffer, spans[-1].start, stop)
         elif start < stop:

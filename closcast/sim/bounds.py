@@ -3,7 +3,7 @@
 Whatever the algorithm, so many bytes must enter or leave each such part, over the links that cross
 its edge. In an allreduce, each element must also cross into some part 2(parts - 1) times in all:
 parts - 1 times until one knows the sum, and once more for each of the others. On an n by n mesh
-that gives (n+1)/2n. The bounds hold with multicast, but not if the network could reduce.
+that gives (n+1)/2n. The bounds hold with multicast, and all but that one with reducers.
 """
 
 import numpy as np
@@ -50,5 +50,6 @@ def _cut_bound(network: Network, call: Call, part: Ints, members: Ints) -> float
             buffers = np.where(parts == part[members[call.root]], outside, 1 - outside)
         case _:
             buffers = np.ones(len(parts))
-    in_all = 2 * (len(parts) - 1) / inflow.sum() if call.collective == "allreduce" else 0
+    among_ranks = call.collective == "allreduce" and not call.layout.reducers
+    in_all = 2 * (len(parts) - 1) / inflow.sum() if among_ranks else 0
     return float(call.size * max((buffers / inflow).max(), in_all))

@@ -68,7 +68,9 @@ def groups_of(
                 sends[src, dst] += chunks
     if not sends or len({host for *_, host in schedule.call.layout.places}) == 1:
         return {}
-    names = [fabric.hosts[nic].name for nic in schedule.call.layout.nic[schedule.order]]
+    layout = schedule.call.layout
+    nics = np.hstack([layout.nic[schedule.order], np.array(schedule.relays, np.int64)])
+    names = [fabric.hosts[nic].name for nic in nics]
     rails = {int(at): rail for (_, rail), at in np.ndenumerate(schedule.rails)}
     senders: dict[int, list[tuple[int, int]]] = {}
     for src, dst in sends:
@@ -84,9 +86,13 @@ def groups_of(
             )
         name = f"job{job + 1}" + (f"-rail{rail + 1}" if rail >= 0 else "")
         group = Group(name, members, sending)
-        if len(own) == 1 and not options.merges:
-            nic = schedule.call.layout.nic[schedule.order[own[0][0]]]
-            rate = 8 * float(network.capacity[network.uplinks(nic)])
+        if len(own) > 1 and rail < 0 and layout.reducers:  # As in the group that agents lease.
+            reducers = (
+                fabric.hosts[layout.reducers[n].host].name for n in np.unique(layout.adders)
+            )
+            group = replace(group, senders=tuple(dict.fromkeys([*sending, *reducers])))
+        if len(own) == 1 and own[0][0] < len(layout) and not options.merges:
+            rate = 8 * float(network.capacity[network.uplinks(nics[own[0][0]])])
             if tree_pays(sends[own[0]] * schedule.call.size // schedule.chunks, rate, delay):
                 group = replace(group, job=True, weight=tree_weight(rate))
         groups |= dict.fromkeys(own, group)

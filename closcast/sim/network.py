@@ -10,7 +10,7 @@ from closcast.fabric.model import Fabric
 from closcast.sim.fluid import Floats
 
 DEFAULT_RATE = 100e9
-"""Bits a second on a link that states no rate."""
+"""Bits a second on a link that states no rate. A mesh's host and a reducer get a multiple."""
 
 
 class Paths(NamedTuple):
@@ -35,6 +35,9 @@ class Network:
         at_host = np.maximum(self.tail, self.head) >= len(fabric.switches)
         is_mesh = fabric.shape is not None and fabric.shape.kind == "mesh"
         default = DEFAULT_RATE * np.where(at_host & is_mesh, 4, 1)
+        for leaf, link in (fabric.intact.adjacent[fabric.index[r]][0] for r in fabric.reducers):
+            others = sum(not fabric.is_switch(peer) for peer, _ in fabric.intact.adjacent[leaf]) - 1
+            default[2 * link : 2 * link + 2] *= max(1, 2 * others)
         self.capacity: Floats = np.where(stated > 0, stated, default) / 8
         """Bytes a second."""
         self.live = np.repeat([link not in fabric.down for link in range(len(fabric.links))], 2)

@@ -26,7 +26,7 @@ class Placer:
         """It uses `hosts`, or all if there are none."""
         self.random = np.random.default_rng(seed)
         self._fabric, self._placement, self._per_host = fabric, placement, per_host
-        self._servers = list((fabric.nics(hosts) if hosts else fabric.servers).values())
+        self._servers = list((fabric.nics(hosts) if hosts else fabric.rank_servers).values())
         self.nics = sum(map(len, self._servers))
         self._fewest_nics = min(map(len, self._servers), default=1)
 

@@ -15,7 +15,7 @@ from closcast.sim.costs import Costs
 from closcast.sim.fluid import Clock
 from closcast.sim.job import Job
 from closcast.sim.multicast import MOST_SENDERS, Carriage, Multicaster, groups_of, planning_options
-from closcast.sim.network import Network
+from closcast.sim.network import DEFAULT_RATE, Network
 from closcast.sim.pipelined import PIECES, Pipelined
 from closcast.sim.routing import Router
 from closcast.sim.stepped import Stepped
@@ -67,9 +67,12 @@ class Simulator:
         self._router.adopt(Network(self.fabric.with_down(links)))
 
     def layout(self, hosts: Iterable[str] | None = None) -> Layout:
-        """A rank on each of `hosts`, by default on all, with this simulator's rates and costs."""
-        names = [host.name for host in self.fabric.hosts] if hosts is None else hosts
-        layout = Layout.of(self.fabric, names)
+        """A rank on each of `hosts`, by default on all but reducers, with these rates and costs.
+
+        A simulated reducer stands for a switch or a card, and adds as fast as its link.
+        """
+        names = [h.name for h in self.fabric.hosts if not h.reducer] if hosts is None else hosts
+        layout, rates = Layout.of(self.fabric, names), 8 * self.network.capacity
         return replace(
             layout,
             rate=layout.rate or 8 * float(self.network.capacity.min()),
@@ -79,6 +82,15 @@ class Simulator:
             nic_cost=self.costs.nic,
             copy_rate=self.costs.copy_rate,
             burst=0,
+            reducers=[
+                each._replace(
+                    rate=float(rates[self.network.uplinks(np.array([each.host]))][0]),
+                    uplink_rate=each.uplink_rate or DEFAULT_RATE,
+                )
+                for each in layout.reducers
+                if self.fabric.adjacent[len(self.fabric.switches) + each.host]
+            ],
+            add_rate=None,
         )
 
     def run(

@@ -35,6 +35,10 @@ def layouts(rng):
 
     for ranks in (1, 2, 3, 5, 8, rng.randint(9, 13)):
         yield shuffled([(host // 6, host // 3, host) for host in rng.sample(range(18), ranks)])
+    # Reducers on some leaves, or several on one, with from one rank each to all.
+    for ranks, leaves in (2, [0]), (2, range(6)), (4, [7]), (7, range(6)), (12, [0, 0, 1, 3]):
+        places = [(host // 6, host // 3, host) for host in rng.sample(range(18), ranks)]
+        yield shuffled(places, reducers=[(leaf, 20 + n, 0, 0, 0) for n, leaf in enumerate(leaves)])
     for hosts, cores in ((1, 3), (3, 2)):
         yield shuffled([(0, 0, host) for host in range(hosts)] * cores, multicast=False)
     # Servers with several NICs: how many of them each uses, and the ranks on each NIC.
@@ -54,13 +58,14 @@ def layouts(rng):
 def run(plan, buffers, rng, operator):
     """Run every rank's part, in a random order that respects only what `after` asks."""
     length = len(buffers[0][DATA])
+    buffers = [*buffers, *([np.full(length, np.nan), None] for _ in plan.relays)]
     parts = [part(plan, rank, length) for rank in range(len(buffers))]
     for mine, own in zip(parts, buffers, strict=True):
         own.append(np.full(mine.scratch, np.nan))
     waiting = [
         (rank, *item) for rank, mine in enumerate(parts) for item in enumerate(mine.operations)
     ]
-    assert_streams_agree(parts, plan.call.layout.rails)
+    assert_streams_agree(parts, plan.call.ranks, plan.call.layout.rails)
     done, wire = set(), {}
     while waiting:
         rng.shuffle(waiting)
@@ -73,7 +78,7 @@ def run(plan, buffers, rng, operator):
         waiting = [item for item in waiting if item[:2] not in done]
 
 
-def assert_streams_agree(parts, rails):
+def assert_streams_agree(parts, ranks, rails):
     """Agents put no tags on the wire, so both ends must list a stream's messages in one order."""
     sent, expected = defaultdict(list), defaultdict(list)
     for rank, mine in enumerate(parts):
@@ -82,7 +87,7 @@ def assert_streams_agree(parts, rails):
                 expected[op.peer, rank, op.multicast].append((op.step, op.reduce))
             elif op.kind == "send":
                 rail = rails[:, (rails == rank).any(axis=0)].ravel().tolist()
-                groups = {0: [op.peer], EVERYONE: range(len(parts)), RAIL: rail}
+                groups = {0: [op.peer], EVERYONE: range(ranks), RAIL: rail}
                 for peer in set(groups[op.multicast]) - {rank}:
                     sent[rank, peer, op.multicast].append((op.step, op.reduce))
     assert sent == expected
@@ -144,8 +149,6 @@ def test_algorithm_is_right(name, collective):
     rng = random.Random(name + collective)
     for plan in plans(name, collective, rng):
         check(plan)
-        if plan.relays:
-            continue
         ranks = plan.call.ranks
         length = rng.choice([0, 1, 7, 50]) * (ranks if collective in BLOCKED else 1)
         length *= collective != "barrier"
@@ -159,7 +162,7 @@ def test_algorithm_is_right(name, collective):
 @pytest.mark.parametrize("name", [name for name, kind in CASES if kind == "allreduce"])
 def test_allreduce_agrees_even_when_operands_do_not_commute(name):
     rng = random.Random(name)
-    plan = [plan for plan in plans(name, "allreduce", rng) if not plan.relays][-1]
+    plan = plans(name, "allreduce", rng)[-1]
     buffers = [[row, None] for row in np.random.default_rng(1).normal(size=(plan.call.ranks, 40))]
     run(plan, buffers, rng, lambda left, right: left - 0.3 * right)
     assert len({own[DATA].tobytes() for own in buffers}) == 1

@@ -16,6 +16,7 @@ from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.pairs import Ground
 from closcast.rules.plan.record import Draft, Holding, NoRoomError, Refusal
 from closcast.rules.route.entries import by_port, gate
+from closcast.rules.route.reducers import off_partial_sums
 from closcast.rules.route.request import Request
 from closcast.rules.route.reservations import claim_of, is_arc
 from closcast.rules.route.room import FULL, Entries, Room, Terms
@@ -66,6 +67,8 @@ def _search(
         demand = demand._replace(climbs=False, exact=True)
         rivals = ledger.pairs.ground(layout.fabric, group.name)
         load.surcharge = _keeping_off(layout.fabric, rivals, load.surcharge, terms)
+    if layout.fabric.reducers:
+        load.surcharge = off_partial_sums(terms.layout.fabric, group, load.surcharge)
     load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or is_broadcast(group)
     load.peak = yardstick(group, weight, load.peak)
     first = Request(layout, demand, load, terms.way_up, ledger.algorithm)
@@ -124,12 +127,14 @@ def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
                 receivers[leaf] = left
             else:
                 receivers.pop(leaf, None)
-        # A receiver that could climb under the sender's address would get its own packets back.
+        # Whoever can climb under the sender's address can send to the group. Only a router is
+        # trusted with that, and only if it would not get its own packets back.
         for leaf, bits in layout.unchecked.items():
-            climbs &= not receivers.get(leaf, 0) & bits
+            climbs &= bool(layout.widths[leaf]) and not receivers.get(leaf, 0) & bits
     # Static rules go by the address, and not by where there is room, so no reservation uses them.
     reserves = bool(group.rate)
     climbs &= layout.style.way_up and not (ported or reserves)
+    ported |= node is not None
     traits = specific, ported, climbs, group.may_share, group.exact or reserves, reserves
     return Demand(senders, receivers, draft.block, weight, node, source, *traits)
 

@@ -213,6 +213,19 @@ class Client:
     def withdraw_notice(self, notice: api.Notice) -> None:
         self._post("publishers/withdraw", **notice)
 
+    def reducers(self) -> list[api.ReducerState]:
+        """The fabric's reducers, and whether each is running."""
+        return cast(list[api.ReducerState], self._get("reducers"))
+
+    def hire_reducers(self, hosts: Iterable[str], job: dict[str, Any]) -> list[str]:
+        """Give a job to those of these reducers that are running. Returns their names."""
+        return cast(list[str], self._post("reducers/hire", hosts=_names(hosts), job=job))
+
+    def wait_for_jobs(self, host: str, timeout: float) -> list[api.Assignment]:
+        body = {"host": host, "timeout": timeout}
+        found = self._request("POST", "reducers/wait", body, patience=timeout)
+        return cast(list[api.Assignment], found)
+
     def counters(self) -> list[api.PortCounters]:
         """The counters of every linked port, read from the switches now."""
         return cast(list[api.PortCounters], self._get("counters"))

@@ -117,7 +117,7 @@ class Place:
         for process in self._processes:
             if process not in keep:
                 process._release()
-        self._processes = list(keep)
+        self._processes = [process for process in self._processes if process in keep]
 
 
 class Host(Place):

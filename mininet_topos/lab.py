@@ -12,7 +12,7 @@ from closcast.client import Client
 from closcast.errors import ClosCastError, InputError
 from closcast.fabric import Fabric, load_fabric
 
-from . import ranks
+from . import ranks, reducers
 from .capture import Capture
 from .daemon import Daemon, flags
 from .database import Database
@@ -80,6 +80,8 @@ class Lab(Faults):
         sizes = _table_sizes(fabric, options.get("flow_budget"), table_size)
         self._page = None if page_port is None else _listen(page_port)
         self._captures: list[Capture] = []
+        self.reducers: dict[str, Process] = {}
+        """The `closcast reducer` on each host that is one."""
         self._master_ports = itertools.cycle(ranks.MASTER_PORTS)
         super().__init__(fabric, wiring)
         try:
@@ -95,12 +97,12 @@ class Lab(Faults):
             ]
             self.daemon = self.daemons[0]
             self.api, self.client = self.daemon.all_apis, Client(self.daemon.all_apis)
-            self._bring_up(daemon)
+            self._bring_up(daemon, discover)
         except BaseException:
             self.close()
             raise
 
-    def _bring_up(self, daemon: bool) -> None:
+    def _bring_up(self, daemon: bool, discover: bool) -> None:
         # The daemon loads while a small lab is built. It would give up on a large one's switches,
         # and a target's options may name a file that only `start` writes.
         early = len(self.fabric.links) <= _SMALL_LAB_LINKS and not self._target.daemon_options()
@@ -117,8 +119,12 @@ class Lab(Faults):
             standby.start(wait=False)
             standby.wait_listening()
         self._target.connect([each.listen for each in self.daemons])
+        if self._hosts and not discover:  # Only a fabric file tells the daemon of reducers.
+            self.reducers = reducers.start(self, self.api)
         if daemon:
             self.daemon.wait_ready()
+        if daemon and self.reducers:
+            reducers.wait_running(self.reducers, self.client)
 
     def _build(self) -> None:
         pids = self._namespaces.ask("build", self.wiring) if self._target.has_hosts else {}
@@ -141,7 +147,7 @@ class Lab(Faults):
         while self._captures:
             self._captures.pop()._close()
         for host in self.hosts:
-            host._release()
+            host._release(keep)
         self._release(keep)
 
     def __enter__(self) -> Self:
@@ -172,6 +178,9 @@ class Lab(Faults):
         """Start `n` ranks of a job; by default, one on each host, or each NIC of a server."""
         chosen = self.hosts if hosts is None else [self[name] for name in hosts]
         named, fabric = {host.name for host in chosen}, self.fabric
+        chosen = [host for host in chosen if host.name not in fabric.reducers]
+        if named and not chosen:
+            raise InputError(f"{min(named)} is a reducer, and ranks run on the other hosts")
         homes = [
             [self[nic] for nic in fabric.servers.get(host.name, [host.name])]
             for host in chosen

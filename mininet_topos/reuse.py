@@ -28,7 +28,7 @@ class Baseline:
 
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._own = list(lab._processes)
+        self._own = [*lab._processes, *lab.reducers.values()]
         self._served = bool(lab.daemon._runs)
         self._groups = lab.client.groups() if self._served else []
         self._state = self._read()

@@ -7,6 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,7 @@ from closcast.agent.arrays import Array, Borrowed, divide
 from closcast.agent.job import Job
 from closcast.agent.lane import Lane
 from closcast.agent.multicast import Multicast, Placement, open_groups
+from closcast.agent.reducers.attempt import Crew
 from closcast.collectives import Layout
 from closcast.errors import InputError
 from closcast.fabric.names import some
@@ -37,8 +39,12 @@ class Communicator:
     ) -> None:
         self._job, self._placement = job, placement
         self._timeout = job.launch.timeout
-        self._lane = Lane(job, name, ranks, layout)
-        self._groups = open_groups(self._lane, placement)
+        self._lane = lane = Lane(job, name, ranks, layout)
+        if len(lane.neighbours) + 1 == len(ranks):  # One host needs no network.
+            lane.layout = replace(layout, reducers=())
+        self._groups = open_groups(lane, placement)
+        self._crew = Crew(lane, self._groups[0].address) if lane.layout.reducers else None
+        lane.through_reducers = self._crew.bind if self._crew else None
         self._subgroups: list[Communicator] = []
         self._subgroups_made: Counter[tuple[int, ...]] = Counter()
 
@@ -54,6 +60,12 @@ class Communicator:
     def multicast(self) -> bool:
         """Whether the algorithms that need multicast can run."""
         return self._lane.layout.multicast
+
+    @property
+    def reducers(self) -> list[str]:
+        """The hosts that may add for these ranks. Once a call has lost one, there are none."""
+        in_use = self._crew and not self._crew.given_up
+        return self._placement.reducers_of(self._lane.layout) if in_use else []
 
     @property
     def timeout(self) -> float:

@@ -75,7 +75,7 @@ class Window:
         self._standing = 0.0
         self._repairs_lost_at = -math.inf
 
-    def share(self, crowd: int) -> int:
+    def share(self, crowd: float) -> int:
         """Senders that take turns by chance need only the root of their number in queue space."""
         return max(2, int(self.size * crowd**-0.5))
 

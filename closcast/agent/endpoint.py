@@ -29,6 +29,8 @@ DUPLEX = 0.1
 class Endpoint:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.members = settings.size
+        """The ranks and the reducers."""
         self.inboxes: dict[tuple[int, int], Inbox] = {}
         """By stream and sender."""
         self.outboxes: dict[tuple[int, int], Outbox] = {}
@@ -65,9 +67,17 @@ class Endpoint:
         """Start a stream to `others`, and accept their multicasts on streams of the same number."""
         for other in others:
             self.inbox(stream, other, len(others))
-        outbox = Outbox(self.settings, stream, others, self.busy)
+        return self.send_to_group(stream, others)
+
+    def send_to_group(self, stream: int, receivers: list[int]) -> Outbox:
+        outbox = Outbox(self.settings, stream, receivers, self.busy)
         self.outboxes[stream, wire.GROUP] = outbox
         return outbox
+
+    def forget(self, member: int) -> None:
+        """Send it nothing more."""
+        for outbox in self.outboxes.values():
+            outbox.forget(member)
 
     def receive(self, packets: Iterable[bytes], now: float) -> None:
         """Take a batch of packets."""
@@ -86,7 +96,7 @@ class Endpoint:
 
     def _is_ours(self, header: wire.Header) -> bool:
         settings = self.settings
-        known = header.source < settings.size and header.source != settings.rank
+        known = header.source < self.members and header.source != settings.rank
         return known and header.job == settings.job and header.version == wire.VERSION
 
     def _accept(self, header: wire.Header, count: int, payload: memoryview, now: float) -> None:

@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,31 +21,34 @@ import numpy as np
 
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
-from closcast.agent.execution import Execution, LengthError, seal
+from closcast.agent.execution import Execution, LengthError, Work
 from closcast.agent.mailbox import Mailbox
 from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
 from closcast.agent.program import Route
 from closcast.agent.request import Binding, Message, Request, stream_number
+from closcast.agent.settings import Member, Settings
 from closcast.agent.shared import SharedMemory
 from closcast.agent.streams import Reader, Writer
 from closcast.agent.udp import Udp
 from closcast.agent.watch import Watch, Watched
+from closcast.collectives import EVERYONE
 from closcast.errors import ClosCastError
 
 SHORTEST_NAP = 0.0007
 NAP_PACKETS = 32
 NAP_SHARE = 1 / 6
 """Of the time that the rest of a call needs, while other ranks may wait for what it forwards."""
+ACK_SHARE = 0.03
 
 T = TypeVar("T")
 log = logging.getLogger("closcast")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Running:
     request: Request
-    execution: Execution
+    execution: Work
     watched: Watched
 
     def awaited(self) -> set[int]:
@@ -55,10 +58,22 @@ class _Running:
 
 class Engine:
     def __init__(
-        self, endpoint: Endpoint, watch: Watch, udp: Udp, shared: SharedMemory, poller: Poller
+        self,
+        settings: Settings,
+        ranks: Sequence[Member],
+        timeout: float,
+        udp: Udp,
+        shared: SharedMemory,
+        near: Mapping[int, str],
+        *,
+        loop: bool,
     ) -> None:
-        self.endpoint, self.watch, self.udp, self.shared = endpoint, watch, udp, shared
-        self._poller = poller
+        """`near` and `loop` are for the `start` of `shared` and of `udp`."""
+        self.endpoint, self.udp, self.shared = Endpoint(settings), udp, shared
+        self.watch = Watch(self.endpoint, timeout, [rank.hostname for rank in ranks])
+        self._poller = poller = Poller()
+        udp.start(self.endpoint, [rank[1:] for rank in ranks], poller, self.watch.refused, loop)
+        shared.start(settings.rank, dict(near), poller)
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         poller.add(self._bell, self._answer_bell)
         self._errands: deque[Callable[[], None]] = deque()
@@ -66,7 +81,7 @@ class Engine:
         self._open = True
         self._warned = self._warned_of_mtu = False
         self._waiting: dict[int, deque[Request]] = {}
-        self._running: dict[int, _Running] = {}
+        self._running: list[_Running] = []
         self._mailboxes: dict[int, Mailbox] = {}
         self._excused = 0
         self._thread = threading.Thread(target=self._serve, name="closcast", daemon=True)
@@ -106,6 +121,19 @@ class Engine:
         self._post(attempt)
         return future.result()
 
+    def admit(self, reducers: Sequence[Member]) -> None:
+        """Make these members, after the ranks. This and `execute` are for its own thread."""
+        self.endpoint.members += len(reducers)
+        self.udp.peers += [reducer[1:] for reducer in reducers]
+        self.watch.hosts += [reducer.hostname for reducer in reducers]
+
+    def execute(
+        self, binding: Binding, buffers: tuple[memoryview, memoryview], seal: bytes
+    ) -> Execution:
+        binding.streams = binding.streams or self._streams(binding)
+        program, combine, confirm = binding.program, binding.combine, binding.confirm
+        return Execution(program, buffers, *binding.streams, seal, combine=combine, confirm=confirm)
+
     def close(self) -> None:
         """Deliver what has been sent, and stop. Calls that are still running fail the job."""
         self._post(self._begin_closing, last=True)
@@ -132,7 +160,7 @@ class Engine:
 
     def _requests(self) -> list[Request]:
         waiting = (request for queue in self._waiting.values() for request in queue)
-        return [*(running.request for running in self._running.values()), *waiting]
+        return [*(running.request for running in self._running), *waiting]
 
     def _begin_closing(self) -> None:
         for mailbox in self._mailboxes.values():
@@ -152,7 +180,7 @@ class Engine:
                 deadline = self._turn()
             except Exception as error:
                 cause = str(error) if isinstance(error, ClosCastError) else repr(error)
-                self.watch.fail(f"rank {self.endpoint.settings.rank} failed: {cause}")
+                self.watch.fail(f"{self.watch.name} failed: {cause}")
                 deadline = 0.0
                 continue
             if busy and deadline is not None:
@@ -166,8 +194,13 @@ class Engine:
         if not watch.failure:
             self._move(now)
             deadline = now + 0.001 if self.shared.pending else self.endpoint.deadline
-            for running in self._running.values():
-                deadline = min(deadline, watch.check(running.watched, running.awaited, now))
+            dismissed = watch.lookout.dismissed
+            for running in self._running:
+                if len(self._running) == 1 or not running.execution.done:
+                    deadline = min(deadline, watch.check(running.watched, running.awaited, now))
+            if watch.reducers and self._running and not dismissed:
+                deadline = min(deadline, watch.check_reducers(self._awaited, now))
+                deadline = 0.0 if watch.lookout.dismissed else deadline
             for mailbox in self._mailboxes.values():
                 deadline = min(deadline, mailbox.check(now))
             if len(watch.dropped) > self._excused:
@@ -185,12 +218,14 @@ class Engine:
             self._abandon(watch.failure)
         return None if lingering is None else min(deadline, lingering)
 
+    def _awaited(self) -> set[int]:
+        return {member for running in self._running for member in running.awaited()}
+
     def _excuse_dropped(self) -> None:
         self._excused = len(self.watch.dropped)
-        for outbox in self.endpoint.outboxes.values():
-            for rank in self.watch.dropped:
-                outbox.forget(rank)
-        for running in self._running.values():
+        for rank in self.watch.dropped:
+            self.endpoint.forget(rank)
+        for running in self._running:
             self._excuse(running)
             running.watched.moved_at = time.monotonic()
 
@@ -226,32 +261,45 @@ class Engine:
             if self.shared.pending:
                 self.shared.flush()
             now = time.monotonic()
-            # Only now, with its last acknowledgements sent, may a call return and the rank exit.
-            for lane in [lane for lane, run in self._running.items() if run.execution.done]:
-                request = self._running[lane].request
-                if request.finish:
-                    request.finish()
-                del self._running[lane]
-                request.future.set_result(None)
+            self._retire()
             for mailbox in self._mailboxes.values():
                 mailbox.settle()
-            if not (datagrams or self._waiting) or not self._advance(now):
+            may_go_on = datagrams or self._waiting or self.watch.reducers
+            if not may_go_on or not self._advance(now):
                 return
+
+    def _firsts(self) -> list[_Running]:
+        return list({each.request.binding.lane: each for each in self._running[::-1]}.values())
+
+    def _retire(self) -> None:
+        """Only with its last acknowledgements sent may a call return, and the rank exit.
+
+        A lane's calls return in their order, even where two have run at once.
+        """
+        while done := [each for each in self._firsts() if each.execution.done]:
+            for running in done:
+                if running.request.finish:
+                    running.request.finish()
+                self._running.remove(running)
+                self._share_links(running.request.binding)
+                running.request.future.set_result(None)
 
     def _advance(self, now: float) -> bool:
         progress = False
         for mailbox in self._mailboxes.values():
             progress |= mailbox.advance(now)
-        for lane in [lane for lane in self._waiting if lane not in self._running]:
-            self._running[lane] = self._begin(self._waiting[lane][0], now)
-            self._waiting[lane].popleft()
-            if not self._waiting[lane]:
+        for lane, queue in list(self._waiting.items()):
+            while queue and self._may_begin(queue[0].binding):
+                self._running.append(self._begin(queue[0], now))
+                self._share_links(queue.popleft().binding)
+                progress = True
+            if not queue:
                 del self._waiting[lane]
-            progress = True
-        for running in self._running.values():
+        for running in self._running:
             try:
                 if running.execution.advance():
-                    running.watched.moved_at, progress = now, True
+                    running.watched.move(now)
+                    progress = True
             except LengthError as error:
                 call, sender = running.watched, running.request.binding.ranks[error.peer]
                 self.watch.fail(
@@ -262,18 +310,26 @@ class Engine:
                 return False
         return progress
 
+    def _may_begin(self, new: Binding) -> bool:
+        others = (each.request.binding for each in self._running)
+        return all(
+            {new.fills, old.fills} == {"in", "out"} for old in others if old.lane == new.lane
+        )
+
+    def _share_links(self, changed: Binding) -> None:
+        """Beside a reduce-scatter, an allgather must leave room for its block and its ACKs."""
+        group = stream_number(changed.lane, EVERYONE), wire.GROUP
+        if changed.fills == "out" and (outbox := self.endpoint.outboxes.get(group)):
+            is_running = any(each.request.binding is changed for each in self._running)
+            outbox.leave_room(is_running * (1 + ACK_SHARE * len(changed.ranks)))
+
     def _begin(self, request: Request, now: float) -> _Running:
         binding = request.binding
-        binding.streams = binding.streams or self._streams(binding)
         watched = self.watch.begin(binding.lane, binding.description, request.timeout, now)
-        execution = Execution(
-            binding.program,
-            request.buffers,
-            *binding.streams,
-            seal(watched.number, binding.description),
-            combine=binding.combine,
-            confirm=binding.confirm,
-        )
+        if binding.begin:
+            execution = binding.begin(self, request, watched)
+        else:
+            execution = self.execute(binding, request.buffers, watched.seal)
         running = _Running(request, execution, watched)
         if self.watch.dropped:
             self._excuse(running)
@@ -302,7 +358,7 @@ class Engine:
 
     def _abandon(self, reason: str) -> None:
         requests = self._requests()
-        for running in self._running.values():
+        for running in self._running:
             running.execution.abandon()
         self._running.clear()
         self._waiting.clear()
@@ -314,7 +370,7 @@ class Engine:
     def _nap(self, deadline: float) -> None:
         settings = self.endpoint.settings
         if settings.rate and self._running:
-            executions = [running.execution for running in self._running.values()]
+            executions = [running.execution for running in self._running]
             coming = min(each.inbound * (NAP_SHARE if each.forwards else 1) for each in executions)
             coming -= self.endpoint.waiting
             worth = min(coming / settings.segment, NAP_PACKETS) * settings.frame * 8 / settings.rate

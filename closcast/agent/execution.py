@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -42,6 +42,27 @@ class LengthError(ClosCastError):
 
 def seal(number: int, description: str) -> bytes:
     return blake2b(f"{number} {description}".encode(), digest_size=SEAL_BYTES).digest()
+
+
+class Work(Protocol):
+    """What the engine runs for a call: an execution, or something made of several."""
+
+    @property
+    def inbound(self) -> int: ...
+
+    @property
+    def forwards(self) -> bool: ...
+
+    @property
+    def done(self) -> bool: ...
+
+    def advance(self) -> bool: ...
+
+    def awaited(self) -> tuple[set[int], set[int]]: ...
+
+    def excuse(self, peer: int) -> None: ...
+
+    def abandon(self) -> None: ...
 
 
 class Execution:

@@ -13,16 +13,13 @@ from hashlib import blake2b
 from typing import TypedDict
 
 from closcast.agent import interfaces, rendezvous, wire
-from closcast.agent.endpoint import Endpoint
 from closcast.agent.engine import Engine
 from closcast.agent.interfaces import Interface
 from closcast.agent.launch import SMALLEST_MTU, Launch
 from closcast.agent.master import with_master
-from closcast.agent.poller import Poller
-from closcast.agent.settings import Settings
+from closcast.agent.settings import Member, Settings
 from closcast.agent.shared import SharedMemory, host_identity
 from closcast.agent.udp import Udp
-from closcast.agent.watch import Watch
 from closcast.client import Client
 from closcast.errors import ClosCastError, InputError
 
@@ -82,6 +79,10 @@ class Job:
             self.engine = self._start(udp, shared)
             undo.pop_all()
         self.group_port = FIRST_GROUP_PORT + self.number % GROUP_PORTS
+
+    @property
+    def members(self) -> list[Member]:
+        return [Member(card["hostname"], card["address"], card["port"]) for card in self.cards]
 
     def say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
@@ -169,15 +170,11 @@ class Job:
                 )
         self.number = digest(*(card["name"] for card in cards))
         segment = wire.segment_size(min(card["mtu"] for card in cards))
-        endpoint = Endpoint(Settings(self.number, launch.rank, launch.size, segment, self._rate))
-        watch = Watch(endpoint, launch.timeout, [card["hostname"] for card in cards])
+        settings = Settings(self.number, launch.rank, launch.size, segment, self._rate)
         others = {rank: card for rank, card in enumerate(cards) if rank != launch.rank}
         near = {rank: c["name"] for rank, c in others.items() if c["memory"] == mine["memory"]}
         loop = any(c["address"] == mine["address"] for r, c in others.items() if r not in near)
-        poller = Poller()
-        udp.start(endpoint, [(c["address"], c["port"]) for c in cards], poller, watch.refused, loop)
-        shared.start(launch.rank, near, poller)
-        return Engine(endpoint, watch, udp, shared, poller)
+        return Engine(settings, self.members, launch.timeout, udp, shared, near, loop=loop)
 
 
 def digest(*parts: object) -> int:

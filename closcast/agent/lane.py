@@ -18,6 +18,7 @@ from closcast.agent.engine import Engine
 from closcast.agent.execution import Confirm
 from closcast.agent.job import Job, digest
 from closcast.agent.program import Surroundings, compile_part
+from closcast.agent.reducers.orders import Reduction
 from closcast.agent.request import Binding, Message, Request
 from closcast.collectives import (
     DATA,
@@ -33,7 +34,7 @@ from closcast.collectives import (
 )
 from closcast.collectives.model import BLOCKED, ROOTED
 from closcast.collectives.roots import LARGE
-from closcast.errors import ClosCastError
+from closcast.errors import ClosCastError, InputError
 
 PROGRAMS_KEPT = 256
 CUT_THROUGH = {"chain", "ring", "striped-ring", "multicast"}
@@ -41,6 +42,8 @@ CUT_THROUGH = {"chain", "ring", "striped-ring", "multicast"}
 EAGER = 256 << 10
 """Up to this many bytes, a sender goes on once its receivers have begun the call. Waiting for the
 end would leave its link idle for a round trip, which matters only beside so short a transfer."""
+_SLOW = {"float16": 2.5, "bfloat16": 1.5}
+"""How much longer a reducer takes over these, which NumPy converts before it adds."""
 _EMPTY = np.empty(0, np.uint8)
 
 
@@ -65,7 +68,8 @@ class Lane:
         self.closed = False
         self.root_watchers: dict[int, Callable[[int, int, Future[None]], None]] = {}
         """For a group, what to tell of each call in which only one rank multicasts much to it."""
-        self._collective = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
+        self.through_reducers: Callable[[Reduction, str], Binding] | None = None
+        self.bind = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
         self._uneven = lru_cache(PROGRAMS_KEPT)(self._bind_uneven)
         self._message = lru_cache(PROGRAMS_KEPT)(self._bind_message)
 
@@ -82,7 +86,7 @@ class Lane:
         timeout: float | None = None,
     ) -> Future[None]:
         """Run a schedule on flat arrays."""
-        binding = self._collective(collective, data.size, data.dtype, root, op, algorithm)
+        binding = self.bind(collective, data.size, data.dtype, root, op, algorithm)
         buffers = bytes_of(data), bytes_of(result)
         timeout = timeout or self.job.launch.timeout
         call = self._engine().submit(Request(binding, buffers, timeout, finish))
@@ -121,6 +125,12 @@ class Lane:
         message = Message(sending, peer, tag, bytes_of(data), contents, timeout, bind, finish)
         return self._engine().mail(self._envelopes, self.ranks, message)
 
+    def call(self, collective: str, count: int, dtype: np.dtype[Any], root: int) -> Call:
+        layout = self.layout
+        if layout.reducers and layout.add_rate and (slower := _SLOW.get(type_name(dtype))):
+            layout = replace(layout, add_rate=layout.add_rate / slower)
+        return Call(collective, layout, count * dtype.itemsize, root, seed=self.job.number)
+
     def announce(self, value: Any) -> Any:
         """Rank 0's JSON value, on every rank."""
         text = np.frombuffer(bytearray(json.dumps(value).encode()), np.uint8)
@@ -150,17 +160,23 @@ class Lane:
         algorithm: str,
     ) -> Binding:
         combine = None if op is None else combiner(op, dtype)
-        call = Call(collective, self.layout, count * dtype.itemsize, root, seed=self.job.number)
+        call = self.call(collective, count, dtype, root)
         name = choose(call) if algorithm == "auto" else algorithm
         if name in CUT_THROUGH:
             call = replace(call, slices=1)
-        mine = part(schedule(call, name), self.rank, count)
+        plan = schedule(call, name)
         each = f"{len(self.ranks)} x {count // len(self.ranks)}" if collective in BLOCKED else count
         words = [] if collective == "barrier" else [f"{each} {type_name(dtype)}"]
         words += [f"root={root}"] if collective in ROOTED else []
         words += [f"op={op}"] if op else []
         words += [] if algorithm == "auto" else [f"algorithm={name}"]
         description = f"{collective}({', '.join(words)})"
+        if name == "reducers" and self.through_reducers and op:
+            reduction = Reduction(collective, count, type_name(dtype), op, root)
+            return self.through_reducers(reduction, description)
+        if plan.relays:
+            raise InputError("the schedule relays through hosts outside the job, which run no rank")
+        mine = part(plan, self.rank, count)
         program = compile_part(mine, dtype.itemsize, self._surroundings)
         # A result that depends on every rank proves that all made this call. In the rooted ones,
         # only word from its receivers proves that to a sender.
@@ -168,7 +184,8 @@ class Lane:
         if collective in ROOTED:
             confirm = "start" if call.size <= EAGER else "end"
         roots = tuple(self._roots(mine, dtype.itemsize))
-        return Binding(program, self.number, self.ranks, description, confirm, combine, roots)
+        binding = Binding(program, self.number, self.ranks, description, confirm, combine, roots)
+        return replace(binding, fills="in") if collective == "allgather" else binding
 
     def _roots(self, mine: Part, itemsize: int) -> Iterator[tuple[int, int, int]]:
         for group in self.root_watchers:

@@ -59,6 +59,8 @@ class Launch:
     try_multicast: bool = False
     """Without a daemon or a `group`, pick an address, and use it if it reaches every rank."""
     shared_memory: bool = True
+    reducers: bool = True
+    """Whether to use those of the fabric."""
     patience: float | None = None
     """Seconds after which the job starts without the ranks that have not come. None needs all."""
 
@@ -112,6 +114,7 @@ def read_launch(environment: Mapping[str, str], place: tuple[int, int] | None = 
         group=None if picks else get("CLOSCAST_GROUP", _multicast_address),
         try_multicast=picks,
         shared_memory=get("CLOSCAST_SHARED_MEMORY", int) != 0,
+        reducers=get("CLOSCAST_REDUCERS", int) != 0,
     )
 
 

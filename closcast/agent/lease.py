@@ -14,12 +14,21 @@ from closcast.errors import ClosCastError
 class Lease:
     """A group that lasts for as long as this process renews it."""
 
-    def __init__(self, daemon: Client, name: str, hosts: list[str], seconds: float) -> None:
+    def __init__(
+        self,
+        daemon: Client,
+        name: str,
+        hosts: list[str],
+        seconds: float,
+        others: Iterable[str] = (),
+    ) -> None:
+        """The `others` only send."""
+        self._senders = [*hosts, *others]
         self.daemon, self.name, self.hosts, self._seconds = daemon, name, hosts, seconds
         self.period = seconds / 3
         """Between renewals."""
         self.address: str | None = None
-        self.address = self.add(name, senders=hosts)
+        self.address = self.add(name, senders=self._senders)
         self._released = threading.Event()
         self._thread = threading.Thread(target=self._renew, name="closcast-lease", daemon=True)
         self._thread.start()
@@ -41,4 +50,4 @@ class Lease:
             # The switches forward without the daemon, and one that lost the group gets it back.
             with suppress(ClosCastError):
                 if self.daemon.renew([self.name]):
-                    self.add(self.name, senders=self.hosts)
+                    self.add(self.name, senders=self._senders)

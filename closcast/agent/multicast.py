@@ -18,6 +18,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from closcast.agent import wire
 from closcast.agent.job import digest
 from closcast.agent.lane import Lane
@@ -25,7 +27,7 @@ from closcast.agent.lease import Lease
 from closcast.agent.request import stream_number
 from closcast.agent.roots import RootTrees
 from closcast.client import Client
-from closcast.collectives import EVERYONE, RAIL
+from closcast.collectives import EVERYONE, RAIL, Layout
 from closcast.collectives.layout import ASSUMED_RATE
 from closcast.errors import ClosCastError
 
@@ -43,6 +45,12 @@ class Placement:
     labels: bool = False
     unknown: str = ""
     """Why there are no hosts."""
+    reducers: Sequence[str] = ()
+    """The hosts of the layout's reducers."""
+
+    def reducers_of(self, layout: Layout) -> list[str]:
+        """Those that add for the ranks of this layout."""
+        return [self.reducers[n] for n in np.unique(layout.adders)] if layout.reducers else []
 
 
 def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
@@ -54,7 +62,8 @@ def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
     if usable and layout.stripes > 1:
         if lane.rail:
             ranks = [lane.ranks[rank] for rank in lane.rail]
-            rail = Lane(job, (lane.name, "rail", ranks[0]), ranks, layout.subset(lane.rail))
+            on_rail = replace(layout.subset(lane.rail), reducers=())
+            rail = Lane(job, (lane.name, "rail", ranks[0]), ranks, on_rail)
             groups.append(Multicast(rail, stream_number(lane.number, RAIL), placement))
         if not Lane(job, (lane.name, "rails"), lane.ranks, layout).unanimous(groups[-1].usable):
             layout = replace(layout, nics=())  # Multicast still works, on one NIC at a time.
@@ -94,6 +103,11 @@ class Multicast:
             self._job.say_once(
                 "unicast", f"using unicast, since multicast is not to be had: {problem}"
             )
+
+    @property
+    def address(self) -> str | None:
+        """Where all the ranks listen."""
+        return self._joined[-1] if self.usable and self._joined else None
 
     def note_root(self, rank: int, size: int, call: Future[None]) -> None:
         """In this call, only that rank of the job multicasts to the group."""
@@ -171,7 +185,8 @@ class Multicast:
         name = f"job-{self._job.number:08x}-{self._control.number:08x}"
         seconds = max(1.0, min(LONGEST_LEASE, launch.timeout))
         try:
-            self._lease = Lease(self._daemon(), name, self._hosts(), seconds)
+            reducers = self._placement.reducers_of(self._control.layout)
+            self._lease = Lease(self._daemon(), name, self._hosts(), seconds, reducers)
         except ClosCastError as error:
             return None, str(error)
         return self._lease.address, None

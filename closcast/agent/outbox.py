@@ -68,7 +68,8 @@ class Outbox:
         self._confirm_at = 0
         """The stream's length when word was last asked for."""
         self._confirm_up_to = 0
-        self._crowd = self._rivals = 1
+        self._crowd = self._rivals = 1.0
+        self._others = 0.0
         self._active_at = self._served_at = 0.0
         self._polls = 0
         self._parting = False
@@ -102,6 +103,10 @@ class Outbox:
         """Poll now, rather than wait for acknowledgements that come in their own time."""
         self._active_at, self._polls = -math.inf, 0
         self._wake()
+
+    def leave_room(self, senders: float) -> None:
+        """Pace as if its crowd had so many more senders, which serve another call."""
+        self._others, self._stale, self.deadline = senders, True, 0.0
 
     def part(self, rank: int) -> None:
         """A rank leaves. If it is of the group, the group may go too, and carry no more polls."""
@@ -249,7 +254,7 @@ class Outbox:
         self._edge = min(edge, consumed + settings.capacity)
         self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
         yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
-        share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / self._crowd)
+        share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / (self._crowd + self._others))
         self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
         self._pacer.burst = burst_at(share, settings.frame) * settings.frame
         if received >= self.sent:

@@ -9,7 +9,7 @@ read. A task follows those before it by the byte: a chunk is passed on while it 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -64,6 +64,8 @@ class Surroundings(NamedTuple):
     """How many of the links between switches this host's own link can fill, as on a mesh."""
     rail: Collection[int] = ()
     """The other ranks of this one's rail."""
+    crowd: Callable[[Operation], float] | None = None
+    """That of a send's turn, where its receivers do not hear from as many as this rank does."""
 
 
 def compile_part(part: Part, itemsize: int, surroundings: Surroundings) -> Program:
@@ -72,7 +74,7 @@ def compile_part(part: Part, itemsize: int, surroundings: Surroundings) -> Progr
 
 class _Compiler:
     def __init__(self, part: Part, itemsize: int, surroundings: Surroundings) -> None:
-        ranks, neighbours, self._paths, rail = surroundings
+        ranks, neighbours, self._paths, rail, self._crowd = surroundings
         self.program = Program(scratch=part.scratch * itemsize)
         self._itemsize = itemsize
         self._neighbours = neighbours
@@ -115,6 +117,7 @@ class _Compiler:
         crowd = max(1, self._crowds[op.step])
         # A multicast's crowd comes over one tree, while unicasts may each have a path.
         turn = Turn(op.step, crowd * self._paths if op.multicast else max(crowd, self._paths))
+        turn = Turn(op.step, self._crowd(op)) if self._crowd else turn
         for route in routes:
             if staged:
                 self._add(route, (span,), (), after, turn=turn)

@@ -30,7 +30,7 @@ class Receiver:
     failed_repairs: int = 0
     """Of its first missing packet."""
 
-    def learn(self, ack: Ack, heard_group: bool, sent: int, crowd: int) -> None:
+    def learn(self, ack: Ack, heard_group: bool, sent: int, crowd: float) -> None:
         known = self.highest
         lost = [range(max(gap.start, known), gap.stop) for gap in ack.gaps if gap.stop > known]
         if ack.highest > known:
@@ -45,7 +45,7 @@ class Receiver:
         self.consumed = max(self.consumed, ack.consumed)
         self.highest = max(known, ack.highest)
 
-    def repairs_due(self, gaps: list[range], crowd: int, now: float) -> list[int]:
+    def repairs_due(self, gaps: list[range], crowd: float, now: float) -> list[int]:
         """The first missing packets that the window allows, less those that may be on their way."""
         if not gaps and not self.repairing:
             return []

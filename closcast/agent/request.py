@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
-from closcast.agent.execution import Combine, Confirm
+from closcast.agent.execution import Combine, Confirm, Work
 from closcast.agent.program import Program, Route
 from closcast.agent.streams import Reader, Writer
 from closcast.collectives import EVERYONE, RAIL
+
+if TYPE_CHECKING:
+    from closcast.agent.engine import Engine
+    from closcast.agent.watch import Watched
 
 
 def stream_number(lane: int, group: int) -> int:
@@ -32,6 +37,10 @@ class Binding:
     roots: Sequence[tuple[int, int, int]] = ()
     """Each group to which only one rank multicasts much, with the job's rank and the bytes."""
     streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
+    fills: Literal["in", "out"] | None = None
+    """The one way in which it fills the host's link. A call of each kind may run at once."""
+    begin: Callable[[Engine, Request, Watched], Work] | None = None
+    """What runs in place of the program."""
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from closcast.agent import wire
 from closcast.agent.bursts import TRAIN, burst_limit
@@ -16,10 +17,19 @@ FAST = 1e9
 """Bits a second from which the CPU matters more than taking turns on the link."""
 
 
+class Member(NamedTuple):
+    """A rank of a job, or one of its reducers."""
+
+    hostname: str
+    address: str
+    port: int
+
+
 @dataclass(frozen=True)
 class Settings:
     job: int
     rank: int
+    """A reducer's is past those of the ranks."""
     size: int
     segment: int = wire.segment_size(1500)
     """Bytes of data in a full packet."""

@@ -18,7 +18,7 @@ class Turn(NamedTuple):
 
     step: int = 0
     """Earlier steps have the sender's link first, and messages of one step share it."""
-    crowd: int = 1
+    crowd: float = 1
     """The senders that share each receiver's link in this step."""
 
 

@@ -10,7 +10,7 @@ import struct
 import termios
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
@@ -74,13 +74,13 @@ class Udp:
     def start(
         self,
         endpoint: Endpoint,
-        peers: Sequence[Address],
+        peers: list[Address],
         poller: Poller,
         refused: Callable[[int], None],
         loop: bool,
     ) -> None:
         """With `loop`, multicasts also reach the other sockets of this host."""
-        self._endpoint, self._peers, self._poller, self._refused = endpoint, peers, poller, refused
+        self._endpoint, self.peers, self._poller, self._refused = endpoint, peers, poller, refused
         endpoint.queued = self._queued
         self._segment = endpoint.settings.segment
         self._train = Train(self._segment)
@@ -125,7 +125,7 @@ class Udp:
             else:
                 bursts = [wire.HEADER.pack(*header) + payload]
             to_group = destination == wire.GROUP
-            addresses = self.routes.get(stream, ()) if to_group else [self._peers[destination]]
+            addresses = self.routes.get(stream, ()) if to_group else [self.peers[destination]]
             for burst in bursts:
                 for address in addresses:
                     self._send(burst, address)
@@ -137,7 +137,7 @@ class Udp:
             for _attempt in range(2):
                 with suppress(OSError):
                     packet = wire.HEADER.pack(*header) + text
-                    self._knock.sendto(packet, _CONFIRM, self._peers[destination])
+                    self._knock.sendto(packet, _CONFIRM, self.peers[destination])
                     break
 
     def close(self) -> None:
@@ -223,8 +223,8 @@ class Udp:
             while True:
                 _, ancillary, _, address = self._knock.recvmsg(0, 256, socket.MSG_ERRQUEUE)
                 refused = _INT.unpack_from(ancillary[0][2])[0] == errno.ECONNREFUSED
-                if refused and address in self._peers:
-                    self._refused(self._peers.index(address))
+                if refused and address in self.peers:
+                    self._refused(self.peers.index(address))
         # Nothing is meant to arrive here, but a stray would keep waking us.
         with suppress(OSError):
             self._knock.recv(1)

@@ -7,6 +7,9 @@ rank's port is closed or it stays silent. Whoever fails the job sends the reason
 Where ranks are *expendable*, rank 0 drops one that fails, and the job goes on. That is sound only
 for calls in which the others exchange nothing among themselves.
 
+A job outlives its reducers. Whoever finds that one has failed says DISMISS to all, and an ABORT
+from a reducer means no more than that.
+
 A rank that closes first waits until its data has arrived. It then says BYE to those that sent to
 it, and stays until they answer FAREWELL, in case its last acknowledgement was lost.
 """
@@ -20,6 +23,8 @@ from dataclasses import dataclass
 
 from closcast.agent import wire
 from closcast.agent.endpoint import Endpoint
+from closcast.agent.execution import seal
+from closcast.agent.lookout import Lookout
 from closcast.agent.wire import Kind
 from closcast.fabric.names import some
 
@@ -55,6 +60,16 @@ class Watched:
     """How many ranks it last probed."""
     needs_all: bool = True
     """False if any one of the awaited ranks can end it."""
+    is_idling: bool = False
+    """What it does now is no progress, and does not put off its time-out."""
+
+    def move(self, now: float) -> None:
+        if not self.is_idling:
+            self.moved_at = now
+
+    @property
+    def seal(self) -> bytes:
+        return seal(self.number, self.description)
 
 
 class Watch:
@@ -65,10 +80,12 @@ class Watch:
         """The ranks that the job goes on without, and why."""
         self.out: list[wire.Datagram] = []
         """What it wants sent. The caller empties this."""
+        self.lookout = Lookout(endpoint.heard)
+        self.hosts = list(hosts)
+        """Those of the ranks, and then of the reducers."""
         self._endpoint = endpoint
         self._settings = endpoint.settings
         self._timeout = timeout
-        self._hosts = hosts
         self._history: dict[int, deque[tuple[int, str]]] = defaultdict(
             lambda: deque(maxlen=HISTORY)
         )
@@ -80,6 +97,19 @@ class Watch:
         self._knock_at = 0.0
         self._owed: set[int] = set()
 
+    @property
+    def reducers(self) -> range:
+        return range(self._settings.size, self._endpoint.members)
+
+    @property
+    def absent(self) -> set[int]:
+        return self._gone.union(self._left, self.dropped)
+
+    @property
+    def departures(self) -> int:
+        """It grows whenever `absent` does."""
+        return len(self._gone) + len(self._left) + len(self.dropped)
+
     def begin(self, lane: int, description: str, timeout: float, now: float) -> Watched:
         history = self._history[lane]
         number = history[-1][0] + 1 if history else 1
@@ -90,7 +120,8 @@ class Watch:
         """Probe or fail if the call has stalled for long enough. Says when to look again."""
         if now < self.next_check(call):
             return self.next_check(call)
-        ranks, stalled = sorted(awaited()), now - call.moved_at
+        members, stalled = sorted(awaited()), now - call.moved_at
+        ranks = [member for member in members if member not in self.reducers]
         limit = SILENCE * (self._timeout if call.timeout == math.inf else call.timeout)
         limit = min(limit, EXPENDABLE_SILENCE) if self._may_drop else limit
         silent = {r for r in ranks if now - self._endpoint.heard.get(r, -math.inf) > limit}
@@ -101,6 +132,8 @@ class Watch:
         elif silent and blamable and stalled > limit:
             cause = "stopped answering"
             self._blame(silent, cause, f"{name(silent)} {cause} during {call.description}")
+        elif len(ranks) < len(members) and stalled > limit and not self.lookout.dismissed:
+            self.dismiss(f"{call.description} made no progress through them for {limit:g} s")
         elif stalled >= call.timeout:
             self._blame(
                 ranks,
@@ -120,6 +153,31 @@ class Watch:
         call.probed_at = now
         return self.next_check(call)
 
+    def check_reducers(self, awaited: Callable[[], Iterable[int]], now: float) -> float:
+        """Call this while any call runs. Says when to look again."""
+        if now >= self.lookout.deadline:
+            reducers = [member for member in awaited() if member in self.reducers]
+            quiet, silent = self.lookout.tick(reducers, now)
+            if gone := self._gone.intersection(quiet):
+                self.dismiss(f"{self._name(gone)} exited")
+            elif silent:
+                self.dismiss(f"{self._name(silent)} stopped answering")
+            for reducer in quiet:
+                self._say(Kind.PROBE, reducer)
+        return self.lookout.deadline
+
+    def dismiss(self, reason: str, *, is_news: bool = True) -> None:
+        """Use the reducers no more. For a reducer, that is the end of the job."""
+        if self._is_reducer:
+            self.fail(reason)
+        elif not self.lookout.dismissed:
+            self.lookout.dismissed = reason
+            self._tell(
+                Kind.DISMISS, range(self._endpoint.members) if is_news else self.reducers, reason
+            )
+            for reducer in self.reducers:
+                self._endpoint.forget(reducer)
+
     def next_check(self, call: Watched) -> float:
         longest = min(call.timeout / 16, LONGEST_PAUSE)
         if call.probed_at < call.moved_at:
@@ -137,7 +195,11 @@ class Watch:
     def take_notices(self) -> None:
         for header, body in self._endpoint.notices:
             text = "".join(filter(str.isprintable, body.decode(errors="replace")))
-            if header.kind == Kind.ABORT and self.expendable and header.source:
+            from_reducer = header.kind == Kind.ABORT and header.source in self.reducers
+            if header.kind == Kind.DISMISS or from_reducer:
+                self.failure = self.failure or (text if self._is_reducer else None)
+                self.dismiss(text or "they were dismissed", is_news=False)
+            elif header.kind == Kind.ABORT and self.expendable and header.source:
                 if self._may_drop:
                     self.dropped.setdefault(header.source, f"gave up: {text}")
             elif header.kind == Kind.ABORT:
@@ -153,21 +215,24 @@ class Watch:
     def fail(self, reason: str) -> None:
         if self.failure is None:
             self.failure = reason
-            for rank in [*range(self._settings.size)] * ABORT_COPIES:
-                if rank != self._settings.rank:
-                    self._say(Kind.ABORT, rank, text=reason)
+            self._tell(Kind.ABORT, range(self._endpoint.members), reason)
 
     def close(self, now: float) -> None:
         self._closed_at = now
         for outbox in list(self._endpoint.busy):
             outbox.hurry()
         self._owed = {inbox.source for inbox in self._endpoint.inboxes.values() if inbox.received}
+        # The ranks have voted on all that the reducers did, so nothing is left to wait for.
+        self._tell(Kind.BYE, () if self._is_reducer or self.failure else self.reducers)
+        for reducer in self.reducers:
+            self._endpoint.forget(reducer)
+            self._owed.discard(reducer)
 
     def linger(self, now: float) -> float | None:
         """Once closed: when to ask again, or None if the rank may go."""
         if self._closed_at is None:
             return math.inf
-        absent = self._gone.union(self._left, self.dropped)
+        absent = self.absent
         for outbox in list(self._endpoint.busy):
             for rank in absent:
                 outbox.forget(rank)
@@ -186,6 +251,15 @@ class Watch:
             for rank in unserved or self._owed:
                 self._say(Kind.PROBE if self._flushed_at is None else Kind.BYE, rank)
         return self._knock_at
+
+    @property
+    def name(self) -> str:
+        rank = self._settings.rank
+        return self._name([rank]) if self._is_reducer else f"rank {rank}"
+
+    @property
+    def _is_reducer(self) -> bool:
+        return self._settings.rank >= self._settings.size
 
     @property
     def _may_drop(self) -> bool:
@@ -224,9 +298,16 @@ class Watch:
         if not waiting:
             self._say(Kind.FAREWELL, rank)
 
+    def _tell(self, kind: Kind, members: Iterable[int], text: str = "") -> None:
+        """Nobody answers this, so it goes several times."""
+        for member in [*members] * ABORT_COPIES:
+            if member != self._settings.rank:
+                self._say(kind, member, text=text)
+
     def _say(self, kind: Kind, rank: int, lane: int = 0, number: int = 0, text: str = "") -> None:
         body = text.encode()[:LONGEST_TEXT]
         self.out.append(self._settings.control(kind, rank, lane, number, body))
 
     def _name(self, ranks: Iterable[int]) -> str:
-        return some([f"rank {rank} on {self._hosts[rank]}" for rank in sorted(ranks)], 4)
+        roles = {rank: "the reducer" if rank in self.reducers else f"rank {rank}" for rank in ranks}
+        return some([f"{roles[rank]} on {self.hosts[rank]}" for rank in sorted(roles)], 4)

@@ -46,6 +46,7 @@ class Kind(IntEnum):
     TRIAL = 10
     FITS = 11
     PIECE = 12
+    DISMISS = 13
 
 
 DATA, ACK, POLL = int(Kind.DATA), int(Kind.ACK), int(Kind.POLL)

@@ -7,12 +7,15 @@ import os
 from dataclasses import asdict, replace
 from typing import Any
 
+from closcast.agent.arrays import Array
 from closcast.agent.communicator import Communicator
 from closcast.agent.job import Exchange, Job
 from closcast.agent.lane import Lane
 from closcast.agent.launch import Launch, read_launch
 from closcast.agent.multicast import Placement
-from closcast.collectives import Call, Layout, choose
+from closcast.agent.reducers.hiring import hire
+from closcast.agent.settings import Member
+from closcast.collectives import Layout, choose
 from closcast.errors import ClosCastError
 
 
@@ -53,9 +56,12 @@ class World(Communicator):
         self._process = os.getpid()
         atexit.register(self.close)
 
-    def choice(self, collective: str, size: int, root: int = 0) -> str:
-        """The algorithm that `auto` takes."""
-        return choose(Call(collective, self._lane.layout, size, root))
+    def choice(self, collective: str, array: Array, root: int = 0) -> str:
+        """The algorithm that `auto` takes for this whole buffer."""
+        name = choose(self._lane.call(collective, array.size, array.dtype, root))
+        if name == "reducers" and self._crew and self._crew.given_up:
+            return choose(self._crew.side.call(collective, array.size, array.dtype, root))
+        return name
 
     def go_on_without_failed_ranks(self) -> None:
         """From now on rank 0 drops a rank that fails. The others may exchange only with rank 0."""
@@ -89,21 +95,31 @@ def _place(job: Job) -> tuple[Layout, Placement]:
     hosts: dict[str, int] = {}
     places = [(0, 0, hosts.setdefault(card["memory"], len(hosts))) for card in job.cards]
     first = Lane(job, "first", range(len(places)), Layout(places))
-    layout, placement = first.announce(None if first.rank else _locate(job))
+    layout, placement, reducers = first.announce(None if first.rank else _locate(job))
+    if reducers:
+        job.engine.run(lambda: job.engine.admit([Member(*each) for each in reducers]))
     return Layout(**layout) if layout else first.layout, Placement(**placement)
 
 
-def _locate(job: Job) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    addresses = [card["address"] for card in job.cards]
+def _locate(job: Job) -> tuple[dict[str, Any] | None, dict[str, Any], list[Member]]:
+    launch, addresses = job.launch, [card["address"] for card in job.cards]
     try:
         location = job.daemon.locate(addresses) if job.daemon else None
     except ClosCastError as error:
-        return None, asdict(Placement(unknown=str(error)))
+        return None, asdict(Placement(unknown=str(error))), []
     if location is None:
-        return None, asdict(Placement(unknown=job.no_daemon))
+        return None, asdict(Placement(unknown=job.no_daemon)), []
     hosts = [host for host in location["hosts"] if host]
     if len(hosts) < len(addresses):
-        stranger = addresses[location["hosts"].index(None)]
-        return None, asdict(Placement(unknown=f"{stranger} is no host of the daemon's fabric"))
-    labels = location["encoding"] == "prefix" and not job.launch.group
-    return location["layout"], asdict(Placement(hosts, labels))
+        cause = f"{addresses[location['hosts'].index(None)]} is no host of the daemon's fabric"
+        return None, asdict(Placement(unknown=cause)), []
+    assert job.daemon and location["layout"]
+    layout, reducers = Layout(**location["layout"]), list[Member]()
+    # A group that the daemon did not make would not carry the reducers' packets.
+    if layout.reducers and launch.reducers and not launch.group and len(set(hosts)) > 1:
+        layout, reducers = hire(job, job.daemon, layout, location["reducers"])
+    layout = layout if reducers else replace(layout, reducers=())
+    # Reducers write no labels, so a job that has them waits for its group.
+    labels = location["encoding"] == "prefix" and not launch.group and not reducers
+    placement = Placement(hosts, labels, reducers=[each.hostname for each in reducers])
+    return layout.document(), asdict(placement), reducers

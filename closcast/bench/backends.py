@@ -64,7 +64,7 @@ class Agents:
     def algorithm(self, case: Case) -> str:
         if self._algorithm != "auto":
             return self._algorithm
-        return self._world.choice(case.collective, case.whole.nbytes, case.root)
+        return self._world.choice(case.collective, case.whole, case.root)
 
 
 class Gloo:

@@ -18,6 +18,7 @@ COMMANDS = {
     "group": "closcast.cli.group:group",
     "plan": "closcast.cli.plan:plan",
     "push": "closcast.cli.push:push",
+    "reducer": "closcast.cli.reducer:reducer",
     "sim": "closcast.cli.sim:sim",
     "status": "closcast.cli.operate:status",
     "trace": "closcast.cli.operate:trace",

@@ -58,7 +58,9 @@ def meet_and_push(launch: Launch, order: Order, opened: Opened | None = None) ->
         patience = SECOND_PATIENCE if attempt else launch.patience or launch.timeout
         with ExitStack() as stack:
             try:
-                world = stack.enter_context(World(replace(launch, patience=patience)))
+                world = stack.enter_context(
+                    World(replace(launch, patience=patience, reducers=False))
+                )
                 session = stack.enter_context(closing(Session(world, order, opened)))
                 session.arrange()
             except InputError:

@@ -68,6 +68,7 @@ class ClosCastProcessGroup(dist.ProcessGroup):
             # The store may live in rank 0, which must not leave while another rank reads it.
             self._comm.barrier()
         self._store, self._worker = store, Worker()
+        self._has_reducers = bool(self._comm.reducers)
         self._name = self._description = ""
         self._calls = 0
         self._messages: dict[Future[int], bool] = {}
@@ -183,7 +184,7 @@ class ClosCastProcessGroup(dist.ProcessGroup):
         self, wholes: Tensors, parts: Tensors, *values: Any, **named: Any
     ) -> ClosCastWork:
         how, calls = read_options("", values, named), _pairs(parts, wholes)
-        return self._run("all_gather", how, _listed(wholes), _each, Communicator.allgather, calls)
+        return self._run_each("all_gather", how, _listed(wholes), Communicator.allgather, calls)
 
     def gather(self, outputs: Nested, parts: Tensors, *values: Any, **named: Any) -> ClosCastWork:
         how, flat = read_options("root", values, named), _flat(_rows(outputs))
@@ -207,7 +208,7 @@ class ClosCastProcessGroup(dist.ProcessGroup):
     ) -> ClosCastWork:
         how = read_options("op", values, named)
         step = partial(Communicator.reduce_scatter, op=how.op)
-        return self._run("reduce_scatter", how, _listed(parts), _each, step, _pairs(wholes, parts))
+        return self._run_each("reduce_scatter", how, _listed(parts), step, _pairs(wholes, parts))
 
     def all_to_all_single(
         self,
@@ -260,12 +261,28 @@ class ClosCastProcessGroup(dist.ProcessGroup):
         result: Sequence[Tensor],
         step: Callable[..., object],
         *arguments: object,
+        arrays: Sequence[Array] = (),
     ) -> ClosCastWork:
         if not self._open:
             raise BackendError("the process group was destroyed")
         self._calls += 1
         comm = self._comm.with_timeout(how.timeout or self._comm.timeout)
-        return self._work(name, self._worker.submit(partial(step, comm, *arguments)), result)
+        return self._work(
+            name, self._worker.submit(partial(step, comm, *arguments), arrays), result
+        )
+
+    def _run_each(
+        self,
+        name: str,
+        how: CallOptions,
+        result: Sequence[Tensor],
+        step: Callable[..., object],
+        calls: Sequence[tuple[Array, Array]],
+    ) -> ClosCastWork:
+        """With reducers, FSDP's allgather and reduce-scatter gain by running at the same time."""
+        if len(calls) > 1 or not self._has_reducers:
+            return self._run(name, how, result, _each, step, calls)
+        return self._run(name, how, result, partial(step, wait=False), *calls[0], arrays=calls[0])
 
     def _mail(self, tensor: Tensor, peer: Any, tag: int, *, sending: bool) -> ClosCastWork:
         with runtime_errors():

@@ -9,15 +9,19 @@ from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
+from functools import partial
+from itertools import product, starmap
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
+from numpy import may_share_memory
 from torch import Tensor
 from torch._C._autograd import _profiler_enabled
 from torch._C._dynamo import eval_frame
 
+from closcast.agent.arrays import Array
 from closcast.torch.errors import BackendError, runtime_errors
 
 T = TypeVar("T", bound=type)
@@ -47,6 +51,12 @@ def never_compiled(cls: T) -> T:
     return cls
 
 
+class _Task(NamedTuple):
+    run: Callable[[], object]
+    arrays: Sequence[Array]
+    future: Future[None]
+
+
 class Worker:
     """Runs tasks one after the other, so that one of several steps keeps its place in the order.
 
@@ -54,12 +64,17 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._tasks: SimpleQueue[tuple[Callable[[], object], Future[None]] | None] = SimpleQueue()
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._running: dict[Future[None], Sequence[Array]] = {}
         self._thread = threading.Thread(target=self._serve, name="closcast-torch", daemon=True)
         self._thread.start()
 
-    def submit(self, task: Callable[[], object]) -> Future[None]:
-        self._tasks.put((task, future := Future[None]()))
+    def submit(self, task: Callable[[], object], arrays: Sequence[Array] = ()) -> Future[None]:
+        """Given the `arrays` that it touches, a task only starts a call, and returns its future.
+
+        Two such calls on different memory may then run at once.
+        """
+        self._tasks.put(_Task(task, arrays, future := Future[None]()))
         return future
 
     def join(self) -> None:
@@ -73,16 +88,38 @@ class Worker:
 
     def _run_next(self) -> bool:
         """A function of its own, so that an idle worker holds on to no tensor."""
-        if not (entry := self._tasks.get()):
+        task = self._tasks.get()
+        self._make_way(task.arrays if task else ())
+        if not task:
             return False
-        task, future = entry
         try:
-            task()
+            started = task.run()
         except Exception as error:
+            task.future.set_exception(error)
+            return True
+        if isinstance(started, Future) and task.arrays:
+            self._running[task.future] = task.arrays
+            started.add_done_callback(partial(self._end, task.future))
+        else:
+            task.future.set_result(None)
+        return True
+
+    def _make_way(self, arrays: Sequence[Array]) -> None:
+        running = list(self._running.copy().items())
+        if (
+            arrays
+            and running
+            and not any(starmap(may_share_memory, product(arrays, running[-1][1])))
+        ):
+            running.pop()
+        futures.wait([future for future, _ in running])
+
+    def _end(self, future: Future[None], call: Future[None]) -> None:
+        if error := call.exception():
             future.set_exception(error)
         else:
             future.set_result(None)
-        return True
+        del self._running[future]
 
 
 @never_compiled

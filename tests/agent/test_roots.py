@@ -94,7 +94,7 @@ def daemon(monkeypatch):
         places = [(0, 0, int(card["memory"])) for card in job.cards]
         nics = range(len(places)) if places[0] == places[1] else ()
         hosts = [card["hostname"] for card in job.cards]
-        return asdict(Layout(places, rate=RATE, nics=nics)), asdict(multicast.Placement(hosts))
+        return asdict(Layout(places, rate=RATE, nics=nics)), asdict(multicast.Placement(hosts)), []
 
     monkeypatch.setattr(world, "_locate", locate)
     monkeypatch.setattr(multicast.Multicast, "_daemon", lambda _: daemon)

@@ -1,0 +1,179 @@
+"""A rank's call through reducers, which is right whatever becomes of them. No I/O.
+
+When a reducer dies, some ranks may have the whole result and others not. So no rank returns until
+all have *voted*, among themselves, that they have it. After any vote against, each puts back what
+it has overwritten, and they make this call and all later ones by unicast. The reducers add over
+ordered streams of bytes, so no loss or duplicate can make them add a slice twice.
+
+All of this has streams of its own, so the lane's own are free for an allgather meanwhile.
+"""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from closcast.agent.engine import Engine
+from closcast.agent.execution import Execution, LengthError
+from closcast.agent.lane import Lane
+from closcast.agent.reducers.orders import STREAM, Order, Reduction, Team
+from closcast.agent.request import Binding, Request, stream_number
+from closcast.agent.streams import Turn
+from closcast.agent.watch import Watched
+from closcast.collectives import EVERYONE
+
+_NOTHING = memoryview(b"")
+log = logging.getLogger("closcast")
+
+
+class _Ways(NamedTuple):
+    reduction: Reduction
+    through: Binding
+    vote: Binding
+    without: Binding
+
+
+class Crew:
+    """The reducers of one lane, as one of its ranks sees them."""
+
+    def __init__(self, lane: Lane, group: str | None) -> None:
+        job, layout = lane.job, lane.layout
+        plain = replace(layout, multicast=False, reducers=())
+        self.side = Lane(job, (lane.name, "reducers"), lane.ranks, plain)
+        self.team = Team(self.side.number, lane.ranks, layout, job.launch.size)
+        self.given_up = False
+        """Every rank sets this in the same call."""
+        self._lane, self._group = lane, group
+        self._introduced = False
+
+    def bind(self, reduction: Reduction, description: str) -> Binding:
+        collective, length, _, op, root = reduction
+        ways = _Ways(
+            reduction,
+            self.team.rank_binding(reduction, self.side.rank),
+            self.side.bind("allreduce", 1, np.dtype(bool), 0, "min", "auto"),
+            self.side.bind(collective, length, reduction.dtype, root, op, "auto"),
+        )
+        return Binding(
+            ways.through.program,
+            self._lane.number,
+            self._lane.ranks,
+            description,
+            fills="out" if collective == "reduce-scatter" else None,
+            begin=partial(Attempt, self, ways),
+        )
+
+    def order(self, engine: Engine, reduction: Reduction, seal: bytes) -> bool:
+        """The first rank of each reducer tells it of a call. False if that could not be sent."""
+        team, adders = self.team, self.team.layout.adders
+        order = Order(team.lane, seal.hex(), reduction)
+        if not self._introduced:
+            order = order._replace(ranks=list(team.ranks), group=self._group)
+            for reducer in (team.first_reducer + np.unique(adders)).tolist():
+                engine.endpoint.inbox(stream_number(team.lane, EVERYONE), reducer, len(adders))
+        self._introduced, own = True, int(adders[self.side.rank])
+        if np.argmax(adders == own) != self.side.rank:
+            return True
+        outbox, packed = engine.endpoint.outbox(STREAM, team.first_reducer + own), order.pack()
+        return outbox.write(memoryview(packed), Turn(-1), lent=True) == len(packed)
+
+
+class Attempt:
+    """The trial, the vote, and after a vote against, the call without reducers."""
+
+    def __init__(
+        self, crew: Crew, ways: _Ways, engine: Engine, request: Request, watched: Watched
+    ) -> None:
+        self._crew, self._ways, self._engine, self._seal = crew, ways, engine, watched.seal
+        self._watched = watched
+        self._buffers, self._lookout = request.buffers, engine.watch.lookout
+        self._ballot = bytearray(1)
+        self._result, self._input = self._overwritten(), b""
+        if crew.given_up:
+            self._enter(ways.without)
+            return
+        if not self._lookout.dismissed and not crew.order(engine, ways.reduction, self._seal):
+            engine.watch.dismiss("a reducer takes no more orders")
+        self._input = bytes(self._result)
+        self._enter(ways.vote if self._lookout.dismissed else ways.through)
+
+    @property
+    def inbound(self) -> int:
+        return self._execution.inbound
+
+    @property
+    def forwards(self) -> bool:
+        return self._execution.forwards
+
+    @property
+    def done(self) -> bool:
+        ways = self._ways
+        is_last = self._binding is ways.without or (self._binding is ways.vote and self._ballot[0])
+        return bool(is_last) and self._execution.done
+
+    def advance(self) -> bool:
+        progress = self._advance()
+        while self._go_on():
+            self._advance()
+            progress = True
+        return progress
+
+    def awaited(self) -> tuple[set[int], set[int]]:
+        """Through reducers it waits for every rank, and so finds one that died or disagrees."""
+        senders, readers = self._execution.awaited()
+        readers |= {self._binding.ranks[peer] for peer in senders}
+        if self._binding is self._ways.through:
+            readers |= set(self._crew.team.ranks) - {self._engine.endpoint.settings.rank}
+        return set(), readers
+
+    def excuse(self, peer: int) -> None:
+        """A sum needs every rank."""
+
+    def abandon(self) -> None:
+        self._execution.abandon()
+
+    def _advance(self) -> bool:
+        try:
+            return self._execution.advance()
+        except LengthError as error:
+            if self._binding is not self._ways.through:
+                raise
+            self._engine.watch.dismiss(f"a reducer sent {error.sent} bytes, not {error.awaited}")
+            return True
+
+    def _go_on(self) -> bool:
+        """Enter the next phase, if it is time."""
+        ways, done = self._ways, self._execution.done
+        if self._binding is ways.through and (done or self._lookout.dismissed):
+            self._execution.abandon()
+            self._ballot[0] = done
+            self._enter(ways.vote)
+        elif self._binding is ways.vote and done and not self._ballot[0]:
+            if self._input:
+                self._result[:] = self._input
+            self._crew.given_up = True
+            self._engine.watch.dismiss("another rank has lost them")
+            if not self._crew.side.rank:
+                log.warning("closcast: going on without reducers: %s", self._lookout.dismissed)
+            self._enter(ways.without)
+        else:
+            return False
+        return True
+
+    def _enter(self, binding: Binding) -> None:
+        is_vote = binding is self._ways.vote
+        buffers = (memoryview(self._ballot), _NOTHING) if is_vote else self._buffers
+        self._binding, self._watched.is_idling = binding, is_vote and not self._ballot[0]
+        self._execution: Execution = self._engine.execute(binding, buffers, self._seal)
+
+    def _overwritten(self) -> memoryview:
+        data, side, reduction = self._buffers[0], self._crew.side, self._ways.reduction
+        if reduction.collective == "reduce":
+            return data if side.rank == reduction.root else _NOTHING
+        blocks = reduction.blocks(len(side.ranks))
+        size, own = len(data) // blocks, side.rank % blocks
+        return data[own * size : (own + 1) * size]

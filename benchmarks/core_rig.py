@@ -4,18 +4,22 @@ Requests, planning, ordering and the records to save are the daemon's own. HTTP,
 format and the disk are left out.
 """
 
+from __future__ import annotations
+
 import json
 import logging
 from collections.abc import Iterable
 
-from closcast.controller import events
+from closcast.controller import events, settings
 from closcast.controller.core import TICK, Core
+from closcast.controller.groups import requests
 from closcast.controller.groups.declarations import Declaration
-from closcast.controller.groups.requests import Request
-from closcast.controller.settings import Settings
 from closcast.fabric import Fabric, Group
 from closcast.rules import Options, RuleTable
 from closcast.rules.check.audit import Audit, audit
+
+# beside.py runs this on earlier revisions too, where the class has another name.
+Timers = getattr(settings, "DaemonSettings", None) or settings.Settings
 
 
 class Rig:
@@ -26,8 +30,8 @@ class Rig:
         self.fabric, self.now, self.edits = fabric, 0.0, 0
         self._was_busy = False
         self._tables = {switch.dpid: RuleTable() for switch in fabric.switches}
-        settings = Settings(poll=0, flap_hold=0)
-        self.core = core = Core(fabric, options, settings, saved={}, secret=b"rig", now=self.now)
+        timers = Timers(poll=0, flap_hold=0)
+        self.core = core = Core(fabric, options, timers, saved={}, secret=b"rig", now=self.now)
         core.filing.expect(list(groups))
         core.filing.finish(self.now)
         for switch, ports in zip(fabric.switches, fabric.ports, strict=False):
@@ -50,7 +54,7 @@ class Rig:
                 self.core.handle(events.PortChanged(*port, link not in down), self.now)
         self.fabric = fabric.with_down(down)
 
-    def wait_for(self, request: Request) -> None:
+    def wait_for(self, request: requests.GroupRequest) -> None:
         """Until the daemon would answer it."""
         self.step()
         while not self.core.requests.is_done(request):

@@ -8,6 +8,8 @@ until the core has nothing left to do. One pod is left without members, and the 
 its leaves', so no group crosses them.
 """
 
+from __future__ import annotations
+
 import argparse
 import gc
 import random
@@ -21,7 +23,7 @@ from typing import NamedTuple
 
 from core_rig import Rig
 
-from closcast.controller.groups.requests import Request
+from closcast.controller.groups import requests
 from closcast.fabric import Fabric, Group, load_fabric
 from closcast.fabric.workload import SENDERS, tenant_groups
 from closcast.rules import Options
@@ -40,7 +42,7 @@ def cost(rig: Rig, change: Callable[[], object]) -> Cost:
     return Cost(1000 * (time.process_time() - start), rig.edits - edits)
 
 
-def ask(rig: Rig, call: Callable[..., Request], name: str, host: str) -> None:
+def ask(rig: Rig, call: Callable[..., requests.GroupRequest], name: str, host: str) -> None:
     rig.wait_for(call(name, [host], rig.now))
 
 
@@ -91,9 +93,9 @@ def measure(senders: str, settings: argparse.Namespace) -> list[str]:
     gc.set_threshold(20_000, 10, 100)
     gc.enable()
     rig.rest(5)
-    requests, members = rig.core.requests, chance.sample(groups, settings.changes)
+    asked, members = rig.core.requests, chance.sample(groups, settings.changes)
     pairs, rows = [(group.name, chance.choice(group.receivers)) for group in members], {}
-    for what, call in ("a leave", requests.leave), ("a join", requests.join):
+    for what, call in ("a leave", asked.leave), ("a join", asked.join):
         costs = [cost(rig, partial(ask, rig, call, *pair)) for pair in pairs]
         rows[what] = cells(costs, cost(rig, rig.settle))
     links = chance.sample(uplinks, FAILURES)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from closcast.fabric.identifiers import ip_text
-from closcast.rules.plan.planner import Planner, Work
+from closcast.rules.plan.planner import Planner, PlannerWork
 
 from .groups.catalog import Catalog
 from .groups.filing import Filing
@@ -48,7 +48,7 @@ class Agenda:
     def is_behind(self) -> bool:
         """Whether anything is left to plan but improvements."""
         reports = self._querier.changed or self._querier.pruned or self._gathered
-        is_owed = self._planner.pending in (Work.REPAIR, Work.RETRY)
+        is_owed = self._planner.pending in (PlannerWork.REPAIR, PlannerWork.RETRY)
         return bool(reports) or self._filing.is_behind or is_owed
 
     @property
@@ -63,7 +63,7 @@ class Agenda:
         return self._waits_until or self._idle_from if self._next_part(math.inf) else math.inf
 
     def advance(self, now: float) -> None:
-        if self._querier.changed and self._planner.pending is not Work.REPAIR:
+        if self._querier.changed and self._planner.pending is not PlannerWork.REPAIR:
             self._follow_igmp()
         self._note_quiet(now)
         if (part := self._next_part(now)) and (self._is_in_spate or self._take_turn(now)):
@@ -98,13 +98,13 @@ class Agenda:
 
     def may_ask(self, now: float) -> bool:
         """Whether a long request may plan its next part now. It waits for all repairs."""
-        is_repairing = self._planner.pending is Work.REPAIR and not self._installer.paused
+        is_repairing = self._planner.pending is PlannerWork.REPAIR and not self._installer.paused
         return not is_repairing and self._take_turn(now)
 
     @property
     def _is_in_spate(self) -> bool:
         """Once the heaviest groups are back, the switches work while the next part is planned."""
-        return self._repaired > 1 and self._planner.pending is Work.REPAIR
+        return self._repaired > 1 and self._planner.pending is PlannerWork.REPAIR
 
     def _take_turn(self, now: float) -> bool:
         """Whether a long job may plan its next part now.
@@ -121,9 +121,9 @@ class Agenda:
     def _next_part(self, now: float) -> Callable[[float], None] | None:
         """Repairs, then the groups that wait, then the groups file, and last shorter routes."""
         pending, installer = self._planner.pending, self._installer
-        if pending is not Work.REPAIR and installer.backlog >= _IN_FLIGHT:
+        if pending is not PlannerWork.REPAIR and installer.backlog >= _IN_FLIGHT:
             return None
-        if pending in (Work.REPAIR, Work.RETRY):
+        if pending in (PlannerWork.REPAIR, PlannerWork.RETRY):
             return self._work
         if self._filing.is_behind:
             return self._filing.advance

@@ -17,7 +17,7 @@ PULSE_SECONDS = 0.1
 _CREDIT = 0.3
 
 
-class Clock:
+class ListeningClock:
     def __init__(self, real: Callable[[], float] = time.monotonic) -> None:
         self._real, self._credit = real, _CREDIT
         self._now = self._read_at = real()

@@ -13,7 +13,7 @@ import click
 from closcast.api import DEFAULT_ADDRESS
 from closcast.cli.options import json_option, planning_options, print_json
 
-from .settings import Settings
+from .settings import DaemonSettings
 
 if TYPE_CHECKING:
     from closcast.api import Difference
@@ -28,7 +28,7 @@ _COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
 
 
 def _setting(name: str, text: str, kind: dict[str, Any]) -> Callable[[Any], Any]:
-    default = getattr(Settings(), name)
+    default = getattr(DaemonSettings(), name)
     flag = f"--{name.replace('_', '-')}"
     return click.option(flag, default=default, show_default=True, help=text, **kind)
 
@@ -113,7 +113,9 @@ def serve(log_level: str, as_json: bool, state: str | None, **given: Any) -> Non
 
     from .config import Config
 
-    settings = Settings(**{field.name: given.pop(field.name) for field in fields(Settings)})
+    settings = DaemonSettings(
+        **{field.name: given.pop(field.name) for field in fields(DaemonSettings)}
+    )
     config = Config(settings=settings, state=None if state == "none" else state, **given)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=log_level.upper())
     for library in "uvicorn", "os_ken", "asyncio":

@@ -13,7 +13,7 @@ from closcast.fabric import Fabric, Group, load_fabric, load_groups
 from closcast.fabric.reading import read_text
 from closcast.rules.options import Options
 
-from .settings import Settings
+from .settings import DaemonSettings
 from .state.default import default_file, make_folder
 
 _LAST_GROUP_ID = 0xFFFFFF00
@@ -25,7 +25,7 @@ Files = tuple[Fabric | None, list[Group]]
 class Config:
     fabric: str | None
     options: Options
-    settings: Settings
+    settings: DaemonSettings
     listen: str
     api: Sequence[str]
     state: str | None

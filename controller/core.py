@@ -28,19 +28,19 @@ from . import events
 from .agenda import Agenda
 from .groups.catalog import Catalog
 from .groups.filing import Filing
-from .groups.requests import Request, Requests
+from .groups.requests import GroupRequest, Requests
 from .hosts.edge import Edge
 from .hosts.igmp import Querier
 from .install.channel import Channel
 from .install.installer import Installer, Phase
 from .install.journal import Journal
 from .install.replication import Replicator
-from .settings import Settings
+from .settings import DaemonSettings
 from .shadow import Shadow
 from .state.records import Saved, Unsaved
 from .topology.discovery import Discovery
 from .topology.moves import Moves
-from .topology.network import Network
+from .topology.network import LiveLinks
 from .topology.probes import Probes
 from .topology.rounds import Rounds
 from .topology.steering import Steering
@@ -65,7 +65,7 @@ class Core:
         self,
         fabric: Fabric | None,
         options: Options,
-        settings: Settings,
+        settings: DaemonSettings,
         *,
         saved: Saved | Shadow,
         secret: bytes,
@@ -80,7 +80,7 @@ class Core:
         self.wiring, self.limits, limited = shadow.survey(fabric)
         self._discovery = self.wiring if isinstance(self.wiring, Discovery) else None
         self.planner, news = shadow.planner(limited)
-        self.network = Network(self.wiring.fabric(), settings)
+        self.network = LiveLinks(self.wiring.fabric(), settings)
         self._journal = Journal(records)
         self.installer = Installer(self._send, self._journal.unfinished if is_restart else None)
         self.installer.budget = self.planner.flow_budget
@@ -164,15 +164,15 @@ class Core:
         self.limits.unlearn()
         self._limits_changed = True
 
-    def drain(self, target: str) -> Request:
+    def drain(self, target: str) -> GroupRequest:
         self._require_switches()
         self.steering.drain(target)
-        return Request(self.installer.mark)
+        return GroupRequest(self.installer.mark)
 
-    def undrain(self, target: str) -> Request:
+    def undrain(self, target: str) -> GroupRequest:
         self._require_switches()
         self.steering.undrain(target)
-        return Request(self.installer.mark)
+        return GroupRequest(self.installer.mark)
 
     def handle(self, event: events.Event, now: float) -> None:
         if isinstance(event, events.Connected):

@@ -20,7 +20,7 @@ from closcast import api
 from closcast.errors import ClosCastError, InputError
 
 from . import listeners
-from .clock import Clock
+from .clock import ListeningClock
 from .config import Config, Files
 from .core import Core
 from .duty import STOP_SECONDS, Duty
@@ -108,7 +108,7 @@ async def dry_run(config: Config) -> list[api.Difference]:
 
     files, loader = config.read_files(), Loader(config, None)
     loader.take(peek(config.state) if config.state else {}, files)
-    clock = Clock()
+    clock = ListeningClock()
     core = loader.make_core(files, clock())
     shell = _shell(config, files, "")
     runtime = Runtime(core, shell, None, clock)

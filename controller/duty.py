@@ -13,7 +13,7 @@ from typing import NoReturn
 from closcast import api
 from closcast.errors import ClosCastError
 
-from .clock import Clock
+from .clock import ListeningClock
 from .config import Config, Files
 from .events import Shell, Term
 from .loader import Loader
@@ -130,7 +130,7 @@ class Duty:
         return store is None or await asyncio.to_thread(store.tend, self._shell.reach)
 
     async def _begin_term(self) -> None:
-        store, generation, clock = self._store, self._generation or None, Clock()
+        store, generation, clock = self._store, self._generation or None, ListeningClock()
         try:
             async with self._loading:
                 core = await asyncio.to_thread(self.loader.make_core, self._files, clock())

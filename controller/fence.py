@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from .events import Message
-from .state.records import Lease
+from .state.records import LeaseStatus
 from .state.store import Store
 
 _BENEFIT_OF_DOUBT = 1
@@ -42,10 +42,10 @@ class Fence:
                 self._asking = asyncio.create_task(self._confirm(self._store))
 
     async def _confirm(self, store: Store) -> None:
-        def ask() -> tuple[Lease, float]:
+        def ask() -> tuple[LeaseStatus, float]:
             return store.confirm(), time.time()
 
         lease, at = await asyncio.to_thread(ask)
-        self._answered = at if lease is Lease.UNKNOWN else 0
-        self._asking, self.is_shut = None, self.is_shut or lease is Lease.LOST
+        self._answered = at if lease is LeaseStatus.UNKNOWN else 0
+        self._asking, self.is_shut = None, self.is_shut or lease is LeaseStatus.LOST
         self.pass_on(())

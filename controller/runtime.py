@@ -23,7 +23,7 @@ from typing import Any, TypeVar, cast
 from closcast.errors import ClosCastError
 from closcast.fabric import Fabric, Guest
 
-from .clock import PULSE_SECONDS, Clock
+from .clock import PULSE_SECONDS, ListeningClock
 from .core import TICK, Core, Effects
 from .events import Demoted, Event, PacketIn, Rival, Shell
 from .fence import Fence
@@ -66,7 +66,9 @@ class _Call:
 class Runtime:
     """Functions that are given the time get the `clock`'s, as the core does."""
 
-    def __init__(self, core: Core, shell: Shell, store: Store | None, clock: Clock) -> None:
+    def __init__(
+        self, core: Core, shell: Shell, store: Store | None, clock: ListeningClock
+    ) -> None:
         self._core, self.shell, self._store = core, shell, store
         self._loop, self._clock = asyncio.get_running_loop(), clock
         self._fence = Fence(store, shell.send)

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class DaemonSettings:
     switch_timeout: float = 10
     """How long a switch that is not connected is waited for, before its links count as down."""
     flap_hold: float = 60

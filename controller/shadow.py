@@ -17,7 +17,7 @@ from closcast.rules.plan.replica import Replica
 
 from .groups.declarations import Declarations
 from .groups.membership import label_range
-from .settings import Settings
+from .settings import DaemonSettings
 from .state.records import Records, Saved, Unsaved
 from .topology.discovery import Discovery
 from .topology.limits import Limits
@@ -40,7 +40,7 @@ class Survey(NamedTuple):
 class Shadow:
     """With no `fabric`, it is one that is discovered."""
 
-    def __init__(self, fabric: Fabric | None, options: Options, settings: Settings) -> None:
+    def __init__(self, fabric: Fabric | None, options: Options, settings: DaemonSettings) -> None:
         # To be found, hosts must be heard.
         self._options = options if fabric else replace(options, relay_arp=True)
         self._fabric, self._settings = fabric, settings

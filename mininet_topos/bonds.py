@@ -18,13 +18,13 @@ from .waiting import wait_until
 from .wiring import BOND, Port
 
 if TYPE_CHECKING:
-    from .network import Network
+    from .network import LabNetwork
 
 _ARP_REQUEST = struct.pack("!HHHBBH", 0x806, 1, 0x800, 6, 4, 1)
 
 
 class Bond:
-    def __init__(self, network: Network, host: str) -> None:
+    def __init__(self, network: LabNetwork, host: str) -> None:
         self._network, self._host = network, host
         self._ports = network.wiring.ports[host]
 

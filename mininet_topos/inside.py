@@ -52,13 +52,13 @@ class Inside:
 
     def build(self, wiring: Wiring) -> dict[str, int]:
         """Make the hosts and links, and give a process in each host."""
-        from .network import Network
+        from .network import LabNetwork
 
         hosts = self._directory / "hosts"
         lines = [f"{host.ip} {wiring.names[host.name]}\n" for host in wiring.fabric.hosts]
         hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n" + "".join(lines))
         _call("mount", "--bind", str(hosts), "/etc/hosts")
-        self._network = Network(wiring)
+        self._network = LabNetwork(wiring)
         self._write_on(wiring)
         return self._network.pids
 

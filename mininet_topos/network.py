@@ -80,7 +80,7 @@ class _Link(link.Link):  # type: ignore[misc]
         """`Wiring` does this, for all links at once."""
 
 
-class Network(net.Mininet):  # type: ignore[misc]
+class LabNetwork(net.Mininet):  # type: ignore[misc]
     """Hosts and cables. What forwards between the switches' interfaces is up to the target."""
 
     def __init__(self, wiring: Wiring) -> None:

@@ -10,7 +10,7 @@ from mininet.log import setLogLevel
 from closcast.errors import ClosCastError
 
 from . import splices
-from .network import Network
+from .network import LabNetwork
 
 
 class _Prompt(CLI):  # type: ignore[misc]
@@ -32,7 +32,7 @@ class _Prompt(CLI):  # type: ignore[misc]
             print(error, file=sys.stderr)
 
 
-def prompt(network: Network, environment: dict[str, str]) -> None:
+def prompt(network: LabNetwork, environment: dict[str, str]) -> None:
     exports = " ".join(f"{key}={quote(value)}" for key, value in environment.items())
     for switch in network.switches:
         switch.wake()

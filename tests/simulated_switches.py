@@ -18,7 +18,7 @@ from closcast.controller.core import Core
 from closcast.controller.groups.declarations import Declaration
 from closcast.controller.http import bandwidth, views
 from closcast.controller.http.metrics import exposition
-from closcast.controller.settings import Settings
+from closcast.controller.settings import DaemonSettings
 from closcast.fabric import Group, load_fabric
 from closcast.fabric.identifiers import DAEMON_MAC, ip_text, link_local_address, mac_number
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
@@ -85,8 +85,10 @@ class World:
     def __init__(self, spec="leafspine:spines=2,leaves=3,hosts=2", *, seed=0, told=..., **flags):
         self.fabric = load_fabric(spec) if isinstance(spec, str) else spec
         self.told = self.fabric if told is ... else told
-        own = {key: flags.pop(key) for key in flags.keys() & Settings.__dataclass_fields__.keys()}
-        self.options, self.settings = Options(**flags), Settings(**own)
+        own = {
+            key: flags.pop(key) for key in flags.keys() & DaemonSettings.__dataclass_fields__.keys()
+        }
+        self.options, self.settings = Options(**flags), DaemonSettings(**own)
         self.switches = {s.name: FakeSwitch(s.name, s.dpid) for s in self.fabric.switches}
         self._by_dpid = {switch.dpid: switch for switch in self.switches.values()}
         self._rng = random.Random(seed)

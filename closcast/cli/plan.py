@@ -22,7 +22,7 @@ from closcast.cli.options import (
     print_json,
     progress,
 )
-from closcast.cli.plan_failures import Outcome, Series
+from closcast.cli.plan_failures import FailureRanking, Series
 from closcast.cli.plan_summary import describe, summarise
 from closcast.cli.plan_sweep import PlanRow, document, draw, print_rows
 from closcast.cli.results import ResultFiles, csv_option, plot_option, swept
@@ -193,7 +193,7 @@ def _try_each(
     failures: Mapping[str, frozenset[int]],
     cases: Sequence[dict[str, Any]],
     check: Callable[[Plan], Audit],
-) -> Outcome:
+) -> FailureRanking:
     """Plan afresh for each failure. No failure changes an address, so those are chosen first."""
     from closcast.rules.plan import offline as planning
 
@@ -211,7 +211,7 @@ def _try_each(
                     raise ClosCastError(f"with {name} down: {error}") from error
                 tried(next(done))
             series.append(Series(before, rows, case["flow_budget"] == LEAST))
-    return Outcome(series, fabric)
+    return FailureRanking(series, fabric)
 
 
 def _abandon(*objects: object) -> None:

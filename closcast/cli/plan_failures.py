@@ -37,7 +37,7 @@ class Series(NamedTuple):
         return ", ".join([self.before.asked_encoding, *filter(None, parts)])
 
 
-class Outcome:
+class FailureRanking:
     def __init__(self, series: Sequence[Series], fabric: Fabric) -> None:
         inner = (x for x in fabric.links if fabric.host_names.isdisjoint((x.a, x.b)))
         # As in the planner, a link without a rate counts as one of the commonest kind.

@@ -38,7 +38,7 @@ from closcast.fabric import load_fabric, parse_hosts
 from closcast.fabric.units import format_size, format_time
 
 if TYPE_CHECKING:
-    from closcast.sim.sweep import Row, Sweep
+    from closcast.sim.sweep import Sweep, SweepRow
     from closcast.sim.timeline import TimelineRow
 
 _COUNT = click.IntRange(min=1)
@@ -147,14 +147,14 @@ def sim(
 
 
 def _at_once(sweep: Sweep, files: ResultFiles, title: str, as_json: bool) -> None:
-    from closcast.sim.sweep import Row
+    from closcast.sim.sweep import SweepRow
 
     def draw(path: Path) -> None:
         from closcast.sim.plot import write_plot
 
         write_plot(path, rows, title)
 
-    files.check(Row)
+    files.check(SweepRow)
     rows = _run(sweep)
     files.write(rows, draw, partial(_print_json if as_json else _print_table, rows, sweep))
 
@@ -191,7 +191,7 @@ def _sweep(source: str, given: dict[str, Any]) -> Sweep:
     return Sweep(fabric=fabric, **{name: value for name, value in given.items() if value})
 
 
-def _run(sweep: Sweep) -> list[Row]:
+def _run(sweep: Sweep) -> list[SweepRow]:
     """A sweep counts its runs. A lone run, which can be long too, counts its steps."""
     runs = sweep.runs()
     unit, done = "runs" if runs > 1 else "steps", count(1)
@@ -199,16 +199,16 @@ def _run(sweep: Sweep) -> list[Row]:
         return sweep.run(lambda what: report(next(done)) if what == unit else None)
 
 
-def _print_json(rows: list[Row], sweep: Sweep) -> None:
+def _print_json(rows: list[SweepRow], sweep: Sweep) -> None:
     results = [asdict(row) | {"pipelined": sweep.pipelined} for row in rows]
     print_json(results[0] if len(results) == 1 else {"results": results})
 
 
-def _print_table(rows: list[Row], sweep: Sweep) -> None:
+def _print_table(rows: list[SweepRow], sweep: Sweep) -> None:
     from closcast.sim.sweep import trees_differ
 
     several, with_tree = rows[0].samples > 1, trees_differ(rows)
-    columns: dict[str, Callable[[Row], str]] = {
+    columns: dict[str, Callable[[SweepRow], str]] = {
         "down": lambda row: row.down,
         "ranks": lambda row: f"{row.ranks:,}",
         "hosts": lambda row: row.hosts,

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from closcast import difference
-from closcast.copying.batch import BLOCK, Batch, Entry, Mask, checksum, runs
+from closcast.copying.batch import BLOCK, Batch, FolderEntry, Mask, checksum, runs
 from closcast.copying.contents import read_padded
 from closcast.copying.destination import Piece
 
@@ -42,7 +42,7 @@ class Offer:
                         whole[blocks][part] |= wanted
         return whole, differences
 
-    def _read(self, index: int, entry: Entry, path: str) -> None:
+    def _read(self, index: int, entry: FolderEntry, path: str) -> None:
         if not stat.S_ISREG((status := os.stat(path)).st_mode):
             return
         # A header that has grown, as a checkpoint's does, moves all that follows it.

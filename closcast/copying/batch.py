@@ -22,7 +22,7 @@ Mask = NDArray[np.bool_]
 """A flag for each block."""
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """A name is never a path: it is in the folder that was last entered and not yet left."""
 
     kind: Literal["enter", "leave", "link", "twin", "data", "hole", "unread", "unlisted"]
@@ -59,14 +59,14 @@ class Entry(NamedTuple):
 class Stretch(NamedTuple):
     """What a batch has of one entry."""
 
-    entry: Entry
+    entry: FolderEntry
     blocks: slice
     digests: bytes
 
 
 @dataclass(slots=True)
 class Batch:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[FolderEntry] = field(default_factory=list)
     digests: bytes = b""
     data: list[memoryview] = field(default_factory=list)
     """Each entry's bytes, where they are at hand."""
@@ -77,7 +77,7 @@ class Batch:
     def blocks(self) -> int:
         return len(self.digests) // DIGEST
 
-    def add(self, entry: Entry, data: bytes | memoryview, path: str = "") -> None:
+    def add(self, entry: FolderEntry, data: bytes | memoryview, path: str = "") -> None:
         self.entries.append(entry)
         self.paths.append(path)
         self.data.append(memoryview(data))
@@ -105,7 +105,7 @@ class Batch:
     @classmethod
     def decode(cls, message: bytes) -> Batch:
         entries, _, digests = message.partition(b"\n")
-        return cls([Entry(*fields) for fields in json.loads(entries)], digests)
+        return cls([FolderEntry(*fields) for fields in json.loads(entries)], digests)
 
 
 def digests_of(data: bytes | memoryview) -> bytes:

@@ -14,15 +14,15 @@ import stat
 from contextlib import suppress
 
 from closcast.copying import names
-from closcast.copying.batch import Entry
+from closcast.copying.batch import FolderEntry
 from closcast.copying.folder import OWNER, Folder
 from closcast.errors import ClosCastError
 
 _VERSION = 1
 
 
-class Claim:
-    def __init__(self, dest: str, top: Entry, push: str) -> None:
+class DestinationLock:
+    def __init__(self, dest: str, top: FolderEntry, push: str) -> None:
         """`top` is the source's own entry, and `push` tells this push from any other."""
         self.folder, self.name = dest, ""
         """Where the copy is. Only that of a file has a name."""

@@ -22,7 +22,7 @@ from itertools import islice
 from closcast import linux
 from closcast.copying import names
 from closcast.copying.folder import OWNER, Folder
-from closcast.copying.steps import Step, mark, take
+from closcast.copying.steps import FolderStep, mark, take
 from closcast.errors import ClosCastError
 
 _VERSION = 1
@@ -46,7 +46,7 @@ class Curtain:
         self._beside = os.path.join(parent, names.hidden(name, "swap"))
         self._tree = os.path.join(self._beside, TREE)
 
-    def change(self, top: Folder, steps: Sequence[Step], expected: int) -> bool:
+    def change(self, top: Folder, steps: Sequence[FolderStep], expected: int) -> bool:
         """Take the steps at one instant. False, with none taken, where that cannot be done safely.
 
         The source has `expected` names.
@@ -84,7 +84,10 @@ class Curtain:
                 self._discard()
                 return
             try:
-                steps, marks = [Step(*step) for step in journal["steps"]], dict(journal["marks"])
+                steps, marks = (
+                    [FolderStep(*step) for step in journal["steps"]],
+                    dict(journal["marks"]),
+                )
                 raised, curtain = tree.st_ino != journal["curtain"], journal["curtain"]
             except (KeyError, TypeError, ValueError):
                 raise beside.unreadable(JOURNAL) from None
@@ -98,7 +101,7 @@ class Curtain:
             with Folder.named(self._dest) as real:
                 self._take_down(real, marks)
 
-    def _raise(self, top: Folder, steps: Sequence[Step], most: int) -> Marks | None:
+    def _raise(self, top: Folder, steps: Sequence[FolderStep], most: int) -> Marks | None:
         """Returns what the curtain holds, or None if the host has changed DEST meanwhile."""
         began = time.monotonic()
         os.mkdir(self._tree)

@@ -20,15 +20,24 @@ from typing import NamedTuple
 import numpy as np
 
 from closcast.copying import names
-from closcast.copying.batch import BLOCK, DIGEST, Batch, Entry, Mask, Stretch, digests_of, runs
-from closcast.copying.claim import Claim
+from closcast.copying.batch import (
+    BLOCK,
+    DIGEST,
+    Batch,
+    FolderEntry,
+    Mask,
+    Stretch,
+    digests_of,
+    runs,
+)
+from closcast.copying.claim import DestinationLock
 from closcast.copying.contents import Fingerprint, extents
 from closcast.copying.curtain import Curtain
 from closcast.copying.folder import Folder
 from closcast.copying.incoming import Incoming
 from closcast.copying.record import FOLDER, file_state, link_state
-from closcast.copying.steps import Step, take
-from closcast.copying.version import Version, obstacle
+from closcast.copying.steps import FolderStep, take
+from closcast.copying.version import NextVersion, obstacle
 from closcast.errors import ClosCastError
 
 DAMAGED = "its data was damaged on the way here; push again"
@@ -63,13 +72,13 @@ class _Work:
 
 
 class Destination:
-    def __init__(self, claim: Claim, spared: str | None) -> None:
+    def __init__(self, claim: DestinationLock, spared: str | None) -> None:
         """Nothing is removed under the path `spared` in DEST, which may be all of it."""
         self.problem: str | None = None
         self.written = self.removed = self.lacked = 0
         self.at_once = True
         self._claim = claim
-        self._version: Version | None = None
+        self._version: NextVersion | None = None
         """Only a folder has one."""
         self._levels: list[_Level] = []
         self._file: _Work | None = None
@@ -123,7 +132,7 @@ class Destination:
             elif self._ready:
                 self._claim.check()
                 name = self._claim.name
-                take([Step("rename", name, self._ready[name][0])], self._top)
+                take([FolderStep("rename", name, self._ready[name][0])], self._top)
                 os.fsync(self._top.descriptor)
             self.written = len(self._ready)
 
@@ -156,7 +165,7 @@ class Destination:
         if claim.name:
             self._levels.append(_Level("", self._top, ""))
         else:
-            self._version = Version(self._top, claim, spared)
+            self._version = NextVersion(self._top, claim, spared)
 
     def _survey(self, stretch: Stretch, lacking: Mask, based: Mask) -> _Work:
         entry = stretch.entry._replace(name=self._claim.name or stretch.entry.name)
@@ -186,7 +195,7 @@ class Destination:
                 return work
         return _Work()
 
-    def _find(self, path: str, entry: Entry) -> os.stat_result | None:
+    def _find(self, path: str, entry: FolderEntry) -> os.stat_result | None:
         """What has this name now, if the entry can build on it or take its place."""
         level, is_folder = self._levels[-1], entry.kind == "enter"
         found = level.holder.status(entry.name)
@@ -197,7 +206,7 @@ class Destination:
             raise OSError(0, cause)
         return found
 
-    def _enter(self, path: str, entry: Entry) -> None:
+    def _enter(self, path: str, entry: FolderEntry) -> None:
         assert self._version is not None
         above = self._levels[-1]
         if self._find(path, entry):
@@ -205,23 +214,23 @@ class Destination:
             self._version.unlock(path, folder)
             self._levels.append(_Level(path, folder, path))
         else:
-            self._version.add(Step("make", path, mode=entry.mode), FOLDER)
+            self._version.add(FolderStep("make", path, mode=entry.mode), FOLDER)
             self._levels.append(above._replace(path=path))
 
-    def _leave(self, entry: Entry) -> _Work:
+    def _leave(self, entry: FolderEntry) -> _Work:
         assert self._version is not None
         path, holder, holder_path = self._levels.pop()
         if path:
             self._version.leave(path, entry)
         return _Work(path, then=partial(self._close, holder) if path == holder_path != "" else None)
 
-    def _miss(self, path: str, entry: Entry) -> _Work:
+    def _miss(self, path: str, entry: FolderEntry) -> _Work:
         if self._version:
             self._version.miss(path if entry.kind == "unread" else None)
         work, self._file = self._file, None
         return _Work(path, then=partial(self._close, work.file) if work and work.file else None)
 
-    def _next_stretch(self, path: str, entry: Entry) -> _Work:
+    def _next_stretch(self, path: str, entry: FolderEntry) -> _Work:
         level = self._levels[-1]
         if not entry.offset:
             found = self._find(path, entry)
@@ -243,7 +252,7 @@ class Destination:
             return names.hidden(path, "part")
         return names.partial(path, level.holder_path.count("/") + bool(level.holder_path))
 
-    def _incoming(self, level: _Level, path: str, entry: Entry) -> Incoming:
+    def _incoming(self, level: _Level, path: str, entry: FolderEntry) -> Incoming:
         file = Incoming(level.holder, self._partial(level, path), entry, self._claim.problem)
         self._open[file] = None
         return file
@@ -283,9 +292,11 @@ class Destination:
         self._ready[path] = waiting, fingerprint
         if self._version:
             status = os.stat(name, dir_fd=level.holder.descriptor)
-            self._version.add(Step("rename", path, waiting), file_state(status, fingerprint))
+            self._version.add(FolderStep("rename", path, waiting), file_state(status, fingerprint))
 
-    def _link(self, level: _Level, path: str, entry: Entry, found: os.stat_result | None) -> None:
+    def _link(
+        self, level: _Level, path: str, entry: FolderEntry, found: os.stat_result | None
+    ) -> None:
         assert self._version is not None
         name, here = self._partial(level, path), level.holder.descriptor
         is_link = found and stat.S_ISLNK(found.st_mode)
@@ -294,9 +305,11 @@ class Destination:
             os.symlink(entry.link, name, dir_fd=here)
             os.utime(name, ns=(entry.mtime, entry.mtime), dir_fd=here, follow_symlinks=False)
             waiting = os.path.join(level.holder_path, name)
-            self._version.add(Step("rename", path, waiting), link_state(entry.link))
+            self._version.add(FolderStep("rename", path, waiting), link_state(entry.link))
 
-    def _twin(self, level: _Level, path: str, entry: Entry, found: os.stat_result | None) -> None:
+    def _twin(
+        self, level: _Level, path: str, entry: FolderEntry, found: os.stat_result | None
+    ) -> None:
         first, fingerprint = self._ready.get(entry.link, (entry.link, ""))
         status = self._top.find(first)
         if found and status and os.path.samestat(found, status):

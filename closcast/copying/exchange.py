@@ -17,7 +17,7 @@ import numpy as np
 
 from closcast.agent.arrays import Array
 from closcast.copying.base import Offer
-from closcast.copying.batch import BATCH_BLOCKS, BLOCK, Batch, Entry, Mask, checksum
+from closcast.copying.batch import BATCH_BLOCKS, BLOCK, Batch, FolderEntry, Mask, checksum
 from closcast.copying.destination import DAMAGED, Destination, Piece
 from closcast.copying.star import LENGTH, Star
 
@@ -131,7 +131,7 @@ def _open_message(message: memoryview, destination: Destination) -> None:
     head, batch = bytes(message[LENGTH:at]), Batch()
     try:
         for fields in json.loads(head[head.index(b"[", LENGTH) :]):
-            entry = Entry(*fields)
+            entry = FolderEntry(*fields)
             batch.add(entry, message[at : (at := at + entry.carried)])
     except (ValueError, TypeError):
         batch = Batch()

@@ -18,7 +18,7 @@ import numpy as np
 
 from closcast import difference
 from closcast.copying import names
-from closcast.copying.batch import Entry, Mask, checksum, digests_of, matches, runs
+from closcast.copying.batch import FolderEntry, Mask, checksum, digests_of, matches, runs
 from closcast.copying.contents import Fingerprint, extents, read_padded
 from closcast.copying.folder import Folder
 from closcast.errors import ClosCastError
@@ -29,7 +29,9 @@ PAGE = 4096
 
 
 class Incoming:
-    def __init__(self, folder: Folder, partial: str, entry: Entry, barred: str | None) -> None:
+    def __init__(
+        self, folder: Folder, partial: str, entry: FolderEntry, barred: str | None
+    ) -> None:
         """The partial file has that name in `folder`. `barred` says why none may be written."""
         self.fingerprint = Fingerprint()
         self._folder, self._name, self._entry, self._barred = folder, partial, entry, barred
@@ -38,7 +40,7 @@ class Incoming:
         self._finished = False
         self._resumable = 0
         """The size of the partial file when it was found."""
-        self._passed: list[Entry] = []
+        self._passed: list[FolderEntry] = []
         """The stretches that were found right before any was wrong."""
         self._unchanged = sha256()
         """Of their blocks' digests."""
@@ -54,7 +56,7 @@ class Incoming:
         if rewrite or stamps != (entry.size, entry.mtime, entry.mode):
             self._begin()
 
-    def survey(self, stretch: Entry, digests: bytes) -> Mask:
+    def survey(self, stretch: FolderEntry, digests: bytes) -> Mask:
         """Keep the blocks of a stretch that this host has. Says which ones it lacks."""
         lacking = np.ones(stretch.blocks, bool)
         if stretch.kind == "hole":
@@ -76,14 +78,14 @@ class Incoming:
             self.write(old[run], stretch.offset + run.start)
         return lacking & ~good
 
-    def has_base(self, stretch: Entry) -> bool:
+    def has_base(self, stretch: FolderEntry) -> bool:
         """Whether the old file holds the bytes from which rank 0 can send a difference."""
         if self._old is None or not stretch.base:
             return False
         old = read_padded(self._old, stretch.offset + stretch.shift, stretch.length)
         return checksum(old) == stretch.base
 
-    def patched(self, stretch: Entry, start: int, patch: memoryview) -> memoryview:
+    def patched(self, stretch: FolderEntry, start: int, patch: memoryview) -> memoryview:
         """The piece of a stretch that a difference makes of the old file."""
         assert self._old is not None
         length = min(difference.PIECE, stretch.length - start)
@@ -118,7 +120,7 @@ class Incoming:
                     self._folder.remove(self._name)  # It has nothing to resume.
             os.close(self._partial)
 
-    def _survey_hole(self, hole: Entry) -> None:
+    def _survey_hole(self, hole: FolderEntry) -> None:
         if self._partial is None and self._old is not None:
             spans = extents(self._old, hole.offset, hole.offset + hole.length)
             found = (os.pread(self._old, length, offset) for offset, length in spans)
@@ -128,7 +130,7 @@ class Incoming:
         self._begin()
         self._clear(hole)
 
-    def _clear(self, hole: Entry) -> None:
+    def _clear(self, hole: FolderEntry) -> None:
         """An interrupted push of another version may have left data there."""
         assert self._partial is not None
         stop = min(self._resumable, hole.offset + hole.length)

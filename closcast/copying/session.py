@@ -18,9 +18,9 @@ from closcast.agent import Communicator
 from closcast.agent.job import digest
 from closcast.agent.shared import host_identity
 from closcast.agent.world import World
-from closcast.copying.batch import Batch, Entry
+from closcast.copying.batch import Batch, FolderEntry
 from closcast.copying.chain import Chain
-from closcast.copying.claim import Claim
+from closcast.copying.claim import DestinationLock
 from closcast.copying.destination import Destination
 from closcast.copying.exchange import exchange, stream
 from closcast.copying.order import Opened, Order, Progress, begin_reading, check_apart, fill_in
@@ -76,7 +76,7 @@ class Session:
         self._told = told = self._everyone.tell_json(self._describe())
         if "refusal" in told:
             raise RefusalError(told["refusal"])
-        self._claim = Claim(self._path, Entry(*told["top"]), told["push"])
+        self._claim = DestinationLock(self._path, FolderEntry(*told["top"]), told["push"])
         self._undo.callback(self._claim.release)
         self._check_links(told["outward"])
         self._elect()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from closcast.copying.batch import BATCH_BLOCKS, BATCH_NAMES, BLOCK, Batch, Entry
+from closcast.copying.batch import BATCH_BLOCKS, BATCH_NAMES, BLOCK, Batch, FolderEntry
 from closcast.copying.contents import extents
 from closcast.copying.names import is_hidden
 from closcast.errors import InputError
@@ -26,9 +26,9 @@ TAPER = 8
 Identity = tuple[int, int]
 
 
-class _Found(NamedTuple):
+class _SourceEntry(NamedTuple):
     path: Path
-    entry: Entry
+    entry: FolderEntry
     shared: Identity | None = None
     """Of a file that has other names too."""
 
@@ -77,7 +77,7 @@ class Source:
         limit = min(BATCH_BLOCKS, left - last) if left > 2 * last else BATCH_BLOCKS
         return max(0, limit - blocks) * BLOCK
 
-    def _walk(self, path: Path, above: tuple[Identity, ...]) -> Iterator[_Found]:
+    def _walk(self, path: Path, above: tuple[Identity, ...]) -> Iterator[_SourceEntry]:
         """`above` identifies the folders that it is in."""
         try:
             own = os.lstat(path)
@@ -90,10 +90,12 @@ class Source:
         entry, identity = _entry(path, status), (status.st_dev, status.st_ino)
         if stat.S_ISREG(status.st_mode):
             shared = status.st_nlink > 1 and os.path.samestat(own, status)
-            yield _Found(path, entry._replace(size=status.st_size), identity if shared else None)
+            yield _SourceEntry(
+                path, entry._replace(size=status.st_size), identity if shared else None
+            )
         elif link:
             self._inspect_link(path, link)
-            yield _Found(path, entry._replace(kind="link", link=link))
+            yield _SourceEntry(path, entry._replace(kind="link", link=link))
         elif names is None:
             self.notes.append(f"{path} is left out: it is no file, folder or link")
         elif identity in above:
@@ -101,15 +103,15 @@ class Source:
         elif len(above) == DEEPEST:
             yield self._unlisted(path, f"more than {DEEPEST} folders deep")
         else:
-            yield _Found(path, entry)
+            yield _SourceEntry(path, entry)
             for name in names:
                 if not is_hidden(name):
                     yield from self._walk(path / name, (*above, identity))
-            yield _Found(path, entry._replace(kind="leave"))
+            yield _SourceEntry(path, entry._replace(kind="leave"))
 
-    def _unlisted(self, path: Path, cause: str | None) -> _Found:
+    def _unlisted(self, path: Path, cause: str | None) -> _SourceEntry:
         self.problems.append(f"{path}: {cause}")
-        return _Found(path, Entry("unlisted", path.name))
+        return _SourceEntry(path, FolderEntry("unlisted", path.name))
 
     def _inspect_link(self, path: Path, link: str) -> None:
         target = os.path.normpath(path.parent.relative_to(self.path) / link)
@@ -122,7 +124,7 @@ class Source:
                 "--follow-links copies what it points to"
             )
 
-    def _parts(self, found: _Found, within: str) -> Iterator[tuple[Entry, bytes]]:
+    def _parts(self, found: _SourceEntry, within: str) -> Iterator[tuple[FolderEntry, bytes]]:
         path, entry, shared = found
         if entry.kind != "data":
             yield entry, b""
@@ -134,18 +136,18 @@ class Source:
                 yield from self._read(path, entry)
             except OSError as error:
                 self.problems.append(f"{path}: {error.strerror}")
-                yield Entry("unread", entry.name), b""
+                yield FolderEntry("unread", entry.name), b""
                 return
             if shared:
                 self._firsts[shared] = within
         self.files, self.bytes = self.files + 1, self.bytes + entry.size
 
-    def _read(self, path: Path, entry: Entry) -> Iterator[tuple[Entry, bytes]]:
+    def _read(self, path: Path, entry: FolderEntry) -> Iterator[tuple[FolderEntry, bytes]]:
         """Each stretch fills the current batch at most."""
         with path.open("rb", buffering=0) as opened:
             file, offset = opened.fileno(), 0
 
-            def stretch(end: int, *, hole: bool = False) -> tuple[Entry, bytes]:
+            def stretch(end: int, *, hole: bool = False) -> tuple[FolderEntry, bytes]:
                 data = b"" if hole else os.pread(file, end - offset, offset)
                 now = os.fstat(file)
                 same = now.st_size == entry.size and now.st_mtime_ns == entry.mtime
@@ -167,8 +169,8 @@ class Source:
                 yield stretch(entry.size, hole=True)
 
 
-def _entry(path: Path, status: os.stat_result) -> Entry:
-    entry = Entry("data", path.name, status.st_mode & PERMISSIONS, status.st_mtime_ns)
+def _entry(path: Path, status: os.stat_result) -> FolderEntry:
+    entry = FolderEntry("data", path.name, status.st_mode & PERMISSIONS, status.st_mtime_ns)
     return entry._replace(kind="enter") if stat.S_ISDIR(status.st_mode) else entry
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from closcast.copying.folder import Folder
 
 
-class Step(NamedTuple):
+class FolderStep(NamedTuple):
     kind: Literal["make", "rename", "remove", "prune"]
     """To make a folder, put a partial file in place, remove a file, or remove an empty folder."""
     path: str
@@ -24,7 +24,7 @@ def mark(status: os.stat_result | None) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}" if status else ""
 
 
-def take(steps: Sequence[Step], top: Folder, *, again: bool = False) -> None:
+def take(steps: Sequence[FolderStep], top: Folder, *, again: bool = False) -> None:
     """`again` if some may have been taken already."""
     for step in steps:
         with top.naming(step.path):

@@ -10,28 +10,28 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from closcast.copying import names
-from closcast.copying.batch import Entry
-from closcast.copying.claim import Claim
+from closcast.copying.batch import FolderEntry
+from closcast.copying.claim import DestinationLock
 from closcast.copying.curtain import Curtain
 from closcast.copying.folder import Folder
 from closcast.copying.record import FOLDER, Paths, is_in_state, read_record, write_record
-from closcast.copying.steps import Step, mark, take
+from closcast.copying.steps import FolderStep, mark, take
 from closcast.errors import ClosCastError
 
 MOST_HELD = 256
 
 
-class Version:
-    def __init__(self, top: Folder, claim: Claim, spared: str | None) -> None:
+class NextVersion:
+    def __init__(self, top: Folder, claim: DestinationLock, spared: str | None) -> None:
         self.removed = 0
         self._top, self._claim = top, claim
         self._spared = spared
         self._record = read_record(top)
         self._has: dict[str, bool] = {}
         """Each path of the source, and whether it is a folder."""
-        self._steps: list[Step] = []
+        self._steps: list[FolderStep] = []
         self._states: dict[str, str] = {}
-        self._stamps: list[tuple[str, Entry]] = []
+        self._stamps: list[tuple[str, FolderEntry]] = []
         self._unlocked: dict[str, int] = {}
         self._torn: str | None = None
         self.at_once = True
@@ -46,11 +46,11 @@ class Version:
             raise OSError(0, cause)
         return False
 
-    def add(self, step: Step, state: str) -> None:
+    def add(self, step: FolderStep, state: str) -> None:
         self._steps.append(step)
         self._states[step.path] = state
 
-    def leave(self, path: str, entry: Entry) -> None:
+    def leave(self, path: str, entry: FolderEntry) -> None:
         self._stamps.append((path, entry))
 
     def miss(self, path: str | None = None) -> None:
@@ -107,7 +107,7 @@ class Version:
                     raise OSError(0, "its new version was removed meanwhile; push again")
         return blocked
 
-    def _change(self, steps: list[Step], after: Paths) -> None:
+    def _change(self, steps: list[FolderStep], after: Paths) -> None:
         top, both = self._top, dict(self._record)
         for path, state in self._states.items():
             both[path] = list(dict.fromkeys([*both.get(path, ()), state]))
@@ -124,9 +124,9 @@ class Version:
         if after != both:
             write_record(top, after)
 
-    def _stale(self) -> tuple[list[Step], set[str]]:
+    def _stale(self) -> tuple[list[FolderStep], set[str]]:
         """The steps that remove earlier pushes' work, and the paths that cease to be ours."""
-        steps: dict[str, Step] = {}
+        steps: dict[str, FolderStep] = {}
         gone: set[str] = set()
         for path in sorted(filter(self._may_remove, self._record), reverse=True):
             with self._top.naming(path), suppress(PermissionError):
@@ -137,7 +137,9 @@ class Version:
                 if not found or not is_in_state(self._top, path, found, self._record[path]):
                     gone.add(path)
                 elif not is_folder or self._is_emptied(path, steps):
-                    steps[path] = Step("prune" if is_folder else "remove", path, mark=mark(found))
+                    steps[path] = FolderStep(
+                        "prune" if is_folder else "remove", path, mark=mark(found)
+                    )
                     gone.add(path)
                     with self._top.holder(path) as (folder, _):
                         self.unlock(os.path.dirname(path), folder)
@@ -146,7 +148,7 @@ class Version:
     def _may_remove(self, path: str) -> bool:
         return path in self._record and self._spared not in ("", *_line(path))
 
-    def _is_emptied(self, path: str, steps: dict[str, Step]) -> bool:
+    def _is_emptied(self, path: str, steps: dict[str, FolderStep]) -> bool:
         with self._top.inner(path) as folder:
             return all(f"{path}/{name}" in steps for name in folder.names())
 
@@ -167,7 +169,7 @@ class Version:
                         folder.remove(name)
 
     @contextmanager
-    def _holding(self, steps: list[Step]) -> Iterator[None]:
+    def _holding(self, steps: list[FolderStep]) -> Iterator[None]:
         """Keep the largest old files open. Freeing their blocks would slow the steps down."""
         sizes = {
             step.path: found.st_blocks for step in steps if (found := self._top.find(step.path))

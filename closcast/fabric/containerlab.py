@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from closcast.errors import InputError
 from closcast.fabric.cabling import HOST_ROLES, SWITCH_ROLES, Cabled, number_ports
-from closcast.fabric.draft import Draft
+from closcast.fabric.draft import FabricDraft
 from closcast.fabric.identifiers import parse_node_name
 from closcast.fabric.management import fabric_part
 from closcast.fabric.model import Fabric
@@ -37,7 +37,7 @@ def read_containerlab(document: Value) -> Fabric:
         [name for name in nodes if name in hosts and name in linked],  # The others are tools.
     )
     links = [links[position] for position in kept]
-    ports, draft = number_ports(links), Draft()
+    ports, draft = number_ports(links), FabricDraft()
     for key, node in nodes.items():
         name = Value(key, node.origin, node.path).read(parse_node_name)
         if key in inside:

@@ -10,7 +10,7 @@ from typing import Any
 
 from closcast.errors import InputError
 from closcast.fabric.builder import check_size
-from closcast.fabric.draft import Draft
+from closcast.fabric.draft import FabricDraft
 from closcast.fabric.identifiers import parse_dpid, parse_ip, parse_ipv6, parse_mac, parse_node_name
 from closcast.fabric.model import MAX_LINKS, Fabric, Host, Link, Switch
 from closcast.fabric.names import Names, expand_range
@@ -70,7 +70,7 @@ def read_fabric(document: Value) -> Fabric:
     hosts = list(_nodes(document["hosts"], HOST_KEYS))
     if (count := sum(len(names) for names, _, _ in switches + hosts)) > MAX_LINKS:
         raise document.error(f"it has {count:,} switches and hosts, and the limit is {MAX_LINKS:,}")
-    draft = Draft()
+    draft = FabricDraft()
     for add, entries in (draft.switch, switches), (draft.host, hosts):
         for names, at, settings in entries:
             for name in names:
@@ -120,12 +120,12 @@ class _Links:
     def __len__(self) -> int:
         return len(self.left[0]) * len(self.right[0])
 
-    def add_to(self, draft: Draft) -> None:
+    def add_to(self, draft: FabricDraft) -> None:
         for a, b in product(self.left[0], self.right[0]):
             draft.link(self.at, (a, self.left[1]), (b, self.right[1]), **self.settings)
 
 
-def _links(draft: Draft, entry: Value) -> _Links:
+def _links(draft: FabricDraft, entry: Value) -> _Links:
     endpoints, settings = entry, {}
     if not isinstance(entry.data, list | tuple):
         entry.check_keys(["endpoints", *LINK_KEYS], required=["endpoints"])
@@ -136,7 +136,7 @@ def _links(draft: Draft, entry: Value) -> _Links:
     return _Links(endpoints, sides[0], sides[1], settings)
 
 
-def _side(draft: Draft, endpoint: str) -> tuple[Names, int | None]:
+def _side(draft: FabricDraft, endpoint: str) -> tuple[Names, int | None]:
     name, colon, port = (part.strip() for part in endpoint.partition(":"))
     try:
         number = _PORT(port) if colon else None

@@ -30,7 +30,7 @@ class _Node:
     """The ports that were given, and where each leads."""
 
 
-class Draft:
+class FabricDraft:
     """Add the nodes, then the links. Each comes with the place to name if it is wrong."""
 
     def __init__(self) -> None:

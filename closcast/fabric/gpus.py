@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric.draft import Draft
+from closcast.fabric.draft import FabricDraft
 from closcast.fabric.model import Fabric, Shape
 from closcast.fabric.specs import parse_arguments
 from closcast.fabric.units import parse_rate
@@ -116,7 +116,7 @@ def _nvlinks(cell: str) -> int:
 def _server(
     at: Value, counts: list[list[int]], switched: bool, nvlink: float, pcie: float
 ) -> Fabric:
-    draft = Draft()
+    draft = FabricDraft()
     ports = [f"nv{gpu}" for gpu in range(len(counts))]
     for switch in [*ports, *(["nvswitch"] if switched else []), "pcie"]:
         draft.switch(at, switch)

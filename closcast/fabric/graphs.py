@@ -18,7 +18,7 @@ from closcast.errors import InputError
 from closcast.fabric import management
 from closcast.fabric.cabling import HOST_ROLES, number_ports
 from closcast.fabric.document import HOST_KEYS, LINK_KEYS, SWITCH_KEYS
-from closcast.fabric.draft import Draft
+from closcast.fabric.draft import FabricDraft
 from closcast.fabric.identifiers import RESERVED, parse_node_name
 from closcast.fabric.model import Fabric
 from closcast.fabric.value import Origin, Value, positive
@@ -56,7 +56,7 @@ READERS = {"graphml": _read_graphml, "gml": _read_gml, "dot": _read_dot}
 
 
 def _fabric(name: str, graph: Any) -> Fabric:
-    origin, names, draft = Origin(name), _names(graph), Draft()
+    origin, names, draft = Origin(name), _names(graph), FabricDraft()
     switches: dict[str, Value] = {}
     hosts: dict[str, Value] = {}
     for node, data in graph.nodes(data=True):

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric.draft import Draft
+from closcast.fabric.draft import FabricDraft
 from closcast.fabric.identifiers import ip_text, parse_dpid, parse_ip, parse_mac, parse_node_name
 from closcast.fabric.model import Fabric
 from closcast.fabric.names import suggest
@@ -26,7 +26,7 @@ def read_topo(file: str, call: str) -> Fabric:
         topo = _build(file, call)
     origin = Origin(file)
     links = [info for _, _, info in topo.links(sort=True, withInfo=True)]
-    draft = Draft()
+    draft = FabricDraft()
     _add_switches(draft, topo, origin)
     _add_hosts(draft, topo, links, origin)
     for info in links:
@@ -61,7 +61,7 @@ def _build(file: str, call: str) -> Any:
     return topo
 
 
-def _add_switches(draft: Draft, topo: Any, origin: Origin) -> None:
+def _add_switches(draft: FabricDraft, topo: Any, origin: Origin) -> None:
     """Mininet takes a missing dpid from the number in the name. We do where no two would clash."""
     switches = {name: Value(topo.nodeInfo(name), origin, (name,)) for name in topo.switches()}
     given = {name: at.given(dpid=_hexadecimal_dpid) for name, at in switches.items()}
@@ -72,7 +72,7 @@ def _add_switches(draft: Draft, topo: Any, origin: Origin) -> None:
         draft.switch(at, _name(at), **(given[name] or derived))
 
 
-def _add_hosts(draft: Draft, topo: Any, links: list[dict[str, Any]], origin: Origin) -> None:
+def _add_hosts(draft: FabricDraft, topo: Any, links: list[dict[str, Any]], origin: Origin) -> None:
     options = {name: dict(topo.nodeInfo(name)) for name in topo.hosts()}
     for info in reversed(links):
         for side in "12":
@@ -91,7 +91,7 @@ def _add_hosts(draft: Draft, topo: Any, links: list[dict[str, Any]], origin: Ori
         draft.host(at, _name(at), **(free | settings))
 
 
-def _add_link(draft: Draft, link: Value) -> None:
+def _add_link(draft: FabricDraft, link: Value) -> None:
     a, b = ((link[f"node{n}"].read(text), link[f"port{n}"].read(whole(0))) for n in "12")
     settings = link.given(bw=positive, delay=_tc_delay)
     rate = settings.pop("bw") * 1e6 if "bw" in settings else None

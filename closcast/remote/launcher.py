@@ -57,11 +57,11 @@ class RemoteJob:
         self.ended: dict[int, str] = {}
         """The ranks that have ended, in that order: why each failed, or "" if it did not."""
         self._news = threading.Condition()
-        self._links: dict[str, _Link] = {}
+        self._links: dict[str, _KeeperConnection] = {}
         ssh = _ssh()
         try:
             for host in dict.fromkeys(hosts):
-                self._links[host] = _Link(host, ssh, self._news, self.ended)
+                self._links[host] = _KeeperConnection(host, ssh, self._news, self.ended)
         except BaseException:
             self.close()
             raise
@@ -137,7 +137,7 @@ class RemoteJob:
             self._news.wait_for(condition, timeout)
 
 
-class _Link:
+class _KeeperConnection:
     """The connection to one host's keeper."""
 
     def __init__(
@@ -262,14 +262,14 @@ def _end_with_parent() -> Callable[[], object] | None:
     return partial(ctypes.CDLL(None).prctl, keeper.PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
 
 
-def _master(first: _Link | None, links: Sequence[_Link]) -> str:
+def _master(first: _KeeperConnection | None, links: Sequence[_KeeperConnection]) -> str:
     """Where the ranks reach rank 0, which is on `first`, or else here.
 
     A name in --hosts may be an alias that only ssh knows, so go by the address that sshd was
     reached at. A loopback address there means this machine.
     """
 
-    def is_here(link: _Link) -> bool:
+    def is_here(link: _KeeperConnection) -> bool:
         return link.address.startswith(("127.", "::1"))
 
     if first and not is_here(first):

@@ -22,7 +22,7 @@ from closcast.fabric import Group
 from closcast.fabric.identifiers import number as address_of
 from closcast.rules.model.update import Update
 from closcast.rules.options import Options
-from closcast.rules.plan.planner import Planner, Work
+from closcast.rules.plan.planner import Planner, PlannerWork
 from closcast.rules.plan.record import Wish
 from closcast.rules.walk import Walker
 from closcast.sim.arrivals import Arrival
@@ -103,7 +103,7 @@ class Cluster:
         self._labelled.cache_clear()
         if self._planner:
             self._note(self._planner.set_down(self._simulator.fabric.down))
-            while self._planner.pending in (Work.REPAIR, Work.RETRY):
+            while self._planner.pending in (PlannerWork.REPAIR, PlannerWork.RETRY):
                 self._note(self._planner.work(1000))
             self._walker.fabric = self._planner.fabric
 

@@ -11,10 +11,10 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from closcast.fabric.units import format_size
 from closcast.outputs.figures import MARKERS, Measure, panels, plot_measures, split
-from closcast.sim.sweep import Row, trees_differ
+from closcast.sim.sweep import SweepRow, trees_differ
 from closcast.sim.timeline import TimelineRow
 
-_Label = Callable[[Row], str]
+_Label = Callable[[SweepRow], str]
 _SETTINGS: dict[str, _Label] = {
     "allocation": lambda row: row.hosts,
     "size": lambda row: format_size(row.size),
@@ -26,7 +26,7 @@ _MOST_TICKS = 12
 _MOST_PANELS = 24
 
 
-def write_plot(path: Path, rows: Sequence[Row], title: str) -> None:
+def write_plot(path: Path, rows: Sequence[SweepRow], title: str) -> None:
     """The first setting that varies runs along each panel, and the others make the panels."""
     # A budget means nothing to unicast, whose rows stand beside each one.
     budgets = list(dict.fromkeys(row.flow_budget for row in rows if row.encoding)) or [None]
@@ -69,7 +69,9 @@ def write_timeline_plot(path: Path, rows: Sequence[TimelineRow], title: str) -> 
     plot_measures(path, title, rows, measures, settings, named=("encoding", "tree"))
 
 
-def _lines(axes: Axes, rows: list[Row], setting: str, name_of: _Label, names: list[str]) -> None:
+def _lines(
+    axes: Axes, rows: list[SweepRow], setting: str, name_of: _Label, names: list[str]
+) -> None:
     label = _SETTINGS[setting]
     ticks, series = split(rows, label), split(rows, name_of)
     place = {tick: number for number, tick in enumerate(ticks)}
@@ -98,7 +100,7 @@ def _lines(axes: Axes, rows: list[Row], setting: str, name_of: _Label, names: li
     axes.grid(alpha=0.3)
 
 
-def _bars(axes: Axes, rows: list[Row], name_of: _Label) -> None:
+def _bars(axes: Axes, rows: list[SweepRow], name_of: _Label) -> None:
     axes.barh([name_of(row) for row in rows], [row.seconds for row in rows], label="time")
     axes.axvline(rows[0].lower_bound_seconds, linestyle="--", color="black", label="lower bound")
     axes.xaxis.set_major_formatter(EngFormatter("s"))
@@ -106,7 +108,7 @@ def _bars(axes: Axes, rows: list[Row], name_of: _Label) -> None:
     axes.invert_yaxis()
 
 
-def _series(row: Row, with_tree: bool) -> str:
+def _series(row: SweepRow, with_tree: bool) -> str:
     """`auto` stays one line, whatever it takes. Other encodings say when another stood in."""
     asked, tree = row.asked_encoding, f", {row.tree} tree" if with_tree and row.tree else ""
     if not asked or row.algorithm == asked == "auto":

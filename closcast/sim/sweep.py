@@ -40,7 +40,7 @@ Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SweepRow:
     """One combination. Its figures are means over all jobs of all trials, unless they say not."""
 
     collective: str
@@ -142,7 +142,7 @@ class Sweep:
         placed = sum(len(self._allocations(ranks, self.seed)) for ranks in self.ranks)
         return len(self.downs) * self.trials * placed * len(self.sizes)
 
-    def run(self, progress: Progress = lambda what: None) -> list[Row]:
+    def run(self, progress: Progress = lambda what: None) -> list[SweepRow]:
         if UNICAST in self.encodings:
             raise InputError("--encoding unicast needs --load or --trace: name an --algorithm")
         timings: dict[_Case, list[Timing]] = defaultdict(list)
@@ -217,9 +217,9 @@ class Sweep:
     def _host_names(self, layout: Layout) -> str:
         return " ".join(dict.fromkeys(self.fabric.hosts[host].name for *_, host in layout.places))
 
-    def _row(self, case: _Case, chosen: set[str], samples: list[Timing]) -> Row:
+    def _row(self, case: _Case, chosen: set[str], samples: list[Timing]) -> SweepRow:
         seconds = [sample.seconds for sample in samples]
-        return Row(
+        return SweepRow(
             collective=self.collective,
             chosen=" ".join(sorted(chosen)),
             encoding=" ".join(sorted(set().union(*(sample.encodings for sample in samples)))),

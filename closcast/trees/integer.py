@@ -52,9 +52,9 @@ def solve(
         return Solution(tree, cost)
     bound = fixed + _counted_bound(problem, arcs)
     if bound < cost and len(arcs) * (len(problem.terminals) - 1) <= MAX_FLOWS:
-        from closcast.trees.program import Program
+        from closcast.trees.program import FlowProgram
 
-        program = Program(problem, arcs)
+        program = FlowProgram(problem, arcs)
         deadline = monotonic() + time_limit
         bound = max(bound, fixed + program.relaxed_bound(time_limit))
         if bound < cost and (left := deadline - monotonic()) > 0:

@@ -17,7 +17,7 @@ _SOLVED, _INFEASIBLE = 0, 2
 _TOLERANCE = 1e-7
 
 
-class Program:
+class FlowProgram:
     """The columns are the arcs, and then each terminal's flow on each arc."""
 
     def __init__(self, problem: Problem, arcs: dict[Edge, float]) -> None:

@@ -32,17 +32,17 @@ Sketch = dict[int, set[int]]
 
 def search(problem: Problem) -> list[Edge]:
     costs = _surcharged(problem, problem.load) if problem.load else problem.costs
-    run = _Search(costs, problem.terminals)
+    run = _TreeSearch(costs, problem.terminals)
     trees = list(_attempts(problem, run))
     load = problem.load
     if load and load.thorough and len(problem.terminals) > 2 and max(load.tables) < 1:
         # With no full table to avoid, the load only breaks ties, and may lead to a worse optimum.
-        trees += _attempts(problem, _Search(problem.costs, problem.terminals))
+        trees += _attempts(problem, _TreeSearch(problem.costs, problem.terminals))
     best = min(trees, key=run.cost)
     return [(a, b) for a in best for b in best[a] if a < b]
 
 
-def _attempts(problem: Problem, run: "_Search") -> Iterator[Sketch]:
+def _attempts(problem: Problem, run: "_TreeSearch") -> Iterator[Sketch]:
     order = [problem.root, *sorted(problem.terminals - {problem.root})]
     for first in range(0, len(order), ceil(len(order) / STARTS)):
         tree = run.span(run.join([{node} for node in order[first:] + order[:first]], inf))
@@ -77,7 +77,7 @@ def _hops(problem: Problem) -> dict[int, int]:
     return hops
 
 
-class _Search:
+class _TreeSearch:
     def __init__(self, costs: Costs, terminals: set[int]) -> None:
         self.costs, self.terminals = costs, terminals
         self.work = 0

@@ -50,7 +50,7 @@ def _close_in_child() -> None:
 os.register_at_fork(after_in_child=_close_in_child)
 
 
-class Channel:
+class JsonChannel:
     def __init__(self, connection: socket.socket) -> None:
         keep_from_children(connection)
         connection.setblocking(False)
@@ -99,7 +99,7 @@ class Channel:
 class Greeter:
     """The publisher's side of a greeting."""
 
-    def __init__(self, channel: Channel, name: str, key: str) -> None:
+    def __init__(self, channel: JsonChannel, name: str, key: str) -> None:
         self._channel, self._name, self._key = channel, name, key
         self._challenge = secrets.token_hex(16)
         channel.send("challenge", format=FORMAT, challenge=self._challenge)
@@ -117,7 +117,7 @@ class Greeter:
         raise ConnectionError(reason)
 
 
-def greet(channel: Channel, name: str, key: str, seconds: float) -> None:
+def greet(channel: JsonChannel, name: str, key: str, seconds: float) -> None:
     """The subscriber's side."""
 
     def expect() -> Message:

@@ -12,11 +12,11 @@ from functools import partial
 from closcast.agent.launch import LARGEST_MTU
 from closcast.agent.poller import Poller
 from closcast.errors import ClosCastError
-from closcast.weights.channel import BROKEN, SILENCE, Channel, Greeter, Message
-from closcast.weights.keeper import Keeper
+from closcast.weights.channel import BROKEN, SILENCE, Greeter, JsonChannel, Message
+from closcast.weights.keeper import Registration
 from closcast.weights.parcel import Label
-from closcast.weights.place import Place, Site
-from closcast.weights.roster import FRONT, Member, Roster
+from closcast.weights.place import MeetingPlace, PublisherSite
+from closcast.weights.roster import FRONT, Roster, RosterEntry
 
 ABSENCE = 30.0
 """Seconds of silence after which a member is forgotten. It connects again when it wakes."""
@@ -24,8 +24,8 @@ MOST_STRANGERS = 256
 
 
 @dataclass(eq=False)
-class Guest(Member):
-    channel: Channel = field(kw_only=True)
+class SubscriberConnection(RosterEntry):
+    channel: JsonChannel = field(kw_only=True)
     greeter: Greeter | None = field(kw_only=True)
     """None once it has been admitted."""
     came_at: float = field(default_factory=time.monotonic)
@@ -37,7 +37,7 @@ class Guest(Member):
 
 
 class Desk:
-    def __init__(self, place: Place, site: Site) -> None:
+    def __init__(self, place: MeetingPlace, site: PublisherSite) -> None:
         self.place, self.site, self.roster = place, site, Roster()
         self.changed = threading.Condition()
         """Guards everything here, and the roster."""
@@ -47,11 +47,11 @@ class Desk:
         """It admits nobody more, and waits less for those that it has."""
         self._departed = (0, 0)
         """A version's number, and the members that held it when they closed."""
-        self._guests: dict[Guest, None] = {}
+        self._guests: dict[SubscriberConnection, None] = {}
         self._poller, self._bell = Poller(), os.eventfd(0, os.EFD_CLOEXEC)
         self._poller.add(self._bell, lambda: None)
         self._poller.add(site.listener, self._accept)
-        self.keeper = Keeper(place.daemon, place, site, self.fail) if place.daemon else None
+        self.keeper = Registration(place.daemon, place, site, self.fail) if place.daemon else None
         self._thread = self.start("closcast-desk", self._serve)
 
     def start(self, name: str, work: Callable[[], None]) -> threading.Thread:
@@ -124,19 +124,19 @@ class Desk:
             return
         with self.changed:
             try:
-                channel = Channel(connection)
+                channel = JsonChannel(connection)
             except OSError:
                 connection.close()
                 return
             greeter = Greeter(channel, self.place.name, self.site.notice["secret"])
-            guest = Guest(interface=channel.here, channel=channel, greeter=greeter)
+            guest = SubscriberConnection(interface=channel.here, channel=channel, greeter=greeter)
             self._guests[guest] = None
             self._poller.add(connection, partial(self._read, guest))
             strangers = [each for each in self._guests if each.greeter]
             if self.is_leaving or len(strangers) > MOST_STRANGERS:
                 self._drop(guest if self.is_leaving else strangers[0])
 
-    def _read(self, guest: Guest) -> None:
+    def _read(self, guest: SubscriberConnection) -> None:
         with self.changed:
             try:
                 guest.channel.read()
@@ -145,7 +145,7 @@ class Desk:
             except (*BROKEN, OverflowError):
                 self._drop(guest)
 
-    def _take(self, guest: Guest, message: Message) -> None:
+    def _take(self, guest: SubscriberConnection, message: Message) -> None:
         if guest.greeter:
             guest.greeter.admit(message)
             guest.greeter = None
@@ -164,7 +164,7 @@ class Desk:
                 self._departed = roster.number, departed * (number == roster.number) + 1
             raise ConnectionError("it has left")
 
-    def _hear(self, guest: Guest, report: Message) -> None:
+    def _hear(self, guest: SubscriberConnection, report: Message) -> None:
         before = guest.digest, guest.missing
         guest.number, guest.digest = int(report["number"]), str(report["digest"])
         guest.mtu = min(guest.mtu, int(report["mtu"]))
@@ -183,7 +183,7 @@ class Desk:
             self._regroup()
         self.announce()
 
-    def _drop(self, guest: Guest) -> None:
+    def _drop(self, guest: SubscriberConnection) -> None:
         del self._guests[guest]
         self._poller.remove(guest.channel.socket)
         guest.channel.socket.close()
@@ -199,7 +199,7 @@ class Desk:
             self.keeper.want(FRONT, [each.channel.there for each in members])
 
 
-def _is_overdue(guest: Guest, now: float) -> bool:
+def _is_overdue(guest: SubscriberConnection, now: float) -> bool:
     if guest.greeter:
         return now > guest.came_at + 2 * SILENCE
     return now > guest.channel.heard_at + ABSENCE

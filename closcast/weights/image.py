@@ -23,7 +23,7 @@ Tensors = Mapping[str, Any]
 _ALIGNMENT = 16
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     dtype: str
     shape: list[int]
     start: int
@@ -76,17 +76,17 @@ def write(image: Array, tensors: Tensors) -> None:
         raise
 
 
-def _table(tensors: Tensors) -> dict[str, Entry]:
+def _table(tensors: Tensors) -> dict[str, TensorEntry]:
     is_named = isinstance(tensors, Mapping) and all(isinstance(name, str) for name in tensors)
     if not is_named or not tensors:
         raise InputError("expected names mapped to arrays or tensors, as in a state_dict()")
-    entries: dict[Hashable, Entry] = {}
+    entries: dict[Hashable, TensorEntry] = {}
     table, end = {}, 0
     for name in sorted(tensors):
         tensor = tensors[name]
         dtype, memory = _describe(name, tensor)
         if (key := (dtype, tuple(tensor.shape), memory)) not in entries:
-            entries[key] = Entry(dtype, list(tensor.shape), end, tensor.nbytes)
+            entries[key] = TensorEntry(dtype, list(tensor.shape), end, tensor.nbytes)
             end += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
         table[name] = entries[key]
     return table
@@ -112,13 +112,13 @@ def _describe(name: str, tensor: Any) -> tuple[str, Hashable]:
     return str(tensor.dtype).removeprefix("torch."), (memory, tensor.is_conj(), tensor.is_neg())
 
 
-def _open(image: Array) -> tuple[dict[str, Entry], Array]:
+def _open(image: Array) -> tuple[dict[str, TensorEntry], Array]:
     end = _ALIGNMENT + int.from_bytes(image[:_ALIGNMENT].tobytes(), "big")
     table = json.loads(image[_ALIGNMENT:end].tobytes())
-    return {name: Entry(*fields) for name, fields in table.items()}, image[end:]
+    return {name: TensorEntry(*fields) for name, fields in table.items()}, image[end:]
 
 
-def _compare(own: dict[str, Entry], theirs: dict[str, Entry], them: str) -> None:
+def _compare(own: dict[str, TensorEntry], theirs: dict[str, TensorEntry], them: str) -> None:
     for odd, problem in (
         (theirs.keys() - own.keys(), f"{them} has tensors that are missing here"),
         (own.keys() - theirs.keys(), f"these tensors are unknown to {them}"),
@@ -141,11 +141,11 @@ def _check_writable(name: str, tensor: Any) -> None:
         raise InputError(f"{name!r} is read-only")
 
 
-def _bytes(entry: Entry, body: Array) -> Array:
+def _bytes(entry: TensorEntry, body: Array) -> Array:
     return body[entry.start : entry.start + entry.size]
 
 
-def _like(tensor: Any, entry: Entry, body: Array) -> Any:
+def _like(tensor: Any, entry: TensorEntry, body: Array) -> Any:
     """An entry's own bytes, seen as an array or a tensor of this kind."""
     if isinstance(tensor, np.ndarray):
         return np.ndarray(tensor.shape, tensor.dtype, _bytes(entry, body).data)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from closcast.client import Client
 from closcast.errors import ClosCastError, InputError, RefusedError
-from closcast.weights.place import Place, Site
+from closcast.weights.place import MeetingPlace, PublisherSite
 
 LEASE, PERIOD = 30.0, 2.0
 PATIENCE, HASTE = 2.0, 0.3
@@ -30,9 +30,13 @@ class _Group(NamedTuple):
     ips: frozenset[str]
 
 
-class Keeper:
+class Registration:
     def __init__(
-        self, daemon: Client, place: Place, site: Site, fail: Callable[[ClosCastError], None]
+        self,
+        daemon: Client,
+        place: MeetingPlace,
+        site: PublisherSite,
+        fail: Callable[[ClosCastError], None],
     ) -> None:
         self._daemon, self._place, self._site, self._fail = daemon, place, site, fail
         self._prefix = f"weights-{place.name}-{secrets.token_hex(4)}"

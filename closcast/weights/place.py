@@ -15,7 +15,7 @@ from closcast.agent.launch import read_launch
 from closcast.api import Notice, parse_address
 from closcast.client import Client
 from closcast.errors import InputError, RefusedError
-from closcast.weights.channel import BROKEN, Channel, TurnedAwayError, greet, keep_from_children
+from closcast.weights.channel import BROKEN, JsonChannel, TurnedAwayError, greet, keep_from_children
 
 DAEMON_PATIENCE = 10.0
 LAST_CHANCE = 5.0
@@ -27,7 +27,7 @@ _IP_MTU = 14
 
 
 @dataclass(frozen=True)
-class Site:
+class PublisherSite:
     """A publisher's door, and what the daemon knows of the host."""
 
     listener: socket.socket
@@ -37,7 +37,7 @@ class Site:
     headroom: int = 0
 
 
-class Place:
+class MeetingPlace:
     def __init__(self, name: str, address: str | None) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
             raise InputError(f"a name is 1 to {LONGEST_NAME} printable characters, not {name!r}")
@@ -64,7 +64,7 @@ class Place:
                 "set CLOSCAST_API to the daemon's address, or give address='HOST:PORT'"
             )
 
-    def listen(self) -> Site:
+    def listen(self) -> PublisherSite:
         if self.fixed:
             return self._listen_at(self.fixed)
         assert self.daemon
@@ -97,7 +97,7 @@ class Place:
                 )
         return was_silent
 
-    def connect(self, notice: Notice, patience: float) -> Channel:
+    def connect(self, notice: Notice, patience: float) -> JsonChannel:
         connection = socket.socket()
         try:
             connection.settimeout(patience)
@@ -106,17 +106,17 @@ class Place:
             connection.connect(_host_and_port(notice["address"]))
             if connection.getsockname() == connection.getpeername():
                 raise ConnectionRefusedError("nobody listens")  # TCP may connect to itself.
-            greet(channel := Channel(connection), self.name, notice["secret"], patience)
+            greet(channel := JsonChannel(connection), self.name, notice["secret"], patience)
         except BaseException:
             connection.close()
             raise
         return channel
 
-    def mtu(self, channel: Channel) -> int:
+    def mtu(self, channel: JsonChannel) -> int:
         """That of the path, as far as this end knows."""
         return min(self.settings.mtu, channel.socket.getsockopt(socket.IPPROTO_IP, _IP_MTU))
 
-    def _listen_at(self, notice: Notice) -> Site:
+    def _listen_at(self, notice: Notice) -> PublisherSite:
         host, port = _host_and_port(notice["address"])
         try:
             # Which of its addresses the other machines know this one's name by, it cannot tell.
@@ -131,7 +131,7 @@ class Place:
             raise RefusedError(f"cannot publish at {notice['address']}: {error}") from None
         keep_from_children(listener)
         listener.setblocking(False)
-        return Site(listener, {**notice, "address": f"{host}:{listener.getsockname()[1]}"})
+        return PublisherSite(listener, {**notice, "address": f"{host}:{listener.getsockname()[1]}"})
 
 
 def interface_at(address: str) -> Interface:

@@ -14,8 +14,8 @@ from closcast.weights import image
 from closcast.weights.channel import SILENCE
 from closcast.weights.desk import Desk
 from closcast.weights.parcel import succeed
-from closcast.weights.place import Place, seconds
-from closcast.weights.roster import TRACKS, Member
+from closcast.weights.place import MeetingPlace, seconds
+from closcast.weights.roster import TRACKS, RosterEntry
 from closcast.weights.track import Track
 
 REUNION = 0.5
@@ -35,7 +35,7 @@ class Publisher:
     """
 
     def __init__(self, name: str, *, address: str | None = None) -> None:
-        place = Place(name, address)
+        place = MeetingPlace(name, address)
         site = place.listen()
         try:
             was_silent = bool(place.daemon) and place.claim(site.notice)
@@ -106,7 +106,7 @@ class Publisher:
     def _deliver(self) -> None:
         desk, roster = self._desk, self._desk.roster
 
-        def lacking() -> list[Member]:
+        def lacking() -> list[RosterEntry]:
             return [each for each in roster.members if not roster.holds_latest(each)]
 
         with desk.changed:

@@ -22,7 +22,7 @@ SUSPECT = 2
 
 
 @dataclass(eq=False)
-class Member:
+class RosterEntry:
     """A subscriber, as it last reported."""
 
     number: int = 0
@@ -46,10 +46,10 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class Shipment:
     parcel: Parcel
     pieces: tuple[range, ...]
-    members: list[Member] = field(repr=False)
+    members: list[RosterEntry] = field(repr=False)
 
     def indices(self) -> Iterator[int]:
         return chain(*self.pieces)
@@ -59,9 +59,9 @@ class Roster:
     def __init__(self) -> None:
         self.number = 0
         self.latest: Version | None = None
-        self.members: dict[Member, None] = {}
+        self.members: dict[RosterEntry, None] = {}
         """The one that has waited longest is first."""
-        self.running: dict[int, Order] = {}
+        self.running: dict[int, Shipment] = {}
         self._whole: Parcel | None = None
         self._steps: dict[str, Parcel] = {}
         """By the digest that each starts from, oldest first."""
@@ -82,7 +82,7 @@ class Roster:
         while cost > whole.cost or len(self._steps) > MOST_STEPS:
             cost -= self._steps.pop(next(iter(self._steps))).cost
 
-    def hear(self, member: Member) -> None:
+    def hear(self, member: RosterEntry) -> None:
         """A member has reported. Numbers go on from the highest that an earlier publisher gave."""
         self.members.pop(member, None)
         self.members[member], member.owes_report = None, False
@@ -90,24 +90,24 @@ class Roster:
             is_other = self.latest is not None and self.latest.digest != member.digest
             self.number = member.number + is_other
 
-    def drop(self, member: Member) -> None:
+    def drop(self, member: RosterEntry) -> None:
         self.members.pop(member, None)
         self._tidy()
 
     def clear(self) -> None:
         self.latest, self._whole, self._steps, self._begun = None, None, {}, []
 
-    def holds_latest(self, member: Member) -> bool:
+    def holds_latest(self, member: RosterEntry) -> bool:
         return member.number == self.number and self.has_latest_bytes(member)
 
-    def has_latest_bytes(self, member: Member) -> bool:
+    def has_latest_bytes(self, member: RosterEntry) -> bool:
         return self.latest is not None and member.digest == self.latest.digest
 
     def number_of(self, parcel: Parcel) -> int:
         is_latest = self.latest is not None and parcel.label.digest == self.latest.digest
         return self.number if is_latest else parcel.number
 
-    def next_order(self, track: int) -> Order | None:
+    def next_order(self, track: int) -> Shipment | None:
         """What this track would send, were it free."""
         wishes = list(self._wishes())
         front = self.running.get(FRONT) or self._order(FRONT, wishes)
@@ -138,7 +138,7 @@ class Roster:
         tracks = [*self.running.keys() - {track}, *(its for _, its, _ in self._wishes())]
         return max(tracks, default=-1) >= track
 
-    def start(self, track: int, order: Order) -> None:
+    def start(self, track: int, order: Shipment) -> None:
         self.running[track] = order
         for member in order.members:
             member.track, member.owes_report = track, True
@@ -158,7 +158,7 @@ class Roster:
         in_hand = {member.partial for member in self.members}
         self._begun = [each for each in self._begun if each.label in in_hand][-OLD_WHOLES:]
 
-    def _wishes(self) -> Iterator[tuple[Member, int, Parcel]]:
+    def _wishes(self) -> Iterator[tuple[RosterEntry, int, Parcel]]:
         """Each idle member that lacks something, with its own track and the parcel it needs."""
         awake = (each for each in self.members if each.is_idle or each.track == FRONT)
         front = max((each.number for each in awake if each.fruitless < SUSPECT), default=0)
@@ -172,14 +172,14 @@ class Roster:
                 else:
                     yield member, STEPS if parcel.label.base else WHOLE, parcel
 
-    def _parcel_for(self, member: Member) -> Parcel | None:
+    def _parcel_for(self, member: RosterEntry) -> Parcel | None:
         """One that is better than the newest whole."""
         choices = [self._steps[member.digest]] if member.digest in self._steps else []
         choices += [each for each in self._begun if each.label == member.partial]
         choices += [each for each in self._begun if each.label.digest in self._steps]
         return next((each for each in choices if self.number_of(each) > member.number), None)
 
-    def _order(self, track: int, wishes: list[tuple[Member, int, Parcel]]) -> Order | None:
+    def _order(self, track: int, wishes: list[tuple[RosterEntry, int, Parcel]]) -> Shipment | None:
         own = [(member, parcel) for member, its_track, parcel in wishes if its_track == track]
         if not own:
             return None
@@ -196,10 +196,10 @@ class Roster:
             and _may_share(member, leader)
             and _overlap(member.lacks(parcel), pieces)
         ]
-        return Order(parcel, pieces, [leader, *riders])
+        return Shipment(parcel, pieces, [leader, *riders])
 
 
-def _may_share(one: Member, other: Member) -> bool:
+def _may_share(one: RosterEntry, other: RosterEntry) -> bool:
     return one.interface == other.interface and max(one.fruitless, other.fruitless) < SUSPECT
 
 

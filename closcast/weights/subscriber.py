@@ -18,14 +18,14 @@ from closcast.weights import image
 from closcast.weights.channel import (
     BROKEN,
     SILENCE,
-    Channel,
+    JsonChannel,
     Message,
     TurnedAwayError,
     keep_from_children,
 )
 from closcast.weights.parcel import Assembly, DamagedError, Label, Version, runs
-from closcast.weights.place import Place, seconds
-from closcast.weights.transfer import Receiver, Terms
+from closcast.weights.place import MeetingPlace, seconds
+from closcast.weights.transfer import ParcelReceiver, TransferTerms
 
 PING = 1.0
 RETRY, RETRY_AFTER_REFUSAL = 0.1, 2.0
@@ -45,7 +45,7 @@ class Subscriber:
 
     def __init__(self, name: str, *, address: str | None = None) -> None:
         self.name = name
-        self._place = Place(name, address)
+        self._place = MeetingPlace(name, address)
         self._changed = threading.Condition()
         self._version: Version | None = None
         self._number = self._written = 0
@@ -53,7 +53,7 @@ class Subscriber:
         self._closed = threading.Event()
         self._process = os.getpid()
         self._writing = threading.Lock()
-        self._channel: Channel | None = None
+        self._channel: JsonChannel | None = None
         self._assembly: Assembly | None = None
         self._is_doubtful = False
         """A step from this version has gone wrong, so it asks for a whole."""
@@ -153,7 +153,7 @@ class Subscriber:
             self._warn("daemon", f"waiting for the daemon: {error}")
             return last
 
-    def _follow(self, channel: Channel) -> None:
+    def _follow(self, channel: JsonChannel) -> None:
         """Do as the publisher says, until it is gone."""
         try:
             with self._changed:
@@ -176,8 +176,8 @@ class Subscriber:
                 channel.socket.close()
             self._stay_in(None, channel)
 
-    def _receive(self, channel: Channel, invitation: Message) -> None:
-        label, terms = Label(*invitation["label"]), Terms(*invitation["terms"])
+    def _receive(self, channel: JsonChannel, invitation: Message) -> None:
+        label, terms = Label(*invitation["label"]), TransferTerms(*invitation["terms"])
         if self._assembly is None or self._assembly.label != label:
             self._assembly = None  # Its memory is freed first.
             self._assembly = Assembly(label, self._version)
@@ -185,7 +185,9 @@ class Subscriber:
         if invitation["stay"]:
             self._stay_in(terms.group, channel)
         try:
-            with closing(Receiver(terms, invitation["rank"], channel, invitation["port"])) as end:
+            with closing(
+                ParcelReceiver(terms, invitation["rank"], channel, invitation["port"])
+            ) as end:
                 channel.send("ready", port=end.port)
                 while assembly.missing and not assembly.has_ended and not _is_stopped(channel):
                     end.run(assembly, PING / 2)
@@ -199,7 +201,7 @@ class Subscriber:
             self._assembly, self._is_doubtful = None, True
         self._report(channel)
 
-    def _hold(self, channel: Channel, number: int, version: Version | None) -> None:
+    def _hold(self, channel: JsonChannel, number: int, version: Version | None) -> None:
         """The report leaves first, since the program may end as soon as `update` returns."""
         with self._changed:
             if not self._closed.is_set():
@@ -207,7 +209,7 @@ class Subscriber:
                 self._report(channel)
                 self._changed.notify_all()
 
-    def _report(self, channel: Channel) -> None:
+    def _report(self, channel: JsonChannel) -> None:
         assembly, version = self._assembly, self._version
         missing = runs(assembly.missing) if assembly else []
         channel.send(
@@ -219,7 +221,7 @@ class Subscriber:
             mtu=self._place.mtu(channel),
         )
 
-    def _keep_in_touch(self, channel: Channel, heard_at: float) -> None:
+    def _keep_in_touch(self, channel: JsonChannel, heard_at: float) -> None:
         now = time.monotonic()
         # If the last ping was long ago, it is this process that has been frozen.
         if now > self._pinged_at + SILENCE:
@@ -230,7 +232,7 @@ class Subscriber:
             self._pinged_at = now
             channel.send("ping")
 
-    def _stay_in(self, group: str | None, channel: Channel) -> None:
+    def _stay_in(self, group: str | None, channel: JsonChannel) -> None:
         """Remain a member between transfers, so that each costs the network no IGMP."""
         if self._membership and self._membership[0] != group:
             self._membership[1].close()
@@ -254,7 +256,7 @@ class Subscriber:
             log.warning("closcast: %s", message)
 
 
-def _is_stopped(channel: Channel) -> bool:
+def _is_stopped(channel: JsonChannel) -> bool:
     while channel.messages and channel.messages[0]["kind"] == "pong":
         channel.messages.popleft()
     return bool(channel.messages)

@@ -15,10 +15,10 @@ from typing import cast
 
 from closcast.agent.launch import SMALLEST_MTU
 from closcast.errors import ClosCastError
-from closcast.weights.desk import Desk, Guest
+from closcast.weights.desk import Desk, SubscriberConnection
 from closcast.weights.place import interface_at
-from closcast.weights.roster import FRONT, SUSPECT, Order
-from closcast.weights.transfer import Sender, Terms
+from closcast.weights.roster import FRONT, SUSPECT, Shipment
+from closcast.weights.transfer import ParcelSender, TransferTerms
 
 PATIENCE = 0.3
 """Seconds for which a silent member may keep others waiting. One TCP timeout fits in it."""
@@ -40,7 +40,7 @@ class Track:
         self._number, self._desk, self._earlier = number, desk, earlier
         self.is_sending = False
         self._said: set[str] = set()
-        self._awaited: dict[int, Guest] = {}
+        self._awaited: dict[int, SubscriberConnection] = {}
         """By rank, the members of this transfer that have yet to finish."""
         self._invited = self._is_cut_short = False
         self._answer_time = 0.0
@@ -59,7 +59,7 @@ class Track:
             if not desk.is_open or not order:
                 return False
             roster.start(self._number, order)
-            self._awaited = dict(enumerate(cast(list[Guest], order.members), 1))
+            self._awaited = dict(enumerate(cast(list[SubscriberConnection], order.members), 1))
             self._invited = self._is_cut_short = False
         try:
             self._transfer(order)
@@ -79,9 +79,9 @@ class Track:
             desk.announce()
         return True
 
-    def _transfer(self, order: Order) -> None:
+    def _transfer(self, order: Shipment) -> None:
         terms = self._terms()
-        with closing(Sender(terms, order.members[0].interface)) as sender:
+        with closing(ParcelSender(terms, order.members[0].interface)) as sender:
             with self._desk.changed:
                 self._invite(order, terms, sender.port)
                 ready = {rank: (g.channel.there, g.port) for rank, g in self._awaited.items()}
@@ -89,7 +89,7 @@ class Track:
                 sender.start(ready, self._frames(order))
                 self._send(sender)
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> TransferTerms:
         desk, guests = self._desk, list(self._awaited.values())
         group, settings = desk.place.group, desk.place.settings
         if len(guests) == 1:
@@ -105,9 +105,11 @@ class Track:
         if group:  # It goes out on the link, even to members on this host.
             mtus.append(interface_at(guests[0].interface).mtu)
         mtu = max(SMALLEST_MTU, min(mtus, default=0) - desk.site.headroom)
-        return Terms(secrets.randbits(32), len(guests), mtu, settings.rate or desk.site.rate, group)
+        return TransferTerms(
+            secrets.randbits(32), len(guests), mtu, settings.rate or desk.site.rate, group
+        )
 
-    def _invite(self, order: Order, terms: Terms, port: int) -> None:
+    def _invite(self, order: Shipment, terms: TransferTerms, port: int) -> None:
         """Returns when all who are still awaited are ready."""
         desk, self._invited = self._desk, True
         invitation = {
@@ -135,13 +137,13 @@ class Track:
         for rank in late:
             self._leave_behind(rank)
 
-    def _frames(self, order: Order) -> Iterator[bytes | memoryview]:
+    def _frames(self, order: Shipment) -> Iterator[bytes | memoryview]:
         for index in order.indices():
             yield from filter(None, order.parcel.frame(index))
             if self._is_cut_short:
                 return
 
-    def _send(self, sender: Sender) -> None:
+    def _send(self, sender: ParcelSender) -> None:
         desk, since, paused_at = self._desk, time.monotonic(), time.monotonic()
         standing: object = None
         while self._awaited and desk.is_open:
@@ -169,7 +171,7 @@ class Track:
                         guest.channel.hang_up()
                     self._leave_behind(rank)
 
-    def _learn(self, sender: Sender) -> None:
+    def _learn(self, sender: ParcelSender) -> None:
         for rank, mtu in sender.narrow_paths():
             if guest := self._awaited.get(rank):
                 guest.mtu = min(guest.mtu, mtu)
@@ -182,7 +184,9 @@ class Track:
             self._said.add(topic)
             log.warning("closcast: %s", message)
 
-    def _overdue(self, sender: Sender, late: list[int], since: float, now: float) -> list[int]:
+    def _overdue(
+        self, sender: ParcelSender, late: list[int], since: float, now: float
+    ) -> list[int]:
         """Of those for whom the stream has waited `since`, the ones to wait for no longer."""
         if now < since + PATIENCE:
             return []
@@ -221,6 +225,6 @@ class Track:
         self._desk.changed.notify_all()
 
 
-def _is_unreachable(guest: Guest, now: float) -> bool:
+def _is_unreachable(guest: SubscriberConnection, now: float) -> bool:
     """It has been awake through a standstill of its own, so it is UDP that fails."""
     return guest.fruitless >= SUSPECT and guest.channel.heard_at > now - STANDSTILL / 2

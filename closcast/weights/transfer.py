@@ -21,7 +21,7 @@ from closcast.agent.settings import Settings
 from closcast.agent.streams import Turn
 from closcast.agent.udp import Address, Udp
 from closcast.errors import ClosCastError
-from closcast.weights.channel import Channel
+from closcast.weights.channel import JsonChannel
 from closcast.weights.parcel import END, Assembly
 from closcast.weights.place import interface_at
 
@@ -34,7 +34,7 @@ WORD = 0.1
 """Seconds of such work, after which it tells the publisher."""
 
 
-class Terms(NamedTuple):
+class TransferTerms(NamedTuple):
     """What both ends agree on."""
 
     job: int
@@ -51,8 +51,8 @@ class Terms(NamedTuple):
         return FIRST_GROUP_PORT + self.job % GROUP_PORTS
 
 
-class _End:
-    def __init__(self, terms: Terms, rank: int, address: str) -> None:
+class _TransferEnd:
+    def __init__(self, terms: TransferTerms, rank: int, address: str) -> None:
         self._terms = terms
         self._endpoint = Endpoint(terms.settings(rank))
         self._udp = Udp(interface_at(address))
@@ -77,8 +77,8 @@ class _End:
         self._udp.send(self._endpoint.transmit(time.monotonic()))
 
 
-class Sender(_End):
-    def __init__(self, terms: Terms, address: str) -> None:
+class ParcelSender(_TransferEnd):
+    def __init__(self, terms: TransferTerms, address: str) -> None:
         super().__init__(terms, 0, address)
         self._ahead = min(AHEAD, max(AHEAD / 8, (terms.rate or 1e12) / 8 * AHEAD_SECONDS))
         self._has_ended = False
@@ -137,8 +137,8 @@ class Sender(_End):
         return min(self._endpoint.deadline, outbox.deadline)
 
 
-class Receiver(_End):
-    def __init__(self, terms: Terms, rank: int, channel: Channel, port: int) -> None:
+class ParcelReceiver(_TransferEnd):
+    def __init__(self, terms: TransferTerms, rank: int, channel: JsonChannel, port: int) -> None:
         super().__init__(terms, rank, channel.here)
         self._start([(channel.there, port)], loop=False)
         self._inbox = self._endpoint.inbox(_STREAM, 0, terms.members)

@@ -30,7 +30,7 @@ def turn(group: Group) -> tuple[bool, float]:
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class GroupRequest:
     mark: int
     refused: dict[str, str] = field(default_factory=dict)
     before: dict[str, Declaration | None] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Request:
 class Requests:
     def __init__(self, catalog: Catalog, installer: Installer) -> None:
         self._catalog, self._installer = catalog, installer
-        self._open: list[Request] = []
+        self._open: list[GroupRequest] = []
 
     def part_size(self, coming: int) -> int:
         """Where tables may fill, groups fit better if the planner sees many of them at once."""
@@ -48,12 +48,12 @@ class Requests:
         is_crowded = min(budgets, default=math.inf) < 2 * (len(self._catalog.declared) + coming)
         return 8 * PART if is_crowded else PART
 
-    def is_done(self, request: Request) -> bool:
+    def is_done(self, request: GroupRequest) -> bool:
         return self._installer.is_confirmed(request.mark)
 
     def add(
         self, declarations: Sequence[Declaration], now: float, beside: Collection[str] = ()
-    ) -> Request:
+    ) -> GroupRequest:
         """`beside` names the groups of the same request's other parts."""
         declared, names = self._catalog.declared, [each.group.name for each in declarations]
         if len(declared) + sum(name not in declared for name in names) > MAX_GROUPS:
@@ -65,14 +65,14 @@ class Requests:
                 log.info("%s: %s", outcome, _some(groups))
         return request
 
-    def join(self, name: str, hosts: Sequence[str], now: float) -> Request:
+    def join(self, name: str, hosts: Sequence[str], now: float) -> GroupRequest:
         return self._follow([name], lambda: self._catalog.join(name, hosts, now))
 
-    def leave(self, name: str, hosts: Sequence[str], now: float) -> Request:
+    def leave(self, name: str, hosts: Sequence[str], now: float) -> GroupRequest:
         self._catalog.leave(name, hosts, now)
         return self._final([name])
 
-    def remove(self, names: Sequence[str], now: float) -> Request:
+    def remove(self, names: Sequence[str], now: float) -> GroupRequest:
         refused = self._catalog.withdraw(names, now, wait=False)
         if removed := [name for name in names if name not in refused]:
             log.info("removed: %s", _some(removed))
@@ -117,23 +117,25 @@ class Requests:
             for request in pending:
                 request.refused |= self._catalog.declare(request.after, now)
 
-    def _follow(self, names: list[str], change: Callable[[], dict[str, str] | None]) -> Request:
+    def _follow(
+        self, names: list[str], change: Callable[[], dict[str, str] | None]
+    ) -> GroupRequest:
         declared = self._catalog.declared
         before = {name: declared.get(name) for name in names}
         refused = change() or {}
         before = {name: one for name, one in before.items() if name not in refused}
-        request = Request(self._installer.mark, refused, before, [declared[n] for n in before])
+        request = GroupRequest(self._installer.mark, refused, before, [declared[n] for n in before])
         self._open.append(request)
         return request
 
-    def _final(self, names: Iterable[str]) -> Request:
+    def _final(self, names: Iterable[str]) -> GroupRequest:
         """For a change that needs no room, and that `set_aside` must not undo."""
         names = set(names)
         for request in self._open:
             if not names.isdisjoint(request.before):
                 request.before = {n: one for n, one in request.before.items() if n not in names}
                 request.after = [one for one in request.after if one.group.name not in names]
-        return Request(self._installer.mark)
+        return GroupRequest(self._installer.mark)
 
 
 def _some(names: Iterable[str]) -> str:

@@ -14,11 +14,11 @@ from closcast.rules.model.table import GROUP_MAC, IPV4, IPV6
 from closcast.rules.plan.planner import Planner
 from closcast.rules.static.unicast.tables import routed
 
-from ..topology.network import Network, Port
+from ..topology.network import LiveLinks, Port
 from .claims import probe
 from .frames import Addressing, addressing
 from .guests import Guests
-from .ports import Ports
+from .ports import HostPorts
 from .throttle import Buckets
 
 _FRAMES, _SECONDS = 2, 10
@@ -27,7 +27,9 @@ _REMEMBERED = 4096
 
 
 class Bridge:
-    def __init__(self, planner: Planner, network: Network, ports: Ports, guests: Guests) -> None:
+    def __init__(
+        self, planner: Planner, network: LiveLinks, ports: HostPorts, guests: Guests
+    ) -> None:
         self._planner, self._network, self._ports, self._guests = planner, network, ports, guests
         self._frames = Buckets(1 / _SECONDS, _FRAMES)
         self._tries = Buckets(1, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from closcast.fabric.identifiers import BROADCAST_MAC, is_ipv6
 from closcast.rules.model.table import ADVERTISEMENT, ARP, ICMPV6, IGMP, IPV4, IPV6, SOLICITATION
 
-from .frames import HOP_BY_HOP, OUR_IPV6, OUR_MAC, Datagram, ethernet, wrap
+from .frames import HOP_BY_HOP, OUR_IPV6, OUR_MAC, IpPacket, ethernet, wrap
 
 _ARP = struct.Struct("!6sH6sI6sI")
 _ARP_FOR_IPV4 = struct.pack("!HHBB", 1, IPV4, 6, 4)
@@ -17,7 +17,7 @@ _SOURCE_MAC, _TARGET_MAC = 1, 2
 _SOLICITED_NODES = 0xFF02 << 112 | 0x1FF << 24
 
 
-class Claim(NamedTuple):
+class AddressClaim(NamedTuple):
     """`mac` has `ip`, or has no address yet if that is 0."""
 
     mac: int
@@ -56,21 +56,21 @@ def is_data_to_a_group(frame: bytes) -> bool:
     return kind == IPV6 and frame[:2] == b"\x33\x33" and protocol not in (HOP_BY_HOP, ICMPV6)
 
 
-def parse_arp(frame: bytes) -> Claim | None:
+def parse_arp(frame: bytes) -> AddressClaim | None:
     kind, operation, mac, ip, _, target = _ARP.unpack_from(frame, 14)
     if kind != _ARP_FOR_IPV4 or operation not in (_REQUEST, _REPLY):
         return None
     asks = operation == _REQUEST and target != ip
-    return Claim(int.from_bytes(mac), ip, target * asks, int.from_bytes(frame[:6]))
+    return AddressClaim(int.from_bytes(mac), ip, target * asks, int.from_bytes(frame[:6]))
 
 
-def parse_rarp(frame: bytes) -> Claim | None:
+def parse_rarp(frame: bytes) -> AddressClaim | None:
     """A hypervisor knows a machine's MAC, but not its IP address."""
     kind, *_ = _ARP.unpack_from(frame, 14)
-    return Claim(int.from_bytes(frame[6:12]), 0) if kind == _ARP_FOR_IPV4 else None
+    return AddressClaim(int.from_bytes(frame[6:12]), 0) if kind == _ARP_FOR_IPV4 else None
 
 
-def parse_discovery(datagram: Datagram) -> Claim | None:
+def parse_discovery(datagram: IpPacket) -> AddressClaim | None:
     mac, to_mac, source, _, body = datagram
     kind, packed = struct.unpack_from("!B7x16s", body)
     target, options = int.from_bytes(packed), body[24:]
@@ -84,8 +84,8 @@ def parse_discovery(datagram: Datagram) -> Claim | None:
     if not is_ipv6(target):
         return None
     if kind == ADVERTISEMENT:
-        return Claim(mac, target, 0, to_mac)
-    return Claim(mac, source, target, to_mac)
+        return AddressClaim(mac, target, 0, to_mac)
+    return AddressClaim(mac, source, target, to_mac)
 
 
 def request(source: int, target: int) -> bytes:

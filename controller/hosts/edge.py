@@ -14,20 +14,20 @@ from ..events import Message
 from ..groups.catalog import Catalog
 from ..groups.membership import is_label, label_range
 from ..install.installer import Installer
-from ..settings import Settings
+from ..settings import DaemonSettings
 from ..topology.discovery import Discovery
 from ..topology.moves import Moves
-from ..topology.network import Network, Port
+from ..topology.network import LiveLinks, Port
 from . import packets
 from .bridge import Bridge
-from .claims import Claim, Stranger
+from .claims import AddressClaim, Stranger
 from .frames import untagged
 from .guests import Guests
 from .igmp import Querier
-from .ports import Ports
+from .ports import HostPorts
 from .queries import Queries
 from .relay import Relay
-from .reports import Kind, Question, Report
+from .reports import Question, RecordType, Report
 from .search import Search
 
 _BEACON_LIFETIME = 30
@@ -36,13 +36,13 @@ _BEACON_LIFETIME = 30
 class Edge:
     def __init__(
         self,
-        network: Network,
+        network: LiveLinks,
         wiring: Discovery | Moves,
         planner: Planner,
         catalog: Catalog,
         installer: Installer,
         querier: Querier,
-        settings: Settings,
+        settings: DaemonSettings,
         secret: bytes,
         send: Callable[[Message], None],
     ) -> None:
@@ -50,7 +50,7 @@ class Edge:
         self._querier, self._secret = querier, secret
         self._discovery = wiring if isinstance(wiring, Discovery) else None
         self._shared, self._labels = planner.options.multicast_only, label_range(planner.options)
-        self._ports = ports = Ports(network, self._discovery, send)
+        self._ports = ports = HostPorts(network, self._discovery, send)
         self.guests = Guests(planner, catalog, installer, settings)
         self._relay = Relay(network, ports, self.guests, installer)
         self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
@@ -75,7 +75,7 @@ class Edge:
 
     def _read(self, port: Port, frame: bytes, now: float) -> None:
         packet, routers = packets.parse(frame, self._secret), self._network.fabric.routers
-        if isinstance(packet, Report | Claim | Stranger):
+        if isinstance(packet, Report | AddressClaim | Stranger):
             self._network.bonds.heard(port, packet.mac, packet.ip)
         if isinstance(packet, Report):
             self._on_report(port, packet, now)
@@ -83,10 +83,10 @@ class Edge:
             self._queries.heard(host, packet, frame, now)
         elif isinstance(packet, packets.Beacon) and not self._shared:
             self._on_beacon(port, packet, now)
-        elif isinstance(packet, Claim) and not self._shared:
+        elif isinstance(packet, AddressClaim) and not self._shared:
             self._on_claim(port, packet, frame, now)
         elif isinstance(packet, Stranger):
-            self._on_claim(port, Claim(*packet), None, now)
+            self._on_claim(port, AddressClaim(*packet), None, now)
         else:
             self.ignored += 1
 
@@ -134,7 +134,7 @@ class Edge:
         else:
             self._network.heard(port, origin)
 
-    def _on_claim(self, port: Port, claim: Claim, frame: bytes | None, now: float) -> None:
+    def _on_claim(self, port: Port, claim: AddressClaim, frame: bytes | None, now: float) -> None:
         if isinstance(self.wiring, Discovery):
             self.wiring.saw_host(port, claim.ip, claim.mac)
         elif self._ports.is_open(port) and not self._installer.paused:
@@ -145,14 +145,14 @@ class Edge:
 
     def _on_report(self, port: Port, report: Report, now: float) -> None:
         if not self._shared:
-            self._on_claim(port, Claim(report.mac, report.ip), None, now)
+            self._on_claim(port, AddressClaim(report.mac, report.ip), None, now)
         host = (self._discovery or self._ports).host_at(port)
         if host is None:
             self.ignored += 1
             return
         for record in filter(lambda record: self._needs_rules(record.group), report.records):
             self._querier.report(host, report.version, record, now)
-            if not self._shared and record.kind != Kind.BLOCK:
+            if not self._shared and record.kind != RecordType.BLOCK:
                 for source in filter(is_unicast, record.sources):
                     self._relay.look_for(source, port, now)
 

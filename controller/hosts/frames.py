@@ -22,7 +22,7 @@ _ROUTER_ALERT = bytes([0x94, 4, 0, 0])
 _ROUTER_ALERT_IPV6 = bytes([ICMPV6, 0, 5, 2, 0, 0, 1, 0])
 
 
-class Datagram(NamedTuple):
+class IpPacket(NamedTuple):
     mac: int
     to_mac: int
     source: int
@@ -57,11 +57,11 @@ def ethernet(destination: int, kind: int, body: bytes) -> bytes:
     )
 
 
-def unwrap(frame: bytes) -> Datagram | None:
+def unwrap(frame: bytes) -> IpPacket | None:
     """None unless it is whole and sound. Raises struct.error if it is too short to tell."""
     kind = int.from_bytes(frame[12:14])
     found = _ipv4(frame[14:]) if kind == IPV4 else _ipv6(frame[14:]) if kind == IPV6 else None
-    return found and Datagram(int.from_bytes(frame[6:12]), int.from_bytes(frame[:6]), *found)
+    return found and IpPacket(int.from_bytes(frame[6:12]), int.from_bytes(frame[:6]), *found)
 
 
 def wrap(source: int, group: int, message: bytes, *, alert: bool = True) -> bytes:

@@ -23,7 +23,7 @@ from closcast.rules.plan.planner import Planner
 
 from ..groups.catalog import Catalog
 from ..install.installer import Installer
-from ..settings import Settings
+from ..settings import DaemonSettings
 from .frames import OUR_IPV6, OUR_MAC
 
 log = logging.getLogger("closcast")
@@ -38,7 +38,7 @@ _VIRTUAL_ROUTERS = Masked(0x00_00_5E_00_01_00, EXACT_MAC & ~0xFF)
 
 class Guests:
     def __init__(
-        self, planner: Planner, catalog: Catalog, installer: Installer, settings: Settings
+        self, planner: Planner, catalog: Catalog, installer: Installer, settings: DaemonSettings
     ) -> None:
         self._planner, self._catalog, self._settings = planner, catalog, settings
         self._installer = installer

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from closcast.fabric.identifiers import ip_text, is_ipv6
 
-from ..settings import Settings
-from .reports import Kind, Record
+from ..settings import DaemonSettings
+from .reports import GroupRecord, RecordType
 
 log = logging.getLogger("closcast")
 
@@ -78,7 +78,7 @@ class _Membership:
 
 
 class Querier:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DaemonSettings) -> None:
         self._settings = settings
         self._response = min(10, settings.query_interval / 2)
         self.expect_queries_every(0)
@@ -131,7 +131,7 @@ class Querier:
     def _is_full(self, host: str) -> bool:
         return self._counts[host] >= self._settings.groups_per_port
 
-    def report(self, host: str, version: int, record: Record, now: float) -> None:
+    def report(self, host: str, version: int, record: GroupRecord, now: float) -> None:
         self.refusals.pop((host, record.group), None)
         if reason := self._objection(host, record):
             self.refusals[host, record.group] = reason
@@ -145,10 +145,10 @@ class Querier:
         else:
             self._heed(host, version, record, now)
 
-    def _objection(self, host: str, record: Record) -> str | None:
+    def _objection(self, host: str, record: GroupRecord) -> str | None:
         member = self._groups.get(record.group, {}).get(host)
         excludes = record.kind.excludes
-        if record.kind == Kind.BLOCK or not (excludes or record.sources):
+        if record.kind == RecordType.BLOCK or not (excludes or record.sources):
             return None
         if member is None and self._is_full(host):
             return f"its port has the most groups that one may, {self._settings.groups_per_port}"
@@ -160,12 +160,12 @@ class Querier:
                 return f"in {block} a join may name at most {MAX_SOURCES} sources"
         return None
 
-    def _heed(self, host: str, version: int, record: Record, now: float) -> None:
+    def _heed(self, host: str, version: int, record: GroupRecord, now: float) -> None:
         member = self._groups.get(record.group, {}).get(host) or _Membership()
         before = member.filter
-        if record.kind == Kind.IS_EXCLUDE and version == 1:
+        if record.kind == RecordType.IS_EXCLUDE and version == 1:
             member.v1_until = now + self._lifetime
-        elif record.kind == Kind.IS_EXCLUDE and version == 2:
+        elif record.kind == RecordType.IS_EXCLUDE and version == 2:
             member.v2_until = now + self._lifetime
         if heeded := _compatible(member, record, now):
             self._apply(host, member, heeded, now)
@@ -176,8 +176,8 @@ class Querier:
 
     def restore(self, group: int, host: str, saved: Filter, now: float) -> None:
         """Take up a membership from before a restart, with fresh timers."""
-        kind = Kind.IS_EXCLUDE if saved.exclude else Kind.IS_INCLUDE
-        self._heed(host, 3, Record(kind, group, saved.sources), now)
+        kind = RecordType.IS_EXCLUDE if saved.exclude else RecordType.IS_INCLUDE
+        self._heed(host, 3, GroupRecord(kind, group, saved.sources), now)
 
     def forget(self, group: int, hosts: Iterable[str]) -> None:
         for host in hosts:
@@ -208,23 +208,23 @@ class Querier:
                     if self._expire(group, host, member, now):
                         self.changed.setdefault(host, {})[group] = None
 
-    def _apply(self, host: str, member: _Membership, record: Record, now: float) -> None:
+    def _apply(self, host: str, member: _Membership, record: GroupRecord, now: float) -> None:
         """The tables of RFC 3376, 6.4.1 and 6.4.2."""
         kind, group, sources = record
         fresh = now + self._lifetime
-        if kind in (Kind.IS_INCLUDE, Kind.ALLOW, Kind.TO_INCLUDE):
+        if kind in (RecordType.IS_INCLUDE, RecordType.ALLOW, RecordType.TO_INCLUDE):
             member.wanted.update(dict.fromkeys(sources, fresh))
             member.unwanted -= sources
         elif member.exclude_until is not None:
-            timer = fresh if kind == Kind.IS_EXCLUDE else member.exclude_until
+            timer = fresh if kind == RecordType.IS_EXCLUDE else member.exclude_until
             member.wanted = dict.fromkeys(sources - member.unwanted, timer) | member.wanted
         if kind.excludes:
             member.wanted = {s: timer for s, timer in member.wanted.items() if s in sources}
             member.unwanted = sources.difference(member.wanted)
             member.exclude_until = fresh
-        if kind == Kind.TO_INCLUDE:
+        if kind == RecordType.TO_INCLUDE:
             self._doubt(group, host, member, member.wanted.keys() - sources, now, whole=True)
-        elif kind in (Kind.BLOCK, Kind.TO_EXCLUDE):
+        elif kind in (RecordType.BLOCK, RecordType.TO_EXCLUDE):
             self._doubt(group, host, member, member.wanted.keys() & sources, now, whole=False)
 
     def _doubt(
@@ -304,11 +304,13 @@ class Querier:
         return True
 
 
-def _compatible(member: _Membership, record: Record, now: float) -> Record | None:
+def _compatible(member: _Membership, record: GroupRecord, now: float) -> GroupRecord | None:
     """What to heed of a record while older hosts listen on the same port (RFC 3376, 7.3.2)."""
     if now >= max(member.v1_until, member.v2_until):
         return record
-    if record.kind == Kind.BLOCK or (record.kind == Kind.TO_INCLUDE and now < member.v1_until):
+    if record.kind == RecordType.BLOCK or (
+        record.kind == RecordType.TO_INCLUDE and now < member.v1_until
+    ):
         return None
     if record.kind.excludes:
         return record._replace(sources=frozenset())

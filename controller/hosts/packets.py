@@ -45,7 +45,7 @@ class Beacon(NamedTuple):
     """Not 0 if someone waits for this very frame."""
 
 
-Packet = claims.Claim | claims.Stranger | reports.Report | reports.Question | Beacon
+Packet = claims.AddressClaim | claims.Stranger | reports.Report | reports.Question | Beacon
 
 
 def parse(frame: bytes, secret: bytes) -> Packet | None:
@@ -110,7 +110,7 @@ def _over_ip(frame: bytes) -> Packet | None:
     if (datagram := unwrap(frame)) is None:
         return None
     if datagram.protocol == UDP and not datagram.source:  # A DHCP client.
-        return claims.Claim(datagram.mac, 0)
+        return claims.AddressClaim(datagram.mac, 0)
     is_icmp = datagram.protocol == ICMPV6
     if is_icmp and int.from_bytes(datagram.body[:1]) in (SOLICITATION, ADVERTISEMENT):
         return claims.parse_discovery(datagram)

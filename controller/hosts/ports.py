@@ -6,16 +6,16 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from ..events import Message, PacketOut
 from ..topology.discovery import Discovery
-from ..topology.network import Network, Port
+from ..topology.network import LiveLinks, Port
 from .throttle import BURST_SECONDS, Buckets
 
 _COPIES_A_SECOND = 2000
 """What the floods of one port may come to."""
 
 
-class Ports:
+class HostPorts:
     def __init__(
-        self, network: Network, discovery: Discovery | None, send: Callable[[Message], None]
+        self, network: LiveLinks, discovery: Discovery | None, send: Callable[[Message], None]
     ) -> None:
         self._network, self._discovery, self._send = network, discovery, send
         self._floods = Buckets(_COPIES_A_SECOND, _COPIES_A_SECOND * BURST_SECONDS)

@@ -13,13 +13,13 @@ from closcast.fabric import Fabric
 from closcast.fabric.identifiers import is_ipv6, number
 
 from ..groups.catalog import Catalog
-from ..settings import Settings
-from ..topology.network import Network, Port
+from ..settings import DaemonSettings
+from ..topology.network import LiveLinks, Port
 from . import reports
 from .frames import OUR_IPV6
 from .guests import Guests
 from .igmp import ROBUSTNESS, Querier, Query
-from .ports import Ports
+from .ports import HostPorts
 from .routers import Routers
 from .throttle import Buckets
 
@@ -27,12 +27,12 @@ from .throttle import Buckets
 class Queries:
     def __init__(
         self,
-        network: Network,
-        ports: Ports,
+        network: LiveLinks,
+        ports: HostPorts,
         querier: Querier,
         catalog: Catalog,
         guests: Guests,
-        settings: Settings,
+        settings: DaemonSettings,
     ) -> None:
         self._network, self._ports, self._querier = network, ports, querier
         self._guests, self._settings = guests, settings
@@ -100,7 +100,7 @@ class Queries:
                 self._routers.remind(host, ipv6, now)
 
     def _tell(
-        self, router: str, ipv6: bool, version: int, records: Sequence[reports.Record]
+        self, router: str, ipv6: bool, version: int, records: Sequence[reports.GroupRecord]
     ) -> None:
         for frame in reports.reports(self._reporter(router, ipv6), version, records):
             self._ports.emit(self._ports.live(router), frame)

@@ -13,11 +13,11 @@ from closcast.fabric import Guest
 from closcast.fabric.identifiers import is_ipv6
 
 from ..install.installer import Installer
-from ..topology.network import Network, Port
-from .claims import Claim, probe
+from ..topology.network import LiveLinks, Port
+from .claims import AddressClaim, probe
 from .frames import OUR_MAC
 from .guests import Guests
-from .ports import Ports
+from .ports import HostPorts
 
 _HOLD_SECONDS = 0.9
 """The longest that a frame waits, for rules or for its target. Linux asks again after a second."""
@@ -27,14 +27,14 @@ _ASK_AGAIN_SECONDS = 10
 
 class _Heard(NamedTuple):
     port: Port
-    claim: Claim
+    claim: AddressClaim
     frame: bytes | None
     until: float
 
 
 class Relay:
     def __init__(
-        self, network: Network, ports: Ports, guests: Guests, installer: Installer
+        self, network: LiveLinks, ports: HostPorts, guests: Guests, installer: Installer
     ) -> None:
         self._network, self._ports, self._guests, self._installer = (
             network,
@@ -48,7 +48,7 @@ class Relay:
         """For each host, the mark that its frames wait for."""
         self._asked: dict[int, float] = {}
 
-    def receive(self, port: Port, claim: Claim, frame: bytes | None, now: float) -> None:
+    def receive(self, port: Port, claim: AddressClaim, frame: bytes | None, now: float) -> None:
         """With no frame, the claim is only learned from."""
         self._inbox.append(_Heard(port, claim, frame, now + _HOLD_SECONDS))
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from closcast.fabric.identifiers import is_ipv6, is_multicast
 from closcast.rules.model.table import IGMP, MLD_DONE, MLD_QUERY, MLD_REPORT, MLD_V2_REPORT
 
-from .frames import Datagram, wrap
+from .frames import IpPacket, wrap
 
 _MOST_BYTES = 1200
 """Of the records in one report, which any link can carry."""
@@ -20,7 +20,7 @@ _SOURCES_IN_A_RECORD = 64
 _DEFAULT_INTERVAL = 125
 
 
-class Kind(IntEnum):
+class RecordType(IntEnum):
     """The types of group record, from RFC 3376, 4.2.12."""
 
     IS_INCLUDE = 1
@@ -32,11 +32,11 @@ class Kind(IntEnum):
 
     @property
     def excludes(self) -> bool:
-        return self in (Kind.IS_EXCLUDE, Kind.TO_EXCLUDE)
+        return self in (RecordType.IS_EXCLUDE, RecordType.TO_EXCLUDE)
 
 
-class Record(NamedTuple):
-    kind: Kind
+class GroupRecord(NamedTuple):
+    kind: RecordType
     group: int
     sources: frozenset[int] = frozenset()
 
@@ -47,7 +47,7 @@ class Report(NamedTuple):
     mac: int
     ip: int
     version: int
-    records: list[Record]
+    records: list[GroupRecord]
 
 
 class Question(NamedTuple):
@@ -77,7 +77,7 @@ _IGMP = _Protocol(4, 4, 0x11, {1: 0x12, 2: 0x16, 3: 0x22}, 0x17, 0xE0 << 24)
 _MLD = _Protocol(16, 8, MLD_QUERY, {2: MLD_REPORT, 3: MLD_V2_REPORT}, MLD_DONE, 0xFF02 << 112)
 
 
-def parse(datagram: Datagram) -> Report | Question | None:
+def parse(datagram: IpPacket) -> Report | Question | None:
     mac, _, ip, protocol, body = datagram
     spoken = _IGMP if protocol == IGMP else _MLD
     kind, code, count = struct.unpack_from("!BB4xH", body)
@@ -87,7 +87,11 @@ def parse(datagram: Datagram) -> Report | Question | None:
         (group,) = _addresses(spoken, body[spoken.group_at :], 1)
         if kind == spoken.query:
             return _question(spoken, ip, group, code, body[spoken.group_at + spoken.width :])
-        records = [Record(Kind.TO_INCLUDE if kind == spoken.leave else Kind.IS_EXCLUDE, group)]
+        records = [
+            GroupRecord(
+                RecordType.TO_INCLUDE if kind == spoken.leave else RecordType.IS_EXCLUDE, group
+            )
+        ]
     versions = {spoken.leave: 2} | {report: version for version, report in spoken.reports.items()}
     if kind not in versions:
         return None
@@ -112,7 +116,7 @@ def query(
     return wrap(source, group or spoken.local + 1, head + _packed(spoken, [group]) + tail)
 
 
-def reports(source: int, version: int, records: Iterable[Record]) -> Iterator[bytes]:
+def reports(source: int, version: int, records: Iterable[GroupRecord]) -> Iterator[bytes]:
     """As few frames as say this, or as much of it as an older version can."""
     spoken = _MLD if is_ipv6(source) else _IGMP
     if version < 3:
@@ -128,7 +132,7 @@ def reports(source: int, version: int, records: Iterable[Record]) -> Iterator[by
         yield wrap(source, spoken.local + 22, head + b"".join(batch))
 
 
-def _old_report(spoken: _Protocol, source: int, version: int, record: Record) -> bytes | None:
+def _old_report(spoken: _Protocol, source: int, version: int, record: GroupRecord) -> bytes | None:
     leaves = not (record.kind.excludes or record.sources)
     if leaves and version == 1:
         return None
@@ -137,7 +141,7 @@ def _old_report(spoken: _Protocol, source: int, version: int, record: Record) ->
     return wrap(source, spoken.local + 2 if leaves else record.group, message)
 
 
-def _pack_record(spoken: _Protocol, record: Record) -> Iterator[bytes]:
+def _pack_record(spoken: _Protocol, record: GroupRecord) -> Iterator[bytes]:
     """Too many sources take several records, or are cut short if excluded (RFC 3376, 4.2.16)."""
     sources = sorted(record.sources)
     for start in range(0, 1 if record.kind.excludes else len(sources) or 1, _SOURCES_IN_A_RECORD):
@@ -145,14 +149,14 @@ def _pack_record(spoken: _Protocol, record: Record) -> Iterator[bytes]:
         yield struct.pack("!BxH", record.kind, len(some)) + _packed(spoken, [record.group, *some])
 
 
-def _records(spoken: _Protocol, data: bytes, count: int) -> list[Record]:
+def _records(spoken: _Protocol, data: bytes, count: int) -> list[GroupRecord]:
     records, start = [], 0
     for _ in range(count):
         kind, extra_words, source_count = struct.unpack_from("!BBH", data, start)
         group, *sources = _addresses(spoken, data[start + 4 :], 1 + source_count)
         start += 4 + spoken.width * (1 + source_count) + 4 * extra_words
-        if min(Kind) <= kind <= max(Kind):
-            records.append(Record(Kind(kind), group, frozenset(sources)))
+        if min(RecordType) <= kind <= max(RecordType):
+            records.append(GroupRecord(RecordType(kind), group, frozenset(sources)))
     return records
 
 

@@ -12,28 +12,28 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from closcast.fabric.identifiers import is_ipv6, number
 
 from ..groups.catalog import Catalog
-from ..topology.network import Network
+from ..topology.network import LiveLinks
 from .igmp import NOTHING, ROBUSTNESS, Filter, is_source_specific
-from .reports import Kind, Question, Record
+from .reports import GroupRecord, Question, RecordType
 from .throttle import Buckets
 
 _REPEAT_SECONDS = 1
 
-Tell = Callable[[str, bool, int, Sequence[Record]], None]
+Tell = Callable[[str, bool, int, Sequence[GroupRecord]], None]
 """Sends a router some records of one family, IPv6 or not, in a version."""
 
 
 class Routers:
-    def __init__(self, network: Network, catalog: Catalog, tell: Tell) -> None:
+    def __init__(self, network: LiveLinks, catalog: Catalog, tell: Tell) -> None:
         self._network, self._catalog, self._tell = network, catalog, tell
         self._told: dict[str, dict[int, Filter]] = defaultdict(dict)
         self._versions: dict[tuple[str, bool], tuple[int, float]] = {}
-        self._repeats: dict[tuple[str, int], tuple[float, list[Record]]] = {}
+        self._repeats: dict[tuple[str, int], tuple[float, list[GroupRecord]]] = {}
         self._full_answers = Buckets(1, 3)
 
     def advance(self, now: float) -> None:
         """Report what has changed, and once more a moment later."""
-        routers, news = self._network.fabric.routers, defaultdict[str, list[Record]](list)
+        routers, news = self._network.fabric.routers, defaultdict[str, list[GroupRecord]](list)
         for router in self._told.keys() - set(routers):
             del self._told[router]
         while self._catalog.refreshed:
@@ -73,8 +73,8 @@ class Routers:
         version, until = self._versions.get((router, ipv6), (3, now))
         return version if now < until else 3
 
-    def _send(self, router: str, records: Iterable[Record], now: float) -> None:
-        families: dict[bool, list[Record]] = defaultdict(list)
+    def _send(self, router: str, records: Iterable[GroupRecord], now: float) -> None:
+        families: dict[bool, list[GroupRecord]] = defaultdict(list)
         for record in records:
             families[is_ipv6(record.group)].append(record)
         for ipv6, some in families.items():
@@ -83,17 +83,21 @@ class Routers:
             self._tell(router, ipv6, version, some)
 
 
-def _state(group: int, wanted: Filter) -> Record:
-    return Record(Kind.IS_EXCLUDE if wanted.exclude else Kind.IS_INCLUDE, group, wanted.sources)
+def _state(group: int, wanted: Filter) -> GroupRecord:
+    return GroupRecord(
+        RecordType.IS_EXCLUDE if wanted.exclude else RecordType.IS_INCLUDE, group, wanted.sources
+    )
 
 
-def _changes(group: int, before: Filter, after: Filter, version: int) -> Iterator[Record]:
+def _changes(group: int, before: Filter, after: Filter, version: int) -> Iterator[GroupRecord]:
     """RFC 3376, 5.1. An older version can only join and leave."""
     if before.exclude != after.exclude or version < 3:
-        yield Record(Kind.TO_EXCLUDE if after.exclude else Kind.TO_INCLUDE, group, after.sources)
+        yield GroupRecord(
+            RecordType.TO_EXCLUDE if after.exclude else RecordType.TO_INCLUDE, group, after.sources
+        )
         return
     changed = before.sources ^ after.sources
     allowed = frozenset(filter(after.admits, changed))
-    for kind, sources in (Kind.ALLOW, allowed), (Kind.BLOCK, changed - allowed):
+    for kind, sources in (RecordType.ALLOW, allowed), (RecordType.BLOCK, changed - allowed):
         if sources:
-            yield Record(kind, group, sources)
+            yield GroupRecord(kind, group, sources)

@@ -12,10 +12,10 @@ from heapq import nlargest
 
 from closcast.fabric.identifiers import number
 
-from ..topology.network import Network, Port
+from ..topology.network import LiveLinks, Port
 from .claims import request
 from .guests import Guests
-from .ports import Ports
+from .ports import HostPorts
 
 _SOONEST, _RAREST = 0.1, 30
 _AT_ONCE = 16
@@ -23,7 +23,7 @@ _AT_ONCE = 16
 
 
 class Search:
-    def __init__(self, network: Network, ports: Ports, guests: Guests) -> None:
+    def __init__(self, network: LiveLinks, ports: HostPorts, guests: Guests) -> None:
         self._network, self._ports, self._guests = network, ports, guests
         self._changed: dict[Port, float] = {}
         self._next, self._pause = math.inf, _SOONEST

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from closcast.rules.model.table import IGMP, IPV4, IPV6, LLDP
 
 from ..events import PacketIn
-from ..settings import Settings
+from ..settings import DaemonSettings
 from .claims import is_data_to_a_group
 from .frames import HOP_BY_HOP, untagged
 from .packets import is_payload
@@ -41,7 +41,7 @@ class Buckets:
 class Throttle:
     """The bucket for IGMP and MLD holds all that a port full of groups has to say."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DaemonSettings) -> None:
         rate, reports = settings.packet_rate, _REPORTS_FOR_A_GROUP * settings.groups_per_port
         answers, burst = (
             2 * settings.groups_per_port / settings.query_interval,

@@ -17,7 +17,7 @@ from closcast.fabric.units import format_rate
 from ..core import Core
 from ..groups.declarations import Declaration
 from ..groups.rates import Measurement
-from ..groups.requests import PART, Request, turn
+from ..groups.requests import PART, GroupRequest, turn
 from ..install.channel import Survey
 from ..runtime import Runtime
 from . import bandwidth, views
@@ -46,7 +46,7 @@ def declaration(spec: api.GroupSpec, fabric: Fabric) -> Declaration:
     return Declaration(group, lease)
 
 
-async def confirmed(runtime: Runtime, request: Request) -> None:
+async def confirmed(runtime: Runtime, request: GroupRequest) -> None:
     def check(core: Core, now: float) -> bool | None:
         if core.requests.is_done(request):
             return True
@@ -61,7 +61,7 @@ async def confirmed(runtime: Runtime, request: Request) -> None:
         raise TimedOutError(f"the change is accepted, but not yet confirmed by {late}") from None
 
 
-async def apply(runtime: Runtime, change: Callable[[Core, float], Request]) -> None:
+async def apply(runtime: Runtime, change: Callable[[Core, float], GroupRequest]) -> None:
     request = await runtime.change(change)
     await confirmed(runtime, request)
     for reason in request.refused.values():
@@ -77,7 +77,7 @@ async def add_many(runtime: Runtime, specs: Sequence[api.GroupSpec]) -> api.Adde
     # A partner that is removed between two parts must not fail the rest.
     names.update(group.apart_from for group in groups if group.apart_from)
     wanted.sort(key=lambda one: turn(one.group))
-    requests: list[Request] = []
+    requests: list[GroupRequest] = []
     addresses: dict[str, str] = {}
     size = await runtime.read(lambda core: core.requests.part_size(len(wanted)))
     in_flight = _IN_FLIGHT // size
@@ -102,7 +102,7 @@ async def remove_many(runtime: Runtime, names: Sequence[str]) -> None:
         return sorted(names, key=lambda n: number(str(groups[n].address)) if n in groups else 0)
 
     left: dict[str, str] = {}
-    request = Request(0)
+    request = GroupRequest(0)
     for part in parts(await runtime.read(in_order), 8 * PART):
         request = await runtime.change(partial(_remove, [*left, *part]))
         left = request.refused
@@ -139,9 +139,9 @@ async def all_groups(runtime: Runtime) -> list[api.GroupInfo]:
 async def member(runtime: Runtime, group: str, host: str, present: bool, timeout: float) -> None:
     runtime.fabric.node(host)
 
-    def planned(core: Core, now: float) -> Request | None:
+    def planned(core: Core, now: float) -> GroupRequest | None:
         so = views.is_member(core, group, host) == present
-        return Request(core.installer.mark) if so else None
+        return GroupRequest(core.installer.mark) if so else None
 
     try:
         async with asyncio.timeout(timeout):
@@ -168,7 +168,7 @@ async def differences(runtime: Runtime) -> list[api.Difference]:
         waiting = any(channel and channel.reads for channel in channels)
         return None if waiting else views.differences(core, survey)
 
-    await confirmed(runtime, await runtime.read(lambda core: Request(core.installer.mark)))
+    await confirmed(runtime, await runtime.read(lambda core: GroupRequest(core.installer.mark)))
     asked = await runtime.until(ask)
     return await runtime.until(compare)
 
@@ -177,11 +177,13 @@ def parts(items: Sequence[T], size: int = PART) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _add(part: Sequence[Declaration], beside: Collection[str], core: Core, now: float) -> Request:
+def _add(
+    part: Sequence[Declaration], beside: Collection[str], core: Core, now: float
+) -> GroupRequest:
     return core.requests.add(part, now, beside)
 
 
-def _remove(names: Sequence[str], core: Core, now: float) -> Request:
+def _remove(names: Sequence[str], core: Core, now: float) -> GroupRequest:
     return core.requests.remove(names, now)
 
 

@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from closcast.rules.model.update import Step, Strand, Update
+from closcast.rules.model.update import Strand, Update, UpdateStep
 
 SETTLE = 0.05
 """Open vSwitch may act on an old rule for 17 ms after its barrier reply."""
@@ -36,11 +36,11 @@ LULL = 0.5
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class PendingStrand:
     mark: float
     strand: Strand
     round: int
-    steps: deque[Step]
+    steps: deque[UpdateStep]
     """Those not yet confirmed. The first is on its way if `sent`."""
     switches: set[str]
     passed: frozenset[str]
@@ -64,7 +64,7 @@ class Progress(NamedTuple):
     """How the unfinished strands have changed since their reader last looked."""
 
     begun: list[Strand]
-    confirmed: list[Step]
+    confirmed: list[UpdateStep]
 
 
 class Backlog:
@@ -74,8 +74,8 @@ class Backlog:
 
     def __init__(self, spare: Callable[[str], float], heard: Callable[[str], float]) -> None:
         self._spare, self._heard = spare, heard
-        self._jobs: dict[Job, None] = {}
-        self._running: list[Job] = []
+        self._jobs: dict[PendingStrand, None] = {}
+        self._running: list[PendingStrand] = []
         self._growth: Counter[str] = Counter()
         self._rounds = itertools.count()
         self._may_start = False
@@ -110,13 +110,15 @@ class Backlog:
                 switches = {change.switch for step in steps for change in step.changes}
                 passed = frozenset(switches.union(strand.crossed))
                 deletes = all(change.delete for change in steps[-1].changes)
-                job = Job(mark, strand, rounds[strand.round], steps, switches, passed, deletes)
+                job = PendingStrand(
+                    mark, strand, rounds[strand.round], steps, switches, passed, deletes
+                )
                 self._jobs[job] = None
                 self.progress.begun.extend(_unfinished([job]))
                 self._growth.update(strand.growth)
                 self._may_start = True
 
-    def due(self, now: float, queueing: float = 0) -> list[Job]:
+    def due(self, now: float, queueing: float = 0) -> list[PendingStrand]:
         """The jobs whose first step is to be sent now. The caller fills in `unconfirmed`.
 
         A step that must let packets in flight pass also waits the seconds of `queueing`.
@@ -174,7 +176,9 @@ class Backlog:
             for switch in tight & job.switches:
                 first_round.setdefault(switch, job.round)
 
-    def _is_due(self, job: Job, now: float, pause: float, heard: Callable[[str], float]) -> bool:
+    def _is_due(
+        self, job: PendingStrand, now: float, pause: float, heard: Callable[[str], float]
+    ) -> bool:
         if job.idle_since is None:
             job.idle_since, job.beat_since, job.beats = now, now, BEATS * job.steps[0].settle
         if job.beats and min(map(heard, job.passed)) >= job.beat_since:
@@ -186,7 +190,7 @@ class Backlog:
         return True
 
 
-def _unfinished(jobs: Iterable[Job]) -> Iterator[Strand]:
+def _unfinished(jobs: Iterable[PendingStrand]) -> Iterator[Strand]:
     for job in jobs:
         if not job.strand.is_addition:
             yield job.strand._replace(steps=list(job.steps), round=job.round)

@@ -22,10 +22,10 @@ from typing import Protocol
 
 from closcast.fabric import Switch
 from closcast.rules.model.table import RuleTable
-from closcast.rules.model.update import Change, Step, Strand, Update, difference
+from closcast.rules.model.update import Change, Strand, Update, UpdateStep, difference
 
 from ..events import Disconnect, Edit, Message, Read, Write
-from .backlog import Backlog, Job, Progress
+from .backlog import Backlog, PendingStrand, Progress
 from .channel import Channel, Reading, Survey, edits
 
 log = logging.getLogger("closcast")
@@ -34,12 +34,12 @@ ANSWER_TIMEOUT = 30
 _MISREADS = 3
 
 
-class Plan(Protocol):
+class DesiredTables(Protocol):
     tables: dict[str, RuleTable]
 
     def recognises(self, held: Mapping[str, RuleTable]) -> bool: ...
 
-    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]: ...
+    def catch_up(self, held: Mapping[str, RuleTable]) -> list[UpdateStep]: ...
 
 
 class Phase(Enum):
@@ -65,7 +65,7 @@ class Installer:
         self._dropped: float = 0
         """While paused, the oldest mark that is not confirmed."""
         self._batches = itertools.count(1)
-        self._jobs: dict[int, list[Job]] = {}
+        self._jobs: dict[int, list[PendingStrand]] = {}
         """The strands that each unanswered batch is part of."""
         self._owed: dict[str, float] = {}
         """For each switch that has missed changes, the mark of the first."""
@@ -164,7 +164,7 @@ class Installer:
             self._jobs.clear()
         self.phase = phase
 
-    def resume(self, plan: Plan) -> None:
+    def resume(self, plan: DesiredTables) -> None:
         """A switch that is away is taken to be as planned. It gets the difference on its return."""
         for name, channel in self.channels.items():
             if not channel.known:
@@ -184,7 +184,7 @@ class Installer:
     def advance(self, now: float, queueing: float = 0) -> None:
         """Send the steps that are due, in one batch for each switch."""
         while due := self._backlog.due(now, queueing):
-            shares: defaultdict[str, defaultdict[Job, list[Change]]]
+            shares: defaultdict[str, defaultdict[PendingStrand, list[Change]]]
             shares = defaultdict(lambda: defaultdict(list))
             for job in due:
                 for change in job.steps[0].changes:
@@ -294,7 +294,7 @@ class Installer:
         budget = self.budget(name) if channel else None
         return budget - len(channel.intended.rules) if channel and budget else math.inf
 
-    def _release(self, channel: Channel, shares: Mapping[Job, list[Change]]) -> None:
+    def _release(self, channel: Channel, shares: Mapping[PendingStrand, list[Change]]) -> None:
         made = {job: some for job in shares if (some := edits(channel.intended, shares[job]))}
         if made and channel.known:
             # Deletions go together, since a barrier follows wherever they give way to additions.

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from closcast.rules.model.document import entry_document, entry_from_document
 from closcast.rules.model.table import Rule
-from closcast.rules.model.update import Change, Step, Strand, most_growth
+from closcast.rules.model.update import Change, Strand, UpdateStep, most_growth
 
 from ..state.records import Records
 
@@ -18,12 +18,12 @@ from ..state.records import Records
 class Journal:
     def __init__(self, records: Records) -> None:
         self._records = records
-        self._kept: dict[int, tuple[Step, int]] = {}
+        self._kept: dict[int, tuple[UpdateStep, int]] = {}
         """By the identity of each step: the step, and the number of its record."""
         self._last = 0
         strands: dict[int, Strand] = {}
         for key, saved in sorted(records.saved("steps").items(), key=lambda item: int(item[0])):
-            step, self._last = Step(settle=saved["settle"]), int(key)
+            step, self._last = UpdateStep(settle=saved["settle"]), int(key)
             for switch, entry, delete in saved["changes"]:
                 step.changes.append(Change(switch, entry_from_document(entry), delete))
             self._kept[id(step)] = step, self._last
@@ -40,7 +40,7 @@ class Journal:
         wanted = {id(step) for strand in strands for step in strand.steps}
         self.follow(strands, [step for step, _ in self._kept.values() if id(step) not in wanted])
 
-    def follow(self, begun: Iterable[Strand], confirmed: Iterable[Step]) -> None:
+    def follow(self, begun: Iterable[Strand], confirmed: Iterable[UpdateStep]) -> None:
         """Keep these strands too, and forget these steps."""
         rounds: dict[int, int] = {}
         for strand in begun:
@@ -52,7 +52,7 @@ class Journal:
             if known := self._kept.pop(id(step), None):
                 self._records.put("steps", str(known[1]), None)
 
-    def _record(self, step: Step, strand: Strand, first: int, rounds: dict[int, int]) -> int:
+    def _record(self, step: UpdateStep, strand: Strand, first: int, rounds: dict[int, int]) -> int:
         """A strand and a round are each known by the number of their first step."""
         self._last += 1
         record = {

@@ -24,7 +24,7 @@ from closcast.errors import InputError
 from closcast.fabric import Fabric
 
 from .connection import Connection
-from .topology import End, Topology, View, ends
+from .topology import End, Topology, TopologyView, ends
 
 log = logging.getLogger("closcast")
 
@@ -94,7 +94,7 @@ class Apps:
         if self._failed is None:  # The daemon has not judged the links yet.
             view = replace(self._topology.view, described=described)
         else:
-            view = View(described, self._fabric, self._failed)
+            view = TopologyView(described, self._fabric, self._failed)
         self._topology.view = view
         if not self._queue(partial(self._topology.tell, view)):
             self._refresh(1)

@@ -28,7 +28,7 @@ class _Table(NamedTuple):
 
 
 @dataclass(slots=True)
-class Probe:
+class FeatureQuery:
     """Gathers a switch's answers. One that gives none is trusted until it refuses something."""
 
     options: Options

@@ -29,7 +29,7 @@ from . import requests, wire
 from .apps import Apps
 from .charge import Charge
 from .connection import Connection, Exchange
-from .features import Probe
+from .features import FeatureQuery
 
 log = logging.getLogger("closcast")
 
@@ -210,7 +210,7 @@ class OpenFlowShell(OFPHandler):  # type: ignore[misc]
         return True
 
     def _probe(self, connection: Connection) -> None:
-        probe = Probe(self._options, connection.table_count)
+        probe = FeatureQuery(self._options, connection.table_count)
 
         def questions(xid: int) -> bytes:
             kinds = ofp.OFPMP_TABLE_FEATURES, ofp.OFPMP_GROUP_FEATURES

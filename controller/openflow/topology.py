@@ -1,8 +1,8 @@
 """os-ken's topology API for users' applications, served from what the daemon knows.
 
 It stands in for os-ken's `Switches` application, which would send LLDP of its own. The daemon's
-loop only notes the facts. The applications' threads make a `View` of them, and the events are the
-differences between one view and the next.
+loop only notes the facts. The applications' threads make a `TopologyView` of them, and the events
+are the differences between one view and the next.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def ends(fabric: Fabric, link: int) -> list[End]:
 
 
 @dataclass(frozen=True)
-class View:
+class TopologyView:
     """The network at one moment, in os-ken's classes."""
 
     described: Mapping[Connection, tuple[Any, ...]] = field(default_factory=dict)
@@ -90,7 +90,7 @@ class View:
         return found if all(end in self.ports and end not in self.failed for end in found) else []
 
 
-def changes(old: View, new: View) -> Iterator[Any]:
+def changes(old: TopologyView, new: TopologyView) -> Iterator[Any]:
     """No event names a switch or a port that applications have not heard of, or have seen go."""
     yield from map(event.EventHostDelete, _only(old.hosts, new.hosts))
     yield from map(event.EventLinkDelete, _only(old.links, new.links))
@@ -132,9 +132,9 @@ class Topology(OSKenApp):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.name = "switches"
-        self.view = self._told = View()
+        self.view = self._told = TopologyView()
 
-    def tell(self, view: View) -> None:
+    def tell(self, view: TopologyView) -> None:
         """Send the events that lead up to this view."""
         if self.observers:
             told, self._told = self._told, view

@@ -31,7 +31,7 @@ Verb = Literal["insert", "modify", "delete"]
 T = TypeVar("T")
 
 
-class Request(NamedTuple):
+class WriteBatch(NamedTuple):
     """One P4Runtime write. A switch may carry out its entities in any order."""
 
     verb: Verb
@@ -100,32 +100,32 @@ class Mirror:
     def fanout_count(self) -> int:
         return sum(len(pool.contents) for pool in self._fanouts.values())
 
-    def wire(self, wires: set[Wire]) -> list[Request]:
+    def wire(self, wires: set[Wire]) -> list[WriteBatch]:
         """Tell the switch what is plugged into its ports."""
         had, self._ports = {wire.key[0] for wire in self._wires}, {wire.key[0] for wire in wires}
         every = frozenset((port, 0) for port in self._ports if port <= MAX_PORT)
         requests = [
-            Request("delete", [wire.entry() for wire in self._wires - wires]),
-            Request("insert", [wire.entry() for wire in wires - self._wires]),
+            WriteBatch("delete", [wire.entry() for wire in self._wires - wires]),
+            WriteBatch("insert", [wire.entry() for wire in wires - self._wires]),
         ]
         if every != self._all_ports:
             verb: Verb = "insert" if self._all_ports is None else "modify"
-            requests.append(Request(verb, [Fanout(False, ALL_PORTS).entry(every)]))
+            requests.append(WriteBatch(verb, [Fanout(False, ALL_PORTS).entry(every)]))
         if had != self._ports:  # An output to the ingress port has a replica for every port.
             reflecting = [rule for rule in self.rules.values() if Output(IN_PORT) in rule.actions]
             requests += self.write([Edit(rule, rule) for rule in reflecting])
         self._wires, self._all_ports = wires, every
         return requests
 
-    def write(self, edits: Iterable[Edit]) -> list[Request]:
-        treatments, fanouts = Request("insert", []), Request("insert", [])
+    def write(self, edits: Iterable[Edit]) -> list[WriteBatch]:
+        treatments, fanouts = WriteBatch("insert", []), WriteBatch("insert", [])
         changes = [change for edit in edits if (change := self._change(edit, treatments, fanouts))]
         self.tidy = False
         return [treatments, fanouts, *_in_order(changes)]
 
-    def sweep(self) -> list[Request]:
+    def sweep(self) -> list[WriteBatch]:
         """Delete what no rule has used since the sweep before."""
-        fanouts = Request("delete", [fanout.entry() for fanout in self._idle])
+        fanouts = WriteBatch("delete", [fanout.entry() for fanout in self._idle])
         for cloned, number in self._idle:
             self._fanouts[cloned].pop(number)
         left = {
@@ -138,9 +138,9 @@ class Mirror:
         needed = {replica for replicas in left.values() for _, replica in replicas}
         spare = self._treatments.contents.keys() - needed
         treatments = [entries.treatment_entry(n, self._treatments.pop(n)) for n in spare]
-        return [fanouts, Request("delete", list(treatments))]
+        return [fanouts, WriteBatch("delete", list(treatments))]
 
-    def _change(self, edit: Edit, treatments: Request, fanouts: Request) -> _Change | None:
+    def _change(self, edit: Edit, treatments: WriteBatch, fanouts: WriteBatch) -> _Change | None:
         """What the rule needs and the switch lacks is added to `treatments` and `fanouts`."""
         rule = edit.new or edit.old
         if not isinstance(rule, Rule):
@@ -160,7 +160,7 @@ class Mirror:
         entry = entries.rule_entry(rule, entries.rule_action(rule, effect, number))
         return _Change("modify" if known else "insert", rule, entry)
 
-    def _replica(self, copy: Copy, new: Request) -> tuple[int, int]:
+    def _replica(self, copy: Copy, new: WriteBatch) -> tuple[int, int]:
         port, treatment = copy
         if treatment == PLAIN:
             return port, 0
@@ -168,7 +168,7 @@ class Mirror:
             new.entities.append(entries.treatment_entry(self._treatments.add(treatment), treatment))
         return port, self._treatments.ids[treatment]
 
-    def _fanout(self, cloned: bool, replicas: Replicas, new: Request) -> Fanout:
+    def _fanout(self, cloned: bool, replicas: Replicas, new: WriteBatch) -> Fanout:
         pool = self._fanouts[cloned]
         if replicas not in pool.ids:
             new.entities.append(Fanout(cloned, pool.add(replicas)).entry(replicas))
@@ -217,14 +217,14 @@ class _Change(NamedTuple):
     entry: P4TableEntry
 
 
-def _in_order(changes: list[_Change]) -> Iterator[Request]:
+def _in_order(changes: list[_Change]) -> Iterator[WriteBatch]:
     """Put changes in one request only where their order cannot matter.
 
     No packet matches two rules of one table and priority, so such rules are independent.
     """
     for (verb, *_), run in groupby(changes, lambda c: (c.verb, c.rule.table, c.rule.priority)):
         last_for_key = {change.rule.key: change.entry for change in run}
-        yield Request(verb, list(last_for_key.values()))
+        yield WriteBatch(verb, list(last_for_key.values()))
 
 
 def _is_rule(entity: Entity) -> bool:

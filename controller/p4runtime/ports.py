@@ -30,7 +30,7 @@ _GNMI_FRAMES = [
 ]
 
 
-class Ports(Protocol):
+class PortMonitor(Protocol):
     def states(self) -> dict[int, bool]:
         """For each port that this source knows, whether it is up."""
 

@@ -44,8 +44,8 @@ from ..events import (
 from .addresses import Address
 from .copies import UnsupportedError
 from .entries import ALL_PORTS, RULE_TABLES, TREATMENTS, WIRING_KEYS, Wire
-from .mirror import Entity, Mirror, Request
-from .ports import GnmiPorts, LocalPorts, Ports
+from .mirror import Entity, Mirror, WriteBatch
+from .ports import GnmiPorts, LocalPorts, PortMonitor
 
 log = logging.getLogger("closcast")
 
@@ -64,7 +64,7 @@ _Chore = Callable[[], Awaitable[None]]
 """Work of the session itself, which waits in line with the messages."""
 
 
-class Session:
+class SwitchSession:
     def __init__(
         self,
         name: str,
@@ -226,7 +226,7 @@ class Session:
     async def _wire(self) -> None:
         await self._request(self._mirror.wire(self._wires))
 
-    async def _request(self, requests: Iterable[Request]) -> None:
+    async def _request(self, requests: Iterable[WriteBatch]) -> None:
         for verb, entities in requests:
             for start in range(0, len(entities), ENTITIES_IN_A_WRITE):
                 await getattr(self._switch, verb)(entities[start : start + ENTITIES_IN_A_WRITE])
@@ -252,7 +252,7 @@ class Session:
                 self._post(PacketIn(self.dpid, packet["port"], packet.payload))
 
     @property
-    def _ports(self) -> Ports:
+    def _ports(self) -> PortMonitor:
         interfaces = self.address.interfaces
         return LocalPorts(interfaces) if interfaces else GnmiPorts(self._switch)
 

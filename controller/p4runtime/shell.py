@@ -13,7 +13,7 @@ from closcast.p4program import CPU_PORT
 from ..events import Message, PortCounts, Term
 from .addresses import load_addresses
 from .entries import wires
-from .session import Session
+from .session import SwitchSession
 
 log = logging.getLogger("closcast")
 
@@ -26,7 +26,7 @@ class P4RuntimeShell:
         self._fabric = fabric
         self._path = path
         self._addresses = load_addresses(path, fabric)
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, SwitchSession] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._term: Term | None = None
         finsy_log = logging.getLogger("finsy")
@@ -86,7 +86,9 @@ class P4RuntimeShell:
                 self._sessions[dpid] = before.pop(dpid)
                 self._sessions[dpid].rewire(plugged)
             elif address and self._term:
-                self._sessions[dpid] = Session(switch.name, dpid, address, plugged, self._term)
+                self._sessions[dpid] = SwitchSession(
+                    switch.name, dpid, address, plugged, self._term
+                )
         for session in before.values():
             task = asyncio.create_task(session.stop())
             self._stopping.add(task)

@@ -21,7 +21,7 @@ from .migrations import SCHEMA_VERSION, check_version, upgraded
 from .records import (
     KINDS,
     PAGE,
-    Lease,
+    LeaseStatus,
     MaybeSavedError,
     NotSavedError,
     Page,
@@ -74,8 +74,8 @@ class FileStore:
     def tend(self, reach: int) -> bool:
         return True
 
-    def confirm(self) -> Lease:
-        return Lease.OURS
+    def confirm(self) -> LeaseStatus:
+        return LeaseStatus.OURS
 
     def release(self) -> None:
         """A file has no standby."""

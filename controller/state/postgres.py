@@ -21,7 +21,7 @@ from .database import Database, Rows
 from .migrations import SCHEMA_VERSION
 from .records import (
     PAGE,
-    Lease,
+    LeaseStatus,
     NotSavedError,
     Page,
     Saved,
@@ -102,15 +102,15 @@ class PostgresStore:
                 self._turn.release()
         return self._is_ours
 
-    def confirm(self) -> Lease:
+    def confirm(self) -> LeaseStatus:
         began = _now()
         for _ in range(2):  # The server may have closed the connection while we stalled.
             with suppress(StoreError):
                 self._write({}, durable=False)
-                return Lease.OURS
+                return LeaseStatus.OURS
             if not self._is_ours or _now() - began >= _PATIENCE:
                 break
-        return Lease.UNKNOWN if self._is_ours else Lease.LOST
+        return LeaseStatus.UNKNOWN if self._is_ours else LeaseStatus.LOST
 
     def follow(self) -> Iterator[Page]:
         latest, head = self._latest, self._tables.head()

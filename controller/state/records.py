@@ -43,7 +43,7 @@ class MaybeSavedError(StoreError):
     """A write may have happened. It cannot happen after a later one has succeeded."""
 
 
-class Lease(Enum):
+class LeaseStatus(Enum):
     OURS = auto()
     LOST = auto()
     UNKNOWN = auto()

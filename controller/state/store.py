@@ -12,7 +12,7 @@ from typing import Protocol
 from closcast.errors import ClosCastError, InputError
 
 from . import file
-from .records import Lease, Page, Saved, Unsaved, flattened, gathered
+from .records import LeaseStatus, Page, Saved, Unsaved, flattened, gathered
 
 
 class Store(Protocol):
@@ -37,7 +37,7 @@ class Store(Protocol):
         It is called several times a second. `reach` is the number of switches that we can speak to.
         """
 
-    def confirm(self) -> Lease:
+    def confirm(self) -> LeaseStatus:
         """Renew the lease now, and wait for the answer."""
 
     def follow(self) -> Iterator[Page]:

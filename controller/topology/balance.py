@@ -29,27 +29,27 @@ _ENOUGH_FRAMES, _ENOUGH_BRACKETS, _MOST_BRACKETS = 2000, 10, 120
 _SCREENED_FRAMES, _SCREEN_NOISE = 1000, 4
 
 
-class Tally(NamedTuple):
+class FrameCounts(NamedTuple):
     """One end's counters, for one direction."""
 
     frames: int
     dropped: int
 
 
-def sent(counts: PortCounts | None) -> Tally | None:
-    return Tally(counts.tx_packets, counts.dropped[1]) if counts and counts.dropped else None
+def sent(counts: PortCounts | None) -> FrameCounts | None:
+    return FrameCounts(counts.tx_packets, counts.dropped[1]) if counts and counts.dropped else None
 
 
-def received(counts: PortCounts | None) -> Tally | None:
-    return Tally(counts.rx_packets, counts.dropped[0]) if counts and counts.dropped else None
+def received(counts: PortCounts | None) -> FrameCounts | None:
+    return FrameCounts(counts.rx_packets, counts.dropped[0]) if counts and counts.dropped else None
 
 
 class Bracket(NamedTuple):
     """When `arrived` was counted, all of `before` had crossed, and nothing beyond `after` left."""
 
-    before: Tally
-    arrived: Tally
-    after: Tally
+    before: FrameCounts
+    arrived: FrameCounts
+    after: FrameCounts
 
 
 class _Loss(NamedTuple):
@@ -140,7 +140,7 @@ class Screen:
             if self._has_grown(other, sent(theirs.get(other[1])), received(ours)):
                 yield other
 
-    def _has_grown(self, origin: Port, left: Tally | None, came: Tally | None) -> bool:
+    def _has_grown(self, origin: Port, left: FrameCounts | None, came: FrameCounts | None) -> bool:
         if left is None or came is None:
             return False
         balance = left.frames - left.dropped - came.frames - came.dropped

@@ -23,7 +23,7 @@ from closcast.fabric.identifiers import mac_number, number
 from closcast.trees import components
 
 if TYPE_CHECKING:
-    from .network import Network, Port
+    from .network import LiveLinks, Port
 
 log = logging.getLogger("closcast")
 
@@ -34,7 +34,7 @@ _COMMAND = "`ip link set bond0 type bond active_slave INTERFACE`"
 
 
 class Bonds:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: LiveLinks) -> None:
         self._network = network
         self._ports: dict[str, list[Port]] = {}
         """For each host with several links, the switches' ends of them, in the host's order."""

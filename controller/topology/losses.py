@@ -24,12 +24,12 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..events import PortCounts, PortsRead
-from .balance import Bracket, Screen, Tally, judge, received, sent
-from .network import Network, Port
+from .balance import Bracket, FrameCounts, Screen, judge, received, sent
+from .network import LiveLinks, Port
 
 T = TypeVar("T")
 _Waiting = Generator[None, None, T]
-_Side = Callable[[PortCounts | None], Tally | None]
+_Side = Callable[[PortCounts | None], FrameCounts | None]
 
 _INQUIRIES_AT_ONCE, _TESTS_AT_ONCE = 16, 4
 _BRACKET_PERIOD, _RETRY, _TRIES = 1.0, 0.25, 60
@@ -45,7 +45,7 @@ class _NoEvidenceError(Exception):
 
 
 @dataclass(slots=True)
-class _Task:
+class _LinkTest:
     steps: Iterator[None]
     far: Port
     falls: int
@@ -58,14 +58,14 @@ class Losses:
 
     def __init__(
         self,
-        network: Network,
+        network: LiveLinks,
         probe: Callable[[Port, float, int], None],
         ask: Callable[[int, float], bool],
     ) -> None:
         self._network, self._probe, self._ask = network, probe, ask
         self._screen = Screen(network.settings.poll / 2)
         self._suspects: dict[Port, None] = {}
-        self._tasks: dict[Port, _Task] = {}
+        self._tasks: dict[Port, _LinkTest] = {}
         """By the sending port: a test if it is lossy, and otherwise an inquiry."""
         self._answers = Counter[int]()
         self._counts: dict[int, Mapping[int, PortCounts]] = {}
@@ -115,7 +115,7 @@ class Losses:
             return
         if all(end[0] in serving and network.carries(end) for end in (origin, far)):
             falls = network.falls[origin] + network.falls[far]
-            self._tasks[origin] = _Task(work(origin, far), far, falls)
+            self._tasks[origin] = _LinkTest(work(origin, far), far, falls)
 
     def _advance(self, now: float) -> None:
         self._now, network = now, self._network
@@ -159,7 +159,7 @@ class Losses:
         # Even a failure is news: by now there may be room to spare a link that had to stay in use.
         self._network.set_lossy(origin, 0 if has_passed else self._network.lossy[origin])
 
-    def _read(self, port: Port, side: _Side) -> _Waiting[Tally]:
+    def _read(self, port: Port, side: _Side) -> _Waiting[FrameCounts]:
         """The answer to a question that is put from now on."""
         dpid = port[0]
         wanted = self._answers[dpid] + (1 if self._ask(dpid, self._now) else 2)
@@ -170,7 +170,7 @@ class Losses:
             raise _NoEvidenceError
         return tally
 
-    def _read_afresh(self, port: Port, side: _Side, origin: Port) -> _Waiting[Tally]:
+    def _read_afresh(self, port: Port, side: _Side, origin: Port) -> _Waiting[FrameCounts]:
         """A count that the switch itself takes from now on."""
         first = yield from self._read(port, side)
         for attempt in range(_TRIES):

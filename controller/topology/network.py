@@ -22,7 +22,7 @@ from typing import Literal
 from closcast.errors import InputError
 from closcast.fabric import Fabric, Switch, parse_down
 
-from ..settings import Settings
+from ..settings import DaemonSettings
 from .bonds import Bonds
 
 log = logging.getLogger("closcast")
@@ -36,8 +36,8 @@ _AVOID_AFTER = 0.25
 """If the control network is what failed, the other switches will have gone by then too."""
 
 
-class Network:
-    def __init__(self, fabric: Fabric, settings: Settings) -> None:
+class LiveLinks:
+    def __init__(self, fabric: Fabric, settings: DaemonSettings) -> None:
         self.settings = settings
         self.ports: dict[int, dict[int, bool]] = {}
         self.miswired: dict[Port, str] = {}

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from heapq import nlargest
 from typing import NamedTuple
 
-from .network import Network, Port
+from .network import LiveLinks, Port
 
 PERIOD = 0.5
 MOST_A_SECOND = 2000
@@ -48,7 +48,7 @@ class Probes:
     """`send` emits a probe from a port, and `ask` has a switch's ports read."""
 
     def __init__(
-        self, network: Network, send: Callable[[Port, float], None], ask: Callable[[int], None]
+        self, network: LiveLinks, send: Callable[[Port, float], None], ask: Callable[[int], None]
     ) -> None:
         self._network, self._send, self._ask = network, send, ask
         self._round: list[tuple[Port, Port]] = []

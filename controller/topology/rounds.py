@@ -18,7 +18,7 @@ from ..hosts.edge import Edge
 from ..install.channel import Channel
 from ..install.installer import Installer
 from .losses import Losses
-from .network import Network
+from .network import LiveLinks
 from .probes import Probes
 
 _GREETINGS_AT_ONCE = 16
@@ -31,7 +31,7 @@ class Rounds:
         self,
         planner: Planner,
         installer: Installer,
-        network: Network,
+        network: LiveLinks,
         edge: Edge,
         probes: Probes,
         poll: float,

@@ -16,7 +16,7 @@ from closcast.trees import components
 from ..groups.catalog import Catalog
 from ..state.records import Records
 from .limits import Limits
-from .network import Network
+from .network import LiveLinks
 
 log = logging.getLogger("closcast")
 
@@ -25,7 +25,12 @@ _LEFT_OUT_IN_TURN = 8
 
 class Steering:
     def __init__(
-        self, planner: Planner, catalog: Catalog, network: Network, limits: Limits, records: Records
+        self,
+        planner: Planner,
+        catalog: Catalog,
+        network: LiveLinks,
+        limits: Limits,
+        records: Records,
     ) -> None:
         self._planner, self._catalog, self._network = planner, catalog, network
         self._limits, self._records = limits, records

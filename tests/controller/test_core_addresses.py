@@ -8,7 +8,7 @@ from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World
 
 from closcast.controller import events
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.fabric import Fabric
 
 VIP, MAC = "10.0.9.9", "06:00:00:00:00:01"
@@ -101,8 +101,8 @@ def test_a_port_has_a_limit_and_cannot_take_the_room_of_others():
 def test_a_learned_source_is_filtered_and_never_gets_its_own_packets():
     world = World(encoding="bitmap").connect()
     for host in "h1", "h3", "h5":
-        world.report(host, Kind.TO_EXCLUDE, "239.9.9.9")
-    world.report("h4", Kind.ALLOW, "232.9.9.9", VIP)
+        world.report(host, RecordType.TO_EXCLUDE, "239.9.9.9")
+    world.report("h4", RecordType.ALLOW, "232.9.9.9", VIP)
     world.run()
     assert [packet.pdst for packet in world.heard(ARP)["h1"]] == [VIP]
     for host, others in ("h1", "h3 h5"), ("h5", "h1 h3"):

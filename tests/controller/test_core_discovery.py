@@ -5,7 +5,7 @@ from scapy.layers.l2 import ARP, Ether
 from simulated_switches import World, recabled
 
 from closcast.controller.hosts import packets
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.fabric import fabric_document, fabric_from_document, load_fabric
 
 ADDRESS = "239.9.9.9"
@@ -30,7 +30,7 @@ def found(spec="leafspine:spines=2,leaves=3,hosts=2", **flags):
     for name in world.switches:
         world.connect(name)
     for host in world.frames:
-        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+        world.report(host, RecordType.TO_EXCLUDE, ADDRESS)
         world.run()
     return world
 

@@ -6,7 +6,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.events import Connected, Disconnect, Features, RuleRemoved
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.errors import InputError, RefusedError
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable, SetSourceMac
 
@@ -147,7 +147,7 @@ def test_a_restart_sends_no_rule(encoding):
     rng = random.Random(0)
     for number in range(12):
         world.add(f"g{number}", " ".join(f"h{n}" for n in rng.sample(range(1, 17), 3)), "h1")
-    world.report("h9", Kind.ALLOW, ADDRESS, "h1")
+    world.report("h9", RecordType.ALLOW, ADDRESS, "h1")
     world.set_link("leaf1", "agg1", up=False)
     world.run()
     world.core.drain("core4")

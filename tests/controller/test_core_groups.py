@@ -4,7 +4,7 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.groups.declarations import Declaration
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.http import views
 from closcast.controller.http.trace import trace
 from closcast.errors import InputError
@@ -78,14 +78,14 @@ def test_a_lease_lasts_while_it_is_renewed_and_gets_a_new_term_after_a_restart(w
 @pytest.mark.parametrize("encoding", ["exact", "prefix", "bitmap", "merge", "auto"])
 def test_source_filters_hold_under_each_encoding(encoding):
     world = World(encoding=encoding).connect()
-    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
-    world.report("h4", Kind.ALLOW, ADDRESS, "h1")
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS, "h2")
+    world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
+    world.report("h4", RecordType.ALLOW, ADDRESS, "h1")
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS, "h2")
     world.run()
     heard = [world.receivers(sender, ADDRESS) for sender in ("h1", "h2", "h6")]
     assert heard == ["h3 h4 h5", "h3", "h3 h5"]
     for host in "h3", "h4", "h5":
-        world.report(host, Kind.TO_INCLUDE, ADDRESS)
+        world.report(host, RecordType.TO_INCLUDE, ADDRESS)
     world.run(3)
     assert not world.core.planner.groups
     assert not world.saved["members"]
@@ -95,11 +95,11 @@ def test_source_filters_hold_under_each_encoding(encoding):
 def test_igmp_adds_to_a_declared_group_and_never_takes_from_it(world):
     world.add("g", "h3", "h1", address=ADDRESS)
     edits = world.edits
-    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
-    world.report("h3", Kind.TO_INCLUDE, ADDRESS)
+    world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
+    world.report("h3", RecordType.TO_INCLUDE, ADDRESS)
     world.run(3)
     assert world.edits == edits
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     assert world.receivers("h1", ADDRESS) == "h3 h5"
 
@@ -107,7 +107,7 @@ def test_igmp_adds_to_a_declared_group_and_never_takes_from_it(world):
 @pytest.mark.parametrize("encoding", ["exact", "bitmap"])
 def test_members_lose_nothing_when_their_address_is_declared(encoding):
     world = World(encoding=encoding).connect()
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     heard = []
     world.after_write = lambda: heard.append(world.walk("h1", ADDRESS).received["h5"])
@@ -121,8 +121,8 @@ def test_hosts_hear_queries_but_no_reports(world):
     assert all(any(frame[23] == 2 for frame in frames) for frames in world.frames.values())
     for frames in world.frames.values():
         frames.clear()
-    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
-    world.report("h3", Kind.TO_EXCLUDE, "224.0.0.251")
+    world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
+    world.report("h3", RecordType.TO_EXCLUDE, "224.0.0.251")
     world.run()
     assert not any(world.frames.values())
     assert list(world.core.planner.groups) == [f"igmp:{ADDRESS}"]
@@ -172,7 +172,7 @@ def test_without_a_state_file_a_restart_on_the_same_groups_file_sends_nothing():
 
 def full_world():
     world = World(encoding="exact", flow_budget=14).connect()
-    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     names = (f"filler{n}" for n in range(20))
     refused = next(name for name in names if world.ask(name, "h3", "h4").refused)
@@ -183,7 +183,7 @@ def full_world():
 
 def test_a_member_that_does_not_fit_is_served_once_there_is_room():
     world = full_world()
-    world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
+    world.report("h4", RecordType.TO_EXCLUDE, "239.9.9.8")
     world.run()
     assert "leaf2" in world.status["refused"]["239.9.9.8"]
     world.core.requests.remove(list(world.core.catalog.declared), world.now)
@@ -195,7 +195,7 @@ def test_a_member_that_does_not_fit_is_served_once_there_is_room():
 def test_metrics_count_the_groups_that_status_has_no_room_to_list(monkeypatch):
     monkeypatch.setattr(views, "_MOST_LISTED", 0)
     world = full_world()
-    world.report("h4", Kind.TO_EXCLUDE, "239.9.9.8")
+    world.report("h4", RecordType.TO_EXCLUDE, "239.9.9.8")
     world.run()
     assert not world.status["refused"]
     assert "closcast_groups_refused 1.0" in world.metrics
@@ -210,11 +210,11 @@ def test_metrics_count_the_groups_that_status_has_no_room_to_list(monkeypatch):
 
 def test_a_source_filter_that_does_not_fit_is_left_to_the_host():
     world = full_world()
-    world.report("h4", Kind.ALLOW, ADDRESS, "h1")
+    world.report("h4", RecordType.ALLOW, ADDRESS, "h1")
     world.run()
     heard = set()
     world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     assert world.receivers("h2", ADDRESS) == "h3 h4 h5"
     assert heard <= {"h3 h4", "h3 h4 h5"}
@@ -250,8 +250,8 @@ def test_a_heavy_group_earns_the_entries_that_shorten_its_way(budget):
 def test_trace_says_why_each_host_does_or_does_not_receive():
     world = World(encoding="exact").connect()
     world.add("g", "h3 h6", "h1 h2", address=ADDRESS)
-    world.report("h4", Kind.TO_EXCLUDE, ADDRESS)
-    world.report("h5", Kind.ALLOW, ADDRESS, "h2")
+    world.report("h4", RecordType.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.ALLOW, ADDRESS, "h2")
     world.set_link("h6", "leaf3", up=False)
     world.run()
     result = trace(world.core, ADDRESS, "h1")
@@ -270,7 +270,7 @@ def test_trace_says_why_each_host_does_or_does_not_receive():
 
 def test_removing_a_source_specific_group_keeps_the_members_of_its_address(world):
     world.add("one", "h3", "h1", address=ADDRESS, source_specific=True)
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     world.core.requests.remove(["one"], world.now)
     world.run()
@@ -282,7 +282,7 @@ def test_removing_a_declared_group_keeps_serving_those_who_joined_it(encoding):
     world = World(encoding=encoding).connect()
     world.add("g", "h3 h4", "h1", address=ADDRESS)
     for host in "h4", "h5":
-        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+        world.report(host, RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     heard = set()
     world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))
@@ -299,7 +299,7 @@ def test_removing_a_declared_group_keeps_serving_those_who_joined_it(encoding):
 def test_removing_a_closed_group_opens_it_to_nobody(world, closed):
     world.add("g", "h3", "h1", address=ADDRESS, **closed)
     for host in "h3", "h5":
-        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+        world.report(host, RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     heard = set()
     world.after_write = lambda: heard.add(world.receivers("h1", ADDRESS))

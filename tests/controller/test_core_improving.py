@@ -6,8 +6,8 @@ import random
 import pytest
 from simulated_switches import World
 
-from closcast.controller.hosts.reports import Kind
-from closcast.rules.plan.planner import Planner, Work
+from closcast.controller.hosts.reports import RecordType
+from closcast.rules.plan.planner import Planner, PlannerWork
 
 ADDRESS = "239.9.9.9"
 
@@ -68,12 +68,12 @@ def test_it_shortens_routes_without_loss_and_then_stops(world):
 
 def test_a_join_is_served_in_the_midst_of_it(world):
     until(world, lambda: world.core.installer.is_improving)
-    world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
     request = world.ask("late", "h9", "h13")
     is_done = world.core.requests.is_done
     assert until(world, lambda: is_done(request) and world.receivers("h16", ADDRESS) == "h5") == 0
     assert world.core.installer.is_improving
-    assert world.core.planner.pending is Work.IMPROVE
+    assert world.core.planner.pending is PlannerWork.IMPROVE
 
 
 def test_a_repair_goes_before_the_rest_of_it(world):

@@ -8,12 +8,12 @@ import pytest
 from simulated_switches import World
 
 from closcast.controller.groups.declarations import Declaration
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.install.backlog import LULL, Backlog
 from closcast.errors import RefusedError
 from closcast.fabric import Group
 from closcast.rules.model.table import Match, Rule
-from closcast.rules.model.update import Change, Step, Strand, Update
+from closcast.rules.model.update import Change, Strand, Update, UpdateStep
 
 
 def ask_for(world, rng, numbers):
@@ -35,7 +35,7 @@ def test_a_repair_and_a_join_wait_for_no_pause_of_other_groups_moves():
     requests = [ask_for(world, rng, range(start, start + 50)) for start in range(0, 200, 50)]
     started, hops = world.now, world.walk("h1", bystander).hops
     world.set_link(hops[1].switch, hops[2].switch, up=False)
-    world.report("h5", Kind.TO_EXCLUDE, "239.9.9.9")
+    world.report("h5", RecordType.TO_EXCLUDE, "239.9.9.9")
     for _ in range(400):
         world.step()
     assert world.receivers("h1", "239.9.9.9") == "h5"
@@ -87,12 +87,12 @@ def test_a_burst_of_leaves_only_deletes_what_their_blocks_held(seconds):
     empty = sum(len(switch.table.rules) for switch in world.switches.values())
     addresses = [f"239.7.{n // 250}.{n % 250 + 1}" for n in range(290)]
     for address in addresses:
-        world.report("h5", Kind.TO_EXCLUDE, address)
+        world.report("h5", RecordType.TO_EXCLUDE, address)
     world.run(1)
     assert world.status["encodings"]["block"] > 200
     held, edits = sum(len(switch.table.rules) for switch in world.switches.values()), world.edits
     for address in random.Random(0).sample(addresses, len(addresses)):
-        world.report("h5", Kind.TO_INCLUDE, address)
+        world.report("h5", RecordType.TO_INCLUDE, address)
         world.step()
         world.now += seconds / len(addresses)
     world.run(3)
@@ -102,7 +102,10 @@ def test_a_burst_of_leaves_only_deletes_what_their_blocks_held(seconds):
 @pytest.mark.parametrize("ending", ["the last repair", "a lull", "a change that waits for it"])
 def test_an_old_route_is_cleared_only_after_a_run_of_repairs(ending):
     rule = Rule(0, 1, Match())
-    steps = [Step([Change("new", rule)]), Step([Change("old", rule, delete=True)], settle=True)]
+    steps = [
+        UpdateStep([Change("new", rule)]),
+        UpdateStep([Change("old", rule, delete=True)], settle=True),
+    ]
     backlog = Backlog(lambda switch: math.inf, lambda switch: math.inf)
 
     def sent(start):

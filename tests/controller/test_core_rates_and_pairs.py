@@ -3,7 +3,7 @@
 import pytest
 from simulated_switches import World
 
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.http import views
 from closcast.errors import InputError
 from closcast.fabric import Group
@@ -50,7 +50,7 @@ def test_rates_and_pairs_outlast_a_restart(world):
 def test_source_filters_are_left_to_the_hosts(world, address, more):
     world.add("other", "h4", "h2")
     world.add("g", "h3", "h1 h2", address=address, **more)
-    world.report("h5", Kind.ALLOW, address, "h1")
+    world.report("h5", RecordType.ALLOW, address, "h1")
     world.run(1)
     assert set(world.core.planner.groups) == {"g", "other"}
     assert world.receivers("h1", address) == "h3 h5"
@@ -58,7 +58,7 @@ def test_source_filters_are_left_to_the_hosts(world, address, more):
 
 def test_source_filters_follow_a_pair_that_the_other_group_makes_and_ends(world):
     world.add("a", "h3", "h1 h2", address=ADDRESS)
-    world.report("h5", Kind.ALLOW, ADDRESS, "h1")
+    world.report("h5", RecordType.ALLOW, ADDRESS, "h1")
     world.run(1)
     assert world.ask("b", "h4", "h2", apart_from="a", rate=11e6).refused
     world.run()
@@ -79,7 +79,7 @@ def test_a_join_that_would_overload_a_link_waits_and_says_why(world):
     world.add("first", "h5", "h1", rate=6e6)
     world.add("second", "h4", "h3", rate=7e6, address=ADDRESS)
     for host in "h5", "h6":
-        world.report(host, Kind.TO_EXCLUDE, ADDRESS)
+        world.report(host, RecordType.TO_EXCLUDE, ADDRESS)
         world.run(1)
     assert world.receivers("h3", ADDRESS) == "h4 h6"
     [problem] = world.status["problems"]

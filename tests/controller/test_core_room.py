@@ -6,7 +6,7 @@ import random
 import pytest
 from simulated_switches import World
 
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.http.trace import trace
 from closcast.fabric import Group
 
@@ -40,7 +40,7 @@ def test_300_feeds_fit_64_flows_without_a_stray(way):
     if "shuffled" in way:
         random.Random(0).shuffle(feeds)
     for address, host in feeds if "igmp" in way else ():
-        world.report(host, Kind.TO_EXCLUDE, address)
+        world.report(host, RecordType.TO_EXCLUDE, address)
         world.run()
     settle(world)
     world.run(6)
@@ -53,7 +53,7 @@ def test_300_feeds_fit_64_flows_without_a_stray(way):
         world.core.filing.expect(groups)
     assert world.connect().edits == edits
     for address, host in feeds if "igmp" in way else ():
-        world.report(host, Kind.TO_INCLUDE, address)
+        world.report(host, RecordType.TO_INCLUDE, address)
     world.run(15)
     assert bool(world.core.planner.groups) == ("igmp" not in way)
 
@@ -79,7 +79,7 @@ def test_a_join_to_a_served_group_waits_for_room_too():
     world = World(encoding="exact", flow_budget=14).connect()
     world.add("g", "h2", "h1", address=ADDRESS)
     names = [f"f{n}" for n in range(9) if not world.ask(f"f{n}", "h3", "h4").refused]
-    world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
+    world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
     world.run()
     assert world.receivers("h1", ADDRESS) == "h2"
     assert "its IGMP join waits for room" in why(world, ADDRESS, "h1", "h3")
@@ -94,7 +94,7 @@ def test_status_names_each_thing_that_waits_until_it_is_served():
     names = [f"f{n}" for n in range(9) if not world.ask(f"f{n}", "h3", "h4").refused]
     world.core.reload(None, [Group("filed", ("h3",), ("h4",))], world.now)
     for address in ADDRESS, "239.9.9.1":
-        world.report("h3", Kind.TO_EXCLUDE, address)
+        world.report("h3", RecordType.TO_EXCLUDE, address)
     world.run()
     for _ in range(2):
         status = world.status
@@ -156,11 +156,11 @@ def test_a_group_that_a_failure_silences_is_reported(caplog):
 def test_a_port_that_joins_a_thousand_groups_gives_way_to_the_others(encoding):
     world = World(encoding=encoding, flow_budget=64).connect()
     for n in range(1000):
-        world.report("h3", Kind.TO_EXCLUDE, f"239.{1 + n // 100}.0.{2 * (n % 100)}")
+        world.report("h3", RecordType.TO_EXCLUDE, f"239.{1 + n // 100}.0.{2 * (n % 100)}")
     settle(world)
     assert len(world.core.planner.refused) > 900
     for n in range(10):
-        world.report("h5", Kind.TO_EXCLUDE, f"239.200.0.{2 * n}")
+        world.report("h5", RecordType.TO_EXCLUDE, f"239.200.0.{2 * n}")
     settle(world)
     declared = world.add("declared", "h4", "h1", private=True)
     world.run(12)
@@ -174,13 +174,13 @@ def test_a_port_that_joins_a_thousand_groups_gives_way_to_the_others(encoding):
 def test_an_outsider_cannot_join_a_closed_group(closed, early, caplog):
     world = World().connect()
     if early:
-        world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
+        world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
         world.run()
     with caplog.at_level(logging.WARNING):
         world.add("g", "h1 h3", "h1 h3", address=ADDRESS, **closed)
-        world.report("h3", Kind.TO_EXCLUDE, ADDRESS)
-        world.report("h5", Kind.TO_EXCLUDE, ADDRESS)
-        world.report("h6", Kind.ALLOW, ADDRESS, "h1")
+        world.report("h3", RecordType.TO_EXCLUDE, ADDRESS)
+        world.report("h5", RecordType.TO_EXCLUDE, ADDRESS)
+        world.report("h6", RecordType.ALLOW, ADDRESS, "h1")
         world.run()
     assert (world.receivers("h1", ADDRESS), world.receivers("h3", ADDRESS)) == ("h3", "h1")
     assert world.status["problems"] == [f"h5, h6 may not join {ADDRESS}: group 'g' is closed"]

@@ -7,7 +7,7 @@ from scapy.layers.l2 import Ether
 from simulated_switches import World, with_routers
 
 from closcast.controller.hosts import packets
-from closcast.controller.hosts.reports import Kind, Question, Report
+from closcast.controller.hosts.reports import Question, RecordType, Report
 from closcast.controller.http.trace import trace
 from closcast.fabric.identifiers import ip_text
 
@@ -45,7 +45,7 @@ def ask(world, query, source="10.0.0.1"):
 
 def test_reports_come_from_an_address_in_any_subnet_that_a_router_shares_with_hosts():
     world = started()
-    world.report("h3", Kind.TO_EXCLUDE, GROUP)
+    world.report("h3", RecordType.TO_EXCLUDE, GROUP)
     world.run(1)
     sources = {r: {ip_text(report.ip) for report in said(world, r, Report)} for r in ("h1", "h6")}
     assert sources == {"h1": {"10.0.0.2"}, "h6": {"10.0.2.1"}}
@@ -54,16 +54,19 @@ def test_reports_come_from_an_address_in_any_subnet_that_a_router_shares_with_ho
 @in_each_family
 def test_a_router_hears_the_first_join_and_the_last_leave_twice(group, specific, feed, other):
     world = started()
-    world.report("h3", Kind.ALLOW, group, feed)
-    assert told(world) == [(Kind.ALLOW, group, feed)] * 2
-    world.report("h4", Kind.TO_EXCLUDE, group, feed, other)
-    assert told(world) == [(Kind.TO_EXCLUDE, group, other)] * 2
-    world.report("h5", Kind.ALLOW, group, feed)
-    world.report("h3", Kind.BLOCK, group, feed)
+    world.report("h3", RecordType.ALLOW, group, feed)
+    assert told(world) == [(RecordType.ALLOW, group, feed)] * 2
+    world.report("h4", RecordType.TO_EXCLUDE, group, feed, other)
+    assert told(world) == [(RecordType.TO_EXCLUDE, group, other)] * 2
+    world.report("h5", RecordType.ALLOW, group, feed)
+    world.report("h3", RecordType.BLOCK, group, feed)
     assert told(world) == []
-    world.report("h4", Kind.TO_INCLUDE, group)
-    world.report("h5", Kind.BLOCK, group, feed)
-    assert told(world, seconds=5)[-1] in [(Kind.TO_INCLUDE, group), (Kind.BLOCK, group, feed)]
+    world.report("h4", RecordType.TO_INCLUDE, group)
+    world.report("h5", RecordType.BLOCK, group, feed)
+    assert told(world, seconds=5)[-1] in [
+        (RecordType.TO_INCLUDE, group),
+        (RecordType.BLOCK, group, feed),
+    ]
 
 
 @in_each_family
@@ -71,9 +74,9 @@ def test_a_router_hears_the_first_join_and_the_last_leave_twice(group, specific,
 def test_outside_sources_are_filtered_and_never_return(encoding, group, specific, feed, other):
     world = started(encoding=encoding)
     for host in "h1", "h2", "h5":
-        world.report(host, Kind.TO_EXCLUDE, group)
-    world.report("h3", Kind.TO_EXCLUDE, group, other)
-    world.report("h4", Kind.ALLOW, specific, feed)
+        world.report(host, RecordType.TO_EXCLUDE, group)
+    world.report("h3", RecordType.TO_EXCLUDE, group, other)
+    world.report("h4", RecordType.ALLOW, specific, feed)
     world.run()
     assert world.receivers("h1", group, feed) == "h2 h3 h5"
     assert world.receivers("h1", group, other) == "h2 h5"
@@ -89,23 +92,23 @@ def test_a_closed_group_neither_reaches_a_router_nor_is_named_to_it():
     world = started()
     world.add("g", "h3", "h2", address=GROUP, private=True)
     for host in "h1", "h3":
-        world.report(host, Kind.TO_EXCLUDE, GROUP)
+        world.report(host, RecordType.TO_EXCLUDE, GROUP)
     assert (told(world), world.receivers("h2", GROUP)) == ([], "h3")
 
 
 def test_a_declared_group_is_pulled_through_the_routers_that_it_names():
     world = started()
     world.add("g", "h3", "h1", address=GROUP, source_address=IPV4[2])
-    assert (set(told(world)), told(world, "h6")) == ({(Kind.ALLOW, GROUP, IPV4[2])}, [])
+    assert (set(told(world)), told(world, "h6")) == ({(RecordType.ALLOW, GROUP, IPV4[2])}, [])
     assert world.receivers("h1", GROUP, IPV4[2]) == "h3"
     world.restart()
     world.connect()
-    assert (Kind.IS_INCLUDE, GROUP, IPV4[2]) in told(world)
+    assert (RecordType.IS_INCLUDE, GROUP, IPV4[2]) in told(world)
 
 
 def test_an_older_querier_is_answered_in_its_version_and_hosts_keep_theirs():
     world = started()
-    world.report("h3", Kind.TO_EXCLUDE, GROUP)
+    world.report("h3", RecordType.TO_EXCLUDE, GROUP)
     told(world), said(world, "h3", Question)
     ask(world, IGMP(type=0x11, mrcode=100))
     world.run()
@@ -118,7 +121,7 @@ def test_the_daemon_is_silent_while_a_router_asks_and_members_outlast_its_interv
     world = started(query_interval=4)
     ask(world, IGMPv3_MQ(qqic=30))
     world.run()
-    world.report("h3", Kind.TO_EXCLUDE, GROUP)
+    world.report("h3", RecordType.TO_EXCLUDE, GROUP)
     said(world, "h3", Question)
     world.run(55)
     assert {question.ipv6 for question in said(world, "h3", Question)} == {True}

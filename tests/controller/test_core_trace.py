@@ -9,10 +9,10 @@ from simulated_switches import World
 
 from closcast.controller.events import PacketIn
 from closcast.controller.groups import filing
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.hosts.throttle import Throttle
 from closcast.controller.http.trace import trace
-from closcast.controller.settings import Settings
+from closcast.controller.settings import DaemonSettings
 from closcast.errors import InputError
 from closcast.fabric import Group
 
@@ -45,7 +45,7 @@ def test_trace_explains_unicast_and_addresses_that_nobody_has():
 def test_a_join_past_a_ports_limit_is_logged_and_traced(caplog):
     world = World(groups_per_port=1).connect()
     for address in "239.1.1.1", "239.1.1.2":
-        world.report("h3", Kind.TO_EXCLUDE, address)
+        world.report("h3", RecordType.TO_EXCLUDE, address)
     world.run()
     assert "its port has the most groups" in verdicts(world, "239.1.1.2")[1]["h3"][1]
     assert "ignoring a report of h3 for 239.1.1.2" in caplog.text
@@ -53,8 +53,8 @@ def test_a_join_past_a_ports_limit_is_logged_and_traced(caplog):
 
 def test_in_232_a_host_hears_only_the_sources_that_it_names():
     world = World().connect()
-    world.report("h3", Kind.TO_EXCLUDE, CHANNEL)
-    world.report("h5", Kind.ALLOW, CHANNEL, "h1")
+    world.report("h3", RecordType.TO_EXCLUDE, CHANNEL)
+    world.report("h5", RecordType.ALLOW, CHANNEL, "h1")
     world.run()
     assert [world.receivers(sender, CHANNEL) for sender in ("h1", "h2")] == ["h5", ""]
     assert "must name its sources" in verdicts(world, CHANNEL)[1]["h3"][1]
@@ -64,7 +64,7 @@ def test_a_channel_without_room_waits_and_is_never_opened_to_all_sources():
     world = World(encoding="exact", flow_budget=14).connect()
     channels = [f"232.{n}.{3 * n}.1" for n in range(1, 20)]
     for channel in channels:
-        world.report("h5", Kind.ALLOW, channel, "h1")
+        world.report("h5", RecordType.ALLOW, channel, "h1")
     world.run(6)
     assert world.status["refused"]
     assert {world.receivers("h1", channel) for channel in channels} == {"h5", ""}
@@ -80,7 +80,7 @@ def test_queries_come_from_a_free_address_beside_the_hosts_own():
 
 def test_a_port_may_report_all_its_groups_at_once_and_a_flood_is_logged(caplog):
     caplog.set_level(logging.WARNING)
-    throttle, report = Throttle(Settings()), PacketIn(1, 1, bytes(Ether() / IP(proto=2)))
+    throttle, report = Throttle(DaemonSettings()), PacketIn(1, 1, bytes(Ether() / IP(proto=2)))
     # Joins and their repeats, a greeting's answers, and then a query's every interval.
     moments = [0, 5, 6, *range(31, 2000, 125)]
     assert all(throttle.allows(report, now) for now in moments for _ in range(4096))

@@ -9,7 +9,7 @@ from closcast.controller.install.backlog import BEAT, BEATS, SETTLE
 from closcast.controller.install.installer import Installer
 from closcast.fabric import Switch
 from closcast.rules.model.table import GroupEntry, Match, Output, Rule, RuleTable
-from closcast.rules.model.update import WAY_UP, Change, Step, Strand, Update
+from closcast.rules.model.update import WAY_UP, Change, Strand, Update, UpdateStep
 
 NAMES = "abc"
 
@@ -27,7 +27,8 @@ def table(*entries):
 
 def update(*switches, settle=False, subjects=(), entry=None, grows=False, **more):
     steps = [
-        Step([Change(name, entry or rule(1))], settle and n > 0) for n, name in enumerate(switches)
+        UpdateStep([Change(name, entry or rule(1))], settle and n > 0)
+        for n, name in enumerate(switches)
     ]
     growth = dict.fromkeys(switches if grows else (), 1)
     return Update([Strand(steps, subjects, growth, 0, **more)])

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from closcast.controller.events import PortCounts, PortsRead
-from closcast.controller.settings import Settings
+from closcast.controller.settings import DaemonSettings
 from closcast.controller.topology.losses import Losses
-from closcast.controller.topology.network import Network
+from closcast.controller.topology.network import LiveLinks
 from closcast.fabric import load_fabric
 
 FABRIC = load_fabric("leafspine:spines=1,leaves=2,hosts=1")
@@ -43,7 +43,7 @@ class Link:
 
     def __post_init__(self):
         self.chance, self.numbers = random.Random(self.seed), np.random.default_rng(self.seed)
-        self.network = Network(FABRIC, Settings(poll=self.poll))
+        self.network = LiveLinks(FABRIC, DaemonSettings(poll=self.poll))
         self.ends = self.network.trunks[0]
         for dpid, port in self.ends:
             self.network.connected(dpid, {port: True})

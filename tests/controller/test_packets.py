@@ -12,10 +12,10 @@ from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.utils import checksum
 
 from closcast.controller.hosts import claims, packets, reports
-from closcast.controller.hosts.claims import Claim
+from closcast.controller.hosts.claims import AddressClaim
 from closcast.controller.hosts.frames import OUR_IPV6
 from closcast.controller.hosts.packets import Beacon
-from closcast.controller.hosts.reports import Kind, Question, Record, Report
+from closcast.controller.hosts.reports import GroupRecord, Question, RecordType, Report
 from closcast.fabric.identifiers import number
 
 SECRET = b"secret"
@@ -54,17 +54,23 @@ def parse(frame):
 
 @pytest.mark.parametrize(
     ("kind", "version", "meaning"),
-    [(0x12, 1, Kind.IS_EXCLUDE), (0x16, 2, Kind.IS_EXCLUDE), (0x17, 2, Kind.TO_INCLUDE)],
+    [
+        (0x12, 1, RecordType.IS_EXCLUDE),
+        (0x16, 2, RecordType.IS_EXCLUDE),
+        (0x17, 2, RecordType.TO_INCLUDE),
+    ],
 )
 def test_older_igmp_is_put_in_version_3_terms(kind, version, meaning):
     frame = bytes(ETHER / HEADER / IGMP(type=kind, gaddr="239.1.2.3"))
-    assert parse(frame.ljust(60, b"\xaa")) == Report(MAC, IP1, version, [Record(meaning, GROUP)])
+    assert parse(frame.ljust(60, b"\xaa")) == Report(
+        MAC, IP1, version, [GroupRecord(meaning, GROUP)]
+    )
 
 
 def test_a_version_3_report_keeps_the_records_of_known_types():
     assert parse(V3_REPORT).records == [
-        Record(Kind.TO_EXCLUDE, GROUP),
-        Record(Kind.ALLOW, GROUP, frozenset([IP1])),
+        GroupRecord(RecordType.TO_EXCLUDE, GROUP),
+        GroupRecord(RecordType.ALLOW, GROUP, frozenset([IP1])),
     ]
 
 
@@ -91,13 +97,15 @@ def test_a_query_is_what_rfc_3376_asks_for(interval, code):
 
 
 def test_mld_is_put_in_the_terms_of_igmp_and_cannot_name_its_groups():
-    assert parse(MLD_REPORT) == Report(MAC, SIX, 3, [Record(Kind.ALLOW, GROUP6, frozenset([SIX]))])
+    assert parse(MLD_REPORT) == Report(
+        MAC, SIX, 3, [GroupRecord(RecordType.ALLOW, GROUP6, frozenset([SIX]))]
+    )
     for message, kind in (
-        (inet6.ICMPv6MLReport, Kind.IS_EXCLUDE),
-        (inet6.ICMPv6MLDone, Kind.TO_INCLUDE),
+        (inet6.ICMPv6MLReport, RecordType.IS_EXCLUDE),
+        (inet6.ICMPv6MLDone, RecordType.TO_INCLUDE),
     ):
         assert parse(OVER_IPV6 / message(mladdr="ff15::9")) == Report(
-            MAC, SIX, 2, [Record(kind, GROUP6)]
+            MAC, SIX, 2, [GroupRecord(kind, GROUP6)]
         )
     assert parse(OVER_IPV6 / inet6.ICMPv6MLReport(mladdr="ff15::9", cksum=1)) is None
 
@@ -128,7 +136,8 @@ def test_another_queriers_version_and_interval_are_read():
 def test_any_number_of_records_and_sources_is_reported_in_frames_that_fit(source, group):
     wanted = {(group + n, source + k) for n in range(150) for k in range(n + 1)}
     records = [
-        Record(Kind.ALLOW, group + n, frozenset(range(source, source + n + 1))) for n in range(150)
+        GroupRecord(RecordType.ALLOW, group + n, frozenset(range(source, source + n + 1)))
+        for n in range(150)
     ]
     frames = list(reports.reports(source, 3, records))
     assert max(map(len, frames)) <= 1294
@@ -138,10 +147,10 @@ def test_any_number_of_records_and_sources_is_reported_in_frames_that_fit(source
 
 def test_arp_and_neighbour_discovery_are_claims():
     to = 0x01005E000016
-    assert parse(WHO_HAS) == Claim(MAC, IP1, IP1 + 1, to)
-    assert parse(SOLICITATION) == Claim(MAC + 1, SIX, SIX + 1, to)
+    assert parse(WHO_HAS) == AddressClaim(MAC, IP1, IP1 + 1, to)
+    assert parse(SOLICITATION) == AddressClaim(MAC + 1, SIX, SIX + 1, to)
     advert = inet6.IPv6(src="fe80::7", dst="ff02::1") / inet6.ICMPv6ND_NA(tgt="fe80::1")
-    assert parse(ETHER / advert) == Claim(MAC, SIX, 0, to)
+    assert parse(ETHER / advert) == AddressClaim(MAC, SIX, 0, to)
     assert Ether(claims.probe(IP1))[ARP].psrc == "0.0.0.0"
     assert Ether(claims.probe(SIX))[inet6.ICMPv6ND_NS].tgt == "fe80::1"
 

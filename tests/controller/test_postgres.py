@@ -19,7 +19,7 @@ from closcast.controller.state.database import Database
 from closcast.controller.state.migrations import SCHEMA_VERSION
 from closcast.controller.state.records import (
     PAGE,
-    Lease,
+    LeaseStatus,
     MaybeSavedError,
     NotSavedError,
     StoreError,
@@ -173,7 +173,7 @@ def test_what_a_crash_of_the_server_may_have_lost_is_written_again(store, url):
     ours = "FROM pg_stat_activity WHERE application_name = 'closcast'"
     execute(url, f"SELECT pg_terminate_backend(pid) {ours}")
     wait_until(lambda: not execute(url, f"SELECT 1 {ours}"), "the connections to end")
-    assert writer.confirm() is Lease.OURS
+    assert writer.confirm() is LeaseStatus.OURS
     assert peek(url) == {"declared": {"x": 1, "y": 2}}
 
 
@@ -182,9 +182,9 @@ def test_a_lease_goes_stale_and_the_next_holder_gets_all_and_fences_the_last(sto
     monkeypatch.setattr(postgres, "_now", lambda: now[0])
     old, new = holding(store("old")), store("new")
     pages = list(new.follow())
-    assert (old.is_fresh, new.is_fresh, new.confirm()) == (True, False, Lease.LOST)
+    assert (old.is_fresh, new.is_fresh, new.confirm()) == (True, False, LeaseStatus.LOST)
     now[0] += 1
-    assert (old.is_fresh, old.confirm(), old.is_fresh) == (False, Lease.OURS, True)
+    assert (old.is_fresh, old.confirm(), old.is_fresh) == (False, LeaseStatus.OURS, True)
     old.write({X: 1}, durable=False)
     assert (new.tend(0), new.holder) == (False, "old")
     now[0] += 2
@@ -192,7 +192,7 @@ def test_a_lease_goes_stale_and_the_next_holder_gets_all_and_fences_the_last(sto
     assert new.generation > old.generation
     with pytest.raises(NotSavedError, match="another daemon has taken over"):
         old.write({X: 2}, durable=True)
-    assert (old.is_fresh, old.confirm()) == (False, Lease.LOST)
+    assert (old.is_fresh, old.confirm()) == (False, LeaseStatus.LOST)
     assert gathered([*pages, *new.follow()]) == {"declared": {"x": 1}}
     new.release()
     assert not old.tend(0), "what it holds in memory is out of date"
@@ -226,7 +226,7 @@ def test_a_query_that_waits_for_a_lock_does_not_stay_on_the_server(store, url, m
         brief.setattr(postgres, "_PATIENCE", 0.2)
         with pytest.raises(StoreError):
             writer.write({X: 1}, durable=True)
-        assert writer.confirm() is Lease.UNKNOWN
+        assert writer.confirm() is LeaseStatus.UNKNOWN
         wait_until(lambda: not execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"), "its end")
     assert gathered(holding(writer).follow()) == {}
 

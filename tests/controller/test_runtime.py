@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from closcast.controller.clock import PULSE_SECONDS, Clock
+from closcast.controller.clock import PULSE_SECONDS, ListeningClock
 from closcast.controller.core import Core
 from closcast.controller.fence import Fence
 from closcast.controller.http.app import make_app
 from closcast.controller.runtime import Runtime
-from closcast.controller.settings import Settings
-from closcast.controller.state.records import Lease, MaybeSavedError
+from closcast.controller.settings import DaemonSettings
+from closcast.controller.state.records import LeaseStatus, MaybeSavedError
 from closcast.errors import InputError
 from closcast.fabric import load_fabric
 from closcast.rules import Options
@@ -23,7 +23,7 @@ GROUP = {"name": "g", "receivers": ["h2"]}
 
 
 class Store:
-    problem, is_fresh, fails, lease, confirmations = None, True, False, Lease.OURS, 0
+    problem, is_fresh, fails, lease, confirmations = None, True, False, LeaseStatus.OURS, 0
 
     def write(self, records, durable):
         if self.fails and durable:
@@ -33,7 +33,7 @@ class Store:
 
     def confirm(self):
         self.confirmations += 1
-        self.is_fresh = self.lease is Lease.OURS
+        self.is_fresh = self.lease is LeaseStatus.OURS
         return self.lease
 
 
@@ -44,8 +44,12 @@ def with_daemon(test):
         async def in_charge():
             return runtime
 
-        clock, store, fabric = Clock(), Store(), load_fabric("leafspine:spines=1,leaves=2,hosts=1")
-        settings = Settings(switch_timeout=1000)
+        clock, store, fabric = (
+            ListeningClock(),
+            Store(),
+            load_fabric("leafspine:spines=1,leaves=2,hosts=1"),
+        )
+        settings = DaemonSettings(switch_timeout=1000)
         core = Core(fabric, Options(), settings, saved={}, secret=b"", now=clock())
         shell = SimpleNamespace(send=lambda message: None, rewire=lambda fabric: None)
         runtime = Runtime(core, shell, store, clock)
@@ -115,7 +119,7 @@ def test_any_error_in_the_core_is_logged_once_and_listed_and_the_rest_goes_on(er
 
 
 @pytest.mark.parametrize(
-    ("lease", "passed"), [(Lease.OURS, 3), (Lease.UNKNOWN, 3), (Lease.LOST, 1)]
+    ("lease", "passed"), [(LeaseStatus.OURS, 3), (LeaseStatus.UNKNOWN, 3), (LeaseStatus.LOST, 1)]
 )
 def test_after_a_stall_messages_wait_for_the_lease(lease, passed):
     async def test():
@@ -135,7 +139,7 @@ def test_after_a_stall_messages_wait_for_the_lease(lease, passed):
 
 def test_the_clock_keeps_time_while_pulses_return_and_all_but_stops_when_they_do_not():
     real = [100.0]
-    clock = Clock(lambda: real[0])
+    clock = ListeningClock(lambda: real[0])
     for _ in range(50):
         real[0] += PULSE_SECONDS
         clock.pulse()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto.ofproto_v1_3_parser import OFPPort
 
-from closcast.controller.openflow.topology import View, changes, ends
+from closcast.controller.openflow.topology import TopologyView, changes, ends
 from closcast.fabric import load_fabric
 from closcast.fabric.identifiers import mac_number, number
 from closcast.fabric.model import Guest
@@ -66,7 +66,7 @@ class Listener:
 
 
 def test_the_events_add_up_to_each_view():
-    rng, listener, old, kinds = random.Random(0), Listener(), View(), set()
+    rng, listener, old, kinds = random.Random(0), Listener(), TopologyView(), set()
     choices = [[Datapath(s.dpid), Datapath(s.dpid)] for s in FABRIC.switches]
     for _ in range(200):
         described = {
@@ -76,7 +76,7 @@ def test_the_events_add_up_to_each_view():
         }
         guest = Guest(rng.choice(FABRIC.hosts).name, 0x0200000000FF, 0)
         failed = frozenset(ends(FABRIC, rng.randrange(len(FABRIC.links))))
-        view = View(described, FABRIC.with_guests([guest]), failed)
+        view = TopologyView(described, FABRIC.with_guests([guest]), failed)
         for change in changes(old, view):
             listener.hear(change)
             kinds.add(type(change))
@@ -93,5 +93,5 @@ def test_a_host_has_its_learned_addresses_too():
     host = FABRIC.hosts[0]
     guests = [Guest("h1", mac_number(host.mac), number(ip)) for ip in ("10.9.9.9", "fd00::9")]
     switch = Datapath(FABRIC.switches[0].dpid)
-    [shown] = View({switch: (port(1),)}, FABRIC.with_guests(guests)).hosts.values()
+    [shown] = TopologyView({switch: (port(1),)}, FABRIC.with_guests(guests)).hosts.values()
     assert (shown.mac, shown.ipv4, shown.ipv6) == (host.mac, [host.ip, "10.9.9.9"], ["fd00::9"])

@@ -9,7 +9,7 @@ from os_ken.ofproto.ofproto_protocol import ProtocolDesc
 
 from closcast.controller.events import Edit, Features
 from closcast.controller.openflow import wire
-from closcast.controller.openflow.features import Probe, explain
+from closcast.controller.openflow.features import FeatureQuery, explain
 from closcast.controller.openflow.requests import in_order
 from closcast.fabric import Group, load_fabric
 from closcast.rules.model.table import (
@@ -132,7 +132,7 @@ def table(number, size, masks=True, sets=True):
     ],
 )
 def test_a_switch_gets_what_its_tables_can_run(tables, options, expected):
-    probe = Probe(Options(**options), table_count=4)
+    probe = FeatureQuery(Options(**options), table_count=4)
     probe.read(ofp.OFPMP_TABLE_FEATURES, b"".join(tables))
     assert probe.features() == (expected or Features(None, 0, 2))
 

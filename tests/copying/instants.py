@@ -18,7 +18,7 @@ from copying.trees import snapshot, write
 
 from closcast import linux
 from closcast.copying import curtain, names
-from closcast.copying.claim import Claim
+from closcast.copying.claim import DestinationLock
 from closcast.copying.destination import Destination, Piece
 from closcast.copying.source import Source
 
@@ -30,7 +30,7 @@ DEST = "in/dest"
 def push(path, dest=DEST):
     """One host's part, without a network."""
     source = Source(path, follow_links=False)
-    claim = Claim(dest, source.top, os.urandom(8).hex())
+    claim = DestinationLock(dest, source.top, os.urandom(8).hex())
     claim.take(0)
     destination = Destination(claim, None)
     for batch in source.batches():

@@ -203,7 +203,7 @@ def test_a_full_table_is_reported_and_what_went_in_is_known(switch, connect):
 
 
 def test_unused_entries_make_way_before_they_would_overflow(switch, connect, monkeypatch):
-    monkeypatch.setattr(session.Session, "_size", lambda self, table: 8)
+    monkeypatch.setattr(session.SwitchSession, "_size", lambda self, table: 8)
     switch.room["treatments"] = 8
     driver = connect()
     for label in range(0, 24, 4):

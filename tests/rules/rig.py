@@ -9,7 +9,7 @@ from closcast.fabric import parse_down
 from closcast.fabric.identifiers import number
 from closcast.rules import Rule
 from closcast.rules.check.audit import audit
-from closcast.rules.model.update import Step, Update
+from closcast.rules.model.update import Update, UpdateStep
 from closcast.rules.plan.planner import Planner
 from closcast.rules.plan.record import Wish
 from closcast.rules.plan.replica import Replica
@@ -187,7 +187,7 @@ class Rig:
         table, budget = self.installed[switch], self.planner.flow_budget(switch)
         most = budget and max(budget, len(table.rules))
         for change in changes:
-            Step([change]).apply(self.installed)
+            UpdateStep([change]).apply(self.installed)
             assert not most or len(table.rules) <= most, f"overflow by {change}"
 
 

@@ -13,7 +13,7 @@ from closcast.fabric.identifiers import mac_number, mac_text, multicast_mac, num
 from closcast.rules.check.limits import table_faults
 from closcast.rules.model import labels
 from closcast.rules.model.table import ARP, IPV4, IPV6, LLDP
-from closcast.rules.model.update import Step
+from closcast.rules.model.update import UpdateStep
 from closcast.rules.options import Options
 from closcast.rules.plan.planner import Planner
 from closcast.rules.static.layout import Bridging
@@ -66,7 +66,9 @@ def test_a_frame_reaches_only_its_mac_and_never_twice_while_the_rules_change(see
     def follow(update, *, whole=False):
         for step in update.steps:
             for switch in rng.sample(some := sorted({c.switch for c in step.changes}), len(some)):
-                Step([change for change in step.changes if change.switch == switch]).apply(held)
+                UpdateStep([change for change in step.changes if change.switch == switch]).apply(
+                    held
+                )
                 for sender, packet in frames:
                     walk = walker.follow(sender, packet)
                     assert not (walk.loops or walk.errors)
@@ -107,7 +109,7 @@ def test_a_reload_that_routes_more_addresses_floods_none_of_them_meanwhile():
     for fabric in changed(SMALL, [*SMALL.hosts[:-1], replace(h6, ip="10.100.0.1")]), SMALL:
         update = planner.reconfigure(fabric, planner.options)
         for change in (change for step in update.steps for change in step.changes):
-            Step([change]).apply(held)
+            UpdateStep([change]).apply(held)
             for walk in (Walker(fabric, held).follow("h1", packet) for packet in packets):
                 assert not walk.loops
                 assert walk.received in ({}, {"h3": 1})

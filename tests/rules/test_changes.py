@@ -11,7 +11,7 @@ from rules.rig import Rig, copy_of
 from closcast.fabric import Fabric, Group, load_fabric, parse_down
 from closcast.fabric.workload import tenant_groups
 from closcast.rules import Options
-from closcast.rules.model.update import Step
+from closcast.rules.model.update import UpdateStep
 from closcast.rules.plan.offline import plan
 from closcast.rules.plan.planner import Planner
 from closcast.rules.route.encodings import ENCODINGS
@@ -135,7 +135,9 @@ def test_the_way_up_turns_without_loss_whichever_switch_goes_first(spec, links):
         for step in steps:
             for switch in {change.switch for change in step.changes}:
                 ahead = held | {switch: held[switch].copy()}
-                Step([change for change in step.changes if change.switch == switch]).apply(ahead)
+                UpdateStep([change for change in step.changes if change.switch == switch]).apply(
+                    ahead
+                )
                 for group in planner.groups.values():
                     walk = Walker(fabric, ahead).walk(hosts[-1], group.address)
                     assert sorted(walk.received.elements()) == sorted(group.receivers[:-1])

@@ -8,8 +8,8 @@ from rules.rig import Rig, copy_of, hosts
 
 from closcast import Group, load_fabric, plan, walk
 from closcast.fabric.workload import tenant_groups
-from closcast.rules.model.update import Step
-from closcast.rules.plan.planner import Work
+from closcast.rules.model.update import UpdateStep
+from closcast.rules.plan.planner import PlannerWork
 from closcast.rules.plan.record import Holding
 
 FABRIC = load_fabric("leafspine:spines=3,leaves=4,hosts=3")
@@ -49,7 +49,7 @@ def test_routes_shorten_without_loss_when_other_groups_go():
     shortest = sum(roomy.placement(name).cost for name in rig.wanted)
     assert rig.traffic() > 1.05 * shortest
     rig.watched = True
-    assert rig.planner.pending is Work.IMPROVE
+    assert rig.planner.pending is PlannerWork.IMPROVE
     assert not rig.rest().lossy
     assert rig.traffic() == shortest
 
@@ -77,10 +77,10 @@ def test_a_repair_comes_before_any_improvement_and_the_heaviest_first():
     assert len(broken) > 1
     rig.set_down("leaf1-spine1")
     for name in reversed(broken):
-        assert (rig.planner.pending, rig.heard("h1", name)) == (Work.REPAIR, set())
+        assert (rig.planner.pending, rig.heard("h1", name)) == (PlannerWork.REPAIR, set())
         assert rig.follow(rig.planner.work(1)).groups == {name}
         assert rig.heard("h1", name) == {"h4"}
-    assert rig.planner.pending is not Work.REPAIR
+    assert rig.planner.pending is not PlannerWork.REPAIR
 
 
 @pytest.mark.parametrize("encoding", ["auto", "exact", "bitmap"])
@@ -120,6 +120,6 @@ def test_unicast_within_a_full_leaf_goes_on_as_other_links_go_and_return():
     for links in "leaf1-spine2", "leaf1-spine2,leaf2-spine1", "leaf2-spine1", "":
         steps = rig.rest(rig.set_down(links)).steps
         for change in (change for step in steps for change in step.changes):
-            Step([change]).apply(held)
+            UpdateStep([change]).apply(held)
             for sender, to in pairs:
                 assert walk(FABRIC, held, sender, to.ip).received == {to.name: 1}

@@ -11,7 +11,7 @@ from closcast.fabric import load_fabric, parse_down
 from closcast.fabric.model import Fabric
 from closcast.fabric.routing import switch_path
 from closcast.rules.model.table import Masked, RuleTable
-from closcast.rules.model.update import Step
+from closcast.rules.model.update import UpdateStep
 from closcast.rules.static.unicast import unicast_rules, unicast_steps
 from closcast.rules.static.unicast.addresses import both
 from closcast.rules.walk import Walker
@@ -164,7 +164,7 @@ def check_steps(old, new, budgets, rng):
         for change in step.changes:
             queues.setdefault(change.switch, []).append(change)
         for switch in rng.sample([change.switch for change in step.changes], len(step.changes)):
-            Step([queues[switch].pop(0)]).apply(walker.tables)
+            UpdateStep([queues[switch].pop(0)]).apply(walker.tables)
             if rng.random() < 4 / len(step.changes):
                 assert working() >= must
     assert walker.tables == walker_of(new, new_rules).tables

@@ -19,7 +19,7 @@ from trials.witness import fresh_plan
 from closcast.controller.events import PacketOut, PortChanged
 from closcast.controller.groups.declarations import Declaration
 from closcast.controller.hosts.igmp import NOTHING, Filter, is_source_specific
-from closcast.controller.hosts.reports import Kind
+from closcast.controller.hosts.reports import RecordType
 from closcast.controller.http import views
 from closcast.errors import RefusedError
 from closcast.fabric import Fabric, Group, Link
@@ -467,7 +467,7 @@ class Trial:
                 self._send_report(host, address, wish)
 
     def _send_report(self, host, address, wish):
-        kind = Kind.TO_EXCLUDE if wish.exclude else Kind.TO_INCLUDE
+        kind = RecordType.TO_EXCLUDE if wish.exclude else RecordType.TO_INCLUDE
         self.world.report(host, kind, address, *map(ip_text, sorted(wish.sources)))
 
     def _rewire(self, fabric, by_restart=False):

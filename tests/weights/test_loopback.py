@@ -144,16 +144,16 @@ def test_a_frozen_or_dead_replica_holds_nobody_up_and_one_that_wakes_catches_up(
     trainer.publish(model(KIB, 0))
     trainer.wait(3, 60)
     assert taken(live) == (1, 0)
-    begin = transfer.Sender.start
+    begin = transfer.ParcelSender.start
 
     def strike_in_mid_transfer(*arguments):
-        monkeypatch.setattr(transfer.Sender, "start", begin)
+        monkeypatch.setattr(transfer.ParcelSender, "start", begin)
         frozen.send_signal(signal.SIGSTOP)
         dead.kill()
         os.waitpid(frozen.pid, os.WUNTRACED)
         begin(*arguments)
 
-    monkeypatch.setattr(transfer.Sender, "start", strike_in_mid_transfer)
+    monkeypatch.setattr(transfer.ParcelSender, "start", strike_in_mid_transfer)
     for version, step in enumerate([40, 41, 42], 2):
         trainer.publish(model(KIB, step))
         assert taken(live) == (version, step)

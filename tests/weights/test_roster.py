@@ -8,7 +8,7 @@ import pytest
 
 from closcast.weights import parcel
 from closcast.weights.parcel import END, FRAME, Assembly, DamagedError, Parcel, runs, succeed
-from closcast.weights.roster import FRONT, OLD_WHOLES, STEPS, TRACKS, WHOLE, Member, Roster
+from closcast.weights.roster import FRONT, OLD_WHOLES, STEPS, TRACKS, WHOLE, Roster, RosterEntry
 
 PIECES, PIECE = 12, 1024
 SIZE = PIECES * PIECE - 100
@@ -37,7 +37,7 @@ class Stream:
             assembly.read(self)
 
 
-class Replica(Member):
+class Replica(RosterEntry):
     version = assembly = None
 
 

@@ -19,7 +19,7 @@ class Change(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
+class UpdateStep:
     """Changes that switches may apply in any order among themselves, each keeping its own order.
 
     Every switch must have confirmed a step before the next one starts.
@@ -41,7 +41,7 @@ UNICAST, WAY_UP = -1, -2
 class Strand(NamedTuple):
     """The steps for one piece of traffic, which need not keep pace with those of another."""
 
-    steps: list[Step]
+    steps: list[UpdateStep]
     subjects: Collection[int] | None
     """The addresses whose rules it changes, or UNICAST or WAY_UP. None is everything."""
     growth: Mapping[str, int]
@@ -58,12 +58,12 @@ class Strand(NamedTuple):
     """The switches that its packets pass beforehand. A pause waits for those too."""
 
     @classmethod
-    def alone(cls, steps: list[Step]) -> Strand:
+    def alone(cls, steps: list[UpdateStep]) -> Strand:
         """A cut, which nothing may run beside."""
         return cls(steps, None, {}, -1, is_joint=True, is_addition=True)
 
 
-def most_growth(steps: Iterable[Step]) -> Counter[str]:
+def most_growth(steps: Iterable[UpdateStep]) -> Counter[str]:
     """A bound on the entries that some steps add to each switch."""
     return Counter(c.switch for step in steps for c in step.changes if not c.delete)
 
@@ -85,7 +85,7 @@ class Update:
     """More groups are dark, and their repairs come next."""
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[UpdateStep]:
         """One strand after another."""
         return [step for strand in self.strands for step in strand.steps]
 

@@ -28,7 +28,7 @@ from closcast.rules.model.table import (
     RuleTable,
     ToGroup,
 )
-from closcast.rules.model.update import Step, difference
+from closcast.rules.model.update import UpdateStep, difference
 from closcast.rules.order.moves import FINISH, TURN, Edit, Move, Placed, dropping
 from closcast.rules.order.sequencer import steps
 from closcast.rules.order.transition import make_before_break
@@ -43,7 +43,7 @@ _Tables = dict[int, tuple[RuleTable, RuleTable]]
 
 def cut(
     layout: Layout, held: Mapping[str, RuleTable], wanted: Mapping[str, RuleTable]
-) -> list[Step]:
+) -> list[UpdateStep]:
     names = layout.fabric.names[: len(layout.fabric.switches)]
     tables = {s: (held.get(name) or RuleTable(), wanted[name]) for s, name in enumerate(names)}
     changed = [s for s, (before, after) in tables.items() if before != after]

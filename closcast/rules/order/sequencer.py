@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from closcast.rules.model.update import Change, Step, Strand, most_growth
+from closcast.rules.model.update import Change, Strand, UpdateStep, most_growth
 from closcast.rules.order.moves import Move
 
 
@@ -47,19 +47,21 @@ def strands(bookings: Iterable[Booking]) -> list[Strand]:
     return made
 
 
-def steps(moves: Iterable[Move], names: Sequence[str], *, pause_first: bool = False) -> list[Step]:
+def steps(
+    moves: Iterable[Move], names: Sequence[str], *, pause_first: bool = False
+) -> list[UpdateStep]:
     """The phases that change something. An empty one passes its pause on to the next."""
-    phases: dict[int, Step] = defaultdict(Step)
+    phases: dict[int, UpdateStep] = defaultdict(UpdateStep)
     for move in moves:
         for phase in move.settle:
             phases[phase].settle = True
         for phase, edits in move.edits.items():
             phases[phase].changes += [Change(names[s], entry, gone) for s, entry, gone in edits]
-    made, waits = list[Step](), False
+    made, waits = list[UpdateStep](), False
     for phase in sorted(phases):
         step = phases[phase]
         waits |= step.settle
         if step.changes:
-            made.append(Step(step.changes, waits and (pause_first or bool(made))))
+            made.append(UpdateStep(step.changes, waits and (pause_first or bool(made))))
             waits = False
     return made

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from closcast.rules.model import priority
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
-from closcast.rules.model.update import Step, difference
+from closcast.rules.model.update import UpdateStep, difference
 from closcast.rules.order.moves import FINISH, PREPARE, TURN, Edit, Move
 from closcast.rules.static.base import Base
 from closcast.rules.static.bridge import is_flooding
@@ -119,7 +119,7 @@ class Transition:
             widening += [(s, rule, False) for rule in sorted(growing, key=lambda r: -r.priority)]
         return narrowing, widening
 
-    def _as_move(self, steps: Iterable[Step], but: set[int]) -> Move:
+    def _as_move(self, steps: Iterable[UpdateStep], but: set[int]) -> Move:
         move, index = Move(), self._new.layout.fabric.index
         for phase, step in enumerate(steps):
             if step.settle:

@@ -33,7 +33,7 @@ from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Holding
 from closcast.rules.route.entries import Shape, gate, packed
 from closcast.rules.route.tree_route import TreeRoute
-from closcast.rules.static.base import Memory
+from closcast.rules.static.base import EarlierChoices
 from closcast.rules.static.layout import Layout
 
 VERSION = 3
@@ -82,13 +82,15 @@ def base_document(ledger: Ledger) -> Document:
     return {"version": VERSION, "down": sorted(map(fabric.link_name, fabric.down)), **memory}
 
 
-def memory_from(document: Mapping[str, Any]) -> Memory:
+def memory_from(document: Mapping[str, Any]) -> EarlierChoices:
     if document.get("version") != VERSION:
         raise InputError(
             f"the saved plan has version {document.get('version')}, and this closcast reads "
             f"version {VERSION}; use the release that wrote it, or a newer one"
         )
-    return Memory(**{key: document[key] for key in asdict(Memory()) if key in document})
+    return EarlierChoices(
+        **{key: document[key] for key in asdict(EarlierChoices()) if key in document}
+    )
 
 
 def holding_key(holding: Holding) -> str:
@@ -124,7 +126,7 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
     return document | {key: flag for key, flag in flags.items() if flag} | {"tree": tree}
 
 
-def has_style(layout: Layout, memory: Memory) -> bool:
+def has_style(layout: Layout, memory: EarlierChoices) -> bool:
     """Whether the same switches read labels as did then, and climb as they did."""
     fabric, style = layout.fabric, layout.style
     unlabelled = {s.name for node, s in enumerate(fabric.switches) if node not in style.labelled}

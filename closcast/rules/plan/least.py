@@ -18,7 +18,7 @@ from closcast.rules.options import Options
 from closcast.rules.plan.admission import Progress
 from closcast.rules.plan.planner import Planner
 from closcast.rules.plan.rewiring import new_ledger
-from closcast.rules.static.base import Memory
+from closcast.rules.static.base import EarlierChoices
 from closcast.rules.static.layout import Style
 
 _NEARBY = 3
@@ -29,10 +29,10 @@ def at_least_budget(
     fabric: Fabric, groups: Sequence[Group], options: Options, progress: Progress | None = None
 ) -> Planner:
     """The plan at that budget. If groups are refused even without one, it is the plan without."""
-    return _Search(fabric, groups, options, progress).run()
+    return _BudgetSearch(fabric, groups, options, progress).run()
 
 
-class _Search:
+class _BudgetSearch:
     def __init__(
         self, fabric: Fabric, groups: Sequence[Group], options: Options, progress: Progress | None
     ) -> None:
@@ -91,7 +91,9 @@ class _Search:
         if budget not in self._styles:
             options = replace(self._options, flow_budget=budget)
             try:
-                self._styles[budget] = new_ledger(self._fabric, options, Memory()).base.layout.style
+                self._styles[budget] = new_ledger(
+                    self._fabric, options, EarlierChoices()
+                ).base.layout.style
             except RefusedError:
                 self._styles[budget] = None
                 self._misfits.add(budget)

@@ -18,7 +18,7 @@ from closcast.rules.options import LEAST, Options
 from closcast.rules.plan.admission import Progress
 from closcast.rules.plan.least import at_least_budget
 from closcast.rules.plan.planner import Planner
-from closcast.rules.plan.view import Fullest, Placement
+from closcast.rules.plan.view import Fullest, GroupPlacement
 from closcast.rules.walk import Walk, Walker
 
 
@@ -91,7 +91,7 @@ class Plan:
         names = self.groups if self.fabric.down else ()
         return {name: hosts for name in names if (hosts := self.planner.unreachable(name))}
 
-    def placement(self, group: str) -> Placement:
+    def placement(self, group: str) -> GroupPlacement:
         """A group's encoding, cost and entries."""
         return self.planner.placement(self._group(group).name)
 

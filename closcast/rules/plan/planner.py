@@ -21,7 +21,7 @@ from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
 from closcast.rules.model.addresses import multicast_range
 from closcast.rules.model.table import RuleTable
-from closcast.rules.model.update import Step, Strand, Update
+from closcast.rules.model.update import Strand, Update, UpdateStep
 from closcast.rules.options import Options
 from closcast.rules.order import sequencer
 from closcast.rules.order.cut import cut, labels_differ
@@ -31,10 +31,10 @@ from closcast.rules.plan.improvement import Improvement, finish
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Record, Wish
 from closcast.rules.plan.replica import Replica
-from closcast.rules.plan.view import View
+from closcast.rules.plan.view import PlannerView
 from closcast.rules.route.encodings import find_encoding
 from closcast.rules.route.room import OPEN_ENDED
-from closcast.rules.static.base import Base, Memory
+from closcast.rules.static.base import Base, EarlierChoices
 
 _DEFAULTS = Options()
 _WAYS = (math.inf, False), (math.inf, True), *((share, False) for share in (0.9, 0.7, 0.5, 0.25, 0))
@@ -46,7 +46,7 @@ _CUSHION = 0.04
 """`load` prices as if this much more were to come, so the last groups find their entries."""
 
 
-class Work(Enum):
+class PlannerWork(Enum):
     """What is left to do, the most urgent first."""
 
     REPAIR = "routes that a change of the fabric has outdated"
@@ -54,11 +54,11 @@ class Work(Enum):
     IMPROVE = "routes that could be shorter, and links that could be used again"
 
 
-class Planner(View):
+class Planner(PlannerView):
     """Raises RefusedError if a flow budget cannot hold even unicast and broadcast."""
 
     def __init__(self, fabric: Fabric, options: Options = _DEFAULTS) -> None:
-        self._adopt(rewiring.new_ledger(fabric, options, Memory()))
+        self._adopt(rewiring.new_ledger(fabric, options, EarlierChoices()))
 
     @classmethod
     def load(
@@ -68,11 +68,11 @@ class Planner(View):
         options: Options = _DEFAULTS,
         progress: Progress | None = None,
         *,
-        memory: Memory | None = None,
+        memory: EarlierChoices | None = None,
         alone: Collection[str] = (),
     ) -> Planner:
         """Plan all the groups that there will be. If they may merge, they do as late as will do."""
-        empty = rewiring.new_ledger(fabric, options, memory or Memory())
+        empty = rewiring.new_ledger(fabric, options, memory or EarlierChoices())
         wishes = _wishes(fabric, options, groups, alone)
 
         def attempt(way: tuple[float, bool], patience: float) -> tuple[Ledger, dict[str, str]]:
@@ -100,7 +100,7 @@ class Planner(View):
         planner = cls.__new__(cls)._adopt(ledger, tables)
         planner._unsaved = dict.fromkeys(replica.void)
         with planner._change() as update:
-            if replica.work == Work.REPAIR.name:
+            if replica.work == PlannerWork.REPAIR.name:
                 topology.recheck(ledger)
             if replica.work:
                 planner._improvement.stir()
@@ -206,26 +206,26 @@ class Planner(View):
     # What is left to do
 
     @property
-    def pending(self) -> Work | None:
+    def pending(self) -> PlannerWork | None:
         if self._ledger.stale:
-            return Work.REPAIR
+            return PlannerWork.REPAIR
         if self._improvement.has_waiting:
-            return Work.RETRY
+            return PlannerWork.RETRY
         may_return = self._may_return and bool(self.held or self.base.shunned)
-        return Work.IMPROVE if may_return or self._improvement.has_work else None
+        return PlannerWork.IMPROVE if may_return or self._improvement.has_work else None
 
     def work(self, count: int) -> Update:
         """Do the most urgent kind of work, for about so many groups."""
         ledger, kind = self._ledger, self.pending
-        with self._change(is_work=kind is not Work.REPAIR) as update:
-            if kind is Work.REPAIR:
+        with self._change(is_work=kind is not PlannerWork.REPAIR) as update:
+            if kind is PlannerWork.REPAIR:
                 if len(self._repairs) != len(ledger.stale):
                     self._repairs = topology.heaviest_first(ledger.stale)
                     self._repairs.sort(key=lambda holding: not ledger.stale[holding].is_forced)
                 part, self._repairs = self._repairs[:count], self._repairs[count:]
                 topology.revise(ledger, part)
                 update.repairs_follow = any(map(ledger.is_broken, self._repairs[:1]))
-            elif kind is Work.RETRY:
+            elif kind is PlannerWork.RETRY:
                 self._improvement.retry(count)
             elif self._may_return and (self.held or self.base.shunned):
                 topology.restore(ledger, self.held)
@@ -235,7 +235,7 @@ class Planner(View):
                 update.is_optional = True
         return update
 
-    def catch_up(self, held: Mapping[str, RuleTable]) -> list[Step]:
+    def catch_up(self, held: Mapping[str, RuleTable]) -> list[UpdateStep]:
         """The steps to `tables`, from whatever the switches hold."""
         return cut(self.base.layout, held, self.tables)
 

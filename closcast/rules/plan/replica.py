@@ -17,7 +17,7 @@ from closcast.rules.plan import documents, rewiring
 from closcast.rules.plan.documents import Document, Known
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Record, Refusal, State, Wish
-from closcast.rules.static.base import Memory
+from closcast.rules.static.base import EarlierChoices
 
 _WAITS = Refusal("waits for room")
 
@@ -112,7 +112,7 @@ class Replica:
             tables[self._layout.fabric.names[switch]] = RuleTable(rules, static.groups)
         return ledger, tables
 
-    def _empty_ledger(self, memory: Memory) -> Ledger:
+    def _empty_ledger(self, memory: EarlierChoices) -> Ledger:
         fabric, options = self._setting
         return rewiring.new_ledger(documents.with_down(fabric, self.down), options, memory)
 

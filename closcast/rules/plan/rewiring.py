@@ -16,12 +16,12 @@ from closcast.rules.plan.record import Cause, Holding
 from closcast.rules.route.encodings import find_encoding
 from closcast.rules.route.room import Terms
 from closcast.rules.route.tree_route import TreeRoute
-from closcast.rules.static.base import UNLIMITED, Base, Memory
+from closcast.rules.static.base import UNLIMITED, Base, EarlierChoices
 from closcast.rules.static.layout import Bridging, tightest
 from closcast.trees import find_algorithm
 
 
-def new_ledger(fabric: Fabric, options: Options, memory: Memory) -> Ledger:
+def new_ledger(fabric: Fabric, options: Options, memory: EarlierChoices) -> Ledger:
     """To ask for headers is to say that the switches are programmable."""
     if options.encoding == "header" and not all(s.programmable for s in fabric.switches):
         switches = (replace(switch, programmable=True) for switch in fabric.switches)

@@ -24,7 +24,7 @@ from closcast.trees.plugin import OwnCodeError
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class GroupPlacement:
     encoding: str
     """`exact`, `bitmap`, `prefix`, `header`, `block` (with its twins), `merge` or `none`."""
     cost: float
@@ -51,7 +51,7 @@ class Fullest:
     """The link's own."""
 
 
-class View:
+class PlannerView:
     tables: dict[str, RuleTable]
     """Switch name -> everything that it should hold."""
 
@@ -186,11 +186,11 @@ class View:
         others = (host for host in group.receivers if (host,) != group.senders)
         return self.base.layout.unreachable(group.senders, others)
 
-    def placement(self, name: str) -> Placement:
+    def placement(self, name: str) -> GroupPlacement:
         route, unreachable = self.route(name), tuple(self.unreachable(name))
         switches = tuple(self.fabric.names[switch] for switch in route.entries)
         entries = sum(route.entries.values())
-        return Placement(self.encoding(name), route.cost, entries, switches, unreachable)
+        return GroupPlacement(self.encoding(name), route.cost, entries, switches, unreachable)
 
     def labels(self, sender: str, receivers: Iterable[str], *, may_stray: bool = False) -> Labels:
         """Under `prefix`, how an agent reaches these hosts with no group in any switch."""

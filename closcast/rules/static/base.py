@@ -38,7 +38,7 @@ OwnRules = Callable[[Layout, int], Iterable[Rule | GroupEntry]]
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class EarlierChoices:
     """The choices of an earlier base that a new one should keep, by name."""
 
     host_order: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Base:
         self,
         fabric: Fabric,
         options: Options,
-        memory: Memory,
+        memory: EarlierChoices,
         *,
         bitmaps: bool,
         own_rules: OwnRules | None,
@@ -166,9 +166,9 @@ class Base:
         other.planes = other.way_up = None
         return other
 
-    def memory(self) -> Memory:
+    def memory(self) -> EarlierChoices:
         layout, fabric = self.layout, self.layout.fabric
-        return Memory(
+        return EarlierChoices(
             {fabric.names[s]: ports for s in self._switches if (ports := layout.host_ports(s))},
             [name_link(fabric, link) for link in self.tree.links],
             [name_link(fabric, link) for link in sorted(self.shunned)],
@@ -213,7 +213,7 @@ class Base:
         """A unicast rule, in our table and among our priorities."""
         return _relocated(rule, self.layout.table, self.layout.priority)
 
-    def _choose_style(self, layout: Layout, memory: Memory, bitmaps: bool) -> None:
+    def _choose_style(self, layout: Layout, memory: EarlierChoices, bitmaps: bool) -> None:
         for style, margin in self._styles(layout, memory, bitmaps):
             self._furnish(layout.styled(style))
             short = {s for s in self._switches if self.capacity[s] < margin}
@@ -248,7 +248,7 @@ class Base:
         pairs = zip(self.layout.fabric.names, budgets, strict=False)
         return [most and min(_share(most), self._frugal.get(name, most)) for name, most in pairs]
 
-    def _choose_resolution(self, memory: Memory) -> None:
+    def _choose_resolution(self, memory: EarlierChoices) -> None:
         """The daemon can relay ARP instead, so its rules may take at most a quarter of the room."""
         layout, options = self.layout, self.layout.options
         if options.multicast_only or options.relay_arp:
@@ -262,7 +262,7 @@ class Base:
             self.resolution = rules
             self._measure()
 
-    def _choose_flooding(self, memory: Memory) -> None:
+    def _choose_flooding(self, memory: EarlierChoices) -> None:
         """The daemon can carry those frames too, so flooding takes up to an eighth of the room."""
         style, is_known = self.layout.style, None not in (memory.way_up, memory.bridging)
         if not style.bridging or not all(switch.masks for switch in self.layout.fabric.switches):
@@ -282,7 +282,9 @@ class Base:
                 self._measure()
                 return
 
-    def _styles(self, layout: Layout, memory: Memory, bitmaps: bool) -> Iterator[tuple[Style, int]]:
+    def _styles(
+        self, layout: Layout, memory: EarlierChoices, bitmaps: bool
+    ) -> Iterator[tuple[Style, int]]:
         """What to try, with the entries that each must leave: the known one, then the richest."""
         fabric = layout.fabric
         # Wherever there are labels, every leaf needs a mask to drop those that hosts forge.

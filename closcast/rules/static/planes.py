@@ -21,7 +21,7 @@ from closcast.trees.graph import bits, graph_of, mask_of
 _MOST_SPREAD_BITS = 3
 
 
-class Field(NamedTuple):
+class AddressField(NamedTuple):
     """Address bits that choose one of some things. Spare values fold onto the last of them."""
 
     shift: int
@@ -43,20 +43,20 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Plane:
+class SummitPlane:
     members: frozenset[int]
     """The switches that leaves climb to."""
     summits: tuple[int, ...]
-    field: Field
+    field: AddressField
 
 
 @dataclass(frozen=True, slots=True)
 class Planes:
-    planes: tuple[Plane, ...]
+    planes: tuple[SummitPlane, ...]
     uplinks: tuple[tuple[int, int], ...]
     """What a leaf chooses among: a plane, and which of its links into that plane."""
-    field: Field
-    spread: Field
+    field: AddressField
+    spread: AddressField
     top: int
     """The summits' tier."""
 
@@ -80,19 +80,21 @@ class Planes:
         for leaf in bits(leaves):
             reached = sorted(plane_of[p] for p, _ in fabric.adjacent[leaf] if p in plane_of)
             ways |= {(plane, at - reached.index(plane)) for at, plane in enumerate(reached)}
-        field = Field(0, len(ways))
+        field = AddressField(0, len(ways))
         summits = [_listed(some & (cores or spines)) for some in sets]
         planes = tuple(
-            Plane(frozenset(bits(some & spines)), tops, Field(field.end, len(tops)))
+            SummitPlane(frozenset(bits(some & spines)), tops, AddressField(field.end, len(tops)))
             for some, tops in zip(sets, summits, strict=True)
         )
         fewest = min(len(fabric.adjacent[top]) for tops in summits for top in tops)
         spread = 1 << min(_MOST_SPREAD_BITS, max(0, fewest.bit_length() - 3))
         shift = max(plane.field.end for plane in planes)
-        return cls(planes, tuple(sorted(ways)), field, Field(shift, spread), 3 if cores else 2)
+        return cls(
+            planes, tuple(sorted(ways)), field, AddressField(shift, spread), 3 if cores else 2
+        )
 
     @property
-    def format(self) -> tuple[Field, ...]:
+    def format(self) -> tuple[AddressField, ...]:
         """Equal for two fabrics whose ways up match on the same bits."""
         return self.field, self.spread, *(plane.field for plane in self.planes)
 

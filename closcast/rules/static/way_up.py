@@ -24,7 +24,7 @@ from closcast.rules.model.route import Climb
 from closcast.rules.model.table import IN_PORT, IPV4, MULTICAST, Action, Masked, Match, Output, Rule
 from closcast.rules.static.fixed import for_each_family, labelled
 from closcast.rules.static.layout import Layout
-from closcast.rules.static.planes import Field, Plane, Planes
+from closcast.rules.static.planes import AddressField, Planes, SummitPlane
 from closcast.rules.static.unicast.paths import scatter
 from closcast.trees import Tree, components
 from closcast.trees.graph import bits, graph_of, mask_of
@@ -59,7 +59,7 @@ class WayUp:
         self._plane_of = {s: plane for plane in planes.planes for s in plane.members}
         self._tunnels: dict[int, tuple[int, ...]] = {}
         self._rival: WayUp | None = None
-        self._disturbed: set[Plane] = set()
+        self._disturbed: set[SummitPlane] = set()
         self._lane_rule = cache(self._new_lane_rule)
         self._choose_summits(shunned)
         self._bounces |= bouncing_like._bounces if bouncing_like else {}
@@ -216,7 +216,7 @@ class WayUp:
 
     def _leave_leaf(self, leaf: int) -> None:
         planes, direct = self.planes, self._direct[leaf]
-        into: dict[Plane | None, list[int]] = {}
+        into: dict[SummitPlane | None, list[int]] = {}
         for peer, link in self._fabric.adjacent[leaf]:
             into.setdefault(self._plane_of.get(peer), []).append(link)
         for choice, (plane, turn) in enumerate(planes.uplinks):
@@ -235,7 +235,7 @@ class WayUp:
     def _leave(
         self,
         switch: int,
-        field: Field,
+        field: AddressField,
         shares: Sequence[_Shares],
         goals: Sequence[frozenset[int] | tuple[int]],
     ) -> None:
@@ -257,7 +257,7 @@ class WayUp:
                     self._reflect(switch, rule, path[0])
 
     def _new_lane_rule(
-        self, field: Field, choice: int, way: int, checks: bool, actions: tuple[Action, ...]
+        self, field: AddressField, choice: int, way: int, checks: bool, actions: tuple[Action, ...]
     ) -> Rule:
         layout, share = self._layout, self.planes.spread.pattern(way) if way else Masked(0, 0)
         match = _matching(_both(field.pattern(choice), share))

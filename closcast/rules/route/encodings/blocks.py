@@ -20,7 +20,7 @@ from closcast.rules.static.layout import Layout
 MOST_TIERS = 3
 
 
-class Field(NamedTuple):
+class LabelField(NamedTuple):
     shift: int
     width: int
 
@@ -35,9 +35,9 @@ class Carrier:
     in_mac: bool
     base: int
     mask: int
-    blocks: dict[int, Field]
+    blocks: dict[int, LabelField]
     """Tier -> the field for its block."""
-    vias: dict[int, Field]
+    vias: dict[int, LabelField]
     """Tier -> the field for its choice of uplink."""
 
     @property
@@ -51,9 +51,9 @@ class Carrier:
 
     @property
     def any(self) -> Match:
-        return self.match(Field(0, 0), 0)
+        return self.match(LabelField(0, 0), 0)
 
-    def match(self, field: Field, value: int) -> Match:
+    def match(self, field: LabelField, value: int) -> Match:
         bits = Masked(
             self.base | value << field.shift, self.mask | (1 << field.width) - 1 << field.shift
         )
@@ -87,13 +87,13 @@ def _design(layout: Layout) -> tuple[Carrier | None, Carrier | None]:
     def carrier(in_mac: bool, base: int, mask: int, bits: int) -> Carrier | None:
         blocks, vias, shift = {}, {}, 0
         for tier, count in children.items():
-            blocks[tier] = Field(shift, (count - 1).bit_length() + 1)
+            blocks[tier] = LabelField(shift, (count - 1).bit_length() + 1)
             shift += blocks[tier].width
         if shift > bits:
             return None
         # Short of bits, labels choose among the first few uplinks only.
         for tier, count in uplinks.items():
-            vias[tier] = Field(shift, min((count - 1).bit_length(), bits - shift))
+            vias[tier] = LabelField(shift, min((count - 1).bit_length(), bits - shift))
             shift += vias[tier].width
         return Carrier(in_mac, base, mask, blocks, vias)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from closcast.rules.route.encodings.blocks import Carrier, Field, downlinks, places_of
+from closcast.rules.route.encodings.blocks import Carrier, LabelField, downlinks, places_of
 from closcast.rules.static.layout import Layout
 
 _Blocks = tuple[tuple[int, int], ...]
@@ -35,7 +35,7 @@ _reaches: WeakKeyDictionary[Layout, _Reach] = WeakKeyDictionary()
 
 @lru_cache(maxsize=1 << 14)
 def _largest_blocks(
-    field: Field, count: int, chosen: int, free: int, idle: int, code: int = 1
+    field: LabelField, count: int, chosen: int, free: int, idle: int, code: int = 1
 ) -> _Blocks:
     """The largest blocks of so many places that hold the chosen ones.
 

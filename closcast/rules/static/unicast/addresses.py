@@ -51,13 +51,13 @@ BY_MAC = Space(IPV6, 48)
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class AddressBlock:
     """A node of a binary trie of addresses, which ends where a block has one leaf's hosts only."""
 
     pattern: Masked
     leaves: int
     """A bit mask over switch nodes."""
-    halves: tuple[Block, ...]
+    halves: tuple[AddressBlock, ...]
     full: bool
     """Hosts have every address in it."""
 
@@ -70,7 +70,7 @@ class Portions:
     patterns: tuple[Masked, ...]
 
 
-def blocks(space: Space, leaf_of: Mapping[int, int]) -> list[Block]:
+def blocks(space: Space, leaf_of: Mapping[int, int]) -> list[AddressBlock]:
     """The tries of the hosts' addresses. None of them covers a multicast address."""
     return [
         _block(each, space.prefix(each), leaf_of, space.width) for each in ranges(space, leaf_of)
@@ -142,10 +142,10 @@ def _tiles(values: Sequence[int], pattern: Masked) -> list[Masked]:
 
 def _block(
     addresses: Sequence[int], pattern: Masked, leaf_of: Mapping[int, int], width: int
-) -> Block:
+) -> AddressBlock:
     full = len(addresses) == 1 << width - pattern.mask.bit_count()
     leaf = leaf_of[addresses[0]]
     if all(leaf_of[address] == leaf for address in addresses):
-        return Block(pattern, 1 << leaf, (), full)
+        return AddressBlock(pattern, 1 << leaf, (), full)
     low, high = (_block(*half, leaf_of, width) for half in split(addresses, pattern))
-    return Block(pattern, low.leaves | high.leaves, (low, high), full)
+    return AddressBlock(pattern, low.leaves | high.leaves, (low, high), full)

@@ -20,7 +20,7 @@ from closcast.fabric import Fabric
 from closcast.fabric.identifiers import is_ipv6, mac_number
 from closcast.rules.model import priority
 from closcast.rules.model.table import EXACT_MAC, IPV4, Masked, Match, Output, Rule
-from closcast.rules.model.update import Change, Step
+from closcast.rules.model.update import Change, UpdateStep
 from closcast.rules.static.unicast.addresses import BY_IPV4
 from closcast.rules.static.unicast.hosts import DROPPED, Hosts, port_of
 
@@ -65,7 +65,7 @@ def station_rules(fabric: Fabric, routes: Sequence[Sequence[Rule]]) -> list[list
 
 def station_steps(
     fabric: Fabric, before: Sequence[Sequence[Rule]], after: Sequence[Sequence[Rule]], tree: Links
-) -> tuple[Step, list[Step], Step]:
+) -> tuple[UpdateStep, list[UpdateStep], UpdateStep]:
     """From some rules for MACs to others, while frames that meet none are flooded over `tree`.
 
     A rule that only delivers comes before the routes change, and goes after: those are the steps
@@ -90,7 +90,7 @@ def station_steps(
             order.first.changes += order.changes(new, (s for s in new if old.get(s) != new[s]))
             order.last.changes += order.changes(old, old.keys() - new.keys(), delete=True)
     ordered = [step for _, step in sorted(order.steps.items())]
-    between = [Step(step.changes, step.settle and n > 0) for n, step in enumerate(ordered)]
+    between = [UpdateStep(step.changes, step.settle and n > 0) for n, step in enumerate(ordered)]
     return order.first, between, order.last
 
 
@@ -99,8 +99,8 @@ class _Order:
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self.steps: dict[tuple[int, int], Step] = defaultdict(Step)
-        self.first, self.last = Step(), Step(settle=True)
+        self.steps: dict[tuple[int, int], UpdateStep] = defaultdict(UpdateStep)
+        self.first, self.last = UpdateStep(), UpdateStep(settle=True)
 
     def changes(self, rules: _Rules, switches: Iterable[int], delete: bool = False) -> list[Change]:
         return [Change(self._fabric.names[s], rules[s], delete) for s in sorted(switches)]

@@ -19,7 +19,7 @@ from operator import or_
 
 from closcast.fabric.model import Fabric, Host
 from closcast.rules.model.table import Masked, Rule, RuleKey
-from closcast.rules.model.update import Change, Step
+from closcast.rules.model.update import Change, UpdateStep
 from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC, Space, both
 from closcast.rules.static.unicast.hosts import DROPPED, Hosts, differing, pattern_of, port_of
 from closcast.rules.static.unicast.stations import Links, station_steps
@@ -35,7 +35,7 @@ def unicast_steps(
     new_fabric: Fabric,
     new_rules: Sequence[Sequence[Rule]],
     tree: Links = frozenset(),
-) -> list[Step]:
+) -> list[UpdateStep]:
     """The steps from one set of routes and stations to another, for `new_fabric`'s switches.
 
     Meanwhile, frames that meet no rule are flooded over the links of `tree`.
@@ -53,10 +53,12 @@ def unicast_steps(
     plans = [_steps(new_fabric, everyone, s, *only(s.eth_type)) for s in (BY_IPV4, BY_MAC)]
     held, wanted = only(None)
     first, between, last = station_steps(new_fabric, held, wanted, tree)
-    plans += [between, [Step()] * bool(first.changes)]
+    plans += [between, [UpdateStep()] * bool(first.changes)]
     steps = [
-        Step([change for step in some for change in step.changes], any(s.settle for s in some))
-        for some in zip_longest(*plans, fillvalue=Step())
+        UpdateStep(
+            [change for step in some for change in step.changes], any(s.settle for s in some)
+        )
+        for some in zip_longest(*plans, fillvalue=UpdateStep())
     ]
     if first.changes:
         steps[0].changes[:0] = first.changes
@@ -69,18 +71,18 @@ def _steps(
     space: Space,
     before: Sequence[Sequence[Rule]],
     new_rules: Sequence[Sequence[Rule]],
-) -> list[Step]:
+) -> list[UpdateStep]:
     changed = [s for s, rules in enumerate(new_rules) if rules != before[s]]
     if not changed:
         return []
     hosts = Hosts(space, everyone)
     paths = _NewPaths(new_fabric, new_rules, hosts)
     moves = {s: _Move(new_fabric.names[s], before[s], new_rules[s], hosts) for s in changed}
-    steps: list[Step] = []
+    steps: list[UpdateStep] = []
     while moves := {switch: move for switch, move in moves.items() if move.to_do()}:
         paths.release(moves)
         changes = [change for move in moves.values() for change in move.advance()]
-        steps.append(Step(changes or _break_circle(moves.values()), settle=bool(steps)))
+        steps.append(UpdateStep(changes or _break_circle(moves.values()), settle=bool(steps)))
     return steps
 
 

@@ -17,7 +17,7 @@ from closcast.rules.model.table import Masked, Match, Output, Rule
 from closcast.rules.static.unicast.addresses import (
     BY_IPV4,
     BY_MAC,
-    Block,
+    AddressBlock,
     Portions,
     Space,
     blocks,
@@ -92,7 +92,7 @@ class _Layout:
             for switch, links in enumerate(fabric.adjacent[: len(fabric.switches)])
             if len(dict(links)) < len(links)
         }
-        self.blocks: list[Block] = []
+        self.blocks: list[AddressBlock] = []
         self.rules: dict[tuple[int, Masked, int | None], Rule] = {}
         """Switches share equal rules, which saves making and holding most of them."""
         used = 0
@@ -208,14 +208,14 @@ class _Writer:
 class _Choice(NamedTuple):
     """The hops that a block would do best to inherit. An empty set means any."""
 
-    block: Block
+    block: AddressBlock
     hops: set[int]
     halves: tuple[_Choice, ...] = ()
     shared: bool = True
     """Both halves gain from those hops, so a rule for the whole block saves one."""
 
 
-def _aggregate(switch: int, routes: Routes, root: Block, inherited: int) -> Iterator[_Route]:
+def _aggregate(switch: int, routes: Routes, root: AddressBlock, inherited: int) -> Iterator[_Route]:
     routed = 0
     for leaves in routes.hops.values():
         routed |= leaves
@@ -230,7 +230,7 @@ def _aggregate(switch: int, routes: Routes, root: Block, inherited: int) -> Iter
         stack += [(half, hop, priority + 1) for half in halves]
 
 
-def _weigh(block: Block, hops: list[tuple[int, int]], own: int) -> _Choice:
+def _weigh(block: AddressBlock, hops: list[tuple[int, int]], own: int) -> _Choice:
     if block.leaves == own and block.full:
         return _Choice(block, set())
     hops = [hop for hop in hops if hop[1] & block.leaves]

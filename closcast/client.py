@@ -17,7 +17,7 @@ from urllib.parse import quote, urlencode
 
 from closcast import api
 from closcast.errors import ClosCastError, InputError, RefusedError
-from closcast.failover import Call, Daemons
+from closcast.failover import ApiCall, Daemons
 
 if TYPE_CHECKING:
     from closcast.rules.model.table import RuleTable
@@ -263,7 +263,7 @@ class Client:
             headers["Authorization"] = f"Bearer {self._token}"
         data = None if body is None else json.dumps(body).encode()
         try:
-            call = Call(method, f"/v1/{route}", data, headers, self._timeout + patience)
+            call = ApiCall(method, f"/v1/{route}", data, headers, self._timeout + patience)
             status, reply, _, is_repeated = self._daemons.ask(call)
             document = json.loads(reply)
         except (OSError, HTTPException, ValueError) as error:

@@ -22,7 +22,7 @@ _GLANCE_SECONDS = 0.5
 Target = str | tuple[str, int]
 
 
-class Call(NamedTuple):
+class ApiCall(NamedTuple):
     method: str
     path: str
     data: bytes | None
@@ -45,7 +45,7 @@ class Daemons:
         self._current: Target | None = None
         self._generation = 0
 
-    def ask(self, call: Call) -> Reply:
+    def ask(self, call: ApiCall) -> Reply:
         """A call that a takeover cuts short is made again. One that is under way is waited for."""
         if len(self._targets) == 1:
             return _exchange(self._targets[0], call, _CONNECT_SECONDS)
@@ -73,7 +73,7 @@ class Daemons:
         generations = {}
         for target in self._targets:
             with suppress(OSError, HTTPException, ValueError, LookupError):
-                glance = Call("GET", "/v1/role", None, {}, _GLANCE_SECONDS)
+                glance = ApiCall("GET", "/v1/role", None, {}, _GLANCE_SECONDS)
                 if (role := json.loads(_exchange(target, glance, _GLANCE_SECONDS).body))["active"]:
                     generations[target] = role["generation"]
         self._generation = max([self._generation, *generations.values()])
@@ -85,7 +85,7 @@ def _is_past(deadline: float | None) -> bool:
 
 
 def _exchange(
-    target: Target, call: Call, dial: float, active: Callable[[Target], Target] | None = None
+    target: Target, call: ApiCall, dial: float, active: Callable[[Target], Target] | None = None
 ) -> Reply:
     """A frozen daemon accepts a call and never answers, so `active` is asked now and then."""
     with _connect(target, dial) as channel, selectors.DefaultSelector() as selector:

@@ -17,10 +17,10 @@ _FIRST_PORT = 5432
 _AS_NOBODY = ["unshare", "--map-user=65534", "--map-group=65534"]
 
 
-class Database:
+class PostgresServer:
     """It listens on the lab's own loopback, and on a Unix socket for the caller."""
 
-    def __init__(self, lab: Site, primary: Database | None = None) -> None:
+    def __init__(self, lab: Site, primary: PostgresServer | None = None) -> None:
         """With a `primary`, it is a streaming replica of that, on the next port."""
         self.port: int = primary.port + 1 if primary else _FIRST_PORT
         self._lab, self._folder = lab, lab.directory / f"postgres{self.port}"

@@ -40,7 +40,7 @@ def _socket_address(family: int, address: str) -> bytes:
     return struct.pack(layout, family, socket.inet_pton(family, address))
 
 
-class Place:
+class NetworkNamespace:
     """One network namespace of a lab. What starts or opens here ends with the lab."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Place:
         self._processes = [process for process in self._processes if process in keep]
 
 
-class Host(Place):
+class LabHost(NetworkNamespace):
     """A Mininet host."""
 
     def __init__(
@@ -172,3 +172,7 @@ class Host(Place):
         with self.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
             for frame in frames:
                 raw.sendto(bytes(frame), (self.interface, 0))
+
+
+Host = LabHost
+"""Its name in the manual, where no host of a fabric's model stands beside it."""

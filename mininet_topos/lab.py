@@ -15,11 +15,11 @@ from closcast.fabric import Fabric, load_fabric
 from . import ranks, reducers
 from .capture import Capture
 from .daemon import Daemon, flags
-from .database import Database
+from .database import PostgresServer
 from .datapath import is_loaded
 from .doctor import obstacles
 from .faults import Faults
-from .host import Host
+from .host import LabHost
 from .namespaces import search_path
 from .process import Command, Process
 from .target import find_target
@@ -89,7 +89,7 @@ class Lab(Faults):
                 raise ClosCastError(f"{self.directory} is too long for sockets: shorten TMPDIR")
             self._target = kind(self, sizes, bfd, self.datapath)
             self._environment |= _environment(self.directory, fabric)
-            self.database = Database(self) if daemons > 1 else None
+            self.database = PostgresServer(self) if daemons > 1 else None
             arguments = [*flags(self._target.daemon_options() | options), *map(str, daemon_args)]
             self.daemons = [
                 Daemon(self, number, daemons, arguments, discover, None if number else self._page)
@@ -129,7 +129,7 @@ class Lab(Faults):
     def _build(self) -> None:
         pids = self._namespaces.ask("build", self.wiring) if self._target.has_hosts else {}
         for name, pid in pids.items():
-            self._hosts[name] = Host(self._namespaces, self._environment, self.wiring, name, pid)
+            self._hosts[name] = LabHost(self._namespaces, self._environment, self.wiring, name, pid)
         self._target.start()
         if self._target.has_hosts:
             self._namespaces.ask("shape", self._target.shares_socket)

@@ -6,22 +6,22 @@ from pathlib import Path
 from closcast.errors import InputError
 from closcast.fabric import Fabric
 
-from .host import Host, Place
+from .host import LabHost, NetworkNamespace
 from .namespaces import Namespaces
 from .wiring import Wiring
 
 _NETLINK_GENERIC = "16"
 
 
-class Site(Place):
+class Site(NetworkNamespace):
     def __init__(self, fabric: Fabric, wiring: Wiring) -> None:
         super().__init__(Namespaces(), {})
         self.fabric, self.wiring = fabric, wiring
         self.directory = self._namespaces.directory
         """Logs, sockets and the daemon's state. It goes when the lab does."""
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, LabHost] = {}
 
-    def __getitem__(self, name: str) -> Host:
+    def __getitem__(self, name: str) -> LabHost:
         if self.wiring.is_switch(name):
             raise InputError(f"{name} is a switch, not a host")
         if name not in self._hosts:
@@ -29,7 +29,7 @@ class Site(Place):
         return self._hosts[name]
 
     @property
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[LabHost]:
         return list(self._hosts.values())
 
     def link_bytes(self) -> Counter[tuple[str, str]]:

@@ -60,10 +60,10 @@ def push(
             job = stack.enter_context(RemoteJob(parse_hosts(hosts)))
         from closcast.agent.launch import read_launch
         from closcast.copying.meeting import meet_and_push
-        from closcast.copying.order import Order, begin_reading
+        from closcast.copying.order import PushOrder, begin_reading
         from closcast.copying.session import RefusalError
 
-        order, opened = Order(source, dest, follow_links, keep=keep, base=base), None
+        order, opened = PushOrder(source, dest, follow_links, keep=keep, base=base), None
         env = {"CLOSCAST_GROUP": os.environ.get("CLOSCAST_GROUP") or "auto"} if multicast else {}
         if job:
             opened = begin_reading(order)

@@ -9,9 +9,9 @@ from typing import Any
 
 from closcast.agent.launch import Launch, read_launch
 from closcast.agent.world import World
-from closcast.copying.order import Opened, Order, Progress, begin_reading
+from closcast.copying.order import Opened, Progress, PushOrder, begin_reading
 from closcast.copying.report import PushError, PushReport
-from closcast.copying.session import Session
+from closcast.copying.session import PushSession
 from closcast.errors import ClosCastError, InputError
 
 MEETINGS = 3
@@ -40,7 +40,7 @@ def push(
     those of `init`.
     """
     old = None if base is None else os.fspath(base)
-    order = Order(os.fspath(source), os.fspath(dest), follow_links, progress, keep, old)
+    order = PushOrder(os.fspath(source), os.fspath(dest), follow_links, progress, keep, old)
     given: dict[str, Any] = {"timeout": timeout, "api": api, "interface": interface}
     given = {name: value for name, value in given.items() if value is not None}
     launch = replace(read_launch(os.environ), **given)
@@ -50,7 +50,7 @@ def push(
     return report
 
 
-def meet_and_push(launch: Launch, order: Order, opened: Opened | None = None) -> PushReport:
+def meet_and_push(launch: Launch, order: PushOrder, opened: Opened | None = None) -> PushReport:
     """Until the data starts, a rank that dies fails the job. The others then meet again."""
     opened = opened or (None if launch.rank else begin_reading(order))
     failures: list[ClosCastError] = []
@@ -61,7 +61,7 @@ def meet_and_push(launch: Launch, order: Order, opened: Opened | None = None) ->
                 world = stack.enter_context(
                     World(replace(launch, patience=patience, reducers=False))
                 )
-                session = stack.enter_context(closing(Session(world, order, opened)))
+                session = stack.enter_context(closing(PushSession(world, order, opened)))
                 session.arrange()
             except InputError:
                 raise

@@ -20,7 +20,7 @@ Opened = Future[tuple[Source, Iterator[Batch]]]
 
 
 @dataclass(frozen=True)
-class Order:
+class PushOrder:
     source: str
     dest: str
     follow_links: bool = False
@@ -50,7 +50,7 @@ def fill_in(dest: str, host: str, rank: int) -> str:
     return path
 
 
-def begin_reading(order: Order) -> Opened:
+def begin_reading(order: PushOrder) -> Opened:
     """Rank 0 walks the source and reads its start, while the ranks meet."""
     opened: Opened = Future()
 
@@ -64,7 +64,7 @@ def begin_reading(order: Order) -> Opened:
     return opened
 
 
-def _open_source(order: Order) -> tuple[Source, Iterator[Batch]]:
+def _open_source(order: PushOrder) -> tuple[Source, Iterator[Batch]]:
     """The source and its batches, of which the first have been read."""
     source = Source(order.source, follow_links=order.follow_links)
     if order.base is not None:

@@ -23,7 +23,7 @@ from closcast.copying.chain import Chain
 from closcast.copying.claim import DestinationLock
 from closcast.copying.destination import Destination
 from closcast.copying.exchange import exchange, stream
-from closcast.copying.order import Opened, Order, Progress, begin_reading, check_apart, fill_in
+from closcast.copying.order import Opened, Progress, PushOrder, begin_reading, check_apart, fill_in
 from closcast.copying.report import HostCopy, PushReport
 from closcast.copying.source import Source
 from closcast.copying.star import Star
@@ -48,16 +48,18 @@ def push_among(
     base: str | None = None,
 ) -> PushReport:
     """For ranks that have met already."""
-    order = Order(source, os.fspath(dest), follow_links, progress, keep, base)
-    with closing(Session(world, order, None if world.rank else begin_reading(order))) as session:
+    order = PushOrder(source, os.fspath(dest), follow_links, progress, keep, base)
+    with closing(
+        PushSession(world, order, None if world.rank else begin_reading(order))
+    ) as session:
         session.arrange()
         return session.run([])
 
 
-class Session:
+class PushSession:
     """One rank's part. Only rank 0 has `opened`."""
 
-    def __init__(self, world: World, order: Order, opened: Opened | None) -> None:
+    def __init__(self, world: World, order: PushOrder, opened: Opened | None) -> None:
         self._world, self._order, self._opened = world, order, opened
         self._began = time.monotonic()
         self._path = fill_in(order.dest, world.hostnames[world.rank], world.present[world.rank])

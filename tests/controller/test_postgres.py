@@ -28,7 +28,7 @@ from closcast.controller.state.records import (
 from closcast.controller.state.store import open_store, peek
 from closcast.errors import ClosCastError, InputError
 from closcast.mininet_topos import Lab
-from closcast.mininet_topos.database import Database as Server
+from closcast.mininet_topos.database import PostgresServer
 from closcast.mininet_topos.waiting import wait_until
 
 X, Y = ("declared", "x"), ("declared", "y")
@@ -329,7 +329,7 @@ def test_a_state_moves_there_and_back(url, tmp_path):
 
 def test_daemons_follow_a_switchover_to_a_streaming_replica(site, url):
     primary = site.database
-    replica = Server(site, primary)
+    replica = PostgresServer(site, primary)
     replica.start()
     both = f"postgresql://closcast:hush@127.0.0.1:{replica.port},127.0.0.1:{primary.port}/postgres"
     with ExitStack() as stack:

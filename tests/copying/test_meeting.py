@@ -9,7 +9,7 @@ from copying.trees import snapshot, write
 from closcast.agent.launch import Launch
 from closcast.copying import session
 from closcast.copying.meeting import meet_and_push
-from closcast.copying.order import Order
+from closcast.copying.order import PushOrder
 from closcast.remote.keeper import free_port
 
 
@@ -19,7 +19,7 @@ def push_as(ranks, patience=60):
 
     def main(rank):
         launch = Launch(rank=rank, size=3, patience=60 if rank else patience, **where)
-        return meet_and_push(launch, Order("src", "out/{rank}"))
+        return meet_and_push(launch, PushOrder("src", "out/{rank}"))
 
     with ThreadPoolExecutor(3) as pool:
         futures = [pool.submit(main, rank) for rank in ranks]
@@ -46,14 +46,14 @@ def test_a_rank_that_never_starts():
 
 
 def test_a_rank_that_dies_once_all_have_met(monkeypatch):
-    arrange = session.Session.arrange
+    arrange = session.PushSession.arrange
 
     def die(self):
         if self._path == "out/1":
             raise MemoryError
         arrange(self)
 
-    monkeypatch.setattr(session.Session, "arrange", die)
+    monkeypatch.setattr(session.PushSession, "arrange", die)
     report, dead, other = push_as([0, 1, 2])
     assert isinstance(dead, MemoryError) and other == report and "met again" in report.notes[0]
     assert_only_rank_1_is_missing(report)

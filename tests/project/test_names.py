@@ -10,11 +10,10 @@ from project.manual import PAGES, ROOT
 from project.source import imports
 
 from closcast import Client, Plan, Walk
-from closcast.mininet_topos import Lab
+from closcast.mininet_topos import Host, Lab
 from closcast.mininet_topos.capture import Capture
-from closcast.mininet_topos.host import Host
 
-CLASSES = {each.__name__: each for each in (Capture, Client, Host, Lab, Plan, Walk)}
+CLASSES = {each.__name__: each for each in (Capture, Client, Lab, Plan, Walk)} | {"Host": Host}
 FOLDERS = ("closcast", "controller", "mininet_topos", "p4", "examples", "benchmarks", "tests")
 THEIRS = "all_reduce_coalesced monitored_barrier DeviceMesh gc_thresh3"
 """Other projects' names."""

@@ -30,7 +30,7 @@ _DEAR = 2
 """A toll that may be worth another link."""
 
 
-class _Found(NamedTuple):
+class _Candidate(NamedTuple):
     request: Request
     route: Route
     lacks: dict[int, int]
@@ -72,7 +72,7 @@ def _search(
     load.thorough |= bool(load.surcharge) or weight > room.busy / 50 or is_broadcast(group)
     load.peak = yardstick(group, weight, load.peak)
     first = Request(layout, demand, load, terms.way_up, ledger.algorithm)
-    found: list[_Found] = []
+    found: list[_Candidate] = []
     for request in _requests(ledger, first, previous, terms, found, (group, rivals)):
         route = nothing() if draft.shut else ledger.encoding.route(request)
         if demand.specific or (layout.style.way_up and (group.rate or is_paired)):
@@ -82,7 +82,7 @@ def _search(
             lacks |= room.overbooked(claim_of(layout.fabric, group, route), had, terms)
         if rivals.links:
             meets = rivals & Ground.of(layout.fabric, route.links)
-        found.append(_Found(request, route, lacks, meets))
+        found.append(_Candidate(request, route, lacks, meets))
         if not (lacks or meets.size) and (
             request.previous or not (terms.thorough or route.waste or _dear(room, group, found[-1]))
         ):
@@ -144,7 +144,7 @@ def _requests(
     first: Request,
     previous: Route | None,
     terms: Terms,
-    found: list[_Found],
+    found: list[_Candidate],
     subject: tuple[Group, Ground],
 ) -> Iterator[Request]:
     """From the least change and the shortest tree, to a longer tree past what is full or dear."""
@@ -196,7 +196,7 @@ def may_lengthen(room: Room, group: Group, route: Route) -> bool:
     )
 
 
-def _dear(room: Room, group: Group, found: _Found) -> set[int]:
+def _dear(room: Room, group: Group, found: _Candidate) -> set[int]:
     """The links of one sender's tree that a second uplink might spare."""
     load, busy = found.request.load, 0 if is_broadcast(group) else room.busy
     if found.request.demand.sole is None or not (load.surcharge or room.peak + load.weight >= busy):
@@ -252,11 +252,11 @@ def _addressed(ledger: Ledger, request: Request, summits: int) -> Request:
     )
 
 
-def _best(terms: Terms, found: list[_Found]) -> _Found:
+def _best(terms: Terms, found: list[_Candidate]) -> _Candidate:
     return min(found, key=partial(_burden, terms)) if found[1:] else found[0]
 
 
-def _burden(terms: Terms, found: _Found) -> tuple[bool, bool, float]:
+def _burden(terms: Terms, found: _Candidate) -> tuple[bool, bool, float]:
     request, route, lacks, meets = found
     entries = sum([request.price(switch) * count for switch, count in route.entries.items()])
     toll = sum([request.load.toll([arc], share) for arc, share in route.traffic.items()])

@@ -2,6 +2,11 @@
 
 Tenants of very different sizes are placed on the hosts, at most one VM of a tenant on each. A
 group is drawn from one tenant, chosen in proportion to its size, and in Elmo one member sends.
+
+- Of 3,000 tenants, 2% have U(10, 5000) VMs, and the rest 10 + 499 Exp(4.05).
+- Of a tenant's n VMs, 98% of groups have about 5 + Gamma(2, 0.2) n/15, and 2% have all but
+  Gamma(2, 0.1) n/15.
+- `packed` and `pod` both go on to another pod when the first is full.
 """
 
 from __future__ import annotations

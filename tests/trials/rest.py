@@ -42,6 +42,8 @@ def check_at_rest(trial, rng):
     for group in rng.sample([*trial.asked.declared.values()], min(2, len(trial.asked.declared))):
         if live:
             _check_forgery(walker, group, rng.choice(group.senders or live), rng.choice(live))
+        if group.sole_sender and trial.asked.at(group.address) == [group]:
+            _check_impostors(trial, walker, group, live, unmet)
     if trial.has_promises:
         _check_promises(trial, walker)
     _check_history(trial, unmet)
@@ -153,3 +155,13 @@ def _check_forgery(walker, group, sender, forger):
         walk = walker.walk(forger, group.address, eth_src=label)
         assert not walk.loops, f"{forger} makes {group.name} loop by forging {label:x}"
         assert walk.received <= honest, f"{forger} gains by forging {label:x} to {group.name}"
+
+
+def _check_impostors(trial, walker, group, live, unmet):
+    """Of the other hosts, only a router may get anywhere under the only sender's address."""
+    if group.address in unmet or (group.source_specific and trial.asked.joined.get(group.address)):
+        return
+    own = walker.fabric.host_named(group.sole_sender).address(":" in group.address)
+    for host in sorted({*live} - {group.sole_sender, *walker.fabric.routers}):
+        walk = walker.walk(host, group.address, source=own)
+        assert not walk.received, f"{host} sends to {group.name} as {group.sole_sender}"

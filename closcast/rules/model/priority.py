@@ -53,5 +53,6 @@ def gate(match: Match, *, specific: bool = False) -> int:
     """The narrower the match, the higher, so no two gates of one address ever tie."""
     assert match.ip_dst is not None
     wild = (match.ip_dst.mask & -match.ip_dst.mask).bit_length() - 1
-    narrow = (match.ip_src is not None) + (1 if wild else 2) * (match.in_port is not None)
+    by_source, by_port = match.ip_src is not None, match.in_port is not None
+    narrow = (by_source or by_port) if wild else by_source + 2 * by_port
     return (SPECIFIC if specific else GATE + 2 * (WIDEST - wild)) + narrow

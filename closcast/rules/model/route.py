@@ -43,7 +43,7 @@ class Demand(NamedTuple):
     specific: bool = False
     """It takes its source's packets away from another group at the same address."""
     by_port: bool = False
-    """Its gates admit only its senders' own ports."""
+    """Its gates on the leaves admit only its senders' own ports."""
     climbs: bool = False
     """Its gate may lie above the leaves, on the way up."""
     may_stray: bool = False

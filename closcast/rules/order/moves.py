@@ -241,18 +241,27 @@ def _hops(stages: list[Stage], pauses: set[int]) -> Move:
 def _hop(move: Move, start: int, old: Stage, new: Stage) -> None:
     was, now, edits = old.gates | old.branches, new.gates | new.branches, move.edits
     counts: dict[int, int] = defaultdict(int)
+    going = {(s, *key[:2]): key[2] for s, key in was.keys() - now.keys()}
+    lowering: list[Edit] = []
     for place, rule in now.items():
         switch, before = place[0], was.get(place)
         counts[switch] += 1
         if before != rule:
             opens = OPEN if not new.climb or new.climb.gate == switch else DIVERT
             phase = CHANGE if before else opens if place in new.gates else PREPARE
+            if not before and (tie := going.get((switch, *rule[:2]))) and tie.overlaps(rule.match):
+                # It would tie with the rule that it replaces, so it lies higher until that is gone.
+                higher = rule._replace(priority=rule.priority + 1)
+                lowering += (switch, rule, False), (switch, higher, True)
+                rule = higher
             edits[start + phase].append((switch, rule, False))
     for place, rule in was.items():
         if place not in now:
             counts[switch := place[0]] += 1
             closes = CLOSE if not old.climb or old.climb.gate == switch else RELEASE
             edits[start + (closes if place in old.gates else FINISH)].append((switch, rule, True))
+    if lowering:
+        edits[start + FINISH] += lowering
     held = Counter(switch for switch, _ in was)
     for switch, count in counts.items():
         move.peak[switch] = max(move.peak.get(switch, 0), count)

@@ -129,11 +129,12 @@ def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shap
     gates, forks = tuple(outline.gates), tuple(outline.forks)
     ported: tuple[Inlet, ...] = ()
     inlets = ported
-    if by_ports := part.senders if demand.by_port else outline.routers:
+    is_ported = demand.by_port and not outline.climb
+    if by_ports := part.senders if is_ported else outline.routers:
         ported = tuple(
             (s, link) for s, bits in by_ports.items() for link in layout.hosts_of(s, bits)
         )
-    if demand.by_port:
+    if is_ported:
         gates, inlets = (), () if marked else tuple(_inlets(layout, outline))
     links, rising = tuple(tree.values()), tuple(outline.rising)
     return Shape(root, links, hosts, gates, forks, ported, inlets, rising, outline.climb)

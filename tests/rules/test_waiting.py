@@ -1,6 +1,7 @@
 """Forwarding fails closed: what has no room waits, reaches nobody, and pushes nobody out."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from random_fabrics import least_budget, trunks
@@ -54,6 +55,35 @@ def test_a_source_specific_group_without_room_does_not_fall_to_the_open_one(enco
     assert "one" in rig.planner.refused
 
 
+@pytest.mark.parametrize("encoding", ["auto", "exact", "bitmap"])
+def test_nor_does_one_that_never_had_room_for_a_gate(encoding):
+    rig = Rig(SMALL, encoding=encoding, flow_budget=40)
+    rig.put(Group("open", ("h3",), None, ADDRESS), Group("other", ("h4",), ("h5",), "232.1.1.2"))
+    fillers, specific = fill(rig, "h2", "h1"), Group("one", ("h5",), ("h1",), ADDRESS)
+    specific = replace(specific, source_specific=True)
+    assert rig.put(specific).refused.keys() == {"one"}
+    assert rig.heard("h1", ADDRESS) == {"h3"}
+    beside = replace(specific, name="two", address="232.1.1.2")
+    rig.watched = False
+    rig.rest(rig.put(specific, beside, wait=True))
+    assert rig.heard("h1", ADDRESS) <= {"h5"}
+    assert (rig.heard("h1", "other"), rig.heard("h5", "other")) == (set(), {"h4"})
+    rig.rest(rig.remove(*fillers))
+    rig.check_all_served()
+
+
+@pytest.mark.parametrize("name", ["one", f"igmp:{ADDRESS} from h1"])
+def test_a_source_specific_group_goes_without_loss_to_the_open_one_however_full_the_tables(name):
+    rig = Rig(load_fabric("leafspine:spines=1,leaves=3,hosts=2"), encoding="exact", flow_budget=40)
+    rig.put(Group("open", ("h3", "h6"), None, ADDRESS))
+    rig.put(Group(name, ("h3", "h4"), ("h1",), ADDRESS, source_specific=True))
+    fillers = fill(rig, "h3", "h5")
+    update = rig.rest(rig._want({name: None}, wait=True))
+    assert (update.lossy, rig.heard("h1", ADDRESS)) == (False, {"h3", "h6"})
+    assert not rig.rest(rig.remove(*fillers[:3])).lossy
+    rig.check_all_served()
+
+
 def test_a_drain_is_refused_if_a_switch_has_no_room_for_the_routes_around_it():
     fabric = load_fabric("fattree:k=4")
     tightest = Options(flow_budget=least_budget(fabric, Options()))
@@ -94,12 +124,18 @@ def test_only_its_senders_can_send_to_a_private_or_one_sender_group(encoding, se
         assert rig.heard(host, ADDRESS) == expected
 
 
-@pytest.mark.parametrize("encoding", ["auto", "exact", "bitmap"])
-def test_a_private_group_is_not_fooled_by_its_senders_address(encoding):
-    rig = Rig(SMALL, encoding=encoding)
-    rig.put(Group("g", ("h3", "h5"), ("h1",), ADDRESS, private=True))
+@pytest.mark.parametrize("encoding", ["auto", "exact", "bitmap", "prefix", "header"])
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("tables", [None, 1])
+def test_a_one_sender_group_is_not_fooled_by_its_senders_address(encoding, private, tables):
+    """A leaf with one table does not check the sources of what it lets climb."""
+    switches = [replace(s, tables=tables) if s.name == "leaf1" else s for s in SMALL.switches]
+    fabric = Fabric(switches, SMALL.hosts, SMALL.links)
+    rig = Rig(fabric, encoding=encoding)
+    rig.put(Group("g", ("h3", "h5"), ("h1",), ADDRESS, private=private))
+    assert rig.heard("h1", ADDRESS) == {"h3", "h5"}
     for port in ("leaf1", 2), ("leaf2", 2), ("leaf3", 2):
-        assert not walk(SMALL, rig.installed, "h1", ADDRESS, enter=port).received
+        assert not walk(fabric, rig.installed, "h1", ADDRESS, enter=port).received
 
 
 @pytest.mark.parametrize("encoding", ["auto", "bitmap"])

@@ -131,8 +131,11 @@ class Service:
                 if behind and general and old.is_joined:
                     # Its members stay here until the group beneath has room for them.
                     self._serve(address, _with(old, general.receivers), terms)
-                else:
-                    refusal = self._stop(address, old.source, terms) or refusal
+                elif stays := self._stop(address, old.source, terms):
+                    # Until there is room for it to go, it does what the group beneath would.
+                    hosts = general.receivers if general and _may_carry(general, old) else ()
+                    self._serve(address, replace(old, receivers=hosts), terms)
+                    refusal = stays
         return behind or refusal
 
     def _serve(self, address: int, group: Group, terms: Terms) -> Refusal | None:
@@ -172,9 +175,20 @@ class Service:
         record = ledger.records[address]
         is_over = ledger.beneath(address) or any(not g.source_specific for g in record.wanted)
         must_drop = group.rate or (is_over and ledger.needs_guard(group))
-        if must_drop and not record.holding(group.source):
-            with suppress(NoRoomError):
-                self.start(blocks.single(group)._replace(shut=True), terms)
+        if not must_drop or record.holding(group.source) or self._shut(group, terms):
+            return
+        beneath = record.holding(None) if ledger.needs_guard(group) else None
+        if beneath and not beneath.shut and _may_carry(beneath.group_at(address), group):
+            # Its packets must not reach that group's receivers, so both wait.
+            Service(ledger, Cause.SQUEEZE)._stop(address, None, terms)
+            ledger.conclude(address, refusal, Cause.SQUEEZE)
+            self._shut(group, terms)
+
+    def _shut(self, group: Group, terms: Terms) -> bool:
+        """Give a group gates that drop, if there is room for them."""
+        with suppress(NoRoomError):
+            return bool(self.start(blocks.single(group)._replace(shut=True), terms))
+        return False
 
     def _put(
         self, address: int, group: Group, terms: Terms, avoid: frozenset[int] = frozenset()
@@ -239,10 +253,9 @@ class Service:
         # Trees grow from the sender, so a new one is better off with a new tree.
         graft = not group or group.senders == first.senders or not group.sole_sender
         hurry = self._ledger.stale.get(old) is Cause.FAILURE
-        # No room is needed to remove a source-specific group, whatever that costs the one beneath.
-        may_lose = self._cause.is_forced or (group is None and first.source_specific)
+        is_going = group is None and first.source_specific
         choices = list(self._successors(address, old, group))
-        for lossy in (False, True)[: 1 + may_lose]:
+        for lossy in False, True:
             for groups in choices:
                 drafts = blocks.drafts_of(self._ledger, groups, loose=old.loose)
                 drafts = [draft._replace(avoid=avoid, is_over=is_over) for draft in drafts]
@@ -252,6 +265,9 @@ class Service:
                     return
                 except NoRoomError as error:
                     last = error
+            # Without marks, a source can return to the group beneath only by a pause.
+            if not (self._cause.is_forced or (is_going and last.refusal is CANNOT_MARK)):
+                break
         if len(old.groups) > 1 and not old.loose and len(drafts) > 1:
             shared = (
                 f"shares its rules with {len(old.groups) - 1} other groups, and apart from them"
@@ -300,6 +316,12 @@ def _needs(fabric: Fabric, host: str, resources: Container[int]) -> bool:
     """Whether one of these is a receiver's leaf, or the link from there."""
     home = fabric.adjacent[fabric.index[host]][:1]
     return any(leaf in resources or ~fabric.arc(x, leaf) in resources for leaf, x in home)
+
+
+def _may_carry(general: Group, specific: Group) -> bool:
+    """Whether a group's gates may take the packets of a source-specific one, in its absence."""
+    is_selective = general.senders and (general.private or general.sole_sender)
+    return not (is_selective and {*(general.senders or ())}.isdisjoint(specific.senders or ()))
 
 
 def _with(group: Group, hosts: Iterable[str]) -> Group:

@@ -38,6 +38,7 @@ class Config:
     tls_ca: Path | None
     target: str
     p4runtime: Path | None
+    state_is_default: bool = False
 
     def __post_init__(self) -> None:
         p4 = self.target == "p4runtime"
@@ -70,7 +71,7 @@ class Config:
         file = default_file(self.fabric, self.listen, self.api, self.p4runtime)
         if not self.settings.dry_run:
             make_folder(file.parent)
-        return replace(self, state=str(file))
+        return replace(self, state=str(file), state_is_default=True)
 
     def read_files(self) -> Files:
         if self.fabric is None:

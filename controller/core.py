@@ -38,6 +38,7 @@ from .install.replication import Replicator
 from .settings import DaemonSettings
 from .shadow import Shadow
 from .state.records import Saved, Unsaved
+from .succession import Succession
 from .topology.discovery import Discovery
 from .topology.moves import Moves
 from .topology.network import LiveLinks
@@ -81,6 +82,7 @@ class Core:
         self._discovery = self.wiring if isinstance(self.wiring, Discovery) else None
         self.planner, news = shadow.planner(limited)
         self.network = LiveLinks(self.wiring.fabric(), settings)
+        self.succession = Succession(records, is_restart=is_restart)
         self._journal = Journal(records)
         self.installer = Installer(self._send, self._journal.unfinished if is_restart else None)
         self.installer.budget = self.planner.flow_budget
@@ -333,6 +335,8 @@ class Core:
 
     def _gather(self, now: float) -> None:
         everyone = all(c.connected or self.network.is_dark(d) for d, c in self._channels.items())
+        # One that is yet to be discovered may be the one that carries a predecessor's groups.
+        everyone &= not (self._discovery and self.succession.predecessors)
         if self.connected and (everyone or now >= self._gather_until) and self.installer.is_quiet():
             self.installer.pause(Phase.SURVEYING)
             log.info("%d of %d switches are connected", self.connected, len(self._channels))
@@ -358,7 +362,7 @@ class Core:
             return
         # Everything must be in the plan before the switches are compared with it.
         self.agenda.finish(now)
-        if not self.settings.dry_run:
+        if not self.settings.dry_run and self.succession.allows(installer.channels.values()):
             installer.resume(self.planner)
 
     def _follow_wiring(self, now: float) -> None:

@@ -81,6 +81,7 @@ async def serve(config: Config) -> None:
                 duty, where, list(map(listeners.describe, sockets)), store.name if store else None
             ),
             _reload_on(reloading, duty),
+            _stop_for_predecessor(config, duty),
         )
         log.info("stopping; the switches keep their rules")
         await _finish_updates(duty)
@@ -93,6 +94,24 @@ async def _announce(duty: Duty, where: str, addresses: list[str], state: str | N
     log.info("switches: %s; API: %s", where, ", ".join(addresses))
     print(json.dumps({"switches": where, "api": addresses, "state": state}), flush=True)
     await duty.keep_warm()
+
+
+async def _stop_for_predecessor(config: Config, duty: Duty) -> None:
+    """Raises if the switches carry another default state's groups, and else never ends."""
+
+    def verdict(core: Core, now: float) -> bool | None:
+        if earlier := core.succession.objector:
+            raise InputError(
+                "the switches carry the groups of a daemon with another FABRIC or address, and are "
+                f"left as they are. To keep those groups, give --state {earlier} from now on. To "
+                f"remove them, give --state {config.state} once"
+            )
+        return None if core.succession.predecessors else True
+
+    await duty.settled()
+    if config.state_is_default and duty.runtime:
+        await duty.runtime.until(verdict)
+    await asyncio.Event().wait()
 
 
 async def dry_run(config: Config) -> list[api.Difference]:

@@ -6,12 +6,14 @@ import gc
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from closcast.errors import InputError
 
 from .config import Config, Files
 from .core import Core
 from .shadow import Shadow
+from .state.default import predecessors
 from .state.records import Page, Saved, StoreError, damaged, flattened
 from .state.store import Store
 
@@ -74,6 +76,8 @@ class Loader:
                 core = Core(
                     fabric, config.options, config.settings, saved=saved, secret=secret, now=now
                 )
+            if self._store and config.state_is_default and core.succession.is_open:
+                core.succession.predecessors = list(predecessors(Path(str(config.state))))
             core.filing.check(groups)
             core.filing.expect(groups)
             core.filing.finish(now)

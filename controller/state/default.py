@@ -9,15 +9,18 @@ import hashlib
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from closcast.api import parse_address
 from closcast.errors import InputError
+from closcast.fabric.identifiers import number
 from closcast.fabric.specs import SPECS
 
 from ..listeners import describe, is_inherited
+from ..succession import Predecessor
+from .file import peek
 
 _ADVICE = "give --state a file, or --state none to forget every group at a restart"
 
@@ -34,6 +37,17 @@ def default_file(
     return _folder() / f"{label[:40] or 'fabric'}-{digest[:12]}.db"
 
 
+def predecessors(own: Path) -> Iterator[Predecessor]:
+    """The other default states that have groups of the API's, the latest first."""
+    for file in sorted({*own.parent.glob("*.db")} - {own}, key=_last_written, reverse=True):
+        with suppress(InputError, LookupError, TypeError):  # No daemon could run on it either.
+            saved = peek(file)
+            declared = (one["group"] for one in saved["declared"].values() if not one["as_filed"])
+            dpids = frozenset(switch["dpid"] for switch in saved["daemon"]["setting"]["switches"])
+            if addresses := frozenset(number(group["address"]) for group in declared):
+                yield Predecessor(str(file), dpids, addresses)
+
+
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -41,6 +55,14 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"cannot make {folder} ({error.strerror}): {_ADVICE}") from None
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"cannot write in {folder}: {_ADVICE}")
+
+
+def _last_written(file: Path) -> float:
+    times = [0.0]
+    for part in file, Path(f"{file}-wal"):
+        with suppress(OSError):
+            times.append(part.stat().st_mtime)
+    return max(times)
 
 
 def _folder() -> Path:

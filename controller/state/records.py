@@ -5,7 +5,7 @@
     members     by address: each host's IGMP or MLD filter
     steps       by serial number: an unconfirmed step of a move
     daemon      the singles: setting, base, work, drained, limits, miswired, silent, lossy,
-                moved and discovered
+                moved, discovered and untried
 
 These are the state's format. So are the field names of `Declaration`, `Group` and `Features`.
 """

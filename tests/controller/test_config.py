@@ -1,13 +1,17 @@
 """Flags of `serve` that do not go together, and the state that it keeps by default."""
 
 import socket
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from simulated_switches import World
 
 from closcast.cli.main import main
-from closcast.controller.state.default import default_file
+from closcast.controller.state.default import default_file, predecessors
+from closcast.controller.state.file import FileStore
+from closcast.controller.state.records import flattened
 from closcast.controller.state.store import peek
 
 
@@ -75,6 +79,76 @@ def test_a_daemon_in_a_lab_keeps_its_groups_there(start_lab, state_home):
     daemon.wait_listening()
     assert [group["name"] for group in lab.client.groups()] == ["kept"]
     assert not state_home.exists()
+
+
+def test_a_moved_fabric_file_costs_no_group_and_the_error_says_what_to_do(start_lab):
+    lab = start_lab("leafspine:spines=1,leaves=2,hosts=1", target="dummy", daemon=False)
+    daemon, folder = lab.daemon, lab.directory / "closcast"
+    daemon.command.remove(f"--state={daemon.state_file}")
+    daemon.start()
+    address = lab.add_group("kept", ["h2"], ["h1"])
+    daemon.kill()
+    [earlier], flows = folder.glob("*.db"), sorted(lab.flows("leaf1"))
+    place = daemon.command.index(str(daemon.fabric_file))
+    daemon.command[place] = str(daemon.fabric_file.rename(lab.directory / "moved.json"))
+    daemon.start(wait=False)
+    assert daemon.process.wait() == 2
+    assert f"give --state {earlier} from now on" in daemon.log
+    assert sorted(lab.flows("leaf1")) == flows
+    assert address in str(flows)
+    daemon.start(f"--state={earlier}")
+    assert [group["name"] for group in lab.client.groups()] == ["kept"]
+
+
+def left_behind(folder, **flags):
+    """Switches that carry a group, and a new state beside the one that declares it."""
+    world = World(**flags).connect()
+    address = world.add("kept", "h3", "h1")
+    with closing(FileStore(folder / "earlier.db")) as store:
+        store.write(flattened(world.saved), durable=False)
+    (folder / "damaged.db").write_text("no database")
+    world.saved = {}
+    return world, address
+
+
+def start(world, folder):
+    world.restart()
+    if world.core.succession.is_open:
+        world.core.succession.predecessors = list(predecessors(folder / "new.db"))
+    world.connect().run(11)
+    return world.core.succession.objector
+
+
+def test_a_new_state_is_held_back_at_every_start_until_it_is_named(tmp_path):
+    world, address = left_behind(tmp_path)
+    edits = world.edits
+    for _ in range(2):
+        assert (start(world, tmp_path), world.edits) == (str(tmp_path / "earlier.db"), edits)
+    world.restart()
+    assert world.connect().receivers("h1", address) == ""
+    assert world.add("new", "h4", "h1", address=address)
+    assert start(world, tmp_path) is None
+    assert world.receivers("h1", address) == "h4"
+
+
+def test_discovery_reads_every_switch_before_it_replaces_any_rule(tmp_path):
+    world, address = left_behind(tmp_path)
+    world.told, edits = None, world.edits
+    world.restart()
+    world.core.succession.predecessors = list(predecessors(tmp_path / "new.db"))
+    world.connect("leaf3").connect("leaf1").run(11)
+    assert world.core.succession.objector
+    assert (world.receivers("h1", address), world.edits) == ("h3", edits)
+
+
+def test_rules_that_no_state_declares_hold_nobody_back(tmp_path):
+    """As those of a daemon that kept no state."""
+    world, _ = left_behind(tmp_path)
+    world.restart()
+    address = world.connect().add("forgotten", "h4", "h2", address="239.9.9.9")
+    world.saved = {}
+    assert start(world, tmp_path) is None
+    assert (world.receivers("h2", address), world.is_in_step()) == ("", True)
 
 
 def test_a_dry_run_is_given_the_default_state_and_none_is_given_none(state_home, monkeypatch):

@@ -137,6 +137,19 @@ class Catalog:
         self._sources = Sources(self._planner.fabric)
         self._refresh([address for address, named in self._filtered.items() if named & changed])
 
+    def audience(self, host: str, source: int, address: str) -> list[str]:
+        """Who is to get a host's packet, under one of the addresses that are known at its port."""
+        planner, sources = self._planner, self._sources
+        served = [group for group in planner.at(address) if group.name not in planner.refused]
+        fitting = (g for g in served if not g.source_specific or sources.of(g) == source)
+        group = max(fitting, key=lambda group: group.source_specific, default=None)
+        if not (group and sources.senders(source) == (host,) and host in (group.senders or [host])):
+            return []
+        is_barred = group.sole_sender and not (group.private or group.source_specific)
+        if is_barred and source not in planner.fabric.owners:
+            return []
+        return [receiver for receiver in group.receivers if receiver != host]
+
     def wanted_from(self, router: str, address: str) -> Filter:
         return wanted_from(router, self.declared.at(address), self._filters(address))
 

@@ -37,6 +37,7 @@ class Stranger(NamedTuple):
 
     mac: int
     ip: int
+    group: int
 
 
 def parse_stranger(frame: bytes) -> Stranger | None:
@@ -44,9 +45,9 @@ def parse_stranger(frame: bytes) -> Stranger | None:
     if not is_data_to_a_group(frame):
         return None
     is_ipv4 = int.from_bytes(frame[12:14]) == IPV4
-    (source,) = struct.unpack_from("!26x4s" if is_ipv4 else "!22x16s", frame)
-    ip = int.from_bytes(source)
-    return Stranger(int.from_bytes(frame[6:12]), ip) if ip and is_ipv6(ip) != is_ipv4 else None
+    ends = struct.unpack_from("!26x4s4s" if is_ipv4 else "!22x16s16s", frame)
+    mac, ip, group = map(int.from_bytes, (frame[6:12], *ends))
+    return Stranger(mac, ip, group) if ip and is_ipv6(ip) != is_ipv4 else None
 
 
 def is_data_to_a_group(frame: bytes) -> bool:

@@ -29,6 +29,7 @@ from .queries import Queries
 from .relay import Relay
 from .reports import Question, RecordType, Report
 from .search import Search
+from .strangers import Strangers
 
 _BEACON_LIFETIME = 30
 
@@ -53,6 +54,7 @@ class Edge:
         self._ports = ports = HostPorts(network, self._discovery, send)
         self.guests = Guests(planner, catalog, installer, settings)
         self._relay = Relay(network, ports, self.guests, installer)
+        self._strangers = Strangers(ports, catalog)
         self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
         self._bridge = Bridge(planner, network, ports, self.guests)
         self.search = Search(network, ports, self.guests)
@@ -86,13 +88,15 @@ class Edge:
         elif isinstance(packet, AddressClaim) and not self._shared:
             self._on_claim(port, packet, frame, now)
         elif isinstance(packet, Stranger):
-            self._on_claim(port, AddressClaim(*packet), None, now)
+            self._on_claim(port, AddressClaim(packet.mac, packet.ip), None, now)
+            self._strangers.receive(port, packet, frame, now)
         else:
             self.ignored += 1
 
     def advance(self, now: float) -> None:
         if not (self._shared or self._installer.paused):
             self._relay.advance(now)
+            self._strangers.advance(now)
             self._bridge.advance(now)
             self.search.tick(now)
         self._queries.advance(now)

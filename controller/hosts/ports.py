@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from ..events import Message, PacketOut
 from ..topology.discovery import Discovery
@@ -30,6 +30,11 @@ class HostPorts:
             others = (host.name for host in self._network.fabric.hosts if host.name != sender)
             self.emit(self.live(*others), frame)
         return allowed
+
+    def copy_to(self, cause: Hashable, hosts: Sequence[str], frame: bytes, now: float) -> None:
+        """Send a frame to some hosts, out of the same share."""
+        if self._floods.take(cause, now, len(hosts)):
+            self.emit(self.live(*hosts), frame)
 
     def host_at(self, port: Port) -> str | None:
         fabric, peer = self._network.fabric, self._network.peer_at(port)

@@ -6,6 +6,8 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 from simulated_switches import World
 
+from closcast.controller.hosts.reports import RecordType
+
 SPEC = "leafspine:spines=2,leaves=3,hosts=2,ipv6=true"
 MAC, SOURCE, ADDRESS = "06:00:00:00:00:01", "10.0.7.7", "239.9.9.9"
 MEMBERS = ["h1", "h2", "h3", "h5"]
@@ -54,6 +56,32 @@ def test_it_never_hears_itself_and_reaches_all_others_wherever_it_goes(encoding,
         world.run(0.1)
         assert send(world, host, source, address) == others(host)
         assert not world.walk(host, address, source).punts
+
+
+def by_the_daemon(world):
+    world.run(0.1)
+    return [host for host, packets in world.heard(UDP).items() for _ in packets]
+
+
+@pytest.mark.parametrize(("source", "address"), [(SOURCE, ADDRESS), ("fd00::77", "ff15::9")])
+def test_its_first_packets_reach_each_member_once(source, address):
+    world = with_group(address)
+    assert send(world, "h1", source, address) == send(world, "h1", source, address) == []
+    assert by_the_daemon(world) == sorted(2 * others("h1"))
+    assert (send(world, "h1", source, address), by_the_daemon(world)) == (others("h1"), [])
+
+
+def test_they_reach_only_those_whom_its_later_ones_do():
+    world = with_group()
+    world.add("sole", "h5", "h1", address="239.9.9.1")
+    world.add("private", "h5", "h3 h4", address="239.9.9.2", private=True)
+    world.report("h4", RecordType.ALLOW, "232.9.9.9", SOURCE)
+    world.report("h6", RecordType.ALLOW, "232.9.9.9", "h1")
+    world.run(1)
+    for address in "239.9.9.1", "239.9.9.2", "239.9.9.3", "232.9.9.9":
+        assert send(world, "h1", address=address) == []
+    send(world, "h2", world.host("h3").ip)
+    assert by_the_daemon(world) == ["h4"]
 
 
 def test_it_is_kept_for_as_long_as_it_sends_and_across_a_restart():
@@ -106,4 +134,5 @@ def test_sources_beyond_a_ports_limit_are_held_back_and_reported():
         send(world, "h1", source)
         world.run(0.1)
     assert [send(world, "h1", source) for source in sources] == [others("h1"), others("h1"), []]
+    assert by_the_daemon(world) == sorted(2 * others("h1"))
     assert world.status["problems"] == ["h1 has reached its limit of 2 addresses"]

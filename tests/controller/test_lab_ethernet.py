@@ -1,6 +1,8 @@
 """Ethernet on real switches: frames go to their MACs, whatever they carry."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import pytest
 from scapy.layers.inet import IP, UDP
@@ -124,6 +126,35 @@ def test_a_machine_that_announces_its_move_by_rarp_is_followed(lab):
         lab.wait_until(lambda at=place: lab.client.status()["learned"] == at, "the machine")
         lab.wait_until(lambda: lab.client.status()["settled"], "its rules")
         check(lab, {"to it": (packet, [host])})
+
+
+@pytest.mark.fabric(SPEC, encoding="bitmap")
+def test_a_source_that_only_sends_loses_none_of_its_first_packets(lab):
+    lab.add_group("g", ["h1", "h3", "h6"], address="239.1.1.1")
+    frame = Ether(src=OTHER_MAC, dst="01:00:5e:01:01:01") / IP(src=VM, dst="239.1.1.1") / UDP()
+    check(lab, {f"packet {n}": (frame, ["h3", "h6"]) for n in range(20)})
+    lab.wait_until(lambda: lab.client.status()["learned"], "the source")
+
+
+def test_a_drain_costs_no_frame_that_crosses_the_broadcast_tree(start_lab):
+    lab, sent = start_lab(SPEC), Counter()
+    ptp = bytes(Ether(src=lab["h1"].mac, dst="01:1b:19:00:00:00", type=0x88F7))
+
+    def seen():
+        return Counter(f.data for f in capture.frames if f.target == "h6" and f.data[:14] == ptp)
+
+    with lab.capture() as capture, ThreadPoolExecutor() as pool:
+        for spine in "spine1", "spine2":
+            draining = pool.submit(lab.client.drain, spine)
+            while not wait([draining], 0.01).done:
+                sent[frame := ptp + b"%46d" % len(sent)] += 1
+                lab["h1"].send(frame)
+            draining.result()
+            lab.client.undrain(spine)
+        with suppress(TimeoutError):
+            lab.wait_until(lambda: seen() >= sent, "the frames", timeout=5)
+    assert len(sent) > 5
+    assert (sent - seen(), seen() - sent) == ({}, {})
 
 
 def without_mac(host):

@@ -94,6 +94,42 @@ def test_a_frame_reaches_only_its_mac_and_never_twice_while_the_rules_change(see
                 follow(planner.work(50))
 
 
+@pytest.mark.parametrize(
+    ("spec", "budget"),
+    [
+        ("leafspine:spines=2,leaves=3,hosts=2", None),
+        ("leafspine:spines=3,leaves=3,hosts=1,ipv6=true", None),
+        ("fattree:k=4", 120),
+    ],
+)
+@pytest.mark.parametrize("whole_switch", [False, True])
+def test_a_drain_moves_the_tree_and_every_frame_on_it_arrives_once(spec, budget, whole_switch):
+    fabric, rng = load_fabric(spec), random.Random(0)
+    planner = Planner(fabric, Options(flow_budget=budget))
+    held = {name: table.copy() for name, table in planner.tables.items()}
+    first, last = fabric.hosts[0], fabric.hosts[-1]
+    frames = {}
+    for sender, to in (first, last), (last, first):
+        everyone = dict.fromkeys(fabric.host_names - {sender.name}, 1)
+        arp = Packet(mac_number(sender.mac), number(sender.ip), 0, ARP, 0, eth_dst=2**48 - 1)
+        frames[sender.name, arp] = frames[sender.name, frame(sender, PTP_MAC, PTP)] = everyone
+        frames[sender.name, frame(sender, to)] = {to.name: 1}
+    link = planner.base.tree.links[0]
+    upper = max(fabric.ends[link], key=fabric.tiers.__getitem__)
+    update = planner.set_down((), fabric.ports[upper].values() if whole_switch else [link])
+    assert link not in planner.base.tree.links
+    walker = Walker(fabric, held)
+    for step in update.steps:
+        for switch in rng.sample(some := sorted({c.switch for c in step.changes}), len(some)):
+            for change in (change for change in step.changes if change.switch == switch):
+                UpdateStep([change]).apply(held)
+                assert len(held[switch].rules) <= (budget or 999)
+            for (sender, packet), receivers in frames.items():
+                walk = walker.follow(sender, packet)
+                assert (walk.received, walk.loops, walk.errors) == (receivers, [], [])
+    assert held == planner.tables
+
+
 def test_labels_find_a_space_among_thousands_of_random_macs():
     rng = random.Random(0)
     macs = [rng.getrandbits(48) & ~(1 << 40) | 2 << 40 for _ in range(10_000)]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from closcast.rules.model import priority
 from closcast.rules.model.table import GroupEntry, Rule, RuleTable
 from closcast.rules.model.update import UpdateStep, difference
+from closcast.rules.order.flooding import change_trees
 from closcast.rules.order.moves import FINISH, PREPARE, TURN, Edit, Move
 from closcast.rules.static.base import Base
 from closcast.rules.static.bridge import is_flooding
@@ -41,6 +42,10 @@ class Transition:
         self.room = list(new.capacity)
         """What each switch can spare for groups all the while."""
         extra = Counter(self._unicast_peaks())
+        self._tree_move = None
+        if was.intact is fabric.intact and was.down == fabric.down and not self._keeps_tree:
+            self._tree_move, passing = change_trees(old, new)
+            extra.update(passing)
         for s, (before, after) in self._tables.items():
             extra[s] += len(before.rules.keys() - after.rules.keys())
         for s, count in extra.items():
@@ -80,14 +85,15 @@ class Transition:
         if not self.turn.edits:
             self.turn.settle.clear()
         prompt = next((n for n, step in enumerate(self._unicast) if step.settle), None)
-        narrowing, widening = self._tree_edits()
+        narrowing, widening = ([], []) if self._tree_move else self._tree_edits()
         emptying.edits[0][:0] = narrowing
         prompt = 0 if self._stops_flooding() else prompt
         self.before = [emptying, self._as_move(self._unicast[:prompt], tight)]
         later = self._as_move([] if prompt is None else self._unicast[prompt:], tight)
         later.settle |= {0} if prompt == 0 else set()
         # What was narrowed must have settled before anything widens.
-        self.after = [later, refilling, Move({0: widening}, settle={0} if narrowing else set())]
+        growing = Move({0: widening}, settle={0} if narrowing else set())
+        self.after = [later, refilling, self._tree_move or growing]
 
     def _stops_flooding(self) -> bool:
         """Whether some frames would meanwhile be flooded by one switch, and routed by another."""

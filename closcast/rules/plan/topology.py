@@ -46,6 +46,10 @@ def drain(ledger: Ledger, links: frozenset[int]) -> None:
         raise RefusedError(f"that would cut off {some(cut, 16)}")
     if cramped := [fabric.names[s] for s in drained.cramped if s not in base.cramped]:
         raise RefusedError(f"{some(cramped)} would have no room for the unicast routes around it")
+    if between := base.on_second_tree(drained):
+        with suppress(NoRoomError), ledger.attempt():
+            rebase(ledger, between, Cause.WISH)
+            drained = between.on(drained.layout.fabric, base.shunned)
     rebase(ledger, drained, Cause.WISH)
 
 
@@ -231,7 +235,7 @@ def _restore(ledger: Ledger, links: frozenset[int]) -> bool:
 
 
 def rebase(ledger: Ledger, base: Base, cause: Cause) -> None:
-    """Move to the same base with other links down, or other guests."""
+    """Move to the same base with other links down, other guests, or its second tree."""
     if cause is not Cause.FAILURE and (halfway := ledger.base.halfway(base)):
         rebase(ledger, halfway, cause)
     old, hurry = ledger.base, cause is Cause.FAILURE

@@ -17,7 +17,7 @@ from closcast.rules.model.table import GroupEntry, Rule, RuleKey, RuleTable
 from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
 from closcast.rules.static.answers import can_sort, sorting_rules
 from closcast.rules.static.bridge import flood_rules
-from closcast.rules.static.broadcast import BroadcastTree
+from closcast.rules.static.broadcast import BroadcastTree, second_tree
 from closcast.rules.static.fixed import fixed_entries, guest_rules
 from closcast.rules.static.layout import Bridging, Layout, Style
 from closcast.rules.static.planes import Planes
@@ -112,6 +112,17 @@ class Base:
         other = copy.copy(self)
         other._follow(fabric, self.tree.links, shunned)
         return other
+
+    def on_second_tree(self, ahead: Base) -> Base | None:
+        """This base, on a broadcast tree that a later one can keep, and that frames can move to."""
+        has_rules = any(self.flooding), any(self.resolution)
+        if not any(has_rules) or ahead.layout.fabric.down.isdisjoint(self.tree.links):
+            return None
+        if (links := second_tree(ahead.layout, self.tree.links)) is None:
+            return None
+        other = copy.copy(self)
+        other._follow(self.layout.fabric, links, self.shunned)
+        return other if (any(other.flooding), any(other.resolution)) == has_rules else None
 
     def beside(self, used: Mapping[str, int], least: Bridging = Bridging.NONE) -> Base:
         """This base, with less bridging if that would take entries which groups are using."""

@@ -8,7 +8,7 @@ of its own address needs no checking, so *resolution* rules let that pass, daemo
 If the host's file gives no MAC, the daemon gets a copy to learn that from.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from closcast.fabric import Fabric, Host
@@ -128,11 +128,27 @@ def _own_claims(host: Host, ipv6: bool) -> Iterator[Match]:
         yield _ADVERTISING._replace(nd_target=address)
 
 
+def second_tree(layout: Layout, old: Sequence[int]) -> tuple[int, ...] | None:
+    """A tree on the live links, if its frames can be told from the `old` one's by their links.
+
+    The two may share a branch, but no path between two switches at which they differ.
+    """
+    fabric = layout.fabric
+    unused = _search(fabric.with_down(fabric.down.union(old)), _highest_first(fabric))
+    new = _span(layout, [*unused.values(), *old])
+    differing = {end for link in {*old} ^ {*new} for end in fabric.ends[link]}
+    shared = {*old} & {*new}
+    return new if not shared or differing.isdisjoint(_search(fabric, differing, shared)) else None
+
+
+def _highest_first(fabric: Fabric) -> list[int]:
+    return sorted(range(len(fabric.switches)), key=lambda switch: -fabric.tiers[switch])
+
+
 def _span(layout: Layout, known: Iterable[int]) -> tuple[int, ...]:
     fabric = layout.fabric
-    highest_first = sorted(range(len(fabric.switches)), key=lambda switch: -fabric.tiers[switch])
     alive = (link for link in known if link not in fabric.down)
-    chosen = set(acyclic(fabric, chain(alive, _search(fabric, highest_first).values())))
+    chosen = set(acyclic(fabric, chain(alive, _search(fabric, _highest_first(fabric)).values())))
     return tuple(pruned(fabric, _search(fabric, layout.everyone, chosen), layout.everyone).values())
 
 

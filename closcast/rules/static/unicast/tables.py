@@ -102,12 +102,15 @@ class _Layout:
     def _choose_portions(self, fabric: Fabric, tier: int, used: int) -> int:
         """Returns the address bits that this tier uses."""
         choices: dict[tuple[int, int], list[Portions]] = {}
+        # A bit that only tells a reducer from its leaf's hosts would leave half the links to it.
+        pairs = zip(self.addresses, fabric.hosts, strict=True)
+        addresses = [address for address, host in pairs if not host.reducer] or self.addresses
         bits = 0
         for switch, routes in enumerate(self.routes):
             if fabric.tiers[switch] == tier and routes.uplinks:
                 links = len(routes.uplinks), len(fabric.ports[switch]) - len(routes.uplinks)
                 if links not in choices:
-                    choices[links] = portion_choices(self.addresses, used, *links)
+                    choices[links] = portion_choices(addresses, used, *links)
                 self.portions[switch] = choices[links]
                 bits |= choices[links][0].bits
         return bits

@@ -130,3 +130,11 @@ def test_measured_rates_are_within_a_tenth_after_two_polls(lab, poll, unit):
             found = {(d["sender"], d["receiver"]): d["measured"] for d in lab.client.links()}
             assert {way: found[way] for way in links} == pytest.approx(links, rel=0.1)
     assert (lab.client.group("idle")["weight"], lab.client.status()["problems"]) == (7, [])
+
+
+@fabric(2)
+def test_a_feed_that_is_no_group_stays_off_the_reserved_links(lab):
+    address = lab.add_group("kept", ["h3"], ["h1"], rate=1e6)
+    kept, stray = checked(lab, [("h1", address), ("h2", "239.9.9.9")])
+    assert trunks(kept)
+    assert not trunks(stray)

@@ -97,6 +97,31 @@ def test_a_group_that_waits_is_dropped_at_its_leaf_and_loads_no_link():
     assert not any(spines(rig, name) for name in rig.planner.refused)
 
 
+@pytest.mark.parametrize("encoding", ["auto", "bitmap"])
+def test_what_is_sent_to_no_group_loads_no_link_unless_a_group_needs_the_way_up(encoding):
+    def crossings():
+        return Walker(rig.planner.fabric, rig.installed).walk("h3", "239.9.9.9").crossings
+
+    rig = Rig(rated("leafspine:spines=2,leaves=3,hosts=2"), encoding=encoding)
+    rig.put(feed("a", 1, [5], 9), feed("b", 2, [6], 9))
+    assert rig.put(feed("refused", 3, [5], 9, address="239.9.9.9")).refused
+    assert crossings() == 1
+    rig.restart()
+    for drained in "leaf2-spine1", "":
+        rig.rest(rig.set_down(drained=drained))
+        assert crossings() == 1
+    assert not rig.reconfigure(rig.planner.fabric).changes
+    rig.put(Group("anyone", hosts(1, 4, 6)))
+    rig.check_all_served()
+    assert (crossings() > 1) == bool(rig.planner.route("anyone").climb) == (encoding == "bitmap")
+    rig.remove("anyone")
+    assert crossings() == 1
+    rig.remove("a", "b")
+    assert crossings() > 1
+    made = plan(rig.planner.fabric, [feed("a", 1, [5], 9)], encoding=encoding)
+    assert made.walk("h3", "239.9.9.9").crossings == 1
+
+
 def test_a_heavier_group_takes_the_reservation_of_a_lighter_one_that_is_broken_too():
     rig = Rig(rated("fattree:k=4"), watched=False)
     rig.put(*(feed(f"w{weight}", 1, [16], 5, weight=weight) for weight in (1, 2, 3, 4)))

@@ -72,6 +72,8 @@ class Ledger:
         """Those that were routed while a member was cut off."""
         self.wasteful: dict[Holding, None] = {}
         """Those that more entries, or the links that are down, might shorten."""
+        self.climbers = 0
+        """How many have a gate above the leaves."""
         self.kin: dict[str | None, dict[Holding, None]] = defaultdict(dict)
         """If it `merges`, those that may, by their sole sender."""
         self.kinds: dict[int, int | None] = {}
@@ -338,6 +340,7 @@ class Ledger:
     def _index(self, holding: Holding, times: int) -> None:
         first, route = holding.groups[0], holding.route
         lists: list[dict[Holding, None]] = []
+        self.climbers += times if route.climb else 0
         if holding.claim:
             self.room.reservations.add(holding.claim, times)
             lists += map(self.claimants.__getitem__, holding.claim)

@@ -27,6 +27,7 @@ from closcast.rules.order import sequencer
 from closcast.rules.order.cut import cut, labels_differ
 from closcast.rules.plan import blocks, documents, rewiring, topology
 from closcast.rules.plan.admission import Progress, admit
+from closcast.rules.plan.closure import follow_routes
 from closcast.rules.plan.improvement import Improvement, finish
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Holding, Record, Wish
@@ -89,6 +90,7 @@ class Planner(PlannerView):
         whole = (attempt(way, math.inf) for way in (_WAYS if empty.merges else _WAYS[:1]))
         fits = next((plan for plan in quick if not plan[0].unmet), None)
         ledger, refused = fits or min(whole, key=lambda plan: len(plan[0].unmet))
+        follow_routes(ledger)
         planner = cls.__new__(cls)._adopt(ledger)
         planner.refused |= refused
         return planner
@@ -270,6 +272,7 @@ class Planner(PlannerView):
         base, first.bookings = first.base, []
         try:
             yield update
+            follow_routes(self._ledger)
         except BaseException:
             first.undo()
             first.touched = {}
@@ -292,7 +295,7 @@ class Planner(PlannerView):
             self._improvement.stir()
         elif not is_work and (freed := _freed(gone, new)):
             self._improvement.stir(freed)
-        self._may_return |= bool(gone) and ledger.base is base
+        self._may_return |= bool(gone) and ledger.base.layout is base.layout
         if not is_work:
             self._improvement.consider(new)
 

@@ -12,6 +12,7 @@ from closcast.rules.model.update import WAY_UP
 from closcast.rules.order import moves
 from closcast.rules.order.moves import Move, Stage
 from closcast.rules.order.sequencer import Booking
+from closcast.rules.plan.closure import follow_routes
 from closcast.rules.plan.ledger import Ledger
 from closcast.rules.plan.record import Cause, Draft, Holding, NoRoomError, Record, Refusal, Wish
 from closcast.rules.plan.routing import find_holding
@@ -52,6 +53,8 @@ def carry_out(ledger: Ledger, change: Replacement, terms: Terms) -> list[Holding
                 ledger.put(holding.block.value, Record(wish, wish.groups))
             _paint(ledger, holding)
             ledger.take(holding)
+        if ledger.climbers and ledger.base.is_closed:
+            follow_routes(ledger)
         if ledger.bookings is not None:
             _book(ledger, change, news, terms)
     except NoRoomError:

@@ -78,8 +78,8 @@ def rewire(ledger: Ledger, new: Ledger, cause: Cause) -> None:
     if old.way_up and base.way_up and old.way_up.planes.format != base.way_up.planes.format:
         topology.rebase(ledger, old := old.without_way_up(), Cause.SQUEEZE)
     topology.revise(ledger, list(ledger.stale))
-    transition = Transition(old, base, hurry=False)
-    topology.make_room(ledger, transition, ledger.terms, cause)
+    base, transition = topology.prepare(ledger, base, ledger.terms, cause, hurry=False)
+    new.rebase(base)
     was, now = old.layout.fabric, base.layout.fabric
     same = _is_numbered_alike(was, now)
     new.inherit(ledger)

@@ -140,6 +140,18 @@ def make_room(ledger: Ledger, transition: Transition, terms: Terms, cause: Cause
                 darken(ledger, first, refusal, cause)
 
 
+def prepare(
+    ledger: Ledger, base: Base, terms: Terms, cause: Cause, *, hurry: bool
+) -> tuple[Base, Transition]:
+    """Make the room for a new base. A group that moves for that may open the way up of both."""
+    transition = Transition(ledger.base, base, hurry=hurry)
+    make_room(ledger, transition, terms, cause)
+    if base.is_closed == ledger.base.is_closed:
+        return base, transition
+    base = base.with_way_up(closed=ledger.base.is_closed)
+    return base, Transition(ledger.base, base, hurry=hurry)
+
+
 def turn(
     ledger: Ledger,
     transition: Transition,
@@ -159,6 +171,8 @@ def turn(
         for move, extra in zip(transition.before, ((WAY_UP,), ()), strict=True)
     ]
     terms, joint = ledger.terms._replace(passing=passing), list[Booking]()
+    if ledger.base.is_closed:  # The transition's rules would close it again.
+        terms = terms._replace(way_up=None)
     clearing = Clearing(ledger, steady._replace(passing=passing))
     for holding in heaviest_first(tied):
         try:
@@ -240,14 +254,13 @@ def rebase(ledger: Ledger, base: Base, cause: Cause) -> None:
         rebase(ledger, halfway, cause)
     old, hurry = ledger.base, cause is Cause.FAILURE
     lost = base.layout.fabric.down - old.layout.fabric.down
-    transition = Transition(old, base, hurry=hurry)
     way_up = (
         old.way_up
         and base.way_up
         and old.way_up.agreeing(base.way_up, lost if hurry else frozenset())
     )
     steady = Terms(base.layout if lost else old.layout, way_up)
-    make_room(ledger, transition, steady, cause)
+    base, transition = prepare(ledger, base, steady, cause, hurry=hurry)
     ledger.rebase(base)
     astray = [holding for holding in _climbers(ledger, old) if not is_led(base, holding)]
     tied = [h for h in astray if is_led(old, h) and (not hurry or _is_reached(old, base, h))]

@@ -54,6 +54,7 @@ class EarlierChoices:
     bridging: int | None = None
     """Likewise, a `Bridging`."""
     guests: Sequence[tuple[str, int, int]] = ()
+    is_closed: bool = False
 
 
 class Base:
@@ -70,6 +71,8 @@ class Base:
     ) -> None:
         self._own_rules, self._switches = own_rules, range(len(fabric.switches))
         self._bitmaps = bitmaps
+        self.is_closed = memory.is_closed
+        """Leaves drop what would take the way up."""
         self.layout = layout = Layout(fabric.intact, options, memory.host_order if bitmaps else {})
         _check_options(layout)
         self._frugal = dict(memory.unicast_shares)
@@ -171,6 +174,11 @@ class Base:
         other._climb(mended=self.way_up.mended, bouncing_like=new.way_up)
         return other
 
+    def with_way_up(self, *, closed: bool) -> Base:
+        other = copy.copy(self)
+        other.is_closed = closed
+        return other
+
     def without_way_up(self) -> Base:
         """This base with routes still marked, but none of them able to climb."""
         other = copy.copy(self)
@@ -189,6 +197,7 @@ class Base:
             layout.style.resolves,
             int(layout.style.bridging),
             fabric.guests,
+            self.is_closed,
         )
 
     def multicast(self, switch: int) -> RuleTable:
@@ -199,7 +208,7 @@ class Base:
 
     def varying(self, switch: int) -> Sequence[Rule]:
         """Those of them that follow the links and the guests."""
-        climbing = self.way_up.rules[switch] if self.way_up else ()
+        climbing = self.way_up.rules_at(switch, closed=self.is_closed) if self.way_up else ()
         more = self._own_copies.get(switch, []) + self._sorting.get(switch, [])
         return [*climbing, *more] if more else climbing
 

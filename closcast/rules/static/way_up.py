@@ -77,6 +77,15 @@ class WayUp:
         self.rules = [for_each_family(layout, rules) for rules in self.rules]
         del self._lane_rule
 
+    def rules_at(self, switch: int, *, closed: bool) -> list[Rule]:
+        """If it is `closed`, a leaf's lanes drop."""
+        rules, first = self.rules[switch], self._layout.priority
+        if not closed or self._fabric.tiers[switch] > 1:
+            return rules
+        return [
+            r._replace(actions=()) if r.priority - first in priority.TURNS else r for r in rules
+        ]
+
     def summit(self, address: int) -> int | None:
         """Where all the packets to an address meet."""
         planes = self.planes

@@ -145,8 +145,7 @@ class Catalog:
         group = max(fitting, key=lambda group: group.source_specific, default=None)
         if not (group and sources.senders(source) == (host,) and host in (group.senders or [host])):
             return []
-        is_barred = group.sole_sender and not (group.private or group.source_specific)
-        if is_barred and source not in planner.fabric.owners:
+        if not group.source_specific and sources.only(group) not in (None, source):
             return []
         return [receiver for receiver in group.receivers if receiver != host]
 
@@ -180,13 +179,9 @@ class Catalog:
                 wishes.append(
                     Wish(None, (new.group,), None, bool(new.lease), required([name] * (not wait)))
                 )
-        # A partner's groups for single sources must go before the pair is made.
-        opposed = {new.group.apart_from for new in changes.values() if new}
-        partners = self._filtered_partners(changes)
-        wishes[:0] = [self._wish(address, opposed=opposed) for address in partners - at.keys()]
         for address, own in at.items():
             gone = {host for name in own if name in leaving for host in leaving[name][1]}
-            wish = self._wish(address, own, gone, opposed)
+            wish = self._wish(address, own, gone)
             wishes.append(wish._replace(required=required(() if wait else own)))
         refused = self.commit(self._planner.want(wishes, cause))
         for name, new in ((name, new) for name, new in changes.items() if name not in refused):
@@ -199,8 +194,6 @@ class Catalog:
             if name in leaving:
                 self._querier.forget(number(leaving[name][0]), leaving[name][1])
         self._note(at)
-        if partners:
-            self._refresh(partners)
         return refused
 
     def _unsettled(self) -> Iterator[str]:
@@ -221,13 +214,6 @@ class Catalog:
             if name not in declared or name in planner.partial:
                 yield str(group.address)
 
-    def _filtered_partners(self, changes: Mapping[str, Declaration | None]) -> set[str]:
-        """The addresses with source filters whose groups these changes pair, or pair no more."""
-        declared = self.declared
-        sides = filter(None, (*changes.values(), *map(declared.get, changes)))
-        partners = filter(None, (declared.get(one.group.apart_from or "") for one in sides))
-        return self._filtered.keys() & {str(one.group.address) for one in partners}
-
     def _refresh(self, addresses: Collection[str], cause: Cause = Cause.WISH) -> None:
         wishes = [self._wish(address) for address in sorted(addresses)]
         self.commit(self._planner.want(wishes, cause))
@@ -238,23 +224,16 @@ class Catalog:
         address: str,
         changes: Mapping[str, Declaration | None] = {},
         gone: Collection[str] = (),
-        opposed: Collection[str | None] = (),
     ) -> Wish:
-        """`opposed` are the partners that declarations yet to be made will name."""
         hosts, sources = self._planner.fabric.host_names, self._sources
         own = {group.name: self.declared[group.name] for group in self.declared.at(address)}
         declared = list(filter(None, {**own, **changes}.values()))
         groups = list(filter(None, (within(one.group, hosts) for one in declared)))
         filters = {h: f for h, f in self._filters(address).items() if h in hosts and h not in gone}
-        whole = any(
-            g.rate or g.apart_from or g.name in opposed or g.name in self.declared.opposed
-            for g in groups
-            if g.source is None
-        )
-        wanted = tuple(serving(address, groups, filters, sources, whole=whole))
+        wanted = tuple(serving(address, groups, filters, sources))
         plain = (
             tuple(serving(address, groups, filters, sources, by_source=False))
-            if (wanted[1:] or not groups) and not whole
+            if wanted[1:] or not groups
             else wanted
         )
         # An address whose senders have left the fabric is kept for them.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network
@@ -36,8 +35,6 @@ class Declarations(Mapping[str, Declaration]):
         self._by_name: dict[str, Declaration] = {}
         self._by_address: dict[str, dict[str | None, str]] = {}
         self._expires: dict[str, float] = {}
-        self.opposed: Counter[str] = Counter()
-        """For each name, how many groups are to be kept apart from it."""
         self.filed: Collection[str] = ()
         """The names in the groups file, some of which may have yet to be declared."""
 
@@ -132,12 +129,6 @@ class Declarations(Mapping[str, Declaration]):
                 hint = suggest(partner, others) or ": add that group first"
                 raise InputError(f"group {group.name!r}: there is no group {partner!r}{hint}")
 
-    def _oppose(self, group: Group, times: int) -> None:
-        if partner := group.apart_from:
-            self.opposed[partner] += times
-            if not self.opposed[partner]:
-                del self.opposed[partner]
-
     def _strike(self, name: str) -> bool:
         if declaration := self._by_name.pop(name, None):
             address, source = str(declaration.group.address), declaration.group.source
@@ -147,12 +138,10 @@ class Declarations(Mapping[str, Declaration]):
                 if not self._by_address[address]:
                     del self._by_address[address]
             self._expires.pop(name, None)
-            self._oppose(declaration.group, -1)
         return declaration is not None
 
     def _index(self, declaration: Declaration, now: float) -> None:
         group = declaration.group
         self._by_name[group.name] = declaration
         self._by_address.setdefault(str(group.address), {})[group.source] = group.name
-        self._oppose(group, 1)
         self.renew(group.name, now)

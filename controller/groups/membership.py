@@ -3,8 +3,7 @@
 One *open* group carries the sources that no filter singles out. Each source that a filter names
 gets a source-specific group, if its receivers differ. Where that cannot be done, the open group
 serves everyone, and the hosts' kernels do the filtering; but not in the source-specific ranges.
-Nobody joins a *closed* group. An open group with a rate or a partner stays *whole* in any range:
-a group for one of its sources would be neither reserved for nor kept apart.
+Nobody joins a *closed* group. A group for one source shares the open group's rate and partners.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ from ipaddress import IPv4Network, ip_address
 
 from closcast.fabric import Fabric, Group
 from closcast.fabric.group import IGMP_PREFIX
-from closcast.fabric.identifiers import ip_text, is_unicast, number
+from closcast.fabric.identifiers import ip_text, is_ipv6, is_unicast, number, scope
 from closcast.rules.options import Options
 from closcast.rules.route.encodings import find_encoding
 
@@ -41,6 +40,13 @@ class Sources:
 
     def of(self, group: Group) -> int | None:
         return source_of(group, self._fabric)
+
+    def only(self, group: Group) -> int | None:
+        """The one source address that an open group carries, if it carries no other."""
+        fabric, sender, address = self._fabric, group.sole_sender, number(str(group.address))
+        if sender not in fabric.host_names or sender in fabric.routers or group.private:
+            return None
+        return None if scope(address) == 2 else fabric.host_named(sender).address(is_ipv6(address))
 
 
 def source_of(group: Group, fabric: Fabric) -> int | None:
@@ -85,21 +91,22 @@ def serving(
     sources: Sources,
     *,
     by_source: bool = True,
-    whole: bool = False,
 ) -> list[Group]:
     templates = {group.source: group for group in declared}
     general = templates.get(None) or Group(f"{IGMP_PREFIX}{address}", (), address=address)
     strict = is_source_specific(number(address))
-    by_source = (by_source or strict) and not whole
+    by_source |= strict
     own = {ip: group for group in templates.values() if (ip := sources.of(group))}
     # With no router, an unknown source could be any host's second address.
     unfiltered = [
         host
         for host, wish in filters.items()
         if wish.exclude
-        or (not by_source and not (whole and wish.sources.issubset(own)))
+        or not by_source
         or not (strict or all(map(sources.senders, wish.sources.difference(own))))
     ]
+    if only := sources.only(general):
+        unfiltered = [host for host, wish in filters.items() if wish.admits(only)]
     open_group = _with(general, unfiltered)
     groups = [open_group] if unfiltered or None in templates else []
     named = {ip for wish in filters.values() for ip in wish.sources if by_source}

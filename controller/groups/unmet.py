@@ -69,11 +69,14 @@ class Unmet:
 
     def _follow_pairs(self) -> None:
         groups, meeting, before = self._planner.groups, self._planner.together, self.together
+        met = {(name, groups[other].address) for name, other in self._planner.meetings}
 
         def speaks(name: str) -> bool:
             """Of two that name each other, only the first does."""
-            other = groups[name].apart_from
-            return other in meeting and (groups[other].apart_from != name or name < other)
+            other = groups.get(groups[name].apart_from or "")
+            if other is None or (name, other.address) not in met:
+                return False
+            return other.apart_from != name or name < other.name or other.name not in meeting
 
         self.together = {name: text for name, text in meeting.items() if speaks(name)}
         news = {name: text for name, text in self.together.items() if name not in before}

@@ -46,33 +46,54 @@ def test_rates_and_pairs_outlast_a_restart(world):
 
 
 @pytest.mark.parametrize("address", [ADDRESS, "232.9.9.9"])
-@pytest.mark.parametrize("more", [{"rate": 1e6}, {"apart_from": "other"}])
-def test_source_filters_are_left_to_the_hosts(world, address, more):
-    world.add("other", "h4", "h2")
+@pytest.mark.parametrize("more", [{"rate": 9e6}, {"apart_from": "other"}])
+def test_source_filters_hold_within_the_groups_one_reservation_and_its_pair(world, address, more):
+    other = world.add("other", "h4", "h2")
     world.add("g", "h3", "h1 h2", address=address, **more)
     world.report("h5", RecordType.ALLOW, address, "h1")
+    world.report("h6", RecordType.ALLOW, address, "h2")
     world.run(1)
-    assert set(world.core.planner.groups) == {"g", "other"}
-    assert world.receivers("h1", address) == "h3 h5"
-
-
-def test_source_filters_follow_a_pair_that_the_other_group_makes_and_ends(world):
-    world.add("a", "h3", "h1 h2", address=ADDRESS)
-    world.report("h5", RecordType.ALLOW, ADDRESS, "h1")
-    world.run(1)
-    assert world.ask("b", "h4", "h2", apart_from="a", rate=11e6).refused
-    world.run()
-    assert world.receivers("h2", ADDRESS) == "h3"
-    address = world.add("b", "h4 h6", "h2", apart_from="a")
     for _ in range(2):
-        assert set(world.core.planner.groups) == {"a", "b"}
-        assert world.receivers("h1", ADDRESS) == "h3 h5"
-        assert world.spine_of("h1", ADDRESS) != world.spine_of("h2", address)
+        assert [world.receivers(host, address) for host in ("h1", "h2")] == ["h3 h5", "h3 h6"]
+        assert set(world.core.planner.reserved.values()) == {more.get("rate")} - {None}
+        (spine,) = {world.spine_of(host, address) for host in ("h1", "h2")}
+        assert spine != world.spine_of("h2", other) or "rate" in more
+        assert world.status["problems"] == []
         world.restart()
         world.connect()
+    world.core.requests.remove(["g"], world.now)
+    assert not world.core.planner.reserved
+
+
+@pytest.mark.parametrize("address", [ADDRESS, "232.9.9.9"])
+def test_a_feed_with_one_sender_needs_no_further_group_for_its_filters(world, address):
+    world.add("g", "h3", "h1", address=address, rate=9e6)
+    world.report("h5", RecordType.ALLOW, address, "h1")
+    world.report("h6", RecordType.ALLOW, address, "h2")
+    world.run(1)
+    assert (world.receivers("h1", address), set(world.core.planner.groups)) == ("h3 h5", {"g"})
+
+
+def test_a_filtered_source_keeps_off_a_group_that_names_its_own_or_status_says_so(world):
+    world.add("a", "", "h1 h2", address=ADDRESS)
+    world.report("h5", RecordType.ALLOW, ADDRESS, "h1")
+    world.report("h3", RecordType.ALLOW, ADDRESS, "h2")
+    world.run(1)
+    address = world.add("b", "h4 h6", "h2", apart_from="a")
+    for _ in range(2):
+        assert [world.receivers(host, ADDRESS) for host in ("h1", "h2")] == ["h5", "h3"]
+        assert world.spine_of("h2", address) not in {
+            world.spine_of(h, ADDRESS) for h in ("h1", "h2")
+        }
+        world.restart()
+        world.connect()
+    world.set_link("leaf1", "spine1", False)
+    world.run(1)
+    [problem] = world.status["problems"]
+    assert problem.startswith("group 'b' shares spine2 with 'igmp:239.9.9.9 from h")
     world.core.requests.remove(["b"], world.now)
     world.run()
-    assert (world.receivers("h1", ADDRESS), world.receivers("h2", ADDRESS)) == ("h3 h5", "h3")
+    assert (world.receivers("h1", ADDRESS), world.status["problems"]) == ("h5", [])
 
 
 def test_a_join_that_would_overload_a_link_waits_and_says_why(world):

@@ -71,11 +71,9 @@ class Asked:
     def groups(self, fabric):
         """The same, as groups for `plan`."""
         known, groups = Sources(fabric), []
-        named = {group.apart_from for group in self.declared.values()}
         for address in self.addresses():
             declared, joined = self.at(address), self.joined.get(address, {})
-            is_bound = any(g.rate or g.apart_from or g.name in named for g in declared)
-            groups += serving(address, declared, joined, known, by_source=not is_bound)
+            groups += serving(address, declared, joined, known)
         return groups
 
     def audience(self, packet):

@@ -29,7 +29,7 @@ from closcast.rules.plan.record import (
     Wish,
 )
 from closcast.rules.route.request import Encoding
-from closcast.rules.route.reservations import claim_of, is_arc
+from closcast.rules.route.reservations import claim_of, is_arc, pool_of
 from closcast.rules.route.room import Room, Terms
 from closcast.rules.static.base import Base
 from closcast.trees import TreeAlgorithm
@@ -342,7 +342,7 @@ class Ledger:
         lists: list[dict[Holding, None]] = []
         self.climbers += times if route.climb else 0
         if holding.claim:
-            self.room.reservations.add(holding.claim, times)
+            self.room.reservations.add(pool_of(first), holding.claim, times)
             lists += map(self.claimants.__getitem__, holding.claim)
         if holding.avoid:
             lists.append(self.incomplete)

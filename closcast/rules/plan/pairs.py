@@ -1,12 +1,13 @@
 """Pairs: groups that must stay off each other's links, and off each other's upper switches.
 
-Either of the two may name the other. A name that no group has constrains nothing.
+Either of the two may name the other. A name that no group has constrains nothing. The groups
+that IGMP makes for single sources of a group are its *kin*, and have its partners.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from closcast.fabric import Fabric, Group
@@ -45,15 +46,21 @@ class Pairs:
     def __init__(self, records: Mapping[int, Record]) -> None:
         self._records = records
         self._addresses: dict[str, int] | None = None
-        self.opposed: dict[str, Counter[str]] = {}
-        """For each group of a pair, the others' names."""
+        self._partners: dict[str, Counter[str]] = {}
+        self._kin: dict[str, Counter[str]] = {}
+        self.opposed: dict[str, list[str]] = {}
+        """For each group of a pair, the others' names. Kin count on both sides."""
 
-    def follow(self, address: int, before: Iterable[Group], after: Iterable[Group]) -> None:
+    def follow(self, address: int, before: Sequence[Group], after: Sequence[Group]) -> None:
         for groups, times in (before, -1), (after, 1):
             for group in groups:
-                if group.apart_from:
-                    self._oppose(group.name, group.apart_from, times)
-                    self._oppose(group.apart_from, group.name, times)
+                if group.source_specific and group.is_joined:
+                    for whole in (g.name for g in groups if not g.source_specific):
+                        self.opposed.pop(group.name, None)
+                        self._relate(self._kin, whole, group.name, times)
+                elif group.apart_from:
+                    self._relate(self._partners, group.name, group.apart_from, times)
+                    self._relate(self._partners, group.apart_from, group.name, times)
                 if self._addresses is not None and times > 0:
                     self._addresses[group.name] = address
                 elif self._addresses and self._addresses.get(group.name) == address:
@@ -90,9 +97,16 @@ class Pairs:
         served = (holding for name in self.opposed for _, holding in self.find(name))
         return (holding for holding in served if self.shared(fabric, holding))
 
-    def _oppose(self, name: str, other: str, times: int) -> None:
-        others = self.opposed.pop(name, Counter()) + Counter({other: times})
-        self.opposed |= {name: others} if others else {}
+    def _relate(self, index: dict[str, Counter[str]], name: str, other: str, times: int) -> None:
+        others = index.pop(name, Counter()) + Counter({other: times})
+        index |= {name: others} if others else {}
+        for side in name, *self._partners.get(name, ()):
+            rivals = [one for each in self._partners.get(side, ()) for one in self._family(each)]
+            for member in self._family(side):
+                self.opposed.update({member: rivals}) if rivals else self.opposed.pop(member, None)
+
+    def _family(self, name: str) -> tuple[str, ...]:
+        return name, *self._kin.get(name, ())
 
 
 def could_part(layout: Layout, one: Group, other: Group) -> bool:

@@ -71,9 +71,8 @@ def darken(ledger: Ledger, holding: Holding, refusal: Refusal, cause: Cause) -> 
     """
     first, terms = holding.groups[0], ledger.terms
     beneath = ledger.needs_guard(first) and ledger.beneath(holding.block.value)
-    drafts = (
-        [holding.draft._replace(shut=True)] if (beneath or first.rate) and not holding.shut else []
-    )
+    must_drop = beneath or (first.rate and not first.is_joined)
+    drafts = [holding.draft._replace(shut=True)] if must_drop and not holding.shut else []
     if beneath and holding.shut:
         darken(ledger, beneath, UNGUARDED, cause)
     everything = terms._replace(passing=dict.fromkeys(holding.route.entries, -(1 << 30)))

@@ -18,7 +18,7 @@ from closcast.rules.plan.record import Draft, Holding, NoRoomError, Refusal
 from closcast.rules.route.entries import by_port, gate
 from closcast.rules.route.reducers import off_partial_sums
 from closcast.rules.route.request import Request
-from closcast.rules.route.reservations import claim_of, is_arc
+from closcast.rules.route.reservations import claim_of, is_arc, pool_of
 from closcast.rules.route.room import FULL, Entries, Room, Terms
 from closcast.rules.static.layout import Layout
 from closcast.trees.plugin import OwnCodeError
@@ -62,7 +62,8 @@ def _search(
         layout = _avoiding(layout, draft.avoid)
     group, demand, rivals = draft.groups[0], demand_of(layout, draft, weight), _NOWHERE
     load = room.load(weight, had, terms)
-    load.surcharge = room.surcharge(group.rate, had, terms, both_ways=demand.sole is None)
+    pooled = room.reservations.pooled(pool_of(group)) if group.rate else {}
+    load.surcharge = room.surcharge(group.rate, had, pooled, terms, both_ways=demand.sole is None)
     if is_paired := group.name in ledger.pairs.opposed:
         demand = demand._replace(climbs=False, exact=True)
         rivals = ledger.pairs.ground(layout.fabric, group.name)
@@ -79,7 +80,7 @@ def _search(
             _guard(request, draft, route)
         lacks, meets = room.lacks(route.entries, had, terms), rivals
         if group.rate:
-            lacks |= room.overbooked(claim_of(layout.fabric, group, route), had, terms)
+            lacks |= room.overbooked(claim_of(layout.fabric, group, route), had, pooled, terms)
         if rivals.links:
             meets = rivals & Ground.of(layout.fabric, route.links)
         found.append(_Candidate(request, route, lacks, meets))

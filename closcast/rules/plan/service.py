@@ -174,7 +174,7 @@ class Service:
             darken(ledger, old, refusal, self._cause)
         record = ledger.records[address]
         is_over = ledger.beneath(address) or any(not g.source_specific for g in record.wanted)
-        must_drop = group.rate or (is_over and ledger.needs_guard(group))
+        must_drop = (group.rate and not group.is_joined) or (is_over and ledger.needs_guard(group))
         if not must_drop or record.holding(group.source) or self._shut(group, terms):
             return
         beneath = record.holding(None) if ledger.needs_guard(group) else None

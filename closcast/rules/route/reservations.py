@@ -2,6 +2,8 @@
 
 Any one sender may send at a group's whole rate, so the group reserves that on every arc that its
 packets may cross, hosts' links included, once for each copy. A link with no rate never fills.
+The groups that IGMP makes for single sources of a group divide its packets among them. So they form
+one *pool* with it, which reserves on each arc only as much as its largest claim there.
 
 Where room is counted, a *resource* is a switch's table, by the switch's number, or an arc, by the
 complement of its number.
@@ -10,7 +12,7 @@ complement of its number.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from math import ceil, inf
 
 from closcast.fabric import Fabric, Group
@@ -23,6 +25,10 @@ Claim = Mapping[int, int]
 
 def is_arc(resource: int) -> bool:
     return resource < 0
+
+
+def pool_of(group: Group) -> Hashable:
+    return group.address, None if group.is_joined else group.source
 
 
 def claim_of(fabric: Fabric, group: Group, route: Route) -> Claim:
@@ -44,12 +50,27 @@ class Reservations:
         self.taken: Counter[int] = Counter()
         """Only the arcs that have some."""
         self._vacated: dict[int, dict[int, int]] = {}
+        self._pools: dict[Hashable, list[Claim]] = {}
 
-    def add(self, claim: Claim, times: int) -> None:
+    def add(self, pool: Hashable, claim: Claim, times: int) -> None:
+        if times < 0:
+            self._pools[pool].remove(claim)
+        shared = self.pooled(pool)
         for arc, rate in claim.items():
-            self.taken[arc] += times * rate
+            self.taken[arc] += times * max(0, rate - shared.get(arc, 0))
             if not self.taken[arc]:
                 del self.taken[arc]
+        if times > 0:
+            self._pools.setdefault(pool, []).append(claim)
+        elif not shared:
+            del self._pools[pool]
+
+    def pooled(self, pool: Hashable) -> Claim:
+        """What a pool has reserved."""
+        most: Counter[int] = Counter()
+        for claim in self._pools.get(pool, ()):
+            most |= Counter(claim)
+        return most
 
     def free(self, arc: int) -> float:
         return (self._fabric.links[arc >> 1].rate or inf) - self.taken[arc]

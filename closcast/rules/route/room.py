@@ -38,7 +38,8 @@ FULL = 1e12
 _NUISANCE, _MOST_SCALE = 1e9, 1e3
 """Moving another group is dearer than any free entry, however light the group that asks."""
 _ON_RESERVED = 1e5
-"""What a group without a rate pays for an arc that others have reserved."""
+"""What a group without a rate pays for an arc that others have reserved, and one of a pool for a
+link that the rest of it has not."""
 _BUSY = 0.5
 """A link is busy once it carries this share of its rate."""
 OPEN_ENDED = 0.25
@@ -156,18 +157,19 @@ class Room:
     def taken(self, resource: int) -> int:
         return self.reservations.taken[~resource] if resource < 0 else self.used[resource]
 
-    def spare_rate(self, arc: int, had: Entries, terms: Terms) -> float:
-        """The bits a second that a new route may reserve."""
-        most = 0 if ~arc in terms.barred else had.get(~arc, 0) if ~arc in terms.closed else inf
-        return min(most, self.reservations.free(arc))
+    def spare_rate(self, arc: int, had: Entries, pooled: Claim, terms: Terms) -> float:
+        """The bits a second that a new route may claim, with those that its pool has reserved."""
+        shared = pooled.get(arc, 0)
+        most = max(had.get(~arc, 0), shared) if ~arc in terms.closed else inf
+        return min(0 if ~arc in terms.barred else most, self.reservations.free(arc) + shared)
 
-    def overbooked(self, claim: Claim, had: Entries, terms: Terms) -> dict[int, int]:
+    def overbooked(self, claim: Claim, had: Entries, pooled: Claim, terms: Terms) -> dict[int, int]:
         """What each arc, as a resource, lacks for a claim."""
-        lacks = ((arc, rate - self.spare_rate(arc, had, terms)) for arc, rate in claim.items())
+        lacks = ((a, rate - self.spare_rate(a, had, pooled, terms)) for a, rate in claim.items())
         return {~arc: ceil(lack) for arc, lack in lacks if lack > 0}
 
     def surcharge(
-        self, rate: float | None, had: Entries, terms: Terms, *, both_ways: bool
+        self, rate: float | None, had: Entries, pooled: Claim, terms: Terms, *, both_ways: bool
     ) -> Callable[[int], float] | None:
         """What each arc costs a group beyond its toll, if any may."""
         reserved = self.reservations.taken
@@ -175,8 +177,8 @@ class Room:
         def one_way(arc: int) -> float:
             if rate is None:
                 return _ON_RESERVED * (arc in reserved)
-            if rate <= self.spare_rate(arc, had, terms):
-                return 0
+            if rate <= self.spare_rate(arc, had, pooled, terms):
+                return _ON_RESERVED * bool(pooled and arc not in pooled and arc ^ 1 not in pooled)
             return 100 * FULL if ~arc in terms.barred else _asked(terms, ~arc, 1)
 
         def either_way(arc: int) -> float:

@@ -70,14 +70,15 @@ def exchanges(world):
         scatter = second.reduce_scatter(gradients, summed, algorithm="ring", wait=False)
         return gather.result, scatter.result
 
+    def alone(algorithm):
+        world.reduce_scatter(gradients, shard.clone(), algorithm=algorithm)
+
     return {
         "auto": partial(checked, partial(by_torch, ours)),
         "ring": partial(checked, by_rings),
         "Gloo": partial(checked, partial(by_torch, None)),
-        "a reduce-scatter alone": lambda: world.reduce_scatter(gradients, shard.clone()),
-        "the same by a ring": lambda: world.reduce_scatter(
-            gradients, shard.clone(), algorithm="ring"
-        ),
+        "a lone reduce-scatter, reducers": partial(alone, "reducers"),
+        "a lone reduce-scatter, ring": partial(alone, "ring"),
     }
 
 
@@ -129,8 +130,9 @@ def simulated(fabric, part: str) -> float:
     packet = Settings(job=0, rank=0, size=1)
     simulator = Simulator(fabric, costs=Costs(overhead=packet.frame / packet.segment - 1))
     call = Call("allreduce", Layout.of(fabric, fabric.rank_servers, multicast=True), SIZE)
-    names = ["allgather", "reduce-scatter"] if part == "fsdp" else ["allreduce"]
-    plans = [schedule(replace(call, collective=name)) for name in names]
+    both = {"allgather": "auto", "reduce-scatter": "reducers"}
+    names = both if part == "fsdp" else {"allreduce": "auto"}
+    plans = [schedule(replace(call, collective=name), how) for name, how in names.items()]
     return max(each.seconds for each in simulator.run(*plans, pipelined=True))
 
 
@@ -147,7 +149,7 @@ def compare(part: str) -> None:
     ours = statistics.median(rows["auto"])
     for name, times in rows.items():
         seconds, spread = statistics.median(times), f"{min(times):.3f}-{max(times):.3f}"
-        print(f"{name:<30}{seconds:7.3f} s  {spread:>13}  {seconds / ours:5.2f} of auto's")
+        print(f"{name:<34}{seconds:7.3f} s  {spread:>13}  {seconds / ours:5.2f} of auto's")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Agents: they run the collectives' schedules on real bytes, over a reliable multicast transport.
 
-    communicator -> lane -> program -> execution -> streams -> outbox, inbox -> udp
+    communicator -> context -> program -> execution -> streams -> outbox, inbox -> udp
                                                             -> shared (memory)
 
 From `program` to `inbox`, and in `watch`, nothing touches a socket or a clock. `engine` is the

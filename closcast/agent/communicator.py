@@ -14,8 +14,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from closcast.agent.arrays import Array, Borrowed, divide
+from closcast.agent.context import Context
 from closcast.agent.job import Job
-from closcast.agent.lane import Lane
 from closcast.agent.multicast import Multicast, Placement, open_groups
 from closcast.agent.reducers.attempt import Crew
 from closcast.collectives import Layout
@@ -39,33 +39,33 @@ class Communicator:
     ) -> None:
         self._job, self._placement = job, placement
         self._timeout = job.launch.timeout
-        self._lane = lane = Lane(job, name, ranks, layout)
-        if len(lane.neighbours) + 1 == len(ranks):  # One host needs no network.
-            lane.layout = replace(layout, reducers=())
-        self._groups = open_groups(lane, placement)
-        self._crew = Crew(lane, self._groups[0].address) if lane.layout.reducers else None
-        lane.through_reducers = self._crew.bind if self._crew else None
+        self._context = context = Context(job, name, ranks, layout)
+        if len(context.neighbours) + 1 == len(ranks):  # One host needs no network.
+            context.layout = replace(layout, reducers=())
+        self._groups = open_groups(context, placement)
+        self._crew = Crew(context, self._groups[0].address) if context.layout.reducers else None
+        context.through_reducers = self._crew.bind if self._crew else None
         self._subgroups: list[Communicator] = []
         self._subgroups_made: Counter[tuple[int, ...]] = Counter()
 
     @property
     def rank(self) -> int:
-        return self._lane.rank
+        return self._context.rank
 
     @property
     def size(self) -> int:
-        return len(self._lane.ranks)
+        return len(self._context.ranks)
 
     @property
     def multicast(self) -> bool:
         """Whether the algorithms that need multicast can run."""
-        return self._lane.layout.multicast
+        return self._context.layout.multicast
 
     @property
     def reducers(self) -> list[str]:
         """The hosts that may add for these ranks. Once a call has lost one, there are none."""
         in_use = self._crew and not self._crew.given_up
-        return self._placement.reducers_of(self._lane.layout) if in_use else []
+        return self._placement.reducers_of(self._context.layout) if in_use else []
 
     @property
     def timeout(self) -> float:
@@ -205,7 +205,9 @@ class Communicator:
                 f"but expects {takes[self.rank]} {out.flat.dtype}"
             )
         data = data.copy() if np.may_share_memory(data, out.flat) else data
-        started = self._lane.start_uneven(data, gives, out.flat, takes, out.give_back, self.timeout)
+        started = self._context.start_uneven(
+            data, gives, out.flat, takes, out.give_back, self.timeout
+        )
         return _outcome(started, wait)
 
     def barrier(self, *, algorithm: str = "auto", wait: bool = True) -> Future[None]:
@@ -215,7 +217,7 @@ class Communicator:
     def send(self, array: Buffer, peer: int, tag: int = 0, *, wait: bool = True) -> Future[int]:
         """Done once `peer` has received it. Messages with one tag arrive in order."""
         data = Borrowed(array, "array", writable=False).flat
-        started = self._lane.start_message(
+        started = self._context.start_message(
             data, self._other(peer), _tag(tag), sending=True, timeout=self.timeout
         )
         return _outcome(started, wait)
@@ -230,7 +232,7 @@ class Communicator:
         out = Borrowed(array, "array", writable=True)
         if peer is not None or self.size == 1:
             peer = self._other(peer or 0)
-        started = self._lane.start_message(
+        started = self._context.start_message(
             out.flat, peer, _tag(tag), sending=False, timeout=self.timeout, finish=out.give_back
         )
         return _outcome(started, wait)
@@ -243,9 +245,11 @@ class Communicator:
         if self.rank not in members:
             return None
         self._subgroups_made[members] += 1
-        lane, in_job = self._lane, [self._lane.ranks[rank] for rank in members]
-        name = (lane.name, members, self._subgroups_made[members])
-        made = Communicator(self._job, name, in_job, lane.layout.subset(members), self._placement)
+        context, in_job = self._context, [self._context.ranks[rank] for rank in members]
+        name = (context.name, members, self._subgroups_made[members])
+        made = Communicator(
+            self._job, name, in_job, context.layout.subset(members), self._placement
+        )
         made.timeout = self.timeout
         self._subgroups.append(made)
         return made
@@ -267,9 +271,9 @@ class Communicator:
 
     def _wind_down(self) -> list[Multicast]:
         """Take no more calls. Returns the groups that are to be given back."""
-        if self._lane.closed:
+        if self._context.closed:
             return []
-        self._lane.closed = True
+        self._context.closed = True
         for group in self._groups:
             group.settle()
         return [*self._groups, *(each for sub in self._subgroups for each in sub._wind_down())]
@@ -286,7 +290,7 @@ class Communicator:
         """Run a schedule on `work`. This rank's result is `out`, once `block` is copied to it."""
         divisor = self.size if how.get("op") == "average" else None
         finish = partial(_finish, out, block, divisor) if out else None
-        started = self._lane.start(collective, work, finish=finish, timeout=self.timeout, **how)
+        started = self._context.start(collective, work, finish=finish, timeout=self.timeout, **how)
         return _outcome(started, wait)
 
     def _counts(self, counts: Sequence[int], whole: Array, name: str) -> tuple[int, ...]:

@@ -39,7 +39,7 @@ ALONE, OWN_QUEUE = 0.88, 0.06
 """A sender that uses this much of its link may have made this many seconds of queue itself."""
 
 
-class Load(NamedTuple):
+class OwnTraffic(NamedTuple):
     """What a rank's own traffic does to the round trips that it measures."""
 
     delay: float
@@ -48,7 +48,7 @@ class Load(NamedTuple):
     """Seconds of queue beyond which there is taken to be a rival."""
 
     @classmethod
-    def of(cls, link: Pacer, *, receiving: bool) -> Load:
+    def of(cls, link: Pacer, *, receiving: bool) -> OwnTraffic:
         if receiving and link.rate < math.inf:
             return cls(DEPTH + LONGEST_NAP, math.inf)
         return cls(0.0, OWN_QUEUE if link.use > ALONE else STANDING_QUEUE)
@@ -83,7 +83,7 @@ class Window:
     def contested(self) -> bool:
         return self._standing >= STANDING_SCORE
 
-    def measured(self, rtt: float, backlog: float, load: Load) -> None:
+    def measured(self, rtt: float, backlog: float, load: OwnTraffic) -> None:
         weight = 1 if self.least_rtt == math.inf else 0.25
         self.rtt += (rtt - self.rtt) * weight
         self.path += (max(0.0, rtt - backlog) - self.path) * weight

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 
 from closcast.agent import wire
 from closcast.agent.bursts import Train
-from closcast.agent.congestion import Load
+from closcast.agent.congestion import OwnTraffic
 from closcast.agent.inbox import Inbox
 from closcast.agent.mtu import Path, PathMtu
 from closcast.agent.outbox import Outbox
@@ -113,8 +113,8 @@ class Endpoint:
                     group.delivered_at = now
         elif kind == wire.ACK:
             outbox = self._outbox_to(source, stream)
-            if outbox and (ack := wire.Ack.parse(sequence, payload)):
-                load = Load.of(self._link, receiving=now < self._data_at + DUPLEX)
+            if outbox and (ack := wire.Feedback.parse(sequence, payload)):
+                load = OwnTraffic.of(self._link, receiving=now < self._data_at + DUPLEX)
                 outbox.on_ack(source, ack, bool(flags & wire.MULTICAST), now, load)
                 self.mtu.observe(Path(source, stream, 0), outbox.is_stuck(source), now)
                 deaf = source == min(outbox.deaf, default=None)

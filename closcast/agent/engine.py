@@ -25,11 +25,11 @@ from closcast.agent.execution import Execution, LengthError, Work
 from closcast.agent.mailbox import Mailbox
 from closcast.agent.pacing import LONGEST_NAP
 from closcast.agent.poller import Poller
-from closcast.agent.program import Route
-from closcast.agent.request import Binding, Message, Request, stream_number
+from closcast.agent.program import Conduit
 from closcast.agent.settings import Member, Settings
 from closcast.agent.shared import SharedMemory
 from closcast.agent.streams import Reader, Writer
+from closcast.agent.submission import Binding, Letter, Submission, stream_number
 from closcast.agent.udp import Udp
 from closcast.agent.watch import Watch, Watched
 from closcast.collectives import EVERYONE
@@ -47,13 +47,13 @@ log = logging.getLogger("closcast")
 
 @dataclass(slots=True, eq=False)
 class _Running:
-    request: Request
+    submission: Submission
     execution: Work
     watched: Watched
 
     def awaited(self) -> set[int]:
         senders, readers = self.execution.awaited()
-        return readers.union(self.request.binding.ranks[peer] for peer in senders)
+        return readers.union(self.submission.binding.ranks[peer] for peer in senders)
 
 
 class Engine:
@@ -71,6 +71,8 @@ class Engine:
         """`near` and `loop` are for the `start` of `shared` and of `udp`."""
         self.endpoint, self.udp, self.shared = Endpoint(settings), udp, shared
         self.watch = Watch(self.endpoint, timeout, [rank.hostname for rank in ranks])
+        self.overlapping: set[int] = set()
+        """The contexts in which two calls have run at once."""
         self._poller = poller = Poller()
         udp.start(self.endpoint, [rank[1:] for rank in ranks], poller, self.watch.refused, loop)
         shared.start(settings.rank, dict(near), poller)
@@ -80,19 +82,19 @@ class Engine:
         self._lock = threading.Lock()
         self._open = True
         self._warned = self._warned_of_mtu = False
-        self._waiting: dict[int, deque[Request]] = {}
+        self._waiting: dict[int, deque[Submission]] = {}
         self._running: list[_Running] = []
         self._mailboxes: dict[int, Mailbox] = {}
         self._excused = 0
         self._thread = threading.Thread(target=self._serve, name="closcast", daemon=True)
         self._thread.start()
 
-    def submit(self, request: Request) -> Future[None]:
-        request.future.set_running_or_notify_cancel()
-        self._post(lambda: self._queue(request))
-        return request.future
+    def submit(self, submission: Submission) -> Future[None]:
+        submission.future.set_running_or_notify_cancel()
+        self._post(lambda: self._queue(submission))
+        return submission.future
 
-    def mail(self, stream: int, ranks: Sequence[int], message: Message) -> Future[int]:
+    def mail(self, stream: int, ranks: Sequence[int], message: Letter) -> Future[int]:
         """Send or receive among `ranks`, whose envelopes have this stream number."""
 
         def streams(rank: int) -> tuple[Reader, Writer]:
@@ -155,17 +157,17 @@ class Engine:
         while self._errands:
             self._errands.popleft()()
 
-    def _queue(self, request: Request) -> None:
-        self._waiting.setdefault(request.binding.lane, deque()).append(request)
+    def _queue(self, submission: Submission) -> None:
+        self._waiting.setdefault(submission.binding.context, deque()).append(submission)
 
-    def _requests(self) -> list[Request]:
-        waiting = (request for queue in self._waiting.values() for request in queue)
-        return [*(running.request for running in self._running), *waiting]
+    def _submissions(self) -> list[Submission]:
+        waiting = (submission for queue in self._waiting.values() for submission in queue)
+        return [*(running.submission for running in self._running), *waiting]
 
     def _begin_closing(self) -> None:
         for mailbox in self._mailboxes.values():
             mailbox.withdraw_receives()
-        calls = [request.binding.description for request in self._requests()]
+        calls = [submission.binding.description for submission in self._submissions()]
         calls += [each.description for box in self._mailboxes.values() for each in box.pending]
         if calls:
             self.watch.fail(f"rank {self.endpoint.settings.rank} left during {calls[0]}")
@@ -230,7 +232,7 @@ class Engine:
             running.watched.moved_at = time.monotonic()
 
     def _excuse(self, running: _Running) -> None:
-        for peer, rank in enumerate(running.request.binding.ranks):
+        for peer, rank in enumerate(running.submission.binding.ranks):
             if rank in self.watch.dropped:
                 running.execution.excuse(peer)
 
@@ -269,39 +271,41 @@ class Engine:
                 return
 
     def _firsts(self) -> list[_Running]:
-        return list({each.request.binding.lane: each for each in self._running[::-1]}.values())
+        return list(
+            {each.submission.binding.context: each for each in self._running[::-1]}.values()
+        )
 
     def _retire(self) -> None:
         """Only with its last acknowledgements sent may a call return, and the rank exit.
 
-        A lane's calls return in their order, even where two have run at once.
+        A context's calls return in their order, even where two have run at once.
         """
         while done := [each for each in self._firsts() if each.execution.done]:
             for running in done:
-                if running.request.finish:
-                    running.request.finish()
+                if running.submission.finish:
+                    running.submission.finish()
                 self._running.remove(running)
-                self._share_links(running.request.binding)
-                running.request.future.set_result(None)
+                self._share_links(running.submission.binding)
+                running.submission.future.set_result(None)
 
     def _advance(self, now: float) -> bool:
         progress = False
         for mailbox in self._mailboxes.values():
             progress |= mailbox.advance(now)
-        for lane, queue in list(self._waiting.items()):
+        for context, queue in list(self._waiting.items()):
             while queue and self._may_begin(queue[0].binding):
                 self._running.append(self._begin(queue[0], now))
                 self._share_links(queue.popleft().binding)
                 progress = True
             if not queue:
-                del self._waiting[lane]
+                del self._waiting[context]
         for running in self._running:
             try:
                 if running.execution.advance():
                     running.watched.move(now)
                     progress = True
             except LengthError as error:
-                call, sender = running.watched, running.request.binding.ranks[error.peer]
+                call, sender = running.watched, running.submission.binding.ranks[error.peer]
                 self.watch.fail(
                     f"the ranks disagree on call {call.number}: in {call.description}, rank "
                     f"{sender} sends {error.sent} bytes to rank {self.endpoint.settings.rank}, "
@@ -311,41 +315,43 @@ class Engine:
         return progress
 
     def _may_begin(self, new: Binding) -> bool:
-        others = (each.request.binding for each in self._running)
+        others = (each.submission.binding for each in self._running)
         return all(
-            {new.fills, old.fills} == {"in", "out"} for old in others if old.lane == new.lane
+            {new.fills, old.fills} == {"in", "out"} for old in others if old.context == new.context
         )
 
     def _share_links(self, changed: Binding) -> None:
         """Beside a reduce-scatter, an allgather must leave room for its block and its ACKs."""
-        group = stream_number(changed.lane, EVERYONE), wire.GROUP
+        group = stream_number(changed.context, EVERYONE), wire.GROUP
         if changed.fills == "out" and (outbox := self.endpoint.outboxes.get(group)):
-            is_running = any(each.request.binding is changed for each in self._running)
+            is_running = any(each.submission.binding is changed for each in self._running)
             outbox.leave_room(is_running * (1 + ACK_SHARE * len(changed.ranks)))
 
-    def _begin(self, request: Request, now: float) -> _Running:
-        binding = request.binding
-        watched = self.watch.begin(binding.lane, binding.description, request.timeout, now)
+    def _begin(self, submission: Submission, now: float) -> _Running:
+        binding = submission.binding
+        watched = self.watch.begin(binding.context, binding.description, submission.timeout, now)
+        if any(each.watched.context == binding.context for each in self._running):
+            self.overlapping.add(binding.context)
         if binding.begin:
-            execution = binding.begin(self, request, watched)
+            execution = binding.begin(self, submission, watched)
         else:
-            execution = self.execute(binding, request.buffers, watched.seal)
-        running = _Running(request, execution, watched)
+            execution = self.execute(binding, submission.buffers, watched.seal)
+        running = _Running(submission, execution, watched)
         if self.watch.dropped:
             self._excuse(running)
         return running
 
-    def _streams(self, binding: Binding) -> tuple[dict[Route, Reader], dict[Route, Writer]]:
-        readers: dict[Route, Reader] = {}
-        writers: dict[Route, Writer] = {}
-        for route in binding.program.routes:
-            stream = stream_number(binding.lane, route.multicast)
-            if route.kind == "receive":
-                readers[route] = self._reader(stream, binding.ranks[route.peer])
-            elif route.multicast:
-                writers[route] = self.endpoint.outboxes[stream, wire.GROUP]
-            elif route.kind == "send":
-                writers[route] = self._writer(stream, binding.ranks[route.peer])
+    def _streams(self, binding: Binding) -> tuple[dict[Conduit, Reader], dict[Conduit, Writer]]:
+        readers: dict[Conduit, Reader] = {}
+        writers: dict[Conduit, Writer] = {}
+        for conduit in binding.program.conduits:
+            stream = stream_number(binding.context, conduit.multicast)
+            if conduit.kind == "receive":
+                readers[conduit] = self._reader(stream, binding.ranks[conduit.peer])
+            elif conduit.multicast:
+                writers[conduit] = self.endpoint.outboxes[stream, wire.GROUP]
+            elif conduit.kind == "send":
+                writers[conduit] = self._writer(stream, binding.ranks[conduit.peer])
         return readers, writers
 
     def _reader(self, stream: int, rank: int) -> Reader:
@@ -357,13 +363,13 @@ class Engine:
         return self.shared.writer(stream, rank) if near else self.endpoint.outbox(stream, rank)
 
     def _abandon(self, reason: str) -> None:
-        requests = self._requests()
+        submissions = self._submissions()
         for running in self._running:
             running.execution.abandon()
         self._running.clear()
         self._waiting.clear()
-        for request in requests:
-            request.future.set_exception(ClosCastError(reason))
+        for submission in submissions:
+            submission.future.set_exception(ClosCastError(reason))
         for mailbox in self._mailboxes.values():
             mailbox.abandon(reason)
 

@@ -1,4 +1,4 @@
-"""One call, run on real bytes: moves each route's tasks as far as their data allows. No I/O.
+"""One call, run on real bytes: moves each conduit's tasks as far as their data allows. No I/O.
 
 Every message starts with the call's *seal*, a digest of its number and description, and with its
 own length. A message under another seal is left unread, so ranks that disagree stall, which the
@@ -13,7 +13,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from closcast.agent.program import STAGING, Program, Route, Task
+from closcast.agent.program import STAGING, Conduit, Program, Task
 from closcast.agent.streams import WHOLE_WRITE, Reader, Writer
 from closcast.errors import ClosCastError
 
@@ -70,8 +70,8 @@ class Execution:
         self,
         program: Program,
         buffers: tuple[memoryview, memoryview],
-        readers: Mapping[Route, Reader],
-        writers: Mapping[Route, Writer],
+        readers: Mapping[Conduit, Reader],
+        writers: Mapping[Conduit, Writer],
         seal: bytes,
         *,
         combine: Combine | None = None,
@@ -89,13 +89,13 @@ class Execution:
         self.finished = [False] * program.tasks
         self.remaining = program.tasks
         self._writers = dict(writers)
-        routes = program.routes
+        conduits = program.conduits
         self._receiving = [
-            _Receiving(routes[at], at.peer, reader) for at, reader in readers.items()
+            _Receiving(conduits[at], at.peer, reader) for at, reader in readers.items()
         ]
         self._queues: list[_Queue] = [
-            _Copying(routes.get(Route("local"), []), None),
-            *(_Sending(routes[at], at.peer, writer) for at, writer in writers.items()),
+            _Copying(conduits.get(Conduit("local"), []), None),
+            *(_Sending(conduits[at], at.peer, writer) for at, writer in writers.items()),
         ]
 
     def advance(self) -> bool:
@@ -130,7 +130,7 @@ class Execution:
 
     def excuse(self, peer: int) -> None:
         """Go on without a peer. What it has yet to send stays unwritten."""
-        self._writers.pop(Route("send", peer), None)
+        self._writers.pop(Conduit("send", peer), None)
         for queue in (*self._receiving, *self._queues):
             while queue.peer == peer and queue.tasks:
                 queue.finish(self)
@@ -156,7 +156,7 @@ class Execution:
 
 
 class _Queue:
-    """The tasks of one route."""
+    """The tasks of one conduit."""
 
     def __init__(self, tasks: list[Task], peer: int | None) -> None:
         self.tasks = tasks[::-1]

@@ -137,7 +137,7 @@ class Inbox:
                 self._schedule()
                 return None
         delay = None if self._arrived is None else now - self._arrived
-        ack = wire.Ack(self.received, self._consumed, self._highest, delay, self._gaps())
+        ack = wire.Feedback(self.received, self._consumed, self._highest, delay, self._gaps())
         flags = wire.MULTICAST if self._heard_group else 0
         self._heard_group, self._repairs = False, 0
         self._told_consumed = self._consumed

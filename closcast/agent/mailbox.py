@@ -1,9 +1,9 @@
-"""Messages between the ranks of one lane, matched by sender and tag. No I/O.
+"""Messages between the ranks of one context, matched by sender and tag. No I/O.
 
 Each two ranks share one stream of *envelopes*, whatever tags they use. A send puts an OFFER in it,
 and the receiver keeps the offer until a receive matches. A small message travels inside its offer,
 and is answered by DONE. A large one is answered by ACCEPT, and then runs as a call of its own on
-the pair's lane. Both sides start those calls in the order of the ACCEPTs, so none blocks another.
+the pair's context. Both sides start those calls in the ACCEPTs' order, so none blocks another.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from closcast.agent.request import Message, Request, describe_message
 from closcast.agent.streams import WHOLE_WRITE, Reader, Turn, Writer
+from closcast.agent.submission import Letter, Submission, describe_message
 from closcast.agent.watch import Watch, Watched
 from closcast.errors import ClosCastError
 
@@ -45,7 +45,7 @@ class _Peer:
     unwritten: deque[bytes] = field(default_factory=deque)
     opened: tuple[int, ...] | None = None
     """An envelope whose body is still to come."""
-    received: list[Message] = field(default_factory=list)
+    received: list[Letter] = field(default_factory=list)
     """They end when their DONE has left, so that the rank may exit at once."""
     transfers: int = 0
     moved_at: float = -math.inf
@@ -58,22 +58,22 @@ class Mailbox:
         ranks: Sequence[int],
         watch: Watch,
         streams: Callable[[int], tuple[Reader, Writer]],
-        start: Callable[[Request], None],
+        start: Callable[[Submission], None],
     ) -> None:
         """`streams` gives the envelope streams of a rank of the job, and `start` queues a call."""
-        self.pending: dict[Message, Watched] = {}
+        self.pending: dict[Letter, Watched] = {}
         """Those that are neither done nor left to a call."""
         self._rank, self._ranks, self._watch = rank, ranks, watch
         self._streams, self._start = streams, start
         self._peers: dict[int, _Peer] = {}
         self._numbers = itertools.count()
-        self._sends: dict[int, Message] = {}
-        self._receives: dict[int, list[Message]] = {}
+        self._sends: dict[int, Letter] = {}
+        self._receives: dict[int, list[Letter]] = {}
         self._offers: dict[int, list[_Offer]] = {}
         """By tag, as are the receives."""
         self._check_at = math.inf
 
-    def post(self, message: Message, now: float) -> None:
+    def post(self, message: Letter, now: float) -> None:
         watched = Watched(0, 0, message.description, message.timeout, now)
         watched.needs_all = message.peer is not None
         self.pending[message] = watched
@@ -128,7 +128,7 @@ class Mailbox:
         for message in messages:
             message.future.set_exception(ClosCastError(reason))
 
-    def _check(self, message: Message, now: float) -> float:
+    def _check(self, message: Letter, now: float) -> float:
         watched = self.pending[message]
         if message.peer is not None:  # It may be queued behind others that do move.
             peer = self._peers[message.peer]
@@ -136,12 +136,12 @@ class Mailbox:
         awaited = [self._ranks[peer] for peer in self._candidates(message)]
         return self._watch.check(watched, lambda: awaited, now)
 
-    def _candidates(self, message: Message) -> list[int]:
+    def _candidates(self, message: Letter) -> list[int]:
         if message.peer is not None:
             return [message.peer]
         return [peer for peer in range(len(self._ranks)) if peer != self._rank]
 
-    def _offer(self, message: Message) -> None:
+    def _offer(self, message: Letter) -> None:
         assert message.peer is not None
         self._sends[number := next(self._numbers)] = message
         contents = message.contents.encode()
@@ -171,7 +171,7 @@ class Mailbox:
                 self._offers.setdefault(tag, []).append(offer)
         return True
 
-    def _match(self, message: Message, offer: _Offer) -> None:
+    def _match(self, message: Letter, offer: _Offer) -> None:
         if offer.contents != message.contents:
             theirs = describe_message(True, offer.contents, self._rank, message.tag)
             calls = {self._ranks[offer.peer]: theirs, self._ranks[self._rank]: message.description}
@@ -185,22 +185,22 @@ class Mailbox:
         else:
             self._transfer(message, offer.peer)
 
-    def _transfer(self, message: Message, rank: int) -> None:
+    def _transfer(self, message: Letter, rank: int) -> None:
         buffers = message.data, memoryview(b"")
-        request = Request(message.bind(rank), buffers, message.timeout, message.finish)
-        request.future.add_done_callback(partial(_pass_on, message, rank, self._peers[rank]))
+        submission = Submission(message.bind(rank), buffers, message.timeout, message.finish)
+        submission.future.add_done_callback(partial(_pass_on, message, rank, self._peers[rank]))
         self._peers[rank].transfers += 1
         del self.pending[message]
-        self._start(request)
+        self._start(submission)
 
-    def _end(self, message: Message, rank: int) -> None:
+    def _end(self, message: Letter, rank: int) -> None:
         if message.finish:
             message.finish()
         del self.pending[message]
         message.future.set_result(rank)
 
 
-def _pass_on(message: Message, rank: int, peer: _Peer, transfer: Future[None]) -> None:
+def _pass_on(message: Letter, rank: int, peer: _Peer, transfer: Future[None]) -> None:
     peer.transfers -= 1
     if error := transfer.exception():
         message.future.set_exception(error)

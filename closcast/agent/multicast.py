@@ -21,11 +21,11 @@ from functools import partial
 import numpy as np
 
 from closcast.agent import wire
+from closcast.agent.context import Context
 from closcast.agent.job import digest
-from closcast.agent.lane import Lane
 from closcast.agent.lease import Lease
-from closcast.agent.request import stream_number
 from closcast.agent.roots import RootTrees
+from closcast.agent.submission import stream_number
 from closcast.client import Client
 from closcast.collectives import EVERYONE, RAIL, Layout
 from closcast.collectives.layout import ASSUMED_RATE
@@ -50,35 +50,37 @@ class Placement:
 
     def reducers_of(self, layout: Layout) -> list[str]:
         """Those that add for the ranks of this layout."""
-        return [self.reducers[n] for n in np.unique(layout.adders)] if layout.reducers else []
+        return [self.reducers[n] for n in np.unique(layout.reducer_of)] if layout.reducers else []
 
 
-def open_groups(lane: Lane, placement: Placement) -> list[Multicast]:
-    """Get a group for all of a lane's ranks, and one for each rail. Sets the lane's layout."""
-    job, layout = lane.job, replace(lane.layout, multicast=False)
-    control = Lane(job, (lane.name, "control"), lane.ranks, layout)
-    groups = [Multicast(control, stream_number(lane.number, EVERYONE), placement)]
+def open_groups(context: Context, placement: Placement) -> list[Multicast]:
+    """Get a group for all of a context's ranks, and one for each rail. Sets its layout."""
+    job, layout = context.job, replace(context.layout, multicast=False)
+    control = Context(job, (context.name, "control"), context.ranks, layout)
+    groups = [Multicast(control, stream_number(context.number, EVERYONE), placement)]
     usable = groups[0].usable
     if usable and layout.stripes > 1:
-        if lane.rail:
-            ranks = [lane.ranks[rank] for rank in lane.rail]
-            on_rail = replace(layout.subset(lane.rail), reducers=())
-            rail = Lane(job, (lane.name, "rail", ranks[0]), ranks, on_rail)
-            groups.append(Multicast(rail, stream_number(lane.number, RAIL), placement))
-        if not Lane(job, (lane.name, "rails"), lane.ranks, layout).unanimous(groups[-1].usable):
+        if context.rail:
+            ranks = [context.ranks[rank] for rank in context.rail]
+            on_rail = replace(layout.subset(context.rail), reducers=())
+            rail = Context(job, (context.name, "rail", ranks[0]), ranks, on_rail)
+            groups.append(Multicast(rail, stream_number(context.number, RAIL), placement))
+        if not Context(job, (context.name, "rails"), context.ranks, layout).unanimous(
+            groups[-1].usable
+        ):
             layout = replace(layout, nics=())  # Multicast still works, on one NIC at a time.
-    lane.layout = replace(layout, multicast=usable)
+    context.layout = replace(layout, multicast=usable)
     for number, group in zip((EVERYONE, RAIL), groups, strict=False):
         if group.is_first and placement.hosts and not job.launch.group:
-            lane.root_watchers[number] = group.note_root
+            context.root_watchers[number] = group.note_root
     return groups
 
 
 class Multicast:
-    """The multicast streams of one lane. All of its ranks make this at once."""
+    """The multicast streams of one context. All of its ranks make this at once."""
 
-    def __init__(self, control: Lane, stream: int, placement: Placement) -> None:
-        """`control` has the lane's ranks, and no multicast."""
+    def __init__(self, control: Context, stream: int, placement: Placement) -> None:
+        """`control` has the context's ranks, and no multicast."""
         self._control, self._job, self._stream = control, control.job, stream
         self._placement = placement
         self._joined: list[str] = []

@@ -16,7 +16,7 @@ from functools import partial
 
 from closcast.agent import wire
 from closcast.agent.bursts import burst_limit
-from closcast.agent.congestion import LOSS_MEMORY, YIELD, Load, Window
+from closcast.agent.congestion import LOSS_MEMORY, YIELD, OwnTraffic, Window
 from closcast.agent.inbox import SPREAD
 from closcast.agent.pacing import LONGEST_NAP, Pacer, burst_at
 from closcast.agent.parity import BLOCK, PARITIES, Block, encode
@@ -139,7 +139,9 @@ class Outbox:
             self.deaf.discard(rank)
             self._stale, self.deadline = True, 0.0
 
-    def on_ack(self, rank: int, ack: wire.Ack, heard_group: bool, now: float, load: Load) -> None:
+    def on_ack(
+        self, rank: int, ack: wire.Feedback, heard_group: bool, now: float, load: OwnTraffic
+    ) -> None:
         receiver = self._receivers.get(rank)
         if receiver is None or ack.highest > self.sent or ack.received < receiver.received:
             return
@@ -254,7 +256,11 @@ class Outbox:
         self._edge = min(edge, consumed + settings.capacity)
         self._stride = min(0xFFFF, max(window // 3, min(len(receivers), window // 2)))
         yields = self._crowd == 1 and any(receiver.window.contested for receiver in receivers)
-        share = (settings.rate or math.inf) / 8 * (YIELD if yields else 1 / (self._crowd + self._others))
+        share = (
+            (settings.rate or math.inf)
+            / 8
+            * (YIELD if yields else 1 / (self._crowd + self._others))
+        )
         self._pacer.rate = min(share, 2 * window * settings.frame / max(rtt, 1e-6))
         self._pacer.burst = burst_at(share, settings.frame) * settings.frame
         if received >= self.sent:

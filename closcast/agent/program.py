@@ -21,8 +21,8 @@ _NOTHING = Span(DATA, 0, 0)
 _ANY_TURN = Turn()
 
 
-class Route(NamedTuple):
-    """The stream that a task uses. Tasks on one route run in order."""
+class Conduit(NamedTuple):
+    """The stream that a task uses. Tasks on one conduit run in order."""
 
     kind: Literal["receive", "local", "send"]
     peer: int = 0
@@ -46,7 +46,7 @@ class Task:
 
 @dataclass(slots=True)
 class Program:
-    routes: dict[Route, list[Task]] = field(default_factory=dict)
+    conduits: dict[Conduit, list[Task]] = field(default_factory=dict)
     tasks: int = 0
     scratch: int = 0
     staging: int = 0
@@ -109,34 +109,34 @@ class _Compiler:
         if staged:
             span = self._stage(spans)
             after = ((self._copy(index, op, spans, (span,)), None),)
-        routes = [Route("send", op.peer)]
+        conduits = [Conduit("send", op.peer)]
         if op.multicast:
             others, near = self._groups[op.multicast]
-            routes = [Route("send", op.peer, op.multicast)] if others > len(near) else []
-            routes += [Route("send", peer) for peer in near]
+            conduits = [Conduit("send", op.peer, op.multicast)] if others > len(near) else []
+            conduits += [Conduit("send", peer) for peer in near]
         crowd = max(1, self._crowds[op.step])
         # A multicast's crowd comes over one tree, while unicasts may each have a path.
         turn = Turn(op.step, crowd * self._paths if op.multicast else max(crowd, self._paths))
         turn = Turn(op.step, self._crowd(op)) if self._crowd else turn
-        for route in routes:
+        for conduit in conduits:
             if staged:
-                self._add(route, (span,), (), after, turn=turn)
+                self._add(conduit, (span,), (), after, turn=turn)
             else:
                 # A crowd's multicasts fill every link, so one that began early would only queue.
                 follows = None if op.multicast and crowd > 1 else spans[0]
-                task = self._add(route, spans, (), self._after(op, follows), turn=turn)
+                task = self._add(conduit, spans, (), self._after(op, follows), turn=turn)
                 self._made[index].append((task, spans[0]))
 
     def _receive(self, index: int, op: Operation) -> None:
         spans = self._bytes(op.writes) or (_NOTHING,)
         remote = op.peer not in self._neighbours
-        route = Route("receive", op.peer, op.multicast if remote else 0)
+        conduit = Conduit("receive", op.peer, op.multicast if remote else 0)
         self.program.inbound += _size(spans) if remote else 0
         if len(spans) > 1:
             span = self._stage(spans)
-            self._copy(index, op, (span,), spans, (self._add(route, (), (span,), ()), None))
+            self._copy(index, op, (span,), spans, (self._add(conduit, (), (span,), ()), None))
         else:
-            task = self._add(route, (), spans, self._after(op, spans[0]), op)
+            task = self._add(conduit, (), spans, self._after(op, spans[0]), op)
             self._made[index].append((task, spans[0]))
 
     def _copy(
@@ -148,13 +148,13 @@ class _Compiler:
         *also: tuple[int, None],
     ) -> int:
         after = (*self._after(op, None), *also)
-        task = self._add(Route("local"), reads, writes, after, None if op.kind == "send" else op)
+        task = self._add(Conduit("local"), reads, writes, after, None if op.kind == "send" else op)
         self._made[index].append((task, None))
         return task
 
     def _add(
         self,
-        route: Route,
+        conduit: Conduit,
         reads: tuple[Span, ...],
         writes: tuple[Span, ...],
         after: tuple[tuple[int, int | None], ...],
@@ -163,7 +163,7 @@ class _Compiler:
     ) -> int:
         how = (combining.reduce, combining.incoming_first) if combining else (False, False)
         task = Task(self.program.tasks, reads, writes, _size(reads or writes), after, *how, turn)
-        self.program.routes.setdefault(route, []).append(task)
+        self.program.conduits.setdefault(conduit, []).append(task)
         self.program.tasks += 1
         self.program.followed.update(earlier for earlier, _ in after)
         return task.number

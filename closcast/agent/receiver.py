@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from closcast.agent.congestion import Window
 from closcast.agent.parity import Block
-from closcast.agent.wire import Ack
+from closcast.agent.wire import Feedback
 
 LEAST_PATIENCE = 0.002
 STUCK_AFTER = 4
@@ -30,7 +30,7 @@ class Receiver:
     failed_repairs: int = 0
     """Of its first missing packet."""
 
-    def learn(self, ack: Ack, heard_group: bool, sent: int, crowd: float) -> None:
+    def learn(self, ack: Feedback, heard_group: bool, sent: int, crowd: float) -> None:
         known = self.highest
         lost = [range(max(gap.start, known), gap.stop) for gap in ack.gaps if gap.stop > known]
         if ack.highest > known:

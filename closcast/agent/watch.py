@@ -45,9 +45,9 @@ LONGEST_TEXT = 900
 
 @dataclass(slots=True)
 class Watched:
-    """A call in progress. Calls on one lane are numbered, and run in that order on every rank."""
+    """A call in progress. A context's calls are numbered, and begin in that order everywhere."""
 
-    lane: int
+    context: int
     number: int
     description: str
     timeout: float
@@ -110,11 +110,11 @@ class Watch:
         """It grows whenever `absent` does."""
         return len(self._gone) + len(self._left) + len(self.dropped)
 
-    def begin(self, lane: int, description: str, timeout: float, now: float) -> Watched:
-        history = self._history[lane]
+    def begin(self, context: int, description: str, timeout: float, now: float) -> Watched:
+        history = self._history[context]
         number = history[-1][0] + 1 if history else 1
         history.append((number, description[:LONGEST_TEXT]))
-        return Watched(lane, number, description[:LONGEST_TEXT], timeout, now)
+        return Watched(context, number, description[:LONGEST_TEXT], timeout, now)
 
     def check(self, call: Watched, awaited: Callable[[], Iterable[int]], now: float) -> float:
         """Probe or fail if the call has stalled for long enough. Says when to look again."""
@@ -149,7 +149,7 @@ class Watch:
         for turn, rank in enumerate(sorted(ranks, key=self._last_contact)[: call.fan_out]):
             if not turn or now - self._last_contact(rank) > min(limit / 4, RECENTLY):
                 self._probed_at[rank] = now
-                self._say(Kind.PROBE, rank, call.lane, call.number, call.description)
+                self._say(Kind.PROBE, rank, call.context, call.number, call.description)
         call.probed_at = now
         return self.next_check(call)
 
@@ -304,9 +304,11 @@ class Watch:
             if member != self._settings.rank:
                 self._say(kind, member, text=text)
 
-    def _say(self, kind: Kind, rank: int, lane: int = 0, number: int = 0, text: str = "") -> None:
+    def _say(
+        self, kind: Kind, rank: int, context: int = 0, number: int = 0, text: str = ""
+    ) -> None:
         body = text.encode()[:LONGEST_TEXT]
-        self.out.append(self._settings.control(kind, rank, lane, number, body))
+        self.out.append(self._settings.control(kind, rank, context, number, body))
 
     def _name(self, ranks: Iterable[int]) -> str:
         roles = {rank: "the reducer" if rank in self.reducers else f"rank {rank}" for rank in ranks}

@@ -74,7 +74,7 @@ class Datagram(NamedTuple):
     payload: Piece
 
 
-class Ack(NamedTuple):
+class Feedback(NamedTuple):
     """A receiver's whole state. Each position is the number of the first packet past it."""
 
     received: int
@@ -90,7 +90,7 @@ class Ack(NamedTuple):
         return _ACK.pack(self.consumed, self.highest, delay) + b"".join(gaps)
 
     @classmethod
-    def parse(cls, received: int, body: memoryview) -> Ack | None:
+    def parse(cls, received: int, body: memoryview) -> Feedback | None:
         """None if it is cut short or contradicts itself."""
         count, spare = divmod(len(body) - _ACK.size, _GAP.size)
         if spare or not 0 <= count <= MAX_GAPS:

@@ -9,8 +9,8 @@ from typing import Any
 
 from closcast.agent.arrays import Array
 from closcast.agent.communicator import Communicator
+from closcast.agent.context import Context
 from closcast.agent.job import Exchange, Job
-from closcast.agent.lane import Lane
 from closcast.agent.launch import Launch, read_launch
 from closcast.agent.multicast import Placement
 from closcast.agent.reducers.hiring import hire
@@ -52,13 +52,13 @@ class World(Communicator):
         self.present = job.present
         self.absent = sorted(set(range(launch.size)).difference(job.present))
         """Both are by the launcher's numbers, which differ from ours only if a rank is absent."""
-        self.announce = self._lane.announce
+        self.announce = self._context.announce
         self._process = os.getpid()
         atexit.register(self.close)
 
     def choice(self, collective: str, array: Array, root: int = 0) -> str:
         """The algorithm that `auto` takes for this whole buffer."""
-        name = choose(self._lane.call(collective, array.size, array.dtype, root))
+        name = choose(self._context.call(collective, array.size, array.dtype, root))
         if name == "reducers" and self._crew and self._crew.given_up:
             return choose(self._crew.side.call(collective, array.size, array.dtype, root))
         return name
@@ -81,7 +81,7 @@ class World(Communicator):
 
     def close(self) -> None:
         """Leave the job, once all that this rank sent has arrived. It happens at exit too."""
-        if self._lane.closed or os.getpid() != self._process:
+        if self._context.closed or os.getpid() != self._process:
             return
         atexit.unregister(self.close)
         groups = self._wind_down()
@@ -94,7 +94,7 @@ def _place(job: Job) -> tuple[Layout, Placement]:
     """Where the ranks are. Rank 0 asks the daemon for all, so that they cannot hear differently."""
     hosts: dict[str, int] = {}
     places = [(0, 0, hosts.setdefault(card["memory"], len(hosts))) for card in job.cards]
-    first = Lane(job, "first", range(len(places)), Layout(places))
+    first = Context(job, "first", range(len(places)), Layout(places))
     layout, placement, reducers = first.announce(None if first.rank else _locate(job))
     if reducers:
         job.engine.run(lambda: job.engine.admit([Member(*each) for each in reducers]))

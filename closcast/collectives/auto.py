@@ -24,10 +24,7 @@ from closcast.errors import InputError
 Candidates = Iterator[tuple[str, float]]
 
 _STRIPED = {"multicast": "multicast", "chain": "striped-ring", "ring": "striped-ring"}
-_SPARING = 0.93
-"""A reduce-scatter through reducers ties with a ring, but for filling its pipeline. It takes the
-tie, since it leaves the links towards the hosts to an allgather, which then costs little.
-"""
+_TIE = 1.25
 
 
 def choose(call: Call) -> str:
@@ -38,9 +35,20 @@ def choose(call: Call) -> str:
     candidates = _CANDIDATES[call.collective](time)
     if can_stripe(call):
         candidates = _with_stripes(call, time, candidates)
-    if call.layout.reducers and time.hosts > 1:
-        candidates = chain(candidates, _reducers(call, time))
-    return min(candidates, key=lambda candidate: candidate[1])[0]
+    return min(chain(candidates, _reducers(call, time)), key=lambda candidate: candidate[1])[0]
+
+
+def wins_beside_allgather(call: Call) -> bool:
+    """Whether a reduce-scatter should go through reducers if an allgather runs at the same time.
+
+    Alone it only ties with a ring. But it fills the links from the hosts and not those towards
+    them, and a multicast allgather does the opposite.
+    """
+    if not (call.collective == "reduce-scatter" and call.layout.multicast and call.layout.reducers):
+        return False
+    time = Estimate(call.layout, call.size)
+    without = min(seconds for _, seconds in _reduce_scatter(time))
+    return any(seconds < _TIE * without for _, seconds in _reducers(call, time))
 
 
 def _best_on_gpus(call: Call) -> str:
@@ -70,12 +78,14 @@ def _reducers(call: Call, time: Estimate) -> Candidates:
     def seconds(sent: float, *, multicast: bool = False) -> float:
         return time.reducing(sent, slice_count(call), depth(call), multicast=multicast)
 
+    if not call.layout.reducers or time.hosts == 1:
+        return
     if call.collective == "allreduce" and call.layout.multicast:
         yield "reducers", seconds(1, multicast=True)
     elif call.collective == "reduce":
         yield "reducers", seconds(1)
     elif call.collective == "reduce-scatter":
-        yield "reducers", seconds(time.others) * (_SPARING if call.layout.multicast else 1)
+        yield "reducers", seconds(time.others)
 
 
 def _broadcast(time: Estimate) -> Candidates:

@@ -97,13 +97,13 @@ class Estimate:
         """Each rank sends so much to its reducer, and the ranks then agree that all went well."""
         layout, bits = self.layout, 8 * self.size
         switch, _, rate, uplinks, uplink_rate = np.array(layout.reducers).T
-        ranks = np.bincount(layout.adders, minlength=len(rate))
+        ranks = np.bincount(layout.reducer_of, minlength=len(rate))
         if not (layout.rate and rate[ranks > 0].all()):
             return math.inf
-        away = switch[layout.adders] != layout.array[:, SWITCH]
+        away = switch[layout.reducer_of] != layout.array[:, SWITCH]
         partial = 1 - 1 / np.count_nonzero(ranks)
         # Unicast enters a leaf by one link. The sums come by another, if there is one.
-        entering = sent * np.bincount(layout.adders, away, len(rate)) + partial
+        entering = sent * np.bincount(layout.reducer_of, away, len(rate)) + partial
         entering += partial * (multicast & (uplinks < 2))
         leaving = sent * np.bincount(layout.array[away, SWITCH]).max(initial=0)
         buffers = np.maximum(entering, leaving) / np.maximum(uplink_rate, layout.rate)

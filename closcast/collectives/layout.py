@@ -21,7 +21,7 @@ ASSUMED_RATE = 1e9
 """Bits a second on a link that states no rate."""
 
 
-class Adder(NamedTuple):
+class ReducerPlace(NamedTuple):
     """Where a reducer is, and how well it is connected. A rate that is not known is 0."""
 
     switch: int
@@ -68,13 +68,13 @@ class Layout:
     """Each rank's NIC, as a host of the fabric. Empty if every server has only one."""
     inside_rate: float | None = None
     """Bits a second between each GPU of a server and the others, if known."""
-    reducers: Sequence[Adder] = ()
+    reducers: Sequence[ReducerPlace] = ()
     """Those that may add for these ranks."""
     add_rate: float | None = 8e9
     """Bits a second that a reducer can take in and add. None means all that its link brings."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reducers", tuple(map(Adder._make, self.reducers)))
+        object.__setattr__(self, "reducers", tuple(map(ReducerPlace._make, self.reducers)))
         object.__setattr__(self, "nics", tuple(self.nics))
         if not len(self.places):
             raise InputError("a collective needs at least one rank")
@@ -147,16 +147,16 @@ class Layout:
         return np.array(rows, np.int64)
 
     @cached_property
-    def adders(self) -> Ints:
+    def reducer_of(self) -> Ints:
         """Each rank's index in `reducers`. Ranks take those of their leaf in turn, or else all."""
         switches = np.array([reducer.switch for reducer in self.reducers])
-        leaves, adders = self.array[self.order, SWITCH], np.empty(len(self), np.int64)
+        leaves, reducer_of = self.array[self.order, SWITCH], np.empty(len(self), np.int64)
         for leaf in np.intersect1d(switches, leaves):
             ranks = self.order[leaves == leaf]
-            adders[ranks] = np.resize(np.flatnonzero(switches == leaf), len(ranks))
+            reducer_of[ranks] = np.resize(np.flatnonzero(switches == leaf), len(ranks))
         others = self.order[~np.isin(leaves, switches)]
-        adders[others] = np.arange(len(others)) % len(switches)
-        return adders
+        reducer_of[others] = np.arange(len(others)) % len(switches)
+        return reducer_of
 
     @property
     def stripes(self) -> int:
@@ -186,7 +186,7 @@ class Layout:
         return int(counts[0]) if counts.min() == counts.max() else None
 
 
-def _reducers(fabric: Fabric, leaves: set[int], taken: set[int]) -> list[Adder]:
+def _reducers(fabric: Fabric, leaves: set[int], taken: set[int]) -> list[ReducerPlace]:
     """Those on the ranks' leaves, or if these have none, no more than there are ranks elsewhere."""
     found = []
     for node in map(fabric.node, fabric.reducers):
@@ -195,7 +195,9 @@ def _reducers(fabric: Fabric, leaves: set[int], taken: set[int]) -> list[Adder]:
             up = [
                 fabric.links[x].rate or 0 for to, x in fabric.adjacent[leaf] if fabric.is_switch(to)
             ]
-            found.append(Adder(leaf, host, fabric.links[link].rate or 0, len(up), min(up or [0])))
+            found.append(
+                ReducerPlace(leaf, host, fabric.links[link].rate or 0, len(up), min(up or [0]))
+            )
     return [each for each in found if each.switch in leaves] or found[: len(taken)]
 
 

@@ -27,7 +27,7 @@ from closcast.rules.plan.record import Wish
 from closcast.rules.walk import Walker
 from closcast.sim.arrivals import Arrival
 from closcast.sim.fluid import Clock
-from closcast.sim.job import Job
+from closcast.sim.job import SimulatedJob
 from closcast.sim.multicast import Carriage, by_group, by_labels, groups_of
 from closcast.sim.simulator import Simulator, simulable
 from closcast.sim.stepped import Stepped
@@ -148,7 +148,7 @@ class Cluster:
             start = fall_back
         self._clock.after(self._delay if wanted else 0, start)
 
-    def _needing_rules(self, job: Job) -> list[Group]:
+    def _needing_rules(self, job: SimulatedJob) -> list[Group]:
         return [
             group
             for group in {group.name: group for group in job.groups.values()}.values()
@@ -164,7 +164,7 @@ class Cluster:
         rules = self._simulator.network, self._planner, self._walker
         return self._labelled(group.receivers, sender) or by_group(*rules, group, sender)
 
-    def _release(self, job: Job, groups: list[Group]) -> None:
+    def _release(self, job: SimulatedJob, groups: list[Group]) -> None:
         self._link_bytes, job.link_bytes = self._link_bytes + job.link_bytes, 0
         planner = self._planner
         if planner:

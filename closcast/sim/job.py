@@ -47,7 +47,7 @@ class Messages(NamedTuple):
         return all(map(np.array_equal, self, other))
 
 
-class Traffic(NamedTuple):
+class Transmission(NamedTuple):
     flows: Flows
     delay: float
     """From when the last byte is sent until it has arrived."""
@@ -56,7 +56,7 @@ class Traffic(NamedTuple):
     """Those that cross the network."""
 
 
-class Job:
+class SimulatedJob:
     def __init__(
         self,
         schedule: Schedule,
@@ -95,11 +95,11 @@ class Job:
     def network(self) -> Network:
         return self.router.network
 
-    def count(self, traffic: Traffic) -> None:
+    def count(self, traffic: Transmission) -> None:
         self.link_bytes += traffic.link_bytes
         self.messages += traffic.messages
 
-    def traffic(self, messages: Messages, pending: Floats | float = 0) -> Traffic:
+    def traffic(self, messages: Messages, pending: Floats | float = 0) -> Transmission:
         src, dst, chunks = messages
         if len(src) and (
             min(src.min(), dst.min() - RAIL) < 0 or max(src.max(), dst.max()) >= len(self.host)
@@ -119,7 +119,7 @@ class Job:
         )
         if not (real := seconds > 0).all():
             flow, resource, seconds = flow[real], resource[real], seconds[real]
-        return Traffic(
+        return Transmission(
             Flows(np.maximum(size, 1), flow, resource, seconds),
             float(paths.delay.max(initial=0) + self.costs.latency * (src != dst).any()),
             float(carried.sum()),

@@ -88,7 +88,7 @@ def groups_of(
         group = Group(name, members, sending)
         if len(own) > 1 and rail < 0 and layout.reducers:  # As in the group that agents lease.
             reducers = (
-                fabric.hosts[layout.reducers[n].host].name for n in np.unique(layout.adders)
+                fabric.hosts[layout.reducers[n].host].name for n in np.unique(layout.reducer_of)
             )
             group = replace(group, senders=tuple(dict.fromkeys([*sending, *reducers])))
         if len(own) == 1 and own[0][0] < len(layout) and not options.merges:

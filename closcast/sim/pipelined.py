@@ -20,7 +20,7 @@ from closcast.collectives.model import EVERYONE, RAIL
 from closcast.collectives.parts import Address, Message, messages, with_dependencies
 from closcast.errors import InputError
 from closcast.sim.fluid import Clock
-from closcast.sim.job import Job, Messages, Traffic
+from closcast.sim.job import Messages, SimulatedJob, Transmission
 
 MOST_MESSAGES = 100_000
 PIECES = 8
@@ -44,13 +44,15 @@ class _Task:
 
 
 class Pipelined:
-    def __init__(self, job: Job, clock: Clock, tick: Callable[[], None], pieces: int) -> None:
+    def __init__(
+        self, job: SimulatedJob, clock: Clock, tick: Callable[[], None], pieces: int
+    ) -> None:
         self.job = job
         self.clock = clock
         self._tick = tick
         self._pieces = min(pieces, self._count_pieces())
         self._arrivals: dict[tuple[int, ...], _Task] = defaultdict(_Task)
-        self._known: dict[tuple[int, int, int], Traffic] = {}
+        self._known: dict[tuple[int, int, int], Transmission] = {}
 
     def start(self) -> None:
         beginning = _Task()
@@ -144,7 +146,7 @@ class Pipelined:
 
         self.clock.start(traffic.flows, when_sent, (int(self.job.core[message.src]), message.step))
 
-    def _traffic(self, src: int, dst: int, chunks: int) -> Traffic:
+    def _traffic(self, src: int, dst: int, chunks: int) -> Transmission:
         """That of the whole message, but with the flows of one piece."""
         job, key = self.job, (src, dst, chunks)
         adaptive = job.router.routing == "adaptive"

@@ -13,7 +13,7 @@ from closcast.fabric import Fabric, Group
 from closcast.sim.bounds import lower_bound
 from closcast.sim.costs import Costs
 from closcast.sim.fluid import Clock
-from closcast.sim.job import Job
+from closcast.sim.job import SimulatedJob
 from closcast.sim.multicast import MOST_SENDERS, Carriage, Multicaster, groups_of, planning_options
 from closcast.sim.network import DEFAULT_RATE, Network
 from closcast.sim.pipelined import PIECES, Pipelined
@@ -117,7 +117,7 @@ class Simulator:
         distinct = {group.name: group for own in groups for group in own.values()}
         carry = self._multicaster(self.network, tuple(distinct.values()), options).carriage
         clock = Clock(0 if self._router.routing == "minimal" else _SPRAYED_SLACK)
-        jobs: list[Job] = []
+        jobs: list[SimulatedJob] = []
         for schedule, own in zip(schedules, groups, strict=True):
             job = self.job(schedule, own, carry, sum(len(job.host) for job in jobs))
             jobs.append(job)
@@ -134,13 +134,13 @@ class Simulator:
         groups: dict[tuple[int, int], Group],
         carry: Callable[[Group, str], Carriage],
         cores_before: int | None,
-    ) -> Job:
-        return Job(schedule, self._router, groups, carry, self.costs, cores_before)
+    ) -> SimulatedJob:
+        return SimulatedJob(schedule, self._router, groups, carry, self.costs, cores_before)
 
     def lower_bound(self, call: Call) -> float:
         return lower_bound(self.network, call, self.costs.latency)
 
-    def _timing(self, job: Job) -> Timing:
+    def _timing(self, job: SimulatedJob) -> Timing:
         counts = round(job.link_bytes), job.messages, job.steps, frozenset(job.encodings)
         return Timing(job.seconds, self.lower_bound(job.schedule.call), *counts)
 

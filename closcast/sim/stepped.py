@@ -11,13 +11,13 @@ from functools import partial
 
 from closcast.errors import RefusedError
 from closcast.sim.fluid import Action, Clock
-from closcast.sim.job import Job, Messages, Traffic
+from closcast.sim.job import Messages, SimulatedJob, Transmission
 
 
 class Stepped:
     def __init__(
         self,
-        job: Job,
+        job: SimulatedJob,
         clock: Clock,
         tick: Action = lambda: None,
         *,
@@ -47,13 +47,13 @@ class Stepped:
             self.job.count(traffic)
             self.clock.start(traffic.flows, partial(self.clock.after, traffic.delay, self.start))
 
-    def _merged(self) -> Iterator[Traffic]:
+    def _merged(self) -> Iterator[Transmission]:
         for messages, times in self._runs():
             flows, delay, link_bytes, count = self._traffic(messages)
             flows = replace(flows, size=flows.size * times, seconds=flows.seconds * times)
-            yield Traffic(flows, delay * times, link_bytes * times, count * times)
+            yield Transmission(flows, delay * times, link_bytes * times, count * times)
 
-    def _one_by_one(self) -> Iterator[Traffic]:
+    def _one_by_one(self) -> Iterator[Transmission]:
         for messages, times in self._runs():
             yield (traffic := self._traffic(messages))
             for _ in range(times - 1):
@@ -77,6 +77,6 @@ class Stepped:
     def _adapts(self) -> bool:
         return self.job.router.routing == "adaptive"
 
-    def _traffic(self, messages: Messages) -> Traffic:
+    def _traffic(self, messages: Messages) -> Transmission:
         pending = self.clock.pending(len(self.job.network.capacity)) if self._adapts else 0
         return self.job.traffic(messages, pending)

@@ -51,7 +51,7 @@ def never_compiled(cls: T) -> T:
     return cls
 
 
-class _Task(NamedTuple):
+class _Errand(NamedTuple):
     run: Callable[[], object]
     arrays: Sequence[Array]
     future: Future[None]
@@ -64,7 +64,7 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._tasks: SimpleQueue[_Errand | None] = SimpleQueue()
         self._running: dict[Future[None], Sequence[Array]] = {}
         self._thread = threading.Thread(target=self._serve, name="closcast-torch", daemon=True)
         self._thread.start()
@@ -74,7 +74,7 @@ class Worker:
 
         Two such calls on different memory may then run at once.
         """
-        self._tasks.put(_Task(task, arrays, future := Future[None]()))
+        self._tasks.put(_Errand(task, arrays, future := Future[None]()))
         return future
 
     def join(self) -> None:

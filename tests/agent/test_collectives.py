@@ -60,7 +60,7 @@ def outcome(comm, collective, block, root, algorithm):
 def run_everything(comm, blocks):
     wrong, ran = [], 0
     for collective in COLLECTIVES:
-        for algorithm in ("auto", *algorithms_for(Call(collective, comm._lane.layout, 1 << 20))):
+        for algorithm in ("auto", *algorithms_for(Call(collective, comm._context.layout, 1 << 20))):
             for block in blocks:
                 got, wanted = outcome(comm, collective, block, ran % comm.size, algorithm)
                 ran += 1
@@ -91,7 +91,7 @@ def test_the_algorithms_of_other_fabrics_run(spec, algorithms):
     layout = Layout.of(fabric, [host.name for host in fabric.hosts])
 
     def program(comm):
-        comm._lane.layout = layout
+        comm._context.layout = layout
         return [outcome(comm, name, 3000, 0, how) for name, how in algorithms.items()]
 
     assert all(np.array_equal(*pair) for pairs in succeed(6, program) for pair in pairs)
@@ -102,10 +102,10 @@ def test_a_relay_ring_forwards_chunks_between_gpus_that_share_no_link():
     layout = Layout([(0, gpu, gpu) for gpu in range(3)], "gpus", 1e11, nvlinks=nvlinks)
 
     def program(comm):
-        comm._lane.layout = layout
+        comm._context.layout = layout
         right = np.array_equal(*outcome(comm, "allreduce", 3000, 0, "relay-ring"))
         streams = comm._job.engine.endpoint.outboxes
-        return right, {peer for stream, peer in streams if stream == comm._lane.number}
+        return right, {peer for stream, peer in streams if stream == comm._context.number}
 
     assert succeed(3, program) == [(True, {1}), (True, {0, 2}), (True, {1})]
 
@@ -175,7 +175,7 @@ def test_results_are_bit_identical_on_every_rank():
         chance, found = np.random.default_rng(comm.rank), []
         rough = (chance.standard_normal(6001) * 10 ** chance.uniform(-8, 8, 6001)).astype("f4")
         odd = chance.choice(np.array([0, 1 << 31, 0x7FC00001 + comm.rank], "u4"), 6001).view("f4")
-        for algorithm in algorithms_for(Call("allreduce", comm._lane.layout, rough.nbytes)):
+        for algorithm in algorithms_for(Call("allreduce", comm._context.layout, rough.nbytes)):
             for data, op in ((rough, "sum"), (odd, "sum"), (odd, "min"), (rough.view("u1"), "max")):
                 comm.allreduce(mine := data.copy(), op, algorithm=algorithm)
                 found.append((algorithm, op, hash(mine.tobytes())))

@@ -220,7 +220,7 @@ def test_stray_and_malformed_packets_change_nothing():
     network, chance = Network(3), random.Random(1)
     transfer = Transfer(network, 200_000)
     far = 1 << 62
-    full = wire.Ack(0, 0, far, 0.0, [range(1 << 31)]).body()
+    full = wire.Feedback(0, 0, far, 0.0, [range(1 << 31)]).body()
     packets = [
         *(chance.randbytes(size) for size in range(60)),
         *(

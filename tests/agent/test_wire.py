@@ -49,7 +49,7 @@ def test_a_run_ends_at_a_gap_another_stream_or_a_packet_that_is_no_data():
 
 
 def test_scapy_reads_and_writes_what_agents_do():
-    ack = wire.Ack(10, 8, 20, 0.001, [range(10, 12), range(15, 16)])
+    ack = wire.Feedback(10, 8, 20, 0.001, [range(10, 12), range(15, 16)])
     *_, header, body = Settings(9, 1, 2).control(wire.Kind.ACK, 0, 5, 10, ack.body())
     (sent,) = pack(body, header)
     built = Closcast(source=1, job=9, stream=5, sequence=10) / Ack(

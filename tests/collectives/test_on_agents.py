@@ -23,7 +23,7 @@ def test_allreduce_on_real_bytes(layout):
     inputs = np.random.default_rng(0).normal(size=(ranks, 30_011))
 
     def program(comm):
-        comm._lane.layout = layout  # What the daemon would have said.
+        comm._context.layout = layout  # What the daemon would have said.
         results = [inputs[comm.rank].copy() for _ in special]
         for name, array in zip(special, results, strict=True):
             comm.allreduce(array, algorithm=name)

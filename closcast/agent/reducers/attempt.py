@@ -5,7 +5,9 @@ all have *voted*, among themselves, that they have it. After any vote against, e
 it has overwritten, and they make this call and all later ones by unicast. The reducers add over
 ordered streams of bytes, so no loss or duplicate can make them add a slice twice.
 
-All of this has streams of its own, so the lane's own are free for an allgather meanwhile.
+All of this has streams of its own, so the context's own are free for an allgather meanwhile. Where
+reducers win only beside one, the call is *optional*. The ranks then make it by unicast, and ever
+more seldom *ask* each other whether any has seen such an overlap, until one has.
 """
 
 from __future__ import annotations
@@ -17,12 +19,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from closcast.agent.context import Context
 from closcast.agent.engine import Engine
 from closcast.agent.execution import Execution, LengthError
-from closcast.agent.lane import Lane
 from closcast.agent.reducers.orders import STREAM, Order, Reduction, Team
-from closcast.agent.request import Binding, Request, stream_number
 from closcast.agent.streams import Turn
+from closcast.agent.submission import Binding, Submission, stream_number
 from closcast.agent.watch import Watched
 from closcast.collectives import EVERYONE
 
@@ -35,33 +37,38 @@ class _Ways(NamedTuple):
     through: Binding
     vote: Binding
     without: Binding
+    ask: Binding | None
+    """For an optional call."""
 
 
 class Crew:
-    """The reducers of one lane, as one of its ranks sees them."""
+    """The reducers of one context, as one of its ranks sees them."""
 
-    def __init__(self, lane: Lane, group: str | None) -> None:
-        job, layout = lane.job, lane.layout
+    def __init__(self, context: Context, group: str | None) -> None:
+        job, layout = context.job, context.layout
         plain = replace(layout, multicast=False, reducers=())
-        self.side = Lane(job, (lane.name, "reducers"), lane.ranks, plain)
-        self.team = Team(self.side.number, lane.ranks, layout, job.launch.size)
+        self.side = Context(job, (context.name, "reducers"), context.ranks, plain)
+        self.team = Team(self.side.number, context.ranks, layout, job.launch.size)
         self.given_up = False
-        """Every rank sets this in the same call."""
-        self._lane, self._group = lane, group
+        self.overlaps = False
+        """Every rank sets these two in the same call."""
+        self.optional_calls = 0
+        self._context, self._group = context, group
         self._introduced = False
 
-    def bind(self, reduction: Reduction, description: str) -> Binding:
+    def bind(self, reduction: Reduction, description: str, optional: bool) -> Binding:
         collective, length, _, op, root = reduction
         ways = _Ways(
             reduction,
             self.team.rank_binding(reduction, self.side.rank),
             self.side.bind("allreduce", 1, np.dtype(bool), 0, "min", "auto"),
             self.side.bind(collective, length, reduction.dtype, root, op, "auto"),
+            self.side.bind("allreduce", 1, np.dtype(bool), 0, "max", "auto") if optional else None,
         )
         return Binding(
             ways.through.program,
-            self._lane.number,
-            self._lane.ranks,
+            self._context.number,
+            self._context.ranks,
             description,
             fills="out" if collective == "reduce-scatter" else None,
             begin=partial(Attempt, self, ways),
@@ -69,14 +76,16 @@ class Crew:
 
     def order(self, engine: Engine, reduction: Reduction, seal: bytes) -> bool:
         """The first rank of each reducer tells it of a call. False if that could not be sent."""
-        team, adders = self.team, self.team.layout.adders
-        order = Order(team.lane, seal.hex(), reduction)
+        team, reducer_of = self.team, self.team.layout.reducer_of
+        order = Order(team.context, seal.hex(), reduction)
         if not self._introduced:
             order = order._replace(ranks=list(team.ranks), group=self._group)
-            for reducer in (team.first_reducer + np.unique(adders)).tolist():
-                engine.endpoint.inbox(stream_number(team.lane, EVERYONE), reducer, len(adders))
-        self._introduced, own = True, int(adders[self.side.rank])
-        if np.argmax(adders == own) != self.side.rank:
+            for reducer in (team.first_reducer + np.unique(reducer_of)).tolist():
+                engine.endpoint.inbox(
+                    stream_number(team.context, EVERYONE), reducer, len(reducer_of)
+                )
+        self._introduced, own = True, int(reducer_of[self.side.rank])
+        if np.argmax(reducer_of == own) != self.side.rank:
             return True
         outbox, packed = engine.endpoint.outbox(STREAM, team.first_reducer + own), order.pack()
         return outbox.write(memoryview(packed), Turn(-1), lent=True) == len(packed)
@@ -86,20 +95,22 @@ class Attempt:
     """The trial, the vote, and after a vote against, the call without reducers."""
 
     def __init__(
-        self, crew: Crew, ways: _Ways, engine: Engine, request: Request, watched: Watched
+        self, crew: Crew, ways: _Ways, engine: Engine, submission: Submission, watched: Watched
     ) -> None:
         self._crew, self._ways, self._engine, self._seal = crew, ways, engine, watched.seal
         self._watched = watched
-        self._buffers, self._lookout = request.buffers, engine.watch.lookout
+        self._buffers, self._lookout = submission.buffers, engine.watch.lookout
         self._ballot = bytearray(1)
         self._result, self._input = self._overwritten(), b""
-        if crew.given_up:
-            self._enter(ways.without)
+        if crew.given_up or not ways.ask or crew.overlaps:
+            self._begin(through=not crew.given_up)
             return
-        if not self._lookout.dismissed and not crew.order(engine, ways.reduction, self._seal):
-            engine.watch.dismiss("a reducer takes no more orders")
-        self._input = bytes(self._result)
-        self._enter(ways.vote if self._lookout.dismissed else ways.through)
+        crew.optional_calls += 1
+        if crew.optional_calls.bit_count() == 1:
+            self._ballot[0] = watched.context in engine.overlapping
+            self._enter(ways.ask)
+        else:
+            self._begin(through=False)
 
     @property
     def inbound(self) -> int:
@@ -136,6 +147,16 @@ class Attempt:
     def abandon(self) -> None:
         self._execution.abandon()
 
+    def _begin(self, *, through: bool) -> None:
+        ways, engine = self._ways, self._engine
+        if not through:
+            self._enter(ways.without)
+            return
+        if not self._lookout.dismissed and not self._crew.order(engine, ways.reduction, self._seal):
+            engine.watch.dismiss("a reducer takes no more orders")
+        self._input, self._ballot[0] = bytes(self._result), False
+        self._enter(ways.vote if self._lookout.dismissed else ways.through)
+
     def _advance(self) -> bool:
         try:
             return self._execution.advance()
@@ -148,7 +169,10 @@ class Attempt:
     def _go_on(self) -> bool:
         """Enter the next phase, if it is time."""
         ways, done = self._ways, self._execution.done
-        if self._binding is ways.through and (done or self._lookout.dismissed):
+        if self._binding is ways.ask and done:
+            self._crew.overlaps = bool(self._ballot[0])
+            self._begin(through=self._crew.overlaps)
+        elif self._binding is ways.through and (done or self._lookout.dismissed):
             self._execution.abandon()
             self._ballot[0] = done
             self._enter(ways.vote)
@@ -166,7 +190,8 @@ class Attempt:
 
     def _enter(self, binding: Binding) -> None:
         is_vote = binding is self._ways.vote
-        buffers = (memoryview(self._ballot), _NOTHING) if is_vote else self._buffers
+        is_ballot = is_vote or binding is self._ways.ask
+        buffers = (memoryview(self._ballot), _NOTHING) if is_ballot else self._buffers
         self._binding, self._watched.is_idling = binding, is_vote and not self._ballot[0]
         self._execution: Execution = self._engine.execute(binding, buffers, self._seal)
 

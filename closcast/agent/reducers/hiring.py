@@ -70,8 +70,8 @@ def serving(brief: Brief, answers: dict[str, Any]) -> tuple[Layout, list[Member]
     """`answers` has each reducer's place, or why it does not serve. All sides go by this."""
     layout = Layout(**brief["layout"])
     found = {
-        adder: Member(*answers[host])
-        for host, adder in zip(brief["hosts"], layout.reducers, strict=True)
+        place: Member(*answers[host])
+        for host, place in zip(brief["hosts"], layout.reducers, strict=True)
         if isinstance(answers.get(host), list)
     }
     return replace(layout, reducers=list(found)), list(found.values())

@@ -17,13 +17,13 @@ import numpy as np
 
 from closcast.agent.arrays import BFLOAT16, combiner, type_name
 from closcast.agent.program import Surroundings, compile_part
-from closcast.agent.request import Binding
+from closcast.agent.submission import Binding
 from closcast.collectives import Call, Layout, Operation, Part, Schedule, Span, part, schedule
 from closcast.collectives.model import BLOCKED
 
 ROUND = 4 << 20
 STREAM = 2
-"""Of the orders. Every lane's streams have other numbers."""
+"""Of the orders. Every context's streams have other numbers."""
 LENGTH_BYTES, LONGEST_ORDER = 4, 1 << 20
 
 
@@ -50,11 +50,11 @@ class Reduction(NamedTuple):
 
 
 class Order(NamedTuple):
-    lane: int
+    context: int
     seal: str
     reduction: Reduction
     ranks: Sequence[int] = ()
-    """The job's rank for each of the lane's. Only a lane's first order has them."""
+    """The job's rank for each of the context's. Only a context's first order has them."""
     group: str | None = None
     """The address at which they hear multicasts."""
 
@@ -64,14 +64,14 @@ class Order(NamedTuple):
 
     @classmethod
     def parse(cls, text: bytes) -> Order:
-        lane, seal, reduction, *rest = json.loads(text)
-        return cls(lane, seal, Reduction(*reduction), *rest)
+        context, seal, reduction, *rest = json.loads(text)
+        return cls(context, seal, Reduction(*reduction), *rest)
 
 
 class Team(NamedTuple):
-    """A lane's ranks, and the reducers that serve them."""
+    """A context's ranks, and the reducers that serve them."""
 
-    lane: int
+    context: int
     ranks: Sequence[int]
     layout: Layout
     first_reducer: int
@@ -117,7 +117,7 @@ class Team(NamedTuple):
         members = [*self.ranks, *(numbers[host] for host in plan.relays)]
         program = compile_part(mine, reduction.dtype.itemsize, surroundings)
         combine = combiner(reduction.op, reduction.dtype)
-        return Binding(program, self.lane, members, reduction.collective, combine=combine)
+        return Binding(program, self.context, members, reduction.collective, combine=combine)
 
 
 def _part(plan: Schedule, reduction: Reduction, member: int) -> Part:

@@ -21,9 +21,9 @@ from closcast.agent.program import Program
 from closcast.agent.reducers.hiring import PATIENCE, Brief, serving
 from closcast.agent.reducers.orders import STREAM
 from closcast.agent.reducers.shift import Shift
-from closcast.agent.request import Binding, Request
 from closcast.agent.settings import Member, Settings
 from closcast.agent.shared import SharedMemory
+from closcast.agent.submission import Binding, Submission
 from closcast.agent.udp import RECEIVE_BUFFER, Udp
 from closcast.api import Assignment
 from closcast.client import Client, NoEntryError
@@ -105,7 +105,7 @@ class Reducer:
                 engine, shift = self._join(host, interface, assignment, undo)
                 log.info("%s: serving %d ranks", name, len(brief["ranks"]))
                 binding = Binding(Program(), STREAM, (), "adding", begin=shift)
-                engine.submit(Request(binding, (memoryview(b""),) * 2, math.inf)).result()
+                engine.submit(Submission(binding, (memoryview(b""),) * 2, math.inf)).result()
             log.info("%s: ended", name)
         except (ClosCastError, OSError) as error:
             log.warning("%s: given up: %s", name, error)

@@ -21,19 +21,19 @@ from closcast.agent.reducers.orders import (
     Reduction,
     Team,
 )
-from closcast.agent.request import Binding, Request, stream_number
+from closcast.agent.submission import Binding, Submission, stream_number
 from closcast.agent.watch import Watched
 from closcast.collectives import EVERYONE, Layout
 from closcast.errors import ClosCastError
 
 PROGRAMS_KEPT = 16
 MOST_WAITING = 4
-"""Orders of one lane. Ranks send the next only when they have the result of the last."""
+"""Orders of one context. Ranks send the next only when they have the result of the last."""
 
 
 @dataclass(slots=True)
 class _Desk:
-    """What it does for one lane."""
+    """What it does for one context."""
 
     team: Team
     calls: deque[Iterator[tuple[Binding, Execution]]] = field(default_factory=deque)
@@ -51,7 +51,7 @@ class Shift:
         group_port: int,
         reserve: Callable[[int], None],
         engine: Engine,
-        request: Request,
+        submission: Submission,
         watched: Watched,
     ) -> None:
         """`reserve` takes more bytes of the reducer's memory, or raises."""
@@ -141,16 +141,16 @@ class Shift:
         return progress
 
     def _accept(self, order: Order) -> None:
-        if order.lane not in self._desks:
+        if order.context not in self._desks:
             layout = replace(self._layout.subset(order.ranks), multicast=bool(order.group))
-            self._desks[order.lane] = _Desk(
-                Team(order.lane, order.ranks, layout, len(self._layout))
+            self._desks[order.context] = _Desk(
+                Team(order.context, order.ranks, layout, len(self._layout))
             )
             if order.group:
-                stream = stream_number(order.lane, EVERYONE)
+                stream = stream_number(order.context, EVERYONE)
                 self._endpoint.send_to_group(stream, list(order.ranks)).copies = 1
                 self._engine.udp.routes[stream] = [(order.group, self._group_port)]
-        if len((desk := self._desks[order.lane]).calls) >= MOST_WAITING:
+        if len((desk := self._desks[order.context]).calls) >= MOST_WAITING:
             raise ClosCastError("the ranks send orders, but not their data")
         desk.calls.append(self._rounds(desk, order.reduction, bytes.fromhex(order.seal)))
 
@@ -159,12 +159,12 @@ class Shift:
     ) -> Iterator[tuple[Binding, Execution]]:
         ranks, settings = len(desk.team.ranks), self._endpoint.settings
         for stretch in reduction.rounds(ranks):
-            binding = self._bind(desk.team.lane, reduction, len(stretch))
+            binding = self._bind(desk.team.context, reduction, len(stretch))
             size = len(stretch) * reduction.blocks(ranks) * reduction.dtype.itemsize
             streams = sum(
-                settings.capacity * settings.segment + UNSENT_BYTES * (route.kind == "send")
-                for route in binding.program.routes
-                if route.kind != "local"
+                settings.capacity * settings.segment + UNSENT_BYTES * (conduit.kind == "send")
+                for conduit in binding.program.conduits
+                if conduit.kind != "local"
             )
             if (needed := size + binding.program.staging + streams) > desk.reserved:
                 self._reserve(needed - desk.reserved)
@@ -172,6 +172,6 @@ class Shift:
             buffers = np.empty(size, np.uint8).data, memoryview(b"")
             yield binding, self._engine.execute(binding, buffers, seal)
 
-    def _bind_round(self, lane: int, reduction: Reduction, size: int) -> Binding:
-        team = self._desks[lane].team
+    def _bind_round(self, context: int, reduction: Reduction, size: int) -> Binding:
+        team = self._desks[context].team
         return team.reducer_binding(reduction, size, self._endpoint.settings.rank)

@@ -43,8 +43,10 @@ def reducers(call: Call) -> Schedule:
         raise InputError("it needs several ranks, and reducers to serve them")
     if call.collective == "allreduce" and not layout.multicast:
         raise InputError("it needs multicast, which these ranks do not have")
-    order = call.root_first(layout.order[np.argsort(layout.adders[layout.order], kind="stable")])
-    working, own = np.unique(layout.adders[order], return_inverse=True)
+    order = call.root_first(
+        layout.order[np.argsort(layout.reducer_of[layout.order], kind="stable")]
+    )
+    working, own = np.unique(layout.reducer_of[order], return_inverse=True)
     cast = _Cast(np.arange(call.ranks), call.ranks + own, call.ranks + np.arange(len(working)))
     count = slice_count(call)
     chunks, stages = _STAGES[call.collective](cast, count)
@@ -60,7 +62,7 @@ def reducers(call: Call) -> Schedule:
 
 def depth(call: Call) -> int:
     """The steps that a slice takes."""
-    working = len(np.unique(call.layout.adders))
+    working = len(np.unique(call.layout.reducer_of))
     return working + 1 if call.collective == "reduce" else 2 + (working > 1)
 
 

@@ -1,4 +1,4 @@
-"""A set of ranks, and the ordered sequence of calls that they make together."""
+"""A context, as in MPI: a set of ranks, and the sequence of calls that they make together."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from closcast.agent.execution import Confirm
 from closcast.agent.job import Job, digest
 from closcast.agent.program import Surroundings, compile_part
 from closcast.agent.reducers.orders import Reduction
-from closcast.agent.request import Binding, Message, Request
+from closcast.agent.submission import Binding, Letter, Submission
 from closcast.collectives import (
     DATA,
     RESULT,
@@ -32,6 +32,7 @@ from closcast.collectives import (
     part,
     schedule,
 )
+from closcast.collectives.auto import wins_beside_allgather
 from closcast.collectives.model import BLOCKED, ROOTED
 from closcast.collectives.roots import LARGE
 from closcast.errors import ClosCastError, InputError
@@ -47,7 +48,7 @@ _SLOW = {"float16": 2.5, "bfloat16": 1.5}
 _EMPTY = np.empty(0, np.uint8)
 
 
-class Lane:
+class Context:
     def __init__(self, job: Job, name: object, ranks: Sequence[int], layout: Layout) -> None:
         """`ranks` are the job's, and `name` is the same on all of them and unique in the job."""
         self.job, self.name, self.ranks, self.layout = job, name, ranks, layout
@@ -68,7 +69,7 @@ class Lane:
         self.closed = False
         self.root_watchers: dict[int, Callable[[int, int, Future[None]], None]] = {}
         """For a group, what to tell of each call in which only one rank multicasts much to it."""
-        self.through_reducers: Callable[[Reduction, str], Binding] | None = None
+        self.through_reducers: Callable[[Reduction, str, bool], Binding] | None = None
         self.bind = lru_cache(PROGRAMS_KEPT)(self._bind_collective)
         self._uneven = lru_cache(PROGRAMS_KEPT)(self._bind_uneven)
         self._message = lru_cache(PROGRAMS_KEPT)(self._bind_message)
@@ -89,7 +90,7 @@ class Lane:
         binding = self.bind(collective, data.size, data.dtype, root, op, algorithm)
         buffers = bytes_of(data), bytes_of(result)
         timeout = timeout or self.job.launch.timeout
-        call = self._engine().submit(Request(binding, buffers, timeout, finish))
+        call = self._engine().submit(Submission(binding, buffers, timeout, finish))
         for group, rank, size in binding.roots:
             self.root_watchers[group](rank, size, call)
         return call
@@ -108,7 +109,7 @@ class Lane:
             self._uneven(gives, takes, data.dtype),
             (bytes_of(data), bytes_of(result)),
         )
-        return self._engine().submit(Request(binding, buffers, timeout, finish))
+        return self._engine().submit(Submission(binding, buffers, timeout, finish))
 
     def start_message(
         self,
@@ -122,7 +123,7 @@ class Lane:
     ) -> Future[int]:
         contents = f"{data.size} {type_name(data.dtype)}"
         bind = partial(self._message, sending, contents, data.nbytes)
-        message = Message(sending, peer, tag, bytes_of(data), contents, timeout, bind, finish)
+        message = Letter(sending, peer, tag, bytes_of(data), contents, timeout, bind, finish)
         return self._engine().mail(self._envelopes, self.ranks, message)
 
     def call(self, collective: str, count: int, dtype: np.dtype[Any], root: int) -> Call:
@@ -162,6 +163,7 @@ class Lane:
         combine = None if op is None else combiner(op, dtype)
         call = self.call(collective, count, dtype, root)
         name = choose(call) if algorithm == "auto" else algorithm
+        optional = algorithm == "auto" and name != "reducers" and wins_beside_allgather(call)
         if name in CUT_THROUGH:
             call = replace(call, slices=1)
         plan = schedule(call, name)
@@ -171,9 +173,9 @@ class Lane:
         words += [f"op={op}"] if op else []
         words += [] if algorithm == "auto" else [f"algorithm={name}"]
         description = f"{collective}({', '.join(words)})"
-        if name == "reducers" and self.through_reducers and op:
+        if (name == "reducers" or optional) and self.through_reducers and op:
             reduction = Reduction(collective, count, type_name(dtype), op, root)
-            return self.through_reducers(reduction, description)
+            return self.through_reducers(reduction, description, optional)
         if plan.relays:
             raise InputError("the schedule relays through hosts outside the job, which run no rank")
         mine = part(plan, self.rank, count)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from closcast.agent.execution import Combine, Confirm, Work
-from closcast.agent.program import Program, Route
+from closcast.agent.program import Conduit, Program
 from closcast.agent.streams import Reader, Writer
 from closcast.collectives import EVERYONE, RAIL
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from closcast.agent.watch import Watched
 
 
-def stream_number(lane: int, group: int) -> int:
-    """Of the lane's unicast streams if `group` is 0. Those of a multicast group are odd."""
-    return lane + {0: 0, EVERYONE: 1, RAIL: 3}[group]
+def stream_number(context: int, group: int) -> int:
+    """Of the context's unicast streams if `group` is 0. Those of a multicast group are odd."""
+    return context + {0: 0, EVERYONE: 1, RAIL: 3}[group]
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Binding:
     """A program and the streams that it runs on, which the engine fills in at its first run."""
 
     program: Program
-    lane: int
+    context: int
     """A multiple of four, which `stream_number` makes the numbers of its streams from."""
     ranks: Sequence[int]
     """The job's rank for each of the program's."""
@@ -36,15 +36,15 @@ class Binding:
     combine: Combine | None = None
     roots: Sequence[tuple[int, int, int]] = ()
     """Each group to which only one rank multicasts much, with the job's rank and the bytes."""
-    streams: tuple[dict[Route, Reader], dict[Route, Writer]] | None = None
+    streams: tuple[dict[Conduit, Reader], dict[Conduit, Writer]] | None = None
     fills: Literal["in", "out"] | None = None
     """The one way in which it fills the host's link. A call of each kind may run at once."""
-    begin: Callable[[Engine, Request, Watched], Work] | None = None
+    begin: Callable[[Engine, Submission, Watched], Work] | None = None
     """What runs in place of the program."""
 
 
 @dataclass(slots=True)
-class Request:
+class Submission:
     binding: Binding
     buffers: tuple[memoryview, memoryview]
     timeout: float
@@ -53,7 +53,7 @@ class Request:
 
 
 @dataclass(slots=True, eq=False)
-class Message:
+class Letter:
     """One side of a message: a send or a receive."""
 
     sending: bool

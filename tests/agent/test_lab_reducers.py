@@ -219,6 +219,31 @@ assert np.array_equal(mine, sum(numbers(r, 60_000) for r in range(6)).reshape(6,
 
 
 @pytest.mark.fabric(SLOW)
+def test_torch_uses_them_with_no_change_and_keeps_dependent_calls_in_order(lab):
+    code = """
+import torch, torch.distributed as dist
+torch.set_num_threads(1)
+dist.init_process_group("closcast")
+whole, part, back = torch.ones(180_000), torch.zeros(60_000), torch.zeros(180_000)
+other, twos = torch.zeros(60_000), 2 * whole
+first = dist.reduce_scatter_single(part, whole, async_op=True)
+second = dist.all_gather_single(back, part, async_op=True)
+third = dist.reduce_scatter_single(other, twos, async_op=True)
+dist.barrier()
+assert all(work.is_completed() for work in (first, second, third))
+assert (back == 3).all() and (other == 6).all()
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(300, 300, bias=False))
+model(torch.full((1, 300), 3.0 * dist.get_rank())).sum().backward()
+assert (model.module.weight.grad == 3).all()
+"""
+    before = lab.link_bytes()
+    lab.run_ranks([sys.executable, "-c", code], hosts=["h1", "h2", "h3"])
+    # The first reduce-scatter runs alone, by a ring. The second brings r1 two buffers, and DDP 2.5.
+    carried = (lab.link_bytes() - before)["leaf1", "r1"]
+    assert 1 < carried / (2 * 720_000 + 2.5 * 360_000) < 1.4
+
+
+@pytest.mark.fabric(SLOW)
 @pytest.mark.parametrize(
     ("fault", "cause"), [(signal.SIGSTOP, "stopped answering"), (signal.SIGKILL, "exited")]
 )

@@ -14,32 +14,41 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from report.browser import Browser
+from report.browser import start_browser
 
 from closcast import load_fabric, plan
 from closcast.fabric.workload import tenant_groups
-from closcast.report import list_groups, overview, write_report
+from closcast.report import write_report
+from closcast.report.listing import Listing, SearchListing, node_listing
+from closcast.report.views import overview
 
 
 @contextmanager
 def timed(label: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
-    print(f"| {label} | {time.perf_counter() - start:.1f} s |", flush=True)
+    print(f"| {label} | {time.perf_counter() - start:.2f} s |", flush=True)
 
 
 def main(count: int, folder: Path, path: Path) -> None:
     fabric = load_fabric("fattree:k=48")
     planner = plan(fabric, tenant_groups(fabric, count), flow_budget=1000).planner
     print("| what | time |\n|---|---|")
+    known = ""
+    listing: Listing
     for which in "the first", "each later":
-        with timed(f"{which} overview for the live page"):
-            overview(planner)
-            list_groups(planner)
+        with timed(f"{which} overview for the live page, with its list of groups"):
+            known = (overview(planner, known)["fabric"] or {"id": known})["id"]
+            (listing := SearchListing()).sift(planner, planner.groups)
+            listing.pages(planner)
+    for kind, node in ("host", "h1"), ("switch", "agg1"):
+        with timed(f"the lists of a picked {kind}"):
+            (listing := node_listing(fabric, node)).sift(planner, planner.groups)
+            listing.pages(planner)
     with timed("write the report"):
         write_report(path, planner)
     last = f"g{count}"
-    with closing(Browser(folder)) as browser:
+    with closing(start_browser(folder)) as browser:
         with timed(f"open its {path.stat().st_size / 1e6:.1f} MB"):
             browser.open(path.as_uri())
         with timed("search for a group"):

@@ -1,133 +1,61 @@
-// The side panel: lists of groups, and all about the picked group and the picked node.
+// The side panel's panes: all about the picked group, and about the picked switch or host.
 
 const MOST_NAMED = 24;
-const MOST_NODES_FOUND = 5;
+const HOST_LISTS = {
+  delivered: "Receives",
+  partly: "From some senders only",
+  refused: "Refused",
+  missed: "Not reached",
+  stray: "Stray",
+};
 
-function entry(name, small, tag, kind, onclick) {
-  return html(
-    "button",
-    { class: classes("row", kind), onclick },
-    html("span", { title: name }, name, html("small", {}, small)),
-    html("span", { class: classes("tag", tag === "refused" && "bad") }, tag),
-  );
-}
-
-function groupEntry({ view, pickGroup }, [name, address, receivers, encoding]) {
-  const small = `${address ? `${address} · ` : ""}${plural(receivers, "receiver")}`;
-  const kind = classes("group", name === view?.row[0] && "picked");
-  return entry(name, small, encoding, kind, () => pickGroup(name));
-}
-
-function pager({ pages, turnPage }, list, total, each = LISTED) {
-  const page = pages[list] ?? 0;
-  const [first, last] = [page * each + 1, Math.min(total, (page + 1) * each)];
-  const turn = (label, to, usable) =>
-    html("button", { disabled: !usable && "", onclick: () => turnPage(list, to) }, label);
-  return (
-    (total > each || page > 0) &&
-    html(
-      "div",
-      { class: "pager" },
-      turn("‹ Previous", page - 1, page > 0),
-      html("span", {}, `${number(Math.min(first, last))}–${number(last)} of ${number(total)}`),
-      turn("Next ›", page + 1, last < total),
-    )
-  );
-}
-
-// Whatever has exactly the name or address that was typed comes first, and Enter picks it.
-function showResults(scene, { rows, matches }, search) {
-  const { fabric, picks, pages, pickNode, filterRefused } = scene;
-  const wanted = search.toLowerCase();
-  const address = (node) => fabric.addresses[node - fabric.switches];
-  const isWanted = (node) =>
-    fabric.names[node].toLowerCase().startsWith(wanted) || address(node) === wanted;
-  const seeksNodes = wanted && !pages.results && !picks.has("refused");
-  const nodes = seeksNodes ? range(fabric.names.length).filter(isWanted) : [];
-  nodes.sort((a, b) => fabric.names[a].length - fabric.names[b].length);
-  const nodeEntry = (node) => {
-    const [small, tag] = fabric.isSwitch(node)
-      ? [`${fabric.flows(node)} flows`, "switch"]
-      : [address(node), "host"];
-    return entry(fabric.names[node], small, tag, "node", () => pickNode(node));
-  };
-  const groups = rows.map((row) => groupEntry(scene, row));
-  const isExact = search && rows[0]?.slice(0, 2).some((text) => text.toLowerCase() === wanted);
-  const filter = picks.get("refused");
-  const chip = (label, value) => {
-    const onclick = () => filterRefused(value);
-    return html("button", { "aria-pressed": `${filter === value}`, onclick }, label);
-  };
-  fill(
-    "filters",
-    (fabric.overview.refused || filter !== null) && [
-      chip("All groups", null),
-      chip(`Refused (${number(fabric.overview.refused)})`, ""),
-      filter && chip(`by ${filter}`, filter),
-    ],
-  );
-  fill(
-    "results",
-    groups.splice(0, isExact ? 1 : 0),
-    nodes.slice(0, MOST_NODES_FOUND).map(nodeEntry),
-    groups,
-    pager(scene, "results", matches),
-    !rows.length && !nodes.length && note(search ? "Nothing matches." : "There are no groups."),
-  );
-}
-
+// Its key lets another group or node start at the top.
 function showDetail(id, close, name, ...body) {
+  const button = html("button", { class: "close", "aria-label": "Close", onclick: close }, "×");
   byId(id).hidden = name === null;
-  fill(
-    id,
-    html("button", { class: "close", "aria-label": "Close", onclick: close }, "×"),
-    html("h3", {}, name),
-    ...body,
-  );
+  fill(id, html("div", { key: name, class: "pane" }, button, html("h3", {}, name), ...body));
 }
 
 function showGroup(scene) {
-  const { fabric, walk, view, picks, pages, pickGroup, pickNode } = scene;
+  const { fabric, walk, view, picks, panes, pickGroup } = scene;
   const name = view?.row[0] ?? picks.get("group");
   const show = (...body) => showDetail("group-detail", () => pickGroup(null), name, ...body);
-  if (!view) return show(note(view === null ? "There is no such group." : "No answer yet."));
+  if (view === undefined) return show(note("No answer yet."));
+  if (view === null) {
+    const [problem] = fabric.overview.problems.find(([, group]) => group === name) ?? [];
+    return show(note(problem ?? "There is no such group."));
+  }
   const [, address, , encoding] = view.row;
   const { senders, receivers, switches } = walk.members;
-  const named = (kind, nodes) => {
-    const list = `${name} ${kind}`;
-    const some = nodes.slice((pages[list] ?? 0) * MOST_NAMED).slice(0, MOST_NAMED);
-    const link = (node) =>
-      html("button", { class: "name", onclick: () => pickNode(node) }, fabric.names[node]);
-    const comma = (at) => at < some.length - 1 && ",";
-    const links = some.flatMap((node, at) => [
-      at > 0 && " ",
-      html("span", { class: "unbroken" }, link(node), comma(at)),
-    ]);
-    return nodes.length ? [links, pager(scene, list, nodes.length, MOST_NAMED)] : "none";
-  };
+  const named = (list, nodes) => nodeNames(scene, panes.group, list, nodes);
+  const { measured, entryCounts } = view;
   const walked = walk.sender !== null;
+  const entries = number(entryCounts.reduce((sum, count) => sum + count, 0));
   show(
+    verdict(scene),
     html(
       "dl",
       {},
       facts([
-        address && ["address", address],
-        view.refused
-          ? ["refused", view.refused, "bad"]
-          : ["encoding", encoding + (view.private ? ", private" : "")],
-        ["senders", senders ? named("senders", [...senders]) : "any host"],
-        ["receivers", named("receivers", [...receivers])],
-        view.weight !== 1 && ["weight", String(Number(view.weight.toPrecision(3)))],
-        view.rate && ["rate", view.rate],
-        view.measured && ["measured", view.measured],
-        view.apartFrom && ["apart from", view.apartFrom.join(", ")],
+        fabric.isMeasured &&
+          !view.refused && ["measured", rateOf(measured), measured?.isOver && "bad"],
+        view.rate && ["rate", rate(view.rate) + (measured?.isOver ? ", exceeded" : "")],
+        view.refused && ["refused", view.refused, "bad"],
+        view.waiting && ["a change waits", view.waiting, "warn"],
+        view.missed && ["not reached", named("missed", view.missed), "bad"],
+        view.partly && ["cut off from a sender", named("partly", view.partly), "bad"],
         view.together && ["not apart", view.together, "bad"],
-        !view.refused && ["table entries", number(view.entries)],
-        !view.refused && ["entries on", named("switches", [...switches])],
+        address && ["address", address],
+        !view.refused && ["encoding", encoding + (view.private ? ", private" : "")],
+        ["senders", senders ? named("senders", senders) : "any host"],
+        ["receivers", named("receivers", receivers)],
+        view.weight !== 1 && ["weight", String(Number(view.weight.toPrecision(3)))],
+        view.apartFrom && ["apart from", view.apartFrom.join(", ")],
+        !view.refused && ["table entries", entries + sharing(view.sharers)],
+        !view.refused && ["entries on", named("switches", switches)],
         walked && senders?.length !== 1 && ["tree drawn from", fabric.names[walk.sender]],
         walked && ["link crossings", number(walk.arcs.length)],
         walked && ["strays", named("strays", view.strays), view.strays.length && "warn"],
-        view.missed?.length && ["not reached", named("missed", view.missed), "bad"],
       ]),
     ),
     !view.refused &&
@@ -136,49 +64,149 @@ function showGroup(scene) {
   );
 }
 
-function showNode(scene, answerFor) {
+const sharing = (sharers) => (sharers > 1 ? `, shared by ${number(sharers)} groups` : "");
+
+function nodeNames({ fabric, pickNode }, pane, list, nodes) {
+  const page = pane.page(list, nodes, MOST_NAMED);
+  const names = page.items.map((node, at) => {
+    const [name, onclick] = [fabric.names[node], () => pickNode(node)];
+    const comma = at < page.items.length - 1 && ", ";
+    const button = html("button", { class: "name", onclick }, name);
+    return html("span", { key: name, class: "unbroken" }, button, comma);
+  });
+  return nodes.length ? [names, pager(pane, list, page)] : "none";
+}
+
+// Why the picked host does or does not get the picked group. The daemon's is that of `trace`.
+function verdict(scene) {
+  const { fabric, view, picked } = scene;
+  if (picked === null || fabric.isSwitch(picked)) return null;
+  const host = fabric.names[picked];
+  const found = fabric.isMeasured ? view.verdict : { host, ...reportedVerdict(scene) };
+  if (found?.host !== host) return null;
+  const from = found.sender ? ` from ${found.sender}` : "";
+  const [lead, why] =
+    found.sender === host
+      ? [`${host} sends this group`, ""]
+      : [`${host} ${found.copies ? "gets" : "does not get"} it${from}`, `: ${found.why}`];
+  const kind = classes("verdict", (found.copies || found.sender === host) && "gets");
+  return html("p", { class: kind }, html("strong", {}, lead), why);
+}
+
+function reportedVerdict({ fabric, view, walk, picked }) {
+  const deadLink = (host) =>
+    fabric.arcsFrom[host].every((arc) => fabric.isDown(arc)) &&
+    `the link ${fabric.linkName(fabric.arcsFrom[host][0] >> 1)} is down`;
+  const { senders } = walk.members;
+  const cause = deadLink(picked) || (senders?.every(deadLink) && deadLink(senders[0]));
+  if (senders?.every((sender) => sender === picked)) return { sender: fabric.names[picked] };
+  const verdicts = {
+    delivered: { copies: 1, why: "a receiver" },
+    partly: { sender: "every sender", why: "cut off: no live path leads there from some" },
+    refused: { why: view.refused },
+    missed: { why: view.waiting ?? `cut off: ${cause || "no live path leads there"}` },
+    stray: { copies: 1, why: `a stray: not a member, but under ${view.row[3]} it shares a rule` },
+  };
+  return verdicts[fateOf(walk.members, view, picked)] ?? { why: "not a member" };
+}
+
+function showNode(scene) {
   const { fabric, picked, pickNode } = scene;
   const show = (...body) =>
     showDetail("node-detail", () => pickNode(null), fabric.names[picked] ?? null, ...body);
   if (picked === null) return show();
-  const { groupEntries, groupBudgets, flows, unicastFlows, staticFlows, bytes } = fabric.overview;
-  const about = fabric.isSwitch(picked)
-    ? [
-        fabric.offline.has(picked) && ["state", "not connected", "bad"],
-        ["flows", fabric.flows(picked)],
-        ["static", number(staticFlows[picked]), "part"],
-        ["unicast", number(unicastFlows[picked]), "part"],
-        ["of groups", number(flows[picked] - staticFlows[picked] - unicastFlows[picked]), "part"],
-        ["group entries", outOf(groupEntries[picked], groupBudgets[picked])],
-      ]
-    : [["address", fabric.addresses[picked - fabric.switches]]];
-  const groups = (list, heading) => {
-    const answer = answerFor(list);
-    return html(
-      "div",
-      { id: list },
-      html("h2", {}, heading + (answer ? `: ${plural(answer.matches, "group")}` : "")),
-      html("div", { class: "rows" }, answer?.rows.map((row) => groupEntry(scene, row))),
-      answer ? pager(scene, list, answer.matches) : note("No answer yet."),
-    );
-  };
-  const ports = [...fabric.arcsFrom[picked]]
-    .sort((a, b) => fabric.ports[a] - fabric.ports[b])
-    .map((arc) =>
-      row(
-        () => pickNode(fabric.head(arc)),
-        `${fabric.ports[arc]} → ${fabric.portName(arc ^ 1)}`,
-        fabric.isDown(arc)
-          ? html("span", { class: "bad" }, fabric.down.get(arc >> 1))
-          : bytes && `${size(fabric.bytes(arc))} / ${size(fabric.bytes(arc ^ 1))}`,
-      ),
-    );
+  const arcs = [...fabric.arcsFrom[picked]].sort((a, b) => fabric.ports[a] - fabric.ports[b]);
   show(
-    html("dl", {}, facts(about)),
-    fabric.isSwitch(picked)
-      ? groups("entries", "Has entries for")
-      : [groups("receives", "Receives"), groups("sends", "May send to")],
-    html("h2", {}, bytes ? "Ports: bytes out / in" : "Ports"),
-    html("div", { id: "ports", class: "rows" }, ports),
+    fabric.isSwitch(picked) ? aboutTable(scene) : aboutHost(scene),
+    !scene.panes.node.answer && note("No answer yet."),
+    html("h2", {}, "Ports"),
+    html(
+      "div",
+      { key: "ports", id: "ports" },
+      arcs.map((arc) => port(scene, arc)),
+    ),
+  );
+}
+
+function groupList(scene, list, heading, { always = false, small = () => null } = {}) {
+  const pane = scene.panes.node;
+  const page = pane.answer?.[list];
+  if (!page || !(page.matches || always)) return null;
+  const rows = page.items.map((item) => groupEntry(scene, item, small(item)));
+  return html(
+    "div",
+    { key: list, id: list },
+    html("h2", {}, `${heading}: ${plural(page.matches, "group")}`),
+    listing(pane, list, page, rows),
+  );
+}
+
+function aboutTable(scene) {
+  const { fabric, picked } = scene;
+  const { groupEntries, groupBudgets, flows, unicastFlows, staticFlows, lacks } = fabric.overview;
+  const [state, isFull] = [fabric.switchStates.get(picked), fabric.full.has(picked)];
+  const lacking = new Map(lacks).get(picked);
+  const about = facts([
+    state && ["state", `it ${state}`, "bad"],
+    ["flows", fabric.flows(picked) + (isFull ? ", full" : ""), isFull && "bad"],
+    ["static", number(staticFlows[picked]), "part"],
+    ["unicast", number(unicastFlows[picked]), "part"],
+    ["of groups", number(flows[picked] - staticFlows[picked] - unicastFlows[picked]), "part"],
+    ["group entries", outOf(groupEntries[picked], groupBudgets[picked])],
+    lacking && ["lacks", lacking.join(", "), "warn"],
+  ]);
+  const small = ({ entries, sharers }) =>
+    plural(entries ?? 0, "entry", "entries") + sharing(sharers);
+  return [
+    html("dl", {}, about),
+    groupList(scene, "refused", "Has no room for"),
+    groupList(scene, "entries", "Has entries for", { always: true, small }),
+  ];
+}
+
+function aboutHost(scene) {
+  const { fabric, picked, panes } = scene;
+  const joins = panes.node.answer?.joins ?? [];
+  const join = ([address, why]) => html("p", { key: address, class: "join" }, `${address}: ${why}`);
+  const { unwalked } = fabric.overview;
+  // The lists after the first may lie out of view, so their lengths also stand at the top.
+  const lengths = Object.keys(HOST_LISTS).map((list) => panes.node.answer?.[list].matches);
+  const counts = Object.values(HOST_LISTS).map((heading, at) => {
+    const isShown = at ? lengths[at] : lengths.slice(1).some(Boolean);
+    return isShown && [heading.toLowerCase(), plural(lengths[at], "group"), at > 0 && "bad"];
+  });
+  counts.push(joins.length && ["not served", plural(joins.length, "join"), "bad"]);
+  return [
+    html("dl", {}, facts([["address", fabric.addressesOf(picked).join(", ")], ...counts])),
+    Object.entries(HOST_LISTS).map(([list, heading]) =>
+      groupList(scene, list, heading, { always: list === "delivered" }),
+    ),
+    unwalked && note(`Strays of the ${plural(unwalked, "lightest group")} are not counted.`),
+    joins.length &&
+      html(
+        "div",
+        { key: "joins", id: "joins" },
+        html("h2", {}, `Not served: ${plural(joins.length, "join")}`),
+        paged(panes.node, "joins", joins, join),
+      ),
+    groupList(scene, "sends", "May send to", { always: true }),
+  ];
+}
+
+function port({ fabric, pickNode }, arc) {
+  const state = fabric.linkState(arc >> 1);
+  const way = (name, own) => {
+    const texts = [name, fabric.aboutArc(own)].map((text) => html("span", {}, text));
+    return html("div", { class: "way" }, texts[0], loadBar(fabric, own), texts[1]);
+  };
+  return html(
+    "div",
+    { key: arc, class: "port" },
+    row(
+      () => pickNode(fabric.head(arc)),
+      `${fabric.ports[arc]} → ${fabric.portName(arc ^ 1)}`,
+      state && html("span", { class: "bad" }, state),
+    ),
+    !fabric.isDown(arc) && [way("out", arc), way("in", arc ^ 1)],
   );
 }

@@ -4,7 +4,7 @@
 function element(namespace, tag, attributes, children) {
   const node = document.createElementNS(`http://www.w3.org/${namespace}`, tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "onclick") node.onclick = value;
+    if (name === "onclick" || name === "key") node[name] = value;
     else if (name === "style") Object.assign(node.style, value);
     else if (value !== false) node.setAttribute(name, value);
   }
@@ -19,14 +19,37 @@ const classes = (...names) => names.filter(Boolean).join(" ");
 const fill = (id, ...children) => patchChildren(byId(id), html("div", {}, ...children));
 
 // An element that stays keeps its focus, its scrolling, its selection, and a click in progress.
+// One with a `key` stays for as long as its key does, wherever it moves. The others go by place.
 function patchChildren(shown, wanted) {
-  const [old, fresh] = [[...shown.childNodes], [...wanted.childNodes]];
-  fresh.forEach((node, at) => {
-    if (at >= old.length) shown.append(node);
-    else if (old[at].nodeName === node.nodeName) patch(old[at], node);
-    else old[at].replaceWith(node);
+  const old = new Map(identified(shown));
+  const fresh = identified(wanted).map(([id, node]) => {
+    const kept = old.get(id);
+    old.delete(id);
+    if (kept) patch(kept, node);
+    return kept ?? node;
   });
-  for (const surplus of old.slice(fresh.length)) surplus.remove();
+  for (const surplus of old.values()) surplus.remove();
+  let next = shown.firstChild;
+  for (const node of fresh) {
+    // Moving an element would take its focus and selection away, so the others move around it.
+    const isAhead = () => next?.compareDocumentPosition(node) === Node.DOCUMENT_POSITION_FOLLOWING;
+    if (node === next || (isInUse(node) && isAhead())) next = node.nextSibling;
+    else shown.insertBefore(node, next);
+  }
+}
+
+function identified(parent) {
+  const counts = new Map();
+  return [...parent.childNodes].map((node) => {
+    const kind = `${node.nodeName} ${node.key ?? ""}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    return [`${counts.get(kind)} ${kind}`, node];
+  });
+}
+
+function isInUse(node) {
+  const { anchorNode, focusNode } = getSelection();
+  return [document.activeElement, anchorNode, focusNode].some((own) => node.contains(own));
 }
 
 function patch(shown, wanted) {
@@ -37,9 +60,10 @@ function patch(shown, wanted) {
   for (const name of new Set([...shown.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
     if (value === shown.getAttribute(name)) continue;
-    if (value === null && shown.nodeName === "svg") continue;
+    if (value === null && shown.nodeName === "svg") continue; // Its size is set afterwards.
     if (value === null) shown.removeAttribute(name);
-    else if (name === "style") shown.style.cssText = value; // The policy forbids the attribute.
+    else if (name === "style")
+      shown.style.cssText = value; // The policy forbids the attribute.
     else shown.setAttribute(name, value);
   }
   shown.onclick = wanted.onclick;

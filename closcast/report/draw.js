@@ -2,6 +2,7 @@
 
 const HALF_BOX = 15;
 const MOST_LINKS = 6000;
+const [TREE_STEP, TREE_ROW] = [28, 46];
 
 function tableColour(fullness) {
   const stops = [
@@ -60,20 +61,21 @@ class Drawing {
     const { fabric } = this;
     const arcs = nodes.flatMap((node) => fabric.arcsFrom[node]);
     const links = arcs.filter((arc) => arc % 2 === 0 && this.drawable(arc)).map((arc) => arc / 2);
-    const busiest = largest(links.map((link) => fabric.linkBytes(link)));
-    const order = (link) => (fabric.down.has(link) ? busiest + 1 : fabric.linkBytes(link));
+    const order = (link) => (fabric.linkStates.has(link) ? 2 : fabric.linkBusyness(link));
     const widest = links.length > 200 ? 2.2 : 4;
     return links
       .sort((a, b) => order(a) - order(b))
       .slice(-MOST_LINKS)
       .map((link) => {
-        const share = fabric.linkBytes(link) / (busiest || 1);
+        const share = fabric.linkBusyness(link);
         const style = {
           strokeWidth: 0.9 + (widest - 0.9) * share,
           strokeOpacity: (links.length > 200 ? 0.3 : 0.55) + 0.35 * share,
         };
-        const live = busiest ? { class: "link busy", style } : { class: "link" };
-        const look = fabric.down.has(link) ? { class: `link down ${fabric.down.get(link)}` } : live;
+        const isFull = fabric.isFull(2 * link) || fabric.isFull(2 * link + 1);
+        const look = fabric.linkStates.has(link)
+          ? { class: `link ${unusedLook(fabric, link)}` }
+          : { class: classes("link busy", isFull && "full"), style };
         const title = svg("title", {}, this.aboutLink(link));
         return svg("path", { ...look, d: pathOf(this.curve(2 * link)) }, title);
       });
@@ -82,10 +84,10 @@ class Drawing {
   aboutLink(link) {
     const { fabric } = this;
     const ways = [2 * link, 2 * link + 1].map(
-      (arc) => `\n${size(fabric.bytes(arc))} to ${fabric.names[fabric.head(arc)]}`,
+      (arc) => `\nto ${fabric.names[fabric.head(arc)]}: ${fabric.aboutArc(arc)}`,
     );
-    const failed = fabric.down.has(link) ? ` (${fabric.down.get(link)})` : "";
-    return fabric.linkName(link) + failed + (fabric.overview.bytes ? ways.join("") : "");
+    const state = fabric.linkStates.has(link) ? ` (${fabric.linkState(link)})` : "";
+    return fabric.linkName(link) + state + ways.join("");
   }
 
   tree() {
@@ -97,8 +99,9 @@ class Drawing {
         const curve = this.curve(arc);
         const title = svg("title", {}, this.aboutLink(arc >> 1));
         const arrow = { points: "6,0 -4,5 -4,-5", transform: arrowOn(curve) };
+        const kind = classes("link tree", stray, fabric.isFull(arc) && "full");
         return [
-          svg("path", { class: classes("link tree", stray), d: pathOf(curve) }, title),
+          svg("path", { class: kind, d: pathOf(curve) }, title),
           svg("polygon", { class: classes("arrow", stray), ...arrow }),
         ];
       });
@@ -139,10 +142,7 @@ class Drawing {
   }
 
   label(node, y) {
-    const letters = [...this.fabric.names[node]];
-    const most = this.fabric.longestLabel;
-    const shown = letters.length > most ? [...letters.slice(0, most - 1), "…"] : letters;
-    return svg("text", { y }, shown.join(""));
+    return svg("text", { y }, labelOf(this.fabric, node));
   }
 
   switch(node) {
@@ -153,17 +153,21 @@ class Drawing {
       fullness > 0.72 && "dark",
       this.walk.reached.has(node) && "tree",
       this.walk.entries.has(node) && "entry",
-      fabric.offline.has(node) && "offline",
+      fabric.switchStates.has(node) && "offline",
     );
     const width = fabric.box;
     const box = { x: -width / 2, y: -HALF_BOX, width, height: 2 * HALF_BOX, rx: 5 };
     return this.node(
       node,
       kind,
-      `${fabric.flows(node)} flows`,
+      aboutSwitch(fabric, node),
       svg("rect", { ...box, class: "box", style: { fill: tableColour(fullness) } }),
       this.label(node, -2),
       svg("text", { class: "count", y: 10 }, fabric.flows(node, "/").replaceAll(",", "")),
+      fabric.full.has(node) && [
+        svg("rect", { class: "badge", x: -width / 2 - 4, y: -24, width: 22, height: 11, rx: 3 }),
+        svg("text", { class: "badge", x: -width / 2 + 7, y: -15.5 }, "full"),
+      ],
       this.walk.entries.has(node) &&
         svg("path", { class: "mark", d: diamond(width / 2, -HALF_BOX) }),
     );
@@ -172,17 +176,90 @@ class Drawing {
   host(node) {
     const { fabric } = this;
     const above = fabric.y[node] < fabric.y[fabric.head(fabric.arcsFrom[node][0])];
-    const cut = fabric.arcsFrom[node].some((arc) => fabric.isDown(arc));
+    const cut = fabric.arcsFrom[node].some((arc) => fabric.isFaulty(arc >> 1));
     return this.node(
       node,
       classes("host", this.walk.role(node), cut && "cut"),
-      fabric.addresses[node - fabric.switches],
+      fabric.addressesOf(node).join("\n"),
       svg("circle", { r: fabric.namedHosts ? 7 : 3.4 }),
       fabric.namedHosts && this.label(node, above ? -12 : 21),
     );
   }
 }
 
+// The picked group's tree by itself, from its sender on the left, for a fabric too large to read.
+class TreeDrawing extends Drawing {
+  constructor(scene) {
+    super(scene);
+    const { fabric, walk } = scene;
+    const places = { x: [], y: [], bows: {}, sections: [], namedHosts: false };
+    this.fabric = Object.assign(Object.create(fabric), places);
+    this.nodes = new Set([walk.sender]);
+    this.below = new Map();
+    const onward = groupBy(walk.arcs, (arc) => fabric.ends[arc]);
+    for (const node of this.nodes) {
+      const heads = new Set((onward.get(node) ?? []).map((arc) => fabric.head(arc)));
+      this.below.set(
+        node,
+        [...heads].filter((head) => !this.nodes.has(head)),
+      );
+      for (const head of heads) this.nodes.add(head);
+    }
+    const [root] = this.below.get(walk.sender);
+    this.below.get(root).unshift(walk.sender);
+    this.height = this.place(root, fabric.box / 2 + 12, 26) - 16;
+    this.width = largest([...this.nodes].map((node) => places.x[node])) + fabric.box / 2 + 12;
+  }
+
+  // A switch, with its hosts as dots under it, and all beyond it. Returns the next free height.
+  place(node, left, top) {
+    const { x, y, box } = this.fabric;
+    const kinds = groupBy(this.below.get(node), (next) => this.fabric.isSwitch(next));
+    const [hosts, columns] = [kinds.get(false) ?? [], Math.floor(box / 10)];
+    [x[node], y[node]] = [left, top];
+    hosts.forEach((host, at) => {
+      x[host] = left + 10 * ((at % columns) - (Math.min(columns, hosts.length) - 1) / 2);
+      y[host] = top + 23 + 10 * Math.floor(at / columns);
+    });
+    const beyond = (free, next) => this.place(next, left + box + TREE_STEP, free);
+    const own = top + TREE_ROW + 10 * Math.max(0, Math.ceil(hosts.length / columns) - 0.6);
+    return Math.max(own, (kinds.get(true) ?? []).reduce(beyond, top));
+  }
+
+  // From the side of one box to the side of the other, so that no link passes under a third.
+  curve(arc) {
+    const { x, y, box, ends } = this.fabric;
+    const [a, b] = [ends[arc], ends[arc ^ 1]];
+    const side = (Math.sign(x[b] - x[a]) * box) / 2;
+    const [start, end] = [
+      { x: x[a] + side, y: y[a] },
+      { x: x[b] - side, y: y[b] },
+    ];
+    return [start, { x: start.x + (end.x - start.x) / 4, y: end.y }, end];
+  }
+
+  picture() {
+    const shape = (node) => (this.fabric.isSwitch(node) ? this.switch(node) : this.host(node));
+    const viewBox = `0 0 ${this.width} ${this.height}`;
+    return svg("svg", { viewBox }, this.tree(), [...this.nodes].map(shape));
+  }
+}
+
+function labelOf({ names, longestLabel }, node) {
+  const letters = [...names[node]];
+  return letters.length > longestLabel
+    ? `${letters.slice(0, longestLabel - 1).join("")}…`
+    : names[node];
+}
+
+function aboutSwitch(fabric, node) {
+  const state = fabric.switchStates.get(node);
+  const flows = `${fabric.flows(node)} flows${fabric.full.has(node) ? ", full" : ""}`;
+  return state ? `${flows}\nIt ${state}.` : flows;
+}
+
+const unusedLook = (fabric, link) =>
+  classes("down", ...fabric.linkStates.get(link).filter((state) => state !== "in use"));
 const diamond = (x, y) => `M${x},${y - 6} l6,6 l-6,6 l-6,-6 z`;
 const pathOf = ([start, bend, end]) =>
   `M${start.x},${start.y} Q${bend.x},${bend.y} ${end.x},${end.y}`;

@@ -21,7 +21,7 @@ _MARGIN = 44
 LONGEST_LABEL = 16
 _LETTER, _DOT, _GAP, _PADDING = 6.4, 10, 22, 6
 _MOST_NAMED_HOSTS = 40
-_LONGEST_ROW = 24
+_LONGEST_TOP_ROW, _LONGEST_LEAF_ROW = 24, 16
 _BOWS = sorted(range(-240, 241, 16), key=abs)
 _MOST_BENDING = 20_000
 """Links times switches. A larger graph has too little free space for bending to help."""
@@ -134,12 +134,21 @@ def _sections(fabric: Fabric, switches: list[int]) -> list[Section]:
 
 
 def _row_sections(fabric: Fabric, row: list[int], top: bool) -> list[Section]:
-    size = ceil(len(row) / ceil(len(row) / _LONGEST_ROW))
+    """Few enough leaves to be read on one screen. The rails of the same servers stay together."""
+    longest, unit = (_LONGEST_TOP_ROW, 1) if top else (_LONGEST_LEAF_ROW, _rails(fabric))
+    size = unit * ceil(len(row) / unit / ceil(len(row) / longest))
     parts = [row[start : start + size] for start in range(0, len(row), size)]
     ends = [dict.fromkeys(fabric.names[part[i]] for i in (0, -1)) for part in parts]
     return [
         Section(" to ".join(names), [part], top) for names, part in zip(ends, parts, strict=True)
     ]
+
+
+def _rails(fabric: Fabric) -> int:
+    """How many leaves the NICs of the first server are spread over."""
+    first = [host.name for host in fabric.hosts[:1]]
+    nics = (host.name for host in fabric.hosts if (host.server or host.name) in first)
+    return len({leaf for nic in nics for leaf, _ in fabric.adjacent[fabric.index[nic]][:1]}) or 1
 
 
 def _place_sections(layout: Arrangement, room: dict[int, float]) -> None:

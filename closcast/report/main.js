@@ -1,14 +1,47 @@
-// What is picked, and keeping the page up to date. The address after # holds the picks.
+// What is picked, and the questions that it raises. The address after # holds the picks.
 
-const WIDEST_UNFOLDED = 2000;
-const SMALLEST_FIT = 0.95;
-const [POLL, RETRY, OVERDUE, LEAST_PATIENCE] = [2000, 500, 2500, 4000]; // Milliseconds.
+// A part of the page, with its pages and the last answer about its subject. A new subject starts
+// afresh, so a pane never shows the answer about another, nor a page that another had.
+class Pane {
+  subject = null;
+  pages = {};
+
+  follow(subject, detail = {}) {
+    if (JSON.stringify(subject) !== JSON.stringify(this.subject))
+      Object.assign(this, { subject, pages: {}, answer: undefined, answered: null });
+    this.query = subject && { ...subject, ...detail };
+  }
+
+  get question() {
+    return JSON.stringify([this.query, this.pages]);
+  }
+
+  async ask(what) {
+    const { question } = this;
+    const answer = await source[what](this.query, this.pages);
+    if (question !== this.question) return;
+    for (const list in this.pages) this.pages[list] = answer?.[list]?.page ?? this.pages[list];
+    Object.assign(this, { answer, answered: this.question });
+  }
+
+  // For a list that the page holds whole.
+  page(list, items, each) {
+    const page = pageOf(items, this.pages[list], each);
+    if (list in this.pages) this.pages[list] = page.page;
+    return page;
+  }
+
+  turn(list, page) {
+    this.pages[list] = page;
+    update();
+  }
+}
 
 const parts = document.querySelectorAll('script[type="application/gzip"]');
 const source = parts.length ? new Report(parts) : new Daemon();
-const state = { fabric: null, picks: null, pages: {}, zoom: 1, turn: 0 };
-// The last answer for each pane, with its question. A pane never shows the answer to another.
-const answers = new Map();
+const panes = { search: new Pane(), group: new Pane(), node: new Pane(), summaries: new Pane() };
+const state = { fabric: null, picks: null, zoom: 1, revealed: {} };
+const poller = new Poller(source, refresh);
 
 // A token is kept for this tab, and leaves the address so that a copied link does not hold it.
 function readAddress() {
@@ -26,10 +59,9 @@ function pick(changes) {
   for (const [key, value] of Object.entries(changes)) {
     if (value === null) state.picks.delete(key);
     else state.picks.set(key, value);
+    delete state.revealed[key];
   }
   if (`${state.picks}` !== before) history.pushState(null, "", `#${state.picks}`);
-  if ("node" in changes) state.pages = { results: state.pages.results };
-  if ("refused" in changes) state.pages.results = 0;
   update();
 }
 
@@ -39,144 +71,104 @@ const actions = {
   openSection: (section) => pick({ pod: section.name }),
   // With "" all refused groups, with a name those that this switch refused, with null all groups.
   filterRefused: (name) => pick({ refused: name }),
-  turnPage(list, page) {
-    state.pages[list] = page;
-    update();
-  },
 };
 
-function questions() {
-  const { picks, pages, fabric } = state;
-  const list = (pane, query) => [pane, ["groups", { ...query, page: pages[pane] ?? 0 }]];
-  const refused = picks.has("refused") ? { only: "refused", node: picks.get("refused") } : {};
-  const asked = [list("results", { search: byId("search").value.trim(), ...refused })];
-  if (picks.has("group")) asked.push(["group", ["group", picks.get("group")]]);
-  const node = fabric?.names.indexOf(picks.get("node")) ?? -1;
-  for (const only of node < 0 ? [] : fabric.isSwitch(node) ? ["entries"] : ["receives", "sends"]) {
-    asked.push(list(only, { only, node: picks.get("node") }));
-  }
-  return new Map(asked);
-}
-
-function answerFor(pane) {
-  const known = answers.get(pane);
-  const question = JSON.stringify(questions().get(pane));
-  return known && known.question === question ? known.answer : undefined;
+function followPicks() {
+  const { picks, fabric } = state;
+  const node = fabric.index.has(picks.get("node")) ? picks.get("node") : null;
+  panes.search.follow({ text: byId("search").value.trim(), refused: picks.get("refused") });
+  panes.group.follow(picks.has("group") ? { name: picks.get("group") } : null, { host: node });
+  panes.node.follow(node === null ? null : { name: node });
 }
 
 function render() {
-  const { fabric, picks, pages } = state;
-  if (!fabric) return;
-  const node = fabric.names.indexOf(picks.get("node"));
-  const view = answerFor("group");
-  const walk = new Walk(fabric, view);
-  const scene = { fabric, walk, view, picks, pages, picked: node < 0 ? null : node, ...actions };
-  fill("pictures", pictures(scene).map((picture) => html("div", { class: "scroll" }, picture)));
-  byId("hint").hidden = byId("pictures").children.length < 2;
-  resize();
+  const { fabric, picks } = state;
+  const view = panes.group.answer;
+  const picked = fabric.index.get(picks.get("node")) ?? null;
+  const scene = { fabric, walk: new Walk(fabric, view), view, picks, panes, picked, ...actions };
+  document.body.classList.remove("blank");
   showTotals(scene);
+  showProblems(scene);
+  showPictures(scene);
+  sizePictures(state.zoom);
   showSummaries(scene);
-  const results = answerFor("results");
-  if (results) showResults(scene, results, byId("search").value.trim());
+  showResults(scene);
   showGroup(scene);
-  showNode(scene, answerFor);
+  showNode(scene);
+  revealPicks({ group: view?.row[0] ?? null, node: picked });
 }
 
-function pictures(scene) {
-  const { fabric, walk, picked, picks } = scene;
-  if (fabric.width <= WIDEST_UNFOLDED || fabric.sections.length < 2)
-    return [new Drawing(scene).picture()];
-  const open =
-    fabric.sections.find((section) => section.name === picks.get("pod")) ??
-    fabric.sectionOf.get(picked ?? walk.sender) ??
-    fabric.sections.find((section) => !section.top);
-  return [new Folding(scene, open).picture(), new Drawing(scene, open).picture()];
+// Once for each pick, so that a poll never takes the user from where they have scrolled to.
+function revealPicks(now) {
+  const isNew = (kind) => now[kind] !== null && now[kind] !== state.revealed[kind];
+  if (!("group" in state.revealed || "node" in state.revealed)) reveal(".switch");
+  if (isNew("group")) reveal(".host.sender", ".tree.switch");
+  if (isNew("node")) reveal(".picked");
+  for (const kind of ["node", "group"].filter(isNew))
+    byId(`${kind}-detail`).scrollIntoView({ block: "nearest" });
+  state.revealed = now;
 }
 
-// At zoom 1 a picture fits its pane. One that cannot fold scrolls rather than become illegible.
-function resize() {
-  const all = document.querySelectorAll(".scroll svg");
-  const room = Math.max(480, innerHeight - 280) / all.length;
-  const least = state.fabric?.sections.length ? 0 : SMALLEST_FIT;
-  for (const picture of all) {
-    const { width, height } = picture.viewBox.baseVal;
-    const fit = Math.min((byId("pictures").clientWidth - 26) / width, room / height, 1.5);
-    picture.setAttribute("width", width * Math.max(least, fit) * state.zoom);
-    picture.setAttribute("height", height * Math.max(least, fit) * state.zoom);
+// What is not known yet, or with `anew` everything.
+async function askPanes(anew) {
+  followPicks();
+  for (const [what, pane] of Object.entries(panes)) {
+    if (pane.query && (anew || pane.answered !== pane.question)) await pane.ask(what);
   }
 }
 
-function showStatus(text, bad) {
-  byId("status").className = bad ? "bad" : "";
-  document.body.classList.toggle("stale", bad);
-  fill("status", text);
-}
-
-// Asks what is not known yet, or with `anew` everything. True if the source answered.
-async function refresh(anew) {
-  const turn = ++state.turn;
-  const overdue = source.live && setTimeout(showStatus, OVERDUE, SILENT, true);
-  try {
-    if (anew) state.fabric = new Fabric(await source.overview());
-    const open = [...questions()].filter(([pane]) => anew || answerFor(pane) === undefined);
-    for (const [pane, [what, query]] of open) {
-      const answer = await source[what](query);
-      const question = JSON.stringify([what, query]);
-      const isStillAsked = question === JSON.stringify(questions().get(pane));
-      if (isStillAsked) answers.set(pane, { question, answer });
-    }
-    if (anew) showStatus(source.live ? "live" : "", false);
-    if (anew || turn === state.turn) render();
-    return true;
-  } catch (error) {
-    showStatus(error.message, true);
-    return false;
-  } finally {
-    clearTimeout(overdue);
+async function refresh() {
+  const overview = await source.overview({ known: state.fabric?.id ?? "" });
+  const asOf = Date.now();
+  if (overview.fabric) {
+    // Answers go by the numbers of nodes and links, which another wiring changes.
+    for (const pane of Object.values(panes)) pane.answer = pane.answered = undefined;
+    state.fabric = new Fabric(overview.fabric);
   }
-}
-
-function update() {
-  render();
-  return refresh(!state.fabric);
-}
-
-// A large fabric takes the daemon long to describe, so it is asked less often. The shorter of the
-// last two times counts, since one answer may have waited for a daemon that hung.
-async function poll(lastTime = 0) {
+  state.fabric.follow(overview);
+  await askPanes(true);
   const start = performance.now();
-  const answered = (document.hidden && state.fabric) || (await refresh(true));
-  const time = answered ? performance.now() - start : lastTime;
-  const pause = Math.max(POLL, 10 * Math.min(time, lastTime));
-  if (state.fabric) source.patience = Math.max(LEAST_PATIENCE, pause);
-  if (source.live) setTimeout(poll, answered ? pause : RETRY, time);
+  render();
+  return { asOf, drawing: performance.now() - start };
+}
+
+async function update() {
+  if (!state.fabric) return;
+  followPicks();
+  render();
+  const known = Object.values(panes).map((pane) => pane.answer);
+  await askPanes(false).catch((error) => (poller.error = error.message));
+  if (Object.values(panes).some((pane, at) => pane.answer !== known[at])) render();
+  poller.showStatus();
 }
 
 function zoom(factor) {
   state.zoom = Math.min(16, Math.max(0.25, state.zoom * factor));
-  resize();
+  sizePictures(state.zoom);
 }
 
 let typing;
 byId("search").oninput = () => {
-  state.pages.results = 0;
   clearTimeout(typing);
   typing = setTimeout(update, 120);
 };
-byId("search").onkeydown = async (event) => {
-  if (event.key !== "Enter") return;
+// Only the first page of the answer to just what was typed will do.
+byId("search").onkeydown = async ({ key, isComposing, target }) => {
+  const [text, { search }] = [target.value.trim(), panes];
+  if (key !== "Enter" || isComposing || !text) return;
   clearTimeout(typing);
+  search.pages = {};
   await update();
-  if (!answerFor("results")) return;
+  if (search.subject?.text !== text || search.answered !== search.question) return;
   render();
   byId("results").querySelector(".row")?.click();
 };
 byId("zoom-in").onclick = () => zoom(Math.SQRT2);
 byId("zoom-out").onclick = () => zoom(1 / Math.SQRT2);
-addEventListener("resize", resize);
+addEventListener("resize", () => state.fabric && render());
 addEventListener("popstate", () => {
   readAddress();
   update();
 });
 readAddress();
-poll();
+poller.poll();

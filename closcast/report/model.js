@@ -1,15 +1,14 @@
 // The documents of views.py, with the look-ups that drawing needs. Arc n leaves node ends[n].
 
+const LEAST_BUSY = 1e6; // Bits a second. The daemon's own probes must not look like a load.
+const HARMLESS = ["drained", "spare", "unknown", "in use"];
+
 class Fabric {
-  constructor(overview) {
-    Object.assign(this, overview.fabric);
-    this.overview = overview;
-    const named = ([link, why]) => [link, why === "down" ? "failed" : why];
-    this.down = new Map(overview.down.map(named));
-    this.offline = new Set(overview.offline);
+  constructor(view) {
+    Object.assign(this, view);
     this.arcsFrom = this.names.map(() => []);
     this.ends.forEach((node, arc) => this.arcsFrom[node].push(arc));
-    this.mostFlows = largest(overview.flows);
+    this.index = new Map(this.names.map((name, node) => [name, node]));
     this.sectionOf = new Map();
     for (const section of this.sections) {
       for (const node of section.rows.flat()) this.sectionOf.set(node, section);
@@ -19,20 +18,72 @@ class Fabric {
     }
   }
 
+  // The wiring seldom changes. All else does.
+  follow(overview) {
+    this.overview = overview;
+    this.linkStates = new Map(overview.linkStates);
+    this.switchStates = new Map(overview.switchStates);
+    this.reserved = new Map(overview.reserved);
+    this.full = new Set([...overview.full, ...overview.refusers.map(([node]) => node)]);
+    this.mostFlows = largest(overview.flows);
+    this.isMeasured = "fullAt" in overview;
+    this.mostLoad = Math.max(largest(overview.load), this.isMeasured ? LEAST_BUSY : 1);
+    return this;
+  }
+
   isSwitch(node) {
     return node < this.switches;
   }
   head(arc) {
     return this.ends[arc ^ 1];
   }
+  addressesOf(node) {
+    return [this.addresses, this.ipv6].map((own) => own[node - this.switches]).filter(Boolean);
+  }
   isDown(arc) {
-    return this.down.has(arc >> 1);
+    return this.linkStates.get(arc >> 1)?.includes("in use") === false;
   }
-  bytes(arc) {
-    return this.overview.bytes?.[arc] ?? 0;
+  // Not just drained, a bond's spare, or out of the daemon's sight.
+  isFaulty(link) {
+    return this.linkStates.get(link)?.some((state) => !HARMLESS.includes(state)) ?? false;
   }
-  linkBytes(link) {
-    return this.bytes(2 * link) + this.bytes(2 * link + 1);
+  linkState(link) {
+    return this.linkStates.get(link)?.join(", ");
+  }
+
+  // Bits a second as the daemon has measured them, or the bytes that a report predicts.
+  load(arc) {
+    return this.overview.load[arc] ?? 0;
+  }
+  loadText(arc) {
+    if (!this.isMeasured) return size(this.load(arc));
+    return this.overview.load[arc] === null ? "not measured" : rate(this.load(arc));
+  }
+
+  // What a direction's load is drawn against: the link's own rate, or else the busiest direction.
+  scale(arc) {
+    return (this.isMeasured && this.rates[arc >> 1]) || this.mostLoad;
+  }
+  busyness(arc) {
+    return Math.min(1, this.load(arc) / this.scale(arc));
+  }
+  linkBusyness(link) {
+    return Math.max(this.busyness(2 * link), this.busyness(2 * link + 1));
+  }
+  isFull(arc) {
+    return this.load(arc) >= this.overview.fullAt * (this.rates[arc >> 1] ?? Infinity);
+  }
+  aboutArc(arc) {
+    const [own, reserved] = [this.rates[arc >> 1], this.reserved.get(arc)];
+    const of = own ? ` of ${rate(own)}` : "";
+    const measured = this.isMeasured && this.overview.load[arc] !== null;
+    return [
+      this.loadText(arc) + (measured ? of : ""),
+      reserved && `${rate(reserved)} reserved${measured ? "" : of}`,
+      this.isFull(arc) && "full",
+    ]
+      .filter(Boolean)
+      .join(", ");
   }
   portName(arc) {
     return `${this.names[this.ends[arc]]}:${this.ports[arc]}`;
@@ -65,8 +116,9 @@ class Walk {
     this.senders = new Set(this.members?.senders);
     this.sender = view?.sender ?? null;
     this.strays = new Set(view?.strays);
-    this.missed = new Set(view?.missed);
     this.reached = new Set(this.arcs.map((arc) => fabric.head(arc)));
+    const unreached = view?.arcGaps && view.partly?.filter((host) => !this.reached.has(host));
+    this.missed = new Set([...(view?.missed ?? []), ...(unreached ?? [])]);
 
     // An arc is of use if a receiver lies beyond it. The others carry only strays.
     const into = groupBy(this.arcs, (arc) => fabric.head(arc));
@@ -96,6 +148,20 @@ function membersOf({ senderGaps, receiverGaps, switchGaps }) {
   return { senders, receivers: summed(receiverGaps), switches: summed(switchGaps) };
 }
 
+// As fates.py has it, but from a group's view. Null for a host that has nothing to do with it.
+function fateOf({ senders, receivers }, { refused, missed, partly, strays }, host) {
+  if (!receivers.includes(host)) return strays?.includes(host) ? "stray" : null;
+  if (senders?.every((sender) => sender === host)) return null;
+  if (refused) return "refused";
+  return missed?.includes(host) ? "missed" : partly?.includes(host) ? "partly" : "delivered";
+}
+
+// An IPv6 address in its one standard spelling, or else the text as it is.
+function standard(text) {
+  const url = `http://[${text}]/`;
+  return /^[\w:.]+$/.test(text) && URL.canParse(url) ? new URL(url).hostname.slice(1, -1) : text;
+}
+
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -109,14 +175,17 @@ function groupBy(items, keyOf) {
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 const number = new Intl.NumberFormat("en").format;
-const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+const size = (bytes) => scaled(bytes, "B");
+const rate = (bits) => scaled(bits, "bit/s");
 
 function outOf(used, budget, separator = " / ") {
   return budget === null ? number(used) : number(used) + separator + number(budget);
 }
 
-function size(bytes) {
-  const power = Math.min(5, Math.floor(Math.log10(bytes || 1) / 3));
-  const unit = ["B", "kB", "MB", "GB", "TB", "PB"][power];
-  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${unit}`;
+function scaled(amount, unit) {
+  const rounded = Number(amount.toPrecision(3));
+  const power = Math.max(0, Math.min(5, Math.floor(Math.log10(rounded || 1) / 3)));
+  const prefix = ["", "k", "M", "G", "T", "P"][power];
+  return `${Number((rounded / 1000 ** power).toPrecision(3))} ${prefix}${unit}`;
 }

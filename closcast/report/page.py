@@ -13,27 +13,44 @@ import os
 from base64 import b64encode
 from collections.abc import Callable
 from hashlib import sha256
+from itertools import islice
 from string import Template
 from typing import TYPE_CHECKING
 
 from closcast.outputs.files import check_output, write_output
+from closcast.report.fates import Fates
 from closcast.report.files import asset
 from closcast.report.listing import order, row
-from closcast.report.views import Detail, GroupViewer, overview
+from closcast.report.views import Detail, Document, GroupViewer, overview, problem_rows
 
 if TYPE_CHECKING:
     from closcast.rules.plan.planner import Planner
 
 _MARK = '<meta name="generator" content="closcast">'
-_SCRIPTS = ("dom", "model", "source", "draw", "fold", "summaries", "details", "main")
+_SCRIPTS = (
+    "dom",
+    "model",
+    "source",
+    "draw",
+    "fold",
+    "pictures",
+    "lists",
+    "summaries",
+    "search",
+    "details",
+    "polling",
+    "main",
+)
 GROUPS_IN_A_PART = 500
 ALWAYS_WALKED = 2000
 MOST_DELIVERIES = 10_000_000
 """Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
+_MOST_PROBLEMS = 1000
+"""Of each kind, as in the daemon's status."""
 
 
 def live_page() -> str:
-    """Asks for `report/overview`, `report/groups` and `report/group`, beside its own address."""
+    """Asks for `overview`, `search`, `node` and `group` under `report/`, beside its address."""
     return _page([], connect="'self'")
 
 
@@ -63,18 +80,35 @@ def write_report(
             progress(first + len(views), len(groups))
     which = "each group" if walked == len(groups) else f"each of the {walked:,} heaviest groups"
     factor = "rate in kbit/s, or else its weight" if planner.reserved else "weight"
-    document = overview(planner) | {
-        "title": title,
-        "bytes": [round(count) for count in traffic],
-        "bytesMeaning": f"For one 1,500-byte frame of {which}, times its {factor}.",
-        "rows": [row(planner, group) for group in groups],
-        "groupsInAPart": GROUPS_IN_A_PART,
-    }
+    fates = Fates(planner)
+    document = (
+        overview(planner)
+        | _problems(planner)
+        | {
+            "title": title,
+            "load": [round(count) for count in traffic],
+            "loadMeaning": f"For one 1,500-byte frame of {which}, times its {factor}.",
+            "unwalked": len(groups) - walked,
+            "rows": [row(planner, fates, group) for group in groups],
+            "groupsInAPart": GROUPS_IN_A_PART,
+        }
+    )
     write_output(path, _page([_packed(document), *parts], connect="'none'").encode(), _MARK)
 
 
 def check_report(path: str | os.PathLike[str]) -> None:
     check_output(path, _MARK)
+
+
+def _problems(planner: Planner) -> Document:
+    cut_off = {name: hosts for name in planner.groups if (hosts := planner.unreachable(name))}
+    cramped = [f"{name} has no room for some unicast routes" for name in planner.cramped]
+    rows = problem_rows(
+        [*islice(planner.together.values(), _MOST_PROBLEMS), *cramped],
+        dict(islice((planner.refused | planner.partial).items(), _MOST_PROBLEMS)),
+        dict(islice(cut_off.items(), _MOST_PROBLEMS)),
+    )
+    return {"problems": rows, "cutOff": len(cut_off)}
 
 
 def _packed(document: object) -> str:

@@ -8,17 +8,19 @@ a route that is a plain tree may stand in for its walk, which takes ten times as
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from hashlib import sha256
 from operator import sub
 from typing import TYPE_CHECKING, Any, Literal
 
 from closcast.fabric import Fabric, Group
-from closcast.fabric.units import format_rate
+from closcast.fabric.names import some
+from closcast.report.fates import FRAME, Fates
 from closcast.report.layout import LONGEST_LABEL, lay_out
-from closcast.report.listing import row
-from closcast.rules.walk import Walk, Walker
+from closcast.report.listing import order, row, standard
+from closcast.rules.walk import Walk
 from closcast.trees.graph import per_fabric
 
 if TYPE_CHECKING:
@@ -26,61 +28,63 @@ if TYPE_CHECKING:
 
 Document = dict[str, Any]
 Detail = Literal["walk", "route", "members"]
-FRAME = 1500
 
 
-def overview(
-    planner: Planner,
-    link_bytes: Mapping[tuple[int, int], int] | None = None,
-    offline: Collection[str] = (),
-    outages: Mapping[int, str] | None = None,
-) -> Document:
-    """The fabric and its tables.
+def overview(planner: Planner, known: str = "") -> Document:
+    """The fabric and its tables. The fabric is left out if `known` is its id.
 
-    `link_bytes` maps (link, sending node) to bytes, and `offline` names disconnected switches.
-    `outages` says why a link is unused. Without it, all such links have failed.
+    Whoever serves it adds each arc's `load`, the `problems`, and how many groups are `cutOff`.
     """
-    fabric = planner.fabric
+    fabric, view = planner.fabric, _fabric_view(planner.fabric.intact)
     names = [switch.name for switch in fabric.switches]
     unicast = list(map(len, planner.base.unicast))
     refusers = Counter(map(planner.refuser, planner.refused))
-    # The planner also keeps off a link that is back, until there is room for its rules.
-    why = (
-        dict.fromkeys(fabric.down, "down")
-        | dict.fromkeys(planner.held, "held")
-        | {**(outages or {})}
-    )
-    traffic = [0] * (2 * len(fabric.links))
-    for (link, node), count in (link_bytes or {}).items():
-        traffic[fabric.arc(link, node)] = count
     return {
-        "fabric": _fabric_view(fabric.intact),
-        "down": sorted(why.items()),
-        "offline": [switch for switch, name in enumerate(names) if name in offline],
+        "fabric": None if known == view["id"] else view,
+        "linkStates": [(link, ["failed"]) for link in sorted(fabric.down)],
+        "switchStates": [],
         "flows": [len(planner.tables[name].rules) for name in names],
         "unicastFlows": unicast,
         "staticFlows": [planner.base.size(switch) - own for switch, own in enumerate(unicast)],
         "flowBudgets": [planner.flow_budget(name) for name in names],
+        "full": _full_switches(planner),
         "groupEntries": [len(planner.tables[name].groups) for name in names],
         "groupBudgets": [planner.group_budget(name) for name in names],
-        "bytes": traffic if link_bytes else None,
-        "bytesMeaning": "Sent so far, by the switches' port counters.",
+        "reserved": [pair for pair in planner.reserved.items() if pair[1]],
         "groups": len(planner.groups),
         "refused": len(planner.refused),
         "refusers": [pair for pair in refusers.most_common() if pair[0] is not None],
     }
 
 
+def _full_switches(planner: Planner) -> list[int]:
+    """A table is full short of its budget, since it keeps some entries for moves and splits."""
+    room = planner._ledger.room
+    return [s for s, limit in enumerate(room.limit) if room.used[s] >= limit - room.reserve]
+
+
+def problem_rows(
+    problems: Sequence[str], refused: Mapping[str, str], cut_off: Mapping[str, Sequence[str]]
+) -> list[tuple[str, str | None]]:
+    """Each problem once, with the name or address of the group that it is about, if known."""
+    about = {reason: name for name, reason in refused.items()}
+    rows = [(text, about.get(text)) for text in problems]
+    rows += [(f"cut off from {name}: {some(hosts)}", name) for name, hosts in cut_off.items()]
+    return list(dict.fromkeys([*rows, *((reason, name) for name, reason in refused.items())]))
+
+
 @per_fabric
 def _fabric_view(fabric: Fabric) -> Document:
     layout = lay_out(fabric)
     places = [layout.places.get(node, 0j) for node in range(len(fabric.names))]
-    return {
+    view = {
         "title": str(fabric.shape or ""),
         "names": fabric.names,
         "switches": len(fabric.switches),
         "tiers": fabric.tiers[: len(fabric.switches)],
         "addresses": [host.ip for host in fabric.hosts],
+        "ipv6": [host.ipv6 and standard(host.ipv6) for host in fabric.hosts],
+        "rates": [link.rate for link in fabric.links],
         "ends": [node for ends in fabric.ends for node in ends],
         "ports": [port for link in fabric.links for port in (link.a_port, link.b_port)],
         "x": [round(place.real) for place in places],
@@ -93,14 +97,17 @@ def _fabric_view(fabric: Fabric) -> Document:
         "namedHosts": layout.named_hosts,
         "longestLabel": LONGEST_LABEL,
     }
+    return view | {"id": sha256(repr(view).encode()).hexdigest()[:16]}
 
 
-def group_view(planner: Planner, name: str) -> Document | None:
+def group_view(planner: Planner, key: str) -> Document | None:
     """The members of the group with this name or address, and where one of its packets goes."""
-    at_address = (group for group in planner.groups.values() if group.address == name)
-    if not (group := planner.groups.get(name) or next(at_address, None)):
+    address = standard(key)
+    there = (group for group in planner.groups.values() if group.address == address)
+    group = planner.groups.get(key) or min(there, key=lambda g: order(planner, g), default=None)
+    if group is None:
         return None
-    return GroupViewer(planner).view(group)[0] | {"row": row(planner, group)}
+    return GroupViewer(planner).view(group)[0] | {"row": row(planner, Fates(planner), group)}
 
 
 def _gaps(numbers: Iterable[int]) -> list[int]:
@@ -114,58 +121,65 @@ class GroupViewer:
 
     def __init__(self, planner: Planner) -> None:
         self._planner, self._fabric = planner, planner.fabric
-        self._walker = Walker(
-            planner.fabric, planner.tables, first_table=planner.options.first_table, frozen=True
-        )
+        self._fates = Fates(planner)
 
     def view(self, group: Group, detail: Detail = "walk") -> tuple[Document, dict[int, int]]:
         """The view, and the bytes that the packet puts on each arc."""
-        fabric, index, rules = (
-            self._fabric,
-            self._fabric.index,
-            self._planner.route(group.name).entries,
-        )
+        view, fates, fabric = self._planned(group), self._fates, self._fabric
+        if group.name in self._planner.refused:
+            return view | {"refused": self._planner.refused[group.name]}, {}
+        index, sender = fabric.index, fates.first_sender(group)
+        short = fates.cut_off(group, group.receivers)
+        arc_bytes: dict[int, int] = {}
+        if detail == "route" and sender and (tree := self._plain_tree(group, sender)):
+            view |= {"sender": index[sender], "arcGaps": _gaps(tree), "strays": []}
+            arc_bytes = dict.fromkeys(tree, FRAME)
+        elif detail != "members":
+            walk = fates.walk(group, sender) if sender else Walk()
+            arcs = {
+                port: fabric.arc(fabric.ports[index[port[0]]][port[1]], index[port[0]])
+                for port in walk.copies
+            }
+            view |= {
+                "sender": index[sender] if sender else None,
+                "arcGaps": _gaps(arcs[port] for port in walk.copies.elements()),
+                "strays": self._numbers(fates.strays(group, sender, walk) if sender else ()),
+            }
+            arc_bytes = {arcs[port]: count for port, count in walk.link_bytes.items()}
+            for host in set(group.receivers).difference(
+                walk.delivered, [sender, group.sole_sender]
+            ):
+                short.setdefault(host, "missed")
+        for fate in set(short.values()):
+            view[fate] = self._numbers(host for host in short if short[host] == fate)
+        return view, arc_bytes
 
-        def hosts(names: Iterable[str]) -> list[int]:
-            return _gaps([index[name] for name in names if name in index])
-
+    def _planned(self, group: Group) -> Document:
+        """What needs no walk. Of 100,000 views, most leave out what is usual."""
+        planner, name = self._planner, group.name
+        entries = planner.route(name).entries
         view: Document = {
             "weight": group.weight,
             "private": group.private,
-            "senderGaps": None if group.senders is None else hosts(group.senders),
-            "receiverGaps": hosts(group.receivers),
-            "switchGaps": _gaps(rules),
-            "entries": sum(rules.values()),
+            "senderGaps": None if group.senders is None else _gaps(self._numbers(group.senders)),
+            "receiverGaps": _gaps(self._numbers(group.receivers)),
+            "switchGaps": _gaps(entries),
+            "entryCounts": [entries[switch] for switch in sorted(entries)],
         }
+        if (sharers := planner.sharers(name)) > 1:
+            view["sharers"] = sharers
         if group.rate:
-            view["rate"] = format_rate(group.rate)
-        if partners := self._partners.get(group.name):
+            view["rate"] = group.rate
+        if name in planner.partial:
+            view["waiting"] = planner.partial[name]
+        if partners := self._partners.get(name):
             view["apartFrom"] = sorted(partners)
-            view["together"] = self._together.get(group.name)
-        if group.name in self._planner.refused:
-            return view | {"refused": self._planner.refused[group.name]}, {}
-        if detail == "members":
-            return view, {}
-        sender = self._sender(group)
-        if detail == "route" and sender and (tree := self._plain_tree(group, sender)):
-            view |= {"sender": index[sender], "arcGaps": _gaps(tree), "strays": [], "missed": []}
-            return view, dict.fromkeys(tree, FRAME)
-        address, source = group.address or "", group.source_address
-        walk = self._walker.walk(sender, address, size=FRAME, source=source) if sender else Walk()
-        arcs = {
-            port: fabric.arc(fabric.ports[index[port[0]]][port[1]], index[port[0]])
-            for port in walk.copies
-        }
-        receivers = set(group.receivers) - {sender}
-        view |= {
-            "sender": index[sender] if sender else None,
-            "arcGaps": _gaps(arcs[port] for port in walk.copies.elements()),
-            "strays": sorted(index[host] for host in walk.delivered.keys() - receivers),
-            "missed": sorted(
-                index[host] for host in receivers - walk.delivered.keys() if host in index
-            ),
-        }
-        return view, {arcs[port]: count for port, count in walk.link_bytes.items()}
+            view["together"] = self._together.get(name)
+        return view
+
+    def _numbers(self, hosts: Iterable[str]) -> list[int]:
+        index = self._fabric.index
+        return sorted([index[name] for name in hosts if name in index])
 
     @cached_property
     def _partners(self) -> dict[str, set[str]]:
@@ -200,13 +214,3 @@ class GroupViewer:
             return None
         arcs += [fabric.arc(link, child) ^ 1 for child, link in route.tree(fabric).items()]
         return [last[sender] ^ 1, *arcs]
-
-    def _sender(self, group: Group) -> str | None:
-        """The first that has a live link. Where any host may send, a receiver goes first."""
-        fabric = self._fabric
-        senders = group.senders
-        if senders is None:
-            senders = (*group.receivers, *(host.name for host in fabric.hosts[:1]))
-        return next(
-            (h for h in senders if h in fabric.index and fabric.adjacent[fabric.index[h]]), None
-        )

@@ -29,7 +29,8 @@ class Bulletin:
     def __init__(self, duty: Duty) -> None:
         self._duty = duty
         self._kept: tuple[api.Status, float] | None = None
-        self._cost = 0.0
+        self.cost = 0.0
+        """The seconds that the last one took to write."""
 
     async def status(self) -> api.Status:
         if fresh := await _promptly(self._fresh()):
@@ -45,14 +46,14 @@ class Bulletin:
                 if self._duty.runtime is None:
                     self._kept = None
                 await self._fresh()
-            await asyncio.sleep(max(_REFRESH_SECONDS, self._cost / _MOST_EFFORT))
+            await asyncio.sleep(max(_REFRESH_SECONDS, self.cost / _MOST_EFFORT))
 
     async def _fresh(self) -> api.Status:
         return await operations.counted(await self._duty.in_charge(), self._write)
 
     def _write(self, core: Core) -> api.Status:
         start, status = time.thread_time(), views.status(core)
-        self._kept, self._cost = (status, time.monotonic()), time.thread_time() - start
+        self._kept, self.cost = (status, time.monotonic()), time.thread_time() - start
         return status
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from closcast import api
@@ -28,7 +28,10 @@ from .views import entry_text
 _NO_MEMBER = "not a member"
 
 
-def trace(core: Core, key: str, sender: str, source: str | None = None) -> api.Trace:
+def trace(
+    core: Core, key: str, sender: str, source: str | None = None, hosts: Sequence[str] = ()
+) -> api.Trace:
+    """With a verdict for these `hosts`, or for all."""
     planner = core.planner
     fabric = planner.fabric
     if fabric.is_switch(fabric.node(sender)):
@@ -41,7 +44,7 @@ def trace(core: Core, key: str, sender: str, source: str | None = None) -> api.T
     result = walk(fabric, planner.tables, sender, address, source=source, first_table=first_table)
     meant, note = _meaning(core, address)
     received = result.received
-    copies = {host.name: received[host.name] for host in fabric.hosts}
+    copies = {name: received[name] for name in hosts or (host.name for host in fabric.hosts)}
 
     def why(host: str) -> str:
         if host == sender:
@@ -68,6 +71,25 @@ def trace(core: Core, key: str, sender: str, source: str | None = None) -> api.T
         "hosts": [{"host": host, "copies": n, "why": why(host)} for host, n in copies.items()],
         "note": None if group else note,
     }
+
+
+def unserved(core: Core, host: str) -> dict[str, str]:
+    """What a host has joined, or is declared in, and is no receiver of: the reason, by address."""
+    planner, querier, declared = core.planner, core.querier, core.catalog.declared
+    found = {
+        (address := ip_text(ip)): f"its {_protocol(address)} join is refused: {reason}"
+        for (joiner, ip), reason in querier.refusals.items()
+        if joiner == host
+    }
+    waiting = (str(planner.groups[name].address) for name in planner.partial)
+    for address in {*waiting, *core.catalog.unmet.barred}:
+        has_joined = host in querier.filters(number(address))
+        if has_joined or any(host in group.receivers for group in declared.at(address)):
+            groups = planner.at(address)
+            blamed = [g for g in groups if is_closed(g) or g.name in planner.partial]
+            if blamed and not any(host in group.receivers for group in groups):
+                found[address] = _why_outside(core, blamed[0], address, host)
+    return found
 
 
 def _destination(core: Core, key: str) -> tuple[str, Group | None]:
@@ -159,9 +181,16 @@ def _why(core: Core, group: Group, sender: str, source: str, host: str, copies: 
         if only not in (None, number(source)):
             return f"this group carries only the source {ip_text(only or 0)}"
         return f"waiting for room: {refused}" if refused else _why_missed(core, sender, host)
-    if wish and is_closed(group):
-        return f"its {protocol} join is refused: the group is closed"
-    return _why_not_in(core, str(group.address), source, host)
+    return _why_outside(core, group, source, host)
+
+
+def _why_outside(core: Core, group: Group, source: str, host: str) -> str:
+    address, declaration = str(group.address), core.catalog.declared.get(group.name)
+    if declaration and host in declaration.group.receivers and group.name in core.planner.partial:
+        return f"waiting for room: {core.planner.partial[group.name]}"
+    if is_closed(group) and host in core.querier.filters(number(address)):
+        return f"its {_protocol(address)} join is refused: the group is closed"
+    return _why_not_in(core, address, source, host)
 
 
 def _why_not_in(core: Core, address: str, source: str, host: str) -> str:
@@ -185,6 +214,8 @@ def _why_missed(core: Core, sender: str, host: str) -> str:
     for end in host, sender:
         node = fabric.index[end]
         if not fabric.adjacent[node]:
-            link = fabric.link_name(next(iter(fabric.ports[node].values())))
-            return f"cut off: the link {link} is down"
+            link = next(iter(fabric.ports[node].values()))
+            if not core.installer.channels[leaf := fabric.names[fabric.peer(node, link)]].connected:
+                return f"cut off: {leaf} is not connected"
+            return f"cut off: the link {fabric.link_name(link)} is down"
     return f"cut off: no live path leads there from {sender}"

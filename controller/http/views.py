@@ -213,19 +213,6 @@ def counters(
     ]
 
 
-def link_bytes(
-    fabric: Fabric, counts: Mapping[int, Mapping[int, PortCounts]]
-) -> dict[tuple[int, int], int]:
-    """The bytes that each node has sent on each of its links, by link and node."""
-    sent = {}
-    for node, switch in enumerate(fabric.switches):
-        for port, link in fabric.ports[node].items():
-            if count := counts.get(switch.dpid, {}).get(port):
-                sent[link, node] = count.tx_bytes
-                sent.setdefault((link, fabric.peer(node, link)), count.rx_bytes)
-    return sent
-
-
 def differences(core: Core, held: Mapping[str, RuleTable]) -> list[api.Difference]:
     return [
         {"switch": name, "missing": _only_in(wanted, found), "extra": _only_in(found, wanted)}

@@ -11,7 +11,7 @@ from closcast.controller.events import PacketIn
 from closcast.controller.groups import filing
 from closcast.controller.hosts.reports import RecordType
 from closcast.controller.hosts.throttle import Throttle
-from closcast.controller.http.trace import trace
+from closcast.controller.http.trace import trace, unserved
 from closcast.controller.settings import DaemonSettings
 from closcast.errors import InputError
 from closcast.fabric import Group
@@ -95,3 +95,17 @@ def test_the_groups_file_obeys_the_limit_on_groups(monkeypatch):
     world.add("asked", "h2")
     with pytest.raises(InputError, match="at most 2 groups, not 3"):
         world.core.reload(None, [Group("a", ("h1",)), Group("b", ("h1",))], world.now)
+
+
+def test_a_declared_receiver_that_waits_for_room_is_not_called_an_outsider():
+    world = World(encoding="exact", flow_budget=16).connect()
+    world.core.reload(None, [Group("g", ("h2",), ("h1",), "239.1.1.1")], world.now)
+    world.run()
+    for n in range(9):
+        world.ask(f"f{n}", "h3", "h4")
+    world.core.reload(None, [Group("g", ("h2", "h3"), ("h1",), "239.1.1.1")], world.now)
+    world.run()
+    reason = f"waiting for room: {world.status['refused']['g']}"
+    said = trace(world.core, "g", "h1", hosts=["h3"])["hosts"]
+    assert said == [{"host": "h3", "copies": 0, "why": reason}]
+    assert (unserved(world.core, "h3"), unserved(world.core, "h2")) == ({"239.1.1.1": reason}, {})

@@ -1,7 +1,7 @@
-"""The page as a file, in headless Chromium."""
+"""The page as a file, in a headless browser."""
 
 import pytest
-from report.pages import MARKUP, pick, planned
+from report.pages import MARKUP, enter, listed, pick, planned
 
 from closcast.fabric import Fabric, Group, Host, Link, Switch
 from closcast.report import page, write_report
@@ -40,11 +40,11 @@ def test_tables_failures_and_bytes(browser, show):
     assert heights[0] == heights[1] > heights[2] == heights[3], "leaves stand below spines"
 
     browser.click(".switch", "leaf2")
-    assert browser.texts("#ports .row") == [
-        "1 → h3:06 kB / 0 B",
-        "2 → h4:04.5 kB / 0 B",
-        "3 → spine1:20 B / 6 kB",
-        "4 → spine2:20 B / 0 B",
+    assert browser.texts("#ports :is(.row, .way > :last-child)") == [
+        *("1 → h3:0", "6 kB", "0 B"),
+        *("2 → h4:0", "4.5 kB", "0 B"),
+        *("3 → spine1:2", "0 B", "6 kB"),
+        *("4 → spine2:2", "0 B", "0 B"),
     ]
 
 
@@ -55,9 +55,7 @@ def test_a_picked_group_shows_the_walk_of_its_packet(browser, show):
     )
     group, result = planner.groups[name], walked(planner, name)
     show(planner)
-    unfiltered = browser.texts("#results .group")
-    browser.search(group.address)
-    browser.until(lambda: browser.texts("#results .group") != unfiltered)
+    assert enter(browser, group.address) == {"group": name}
     facts = pick(browser, name)
     strays = sorted(set(result.received) - set(group.receivers))
     assert facts["encoding"] == planner.placement(name).encoding
@@ -70,6 +68,9 @@ def test_a_picked_group_shows_the_walk_of_its_packet(browser, show):
     assert browser.names(".host.stray") == strays
     assert len(browser.names(".link.tree")) == len(result.copies)
     assert len(strays) <= len(browser.names(".link.stray")) < len(result.copies)
+    browser.click(".host.stray circle")
+    assert name in listed(browser, "stray") and name not in listed(browser, "delivered")
+    assert "gets it: a stray" in browser.texts(".verdict")[0]
 
     browser.click("#group-detail .close")
     browser.until(lambda: not browser.names(".link.tree"))
@@ -85,6 +86,7 @@ def test_refused_groups_and_cut_off_receivers_are_told(browser, show):
     assert browser.facts("#totals")["refused"] == str(len(planner.refused))
     assert browser.facts("#group-detail")["not reached"] == "h8"
     assert browser.names(".host.missed") == ["h8"]
+    assert {"cut off from g0: h8", planner.refused[refused]} < {*browser.texts(".problem span")}
     browser.click("#refusers .row", "leaf1")
     by_leaf1 = [name for name in planner.refused if " leaf1" in planner.refused[name]]
     browser.until(lambda: len(browser.texts("#results .group")) == len(by_leaf1))
@@ -92,14 +94,30 @@ def test_refused_groups_and_cut_off_receivers_are_told(browser, show):
     assert facts["refused"] == planner.refused[refused]
     assert (facts["address"], facts["senders"]) == (planner.groups[refused].address, "h1")
 
+    browser.click(".switch", "leaf1")
+    assert sorted(listed(browser, "refused")) == sorted(by_leaf1)
+    assert browser.facts("#node-detail")["flows"].endswith("/ 24, full")
+    assert browser.texts(".switch:has(.badge) > title")[0].startswith("leaf1")
+    browser.click("#group-detail .name", "h8")
+    assert listed(browser, "delivered") == []
+    assert sorted(listed(browser, "refused")) == sorted(planner.refused)
+    assert sorted(listed(browser, "missed")) == sorted(planner.groups.keys() - planner.refused)
+    assert browser.texts(".verdict") == [f"h8 does not get it: {planner.refused[refused]}"]
+    browser.click("#missed .group", "g0")
+    cut_off = ["h8 does not get it: cut off: no live path leads there"]
+    browser.until(lambda: browser.texts(".verdict") == cut_off)
+    assert browser.in_view(".verdict, #group-detail h3"), "the host's pane does not push it away"
+
 
 def test_a_groups_rate_and_partner_are_told(browser, show):
     a = Group("a", ("h3",), ("h1",), rate="9Gbit")
     b = Group("b", ("h4",), ("h2",), apart_from="a")
-    show(planned("leafspine:spines=2,leaves=2,hosts=2", [a, b], "spine1"))
+    show(planned("leafspine:spines=2,leaves=2,hosts=2,rate=10Gbit", [a, b], "spine1"))
+    assert browser.texts("#busiest .row")[0].endswith(", 9 Gbit/s reserved of 10 Gbit/s")
     facts = pick(browser, "a")
-    assert (facts["rate"], facts["apart from"]) == ("9Gbit", "b")
+    assert (facts["rate"], facts["apart from"]) == ("9 Gbit/s", "b")
     assert "shares spine2 with 'b'" in facts["not apart"]
+    assert facts["not apart"] in browser.texts(".problem span")
     facts = pick(browser, "b")
     assert (facts.get("rate"), facts["apart from"]) == (None, "a")
 
@@ -111,7 +129,7 @@ def test_markup_in_names_stays_text(browser, show):
         [Link(f"{MARKUP} {n}", 0, f"{MARKUP} s", n) for n in (1, 2)],
     )
     show(planned(fabric, [Group(MARKUP, (f"{MARKUP} 2",), (f"{MARKUP} 1",))]), title=MARKUP)
-    browser.search(MARKUP)
+    assert enter(browser, MARKUP) == {"group": MARKUP}
     assert pick(browser, MARKUP)["senders"] == f"{MARKUP} 1"
     browser.click(".switch")
     assert browser.texts("#node-detail h3") == [f"{MARKUP} s"]
@@ -130,7 +148,7 @@ def test_a_large_fabric_is_folded_and_searched(browser, show, monkeypatch):
     browser.click("#results .pager button", "Next")
     browser.until(lambda: browser.texts("#results .group")[0].startswith("g51"))
 
-    browser.search("G217")
+    enter(browser, "G217")
     pick(browser, "g217")
     result = walked(planner, "g217")
     assert browser.names(".cell.tree") == sorted({hop.switch for hop in result.hops})
@@ -142,6 +160,7 @@ def test_a_large_fabric_is_folded_and_searched(browser, show, monkeypatch):
     browser.open(browser.evaluate("location.href"))
     assert "leaf25" in browser.names(".switch"), "the address holds the open pod"
     browser.search("h400")
+    browser.until(lambda: browser.titles("#results .row") == ["h400"])
     browser.click("#results .node", "h400")
     assert browser.names(".host.picked") == ["h400"]
 
@@ -164,27 +183,51 @@ def test_fabrics_without_tiers(browser, show, spec):
     assert len(browser.names(".link.tree")) == len(walked(planner, "g2").copies)
 
 
+LEAST_TEXT = """Math.min(...[...document.querySelectorAll('%s')].map((text) =>
+    parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""
+
+
+def test_the_manuals_rail_fabric_is_legible(browser, show):
+    show(planned("rail:spines=8,units=4,hosts=8,nics=8", 1), picks="#node=h32-nic7")
+    assert browser.evaluate(LEAST_TEXT % "svg text:not(.count)") >= 8
+    assert {f"leaf{n}" for n in range(1, 33)} < {*browser.texts("svg text")}
+    assert browser.in_view(".cell, .switch .box, .host.picked circle")
+
+
+def test_a_tree_and_a_switch_of_a_large_dragonfly_come_into_view(browser, show):
+    group = Group("far", ("h60", "h61", "h75", "h110"), ("h50",))
+    show(planner := planned("dragonfly:p=1,a=6,h=3", [group]))
+    assert browser.in_view(".switch:nth-of-type(1) .box")
+    pick(browser, "far")
+    tree = ".scroll:not(.whole)"
+    hops = sorted({hop.switch for hop in walked(planner, "far").hops})
+    assert browser.names(f"{tree} .switch") == browser.names(".whole .switch.tree") == hops
+    assert browser.names(f"{tree} .host.receiver") == sorted(group.receivers)
+    assert browser.in_view(f".switch.tree .box, {tree} .host circle")
+    assert browser.evaluate(LEAST_TEXT % f"{tree} text:not(.count)") >= 7.9
+    browser.click("#group-detail .close")
+    enter(browser, "s70")
+    assert browser.in_view(".switch.picked .box")
+
+
 BOXES = "[...document.querySelectorAll('.switch .box')]"
 SMALL = "leafspine:spines=1,leaves=2,hosts=2"
 THREE = [
     Group("leaf", ("h3",), ("h1",), address="239.9.9.9"),
-    Group("leafy", ("h1", "h3"), weight=1 / 3),
+    Group("leafy", ("h1", "h3"), ("h1", "h3", "h4"), weight=1 / 3, private=True),
     Group("other", ("h2",), ("h4",), weight=9),
 ]
 
 
-def listed(browser, pane):
-    browser.until(lambda: ":" in "".join(browser.texts(f"#{pane} h2")))
-    return browser.evaluate(
-        f"[...document.querySelectorAll('#{pane} .group [title]')].map((n) => n.title)"
-    )
-
-
 def test_a_host_and_a_switch_list_their_groups(browser, show):
     show(planner := planned(SMALL, THREE, encoding="exact"), picks="#node=h1")
-    assert (listed(browser, "receives"), listed(browser, "sends")) == (["leafy"], ["leaf", "leafy"])
+    assert (listed(browser, "delivered"), listed(browser, "sends")) == (
+        ["leafy"],
+        ["leaf", "leafy"],
+    )
     browser.click(".switch", "leaf2")
-    assert listed(browser, "entries") == ["other", "leaf", "leafy"]
+    assert listed(browser, "entries") == ["leafy", "other", "leaf"]
+    assert browser.texts("#entries small") == ["3 entries", "1 entry", "1 entry"]
     facts, empty = browser.facts("#node-detail"), planned(SMALL, [], encoding="exact")
     before, after = (len(each.tables["leaf2"].rules) for each in (empty, planner))
     assert int(facts["static"]) + int(facts["unicast"]) == before

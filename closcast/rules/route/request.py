@@ -10,10 +10,10 @@ from math import inf
 from closcast.rules.model.route import Demand, Route, nothing
 from closcast.rules.route import shapes
 from closcast.rules.route.room import FULL, Price
-from closcast.rules.route.shapes import Outline, Part
+from closcast.rules.route.shapes import DemandPart, Outline
 from closcast.rules.route.tree_route import tree_route
 from closcast.rules.static.base import OwnRules
-from closcast.rules.static.layout import Layout
+from closcast.rules.static.layout import LabelLayout
 from closcast.rules.static.way_up import WayUp
 from closcast.trees import Load, Tree, TreeAlgorithm, detoured, graft, pruned, rerooted
 
@@ -41,7 +41,7 @@ class Encoding:
 
 @dataclass(slots=True)
 class Request:
-    layout: Layout
+    layout: LabelLayout
     demand: Demand
     load: Load
     way_up: WayUp | None
@@ -77,16 +77,18 @@ class Request:
             tree_route(self.layout, self.demand, self.way_up, outlines) if outlines else nothing()
         )
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[DemandPart]:
         """The members in each part of the fabric that has both senders and receivers."""
         layout, senders, receivers = self.layout, self.demand.senders, self.demand.receivers
         if len(layout.parts) == 1:
-            return [Part(senders, receivers)] if senders and receivers else []
+            return [DemandPart(senders, receivers)] if senders and receivers else []
         sending = layout.parts if senders is layout.everyone else layout.by_part(senders)
         heard = layout.by_part(receivers)
-        return [Part(sending[number], some) for number, some in heard.items() if number in sending]
+        return [
+            DemandPart(sending[number], some) for number, some in heard.items() if number in sending
+        ]
 
-    def tree(self, part: Part, prefer: Sequence[int] = ()) -> tuple[Tree, int]:
+    def tree(self, part: DemandPart, prefer: Sequence[int] = ()) -> tuple[Tree, int]:
         """A tree over a part's senders and receivers, and its root: the first sender's leaf."""
         root = next(iter(part.senders))
         if root not in self.trees:
@@ -96,13 +98,13 @@ class Request:
             self.trees[root] = self._detoured(tree, root, leaves) if self.avoid else tree
         return self.trees[root], root
 
-    def spans(self, part: Part) -> bool:
+    def spans(self, part: DemandPart) -> bool:
         """Whether a gate on each sender's leaf is in proportion to the group."""
         return len(part.senders) <= max(_FEW_LEAVES, 2 * len(part.receivers))
 
     # Where the gates lie
 
-    def _of_one(self, part: Part, price: Price) -> Outline:
+    def _of_one(self, part: DemandPart, price: Price) -> Outline:
         leaf = next(iter(part.senders))
         way: list[int] = []
         if self.way_up and self.demand.climbs and (self.previous or self.contrary or price(leaf)):
@@ -117,7 +119,9 @@ class Request:
         assert best is not None
         return best
 
-    def _climbs(self, part: Part, tree: Tree, way: list[int], price: Price) -> Iterator[list[int]]:
+    def _climbs(
+        self, part: DemandPart, tree: Tree, way: list[int], price: Price
+    ) -> Iterator[list[int]]:
         """How far the packets might climb before their gate: where they did, or where it pays."""
         fabric, previous, switch = self.layout.fabric, self.previous, next(iter(part.senders))
         if previous is None or previous.climb is None:
@@ -139,7 +143,7 @@ class Request:
         if previous is not None:
             yield climbed
 
-    def _of_many(self, part: Part, price: Price) -> Outline:
+    def _of_many(self, part: DemandPart, price: Price) -> Outline:
         """Gates on the leaves waste no crossing, so they win while their entries are cheap."""
         summit, previous = self._summit(part), self.previous
         if summit is None or (previous and previous.entries and previous.climb is None):
@@ -160,17 +164,17 @@ class Request:
             spread = spread or self._from_leaves(part, price)
         return spread if spread and spread.burden < met.burden else met
 
-    def _above(self, part: Part) -> int:
+    def _above(self, part: DemandPart) -> int:
         """A switch above the first sender's leaf, whose price stands for those of its tier."""
         assert self.way_up is not None
         leaf = next(iter(part.senders))
         links = self.way_up.path(leaf, self.choose_address())
         return self.layout.fabric.peer(leaf, links[0]) if links else leaf
 
-    def _from_leaves(self, part: Part, price: Price) -> Outline:
+    def _from_leaves(self, part: DemandPart, price: Price) -> Outline:
         return shapes.from_leaves(self.layout, part, *self.tree(part), price)
 
-    def _from_summit(self, part: Part, summit: int, price: Price) -> Outline | None:
+    def _from_summit(self, part: DemandPart, summit: int, price: Price) -> Outline | None:
         assert self.way_up is not None
         tree = self._regrown(summit, part.receivers, rooted=True)
         if tree is None:
@@ -179,7 +183,7 @@ class Request:
         bounce = self.way_up.bounce(summit, self.choose_address())
         return shapes.from_summit(self.layout, part.receivers, tree, summit, bounce, price)
 
-    def _summit(self, part: Part) -> int | None:
+    def _summit(self, part: DemandPart) -> int | None:
         """Where this part's senders can meet."""
         if not (self.way_up and self.demand.climbs):
             return None
@@ -189,7 +193,7 @@ class Request:
 
     # Trees
 
-    def _grown(self, part: Part, root: int, prefer: Sequence[int]) -> Tree:
+    def _grown(self, part: DemandPart, root: int, prefer: Sequence[int]) -> Tree:
         fabric, load = (
             self.layout.fabric,
             replace(self.load, prefer=prefer) if prefer else self.load,

@@ -21,9 +21,9 @@ from closcast.rules.model.route import (
     merged,
 )
 from closcast.rules.model.table import Match
-from closcast.rules.route.entries import Inlet, Shape, packed, write
-from closcast.rules.route.shapes import Outline, Part
-from closcast.rules.static.layout import Layout
+from closcast.rules.route.entries import Inlet, TreeShape, packed, write
+from closcast.rules.route.shapes import DemandPart, Outline
+from closcast.rules.static.layout import LabelLayout
 from closcast.rules.static.way_up import WayUp
 
 _GATHERED = 1000
@@ -38,9 +38,9 @@ class TreeRoute(Route):
 
     def __init__(
         self,
-        layout: Layout,
+        layout: LabelLayout,
         match: Match,
-        shapes: tuple[Shape, ...],
+        shapes: tuple[TreeShape, ...],
         traffic: Traffic,
         *,
         encoding: str,
@@ -97,7 +97,10 @@ class TreeRoute(Route):
 
 
 def tree_route(
-    layout: Layout, demand: Demand, way_up: WayUp | None, outlines: Sequence[tuple[Part, Outline]]
+    layout: LabelLayout,
+    demand: Demand,
+    way_up: WayUp | None,
+    outlines: Sequence[tuple[DemandPart, Outline]],
 ) -> TreeRoute:
     cost, waste, price, has_labels, shapes = 0.0, 0.0, 0.0, False, []
     for part, outline in outlines:
@@ -123,7 +126,7 @@ def tree_route(
     return route
 
 
-def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shape:
+def _shape(layout: LabelLayout, demand: Demand, part: DemandPart, outline: Outline) -> TreeShape:
     tree, root, heard, marked = outline.tree, outline.root, part.receivers.get, layout.style.way_up
     hosts = packed([heard(root, 0), *map(heard, tree, repeat(0))])
     gates, forks = tuple(outline.gates), tuple(outline.forks)
@@ -137,10 +140,10 @@ def _shape(layout: Layout, demand: Demand, part: Part, outline: Outline) -> Shap
     if is_ported:
         gates, inlets = (), () if marked else tuple(_inlets(layout, outline))
     links, rising = tuple(tree.values()), tuple(outline.rising)
-    return Shape(root, links, hosts, gates, forks, ported, inlets, rising, outline.climb)
+    return TreeShape(root, links, hosts, gates, forks, ported, inlets, rising, outline.climb)
 
 
-def _inlets(layout: Layout, outline: Outline) -> Iterator[Inlet]:
+def _inlets(layout: LabelLayout, outline: Outline) -> Iterator[Inlet]:
     """The links by which other switches send to an open entry that hosts must not send to."""
     tree = outline.tree
     for switch in {**outline.forks, **dict.fromkeys(outline.gates)}:
@@ -153,7 +156,10 @@ def _inlets(layout: Layout, outline: Outline) -> Iterator[Inlet]:
 
 
 def _traffic(
-    layout: Layout, demand: Demand, way_up: WayUp | None, outlines: Sequence[tuple[Part, Outline]]
+    layout: LabelLayout,
+    demand: Demand,
+    way_up: WayUp | None,
+    outlines: Sequence[tuple[DemandPart, Outline]],
 ) -> Traffic:
     """Senders count alike. Where any host may send, the receivers are taken to."""
     ends = layout.fabric.ends

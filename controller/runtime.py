@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from closcast.errors import ClosCastError
-from closcast.fabric import Fabric, Guest
+from closcast.fabric import Fabric, LearnedAddress
 
 from .clock import PULSE_SECONDS, ListeningClock
 from .core import TICK, Core, Effects
@@ -85,7 +85,7 @@ class Runtime:
         self._next_warning = self._rests_until = 0.0
         self.fabric: Fabric = core.network.fabric
         """The wiring, which any thread may read: a fabric never changes."""
-        self._guests: Sequence[Guest] = ()
+        self._learned_addresses: Sequence[LearnedAddress] = ()
         self._failed: frozenset[int] | None = None
         self.packets: Counter[str] = Counter()
 
@@ -216,11 +216,12 @@ class Runtime:
         if self._stopping:
             return UnknownOutcomeError(_OUT_OF_CHARGE)
         core, on_loop = self._core, self._loop.call_soon_threadsafe
-        fabric, guests = core.network.fabric, core.edge.guests.admitted()
+        fabric, learned_addresses = core.network.fabric, core.edge.learner.admitted()
         rewired = fabric is not self.fabric or (
-            guests is not self._guests and guests != self._guests
+            learned_addresses is not self._learned_addresses
+            and learned_addresses != self._learned_addresses
         )
-        self.fabric, self._guests = fabric, guests
+        self.fabric, self._learned_addresses = fabric, learned_addresses
         try:
             self._save(effects.records, durable)
         except StoreError as error:
@@ -228,7 +229,7 @@ class Runtime:
         finally:
             # A full disk must not stop repairs.
             if rewired:
-                on_loop(self.shell.rewire, fabric.with_guests(guests))
+                on_loop(self.shell.rewire, fabric.with_learned_addresses(learned_addresses))
             if not core.gathering and self._failed is not core.steering.failed:
                 self._failed = core.steering.failed
                 on_loop(self.shell.follow_links, self._failed)

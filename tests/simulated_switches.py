@@ -259,7 +259,9 @@ class World:
     def walk(self, sender, address, source=None):
         """Through what the switches hold, on the links that really work."""
         held = {name: switch.table for name, switch in self.switches.items()}
-        fabric = self.fabric.with_guests(self.core.planner.fabric.guests if self.told else ())
+        fabric = self.fabric.with_learned_addresses(
+            self.core.planner.fabric.learned_addresses if self.told else ()
+        )
         fabric = fabric.with_down(fabric.down | self.passed_over) if self.passed_over else fabric
         return Walker(fabric, held, frozen=True).walk(sender, address, source=source)
 

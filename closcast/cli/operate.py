@@ -135,8 +135,8 @@ def _switch_row(switch: SwitchStatus) -> tuple[str, ...]:
 
 def _learned(state: Status) -> list[tuple[str, str]]:
     behind: dict[str, list[str]] = {}
-    for guest in state["learned"]:
-        behind.setdefault(guest["host"], []).append(guest["ip"] or guest["mac"])
+    for learned in state["learned"]:
+        behind.setdefault(learned["host"], []).append(learned["ip"] or learned["mac"])
     rows = [(host, some(addresses)) for host, addresses in behind.items()]
     rest = [(f"and {len(rows) - _ROWS_SHOWN:,} more", "see `closcast status --json`")]
     return rows[:_ROWS_SHOWN] + rest * (len(rows) > _ROWS_SHOWN)

@@ -5,13 +5,13 @@ from closcast.fabric.failures import parse_down
 from closcast.fabric.group import Group, check_group, parse_hosts
 from closcast.fabric.groupfile import group_document, group_from_document, load_groups, write_groups
 from closcast.fabric.load import load_fabric
-from closcast.fabric.model import Fabric, Guest, Host, Link, Shape, Switch
+from closcast.fabric.model import Fabric, Host, LearnedAddress, Link, Shape, Switch
 
 __all__ = [
     "Fabric",
     "Group",
-    "Guest",
     "Host",
+    "LearnedAddress",
     "Link",
     "Shape",
     "Switch",

@@ -71,7 +71,7 @@ class Host:
         return number(self.ipv6) if self.ipv6 else link_local_address(mac_number(self.mac))
 
 
-class Guest(NamedTuple):
+class LearnedAddress(NamedTuple):
     """An address that was learned behind a host's port: a second one, or a container's."""
 
     host: str
@@ -136,13 +136,13 @@ class Fabric:
         self.reducers = tuple(host.name for host in self.hosts if host.reducer)
         self.has_ipv6 = any(host.ipv6 for host in self.hosts)
         self.down: frozenset[int] = frozenset()
-        self.guests: tuple[Guest, ...] = ()
+        self.learned_addresses: tuple[LearnedAddress, ...] = ()
         self.adjacent = [self._live_neighbours(node) for node in range(len(self.names))]
         """For each node, its (neighbour, link) pairs over live links, in port order."""
         self.tiers = self._hops_from_hosts()
         """For each node, 0 for a host, 1 for a leaf, and so on up. Failures leave it as it is."""
         self.intact = self
-        """The same fabric with every link up, and no guests."""
+        """The same fabric with every link up, and no learned addresses."""
 
     def is_switch(self, node: int) -> bool:
         return node < len(self.switches)
@@ -256,7 +256,11 @@ class Fabric:
     def own_macs(self) -> Mapping[int, int]:
         """Each host's IPv4 address, with the MAC that its file gives, or else the first heard."""
         given, owners = self.intact._given_macs, self.owners
-        heard = {ip: mac for _, mac, ip in self.guests[::-1] if ip in owners and ip not in given}
+        heard = {
+            ip: mac
+            for _, mac, ip in self.learned_addresses[::-1]
+            if ip in owners and ip not in given
+        }
         return given | heard if heard else given
 
     @cached_property
@@ -296,9 +300,9 @@ class Fabric:
             other.adjacent[node] = other._live_neighbours(node)
         return other
 
-    def with_guests(self, guests: Iterable[Guest]) -> Fabric:
+    def with_learned_addresses(self, learned_addresses: Iterable[LearnedAddress]) -> Fabric:
         other = copy.copy(self)
-        other.guests = tuple(guests)
+        other.learned_addresses = tuple(learned_addresses)
         return other
 
     def _live_neighbours(self, node: int) -> list[tuple[int, int]]:

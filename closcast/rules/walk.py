@@ -328,7 +328,9 @@ def owner(fabric: Fabric, address: int) -> tuple[str, int] | None:
         host = fabric.host_named(name)
         heard = fabric.own_macs().get(address) if host.mac_is_assumed else None
         return name, heard or mac_number(host.mac)
-    return next(((g.host, g.mac) for g in fabric.guests if address and g.ip == address), None)
+    return next(
+        ((g.host, g.mac) for g in fabric.learned_addresses if address and g.ip == address), None
+    )
 
 
 def next_hop(fabric: Fabric, address: int) -> int:

@@ -47,7 +47,7 @@ class Desk:
         """It admits nobody more, and waits less for those that it has."""
         self._departed = (0, 0)
         """A version's number, and the members that held it when they closed."""
-        self._guests: dict[SubscriberConnection, None] = {}
+        self._peers: dict[SubscriberConnection, None] = {}
         self._poller, self._bell = Poller(), os.eventfd(0, os.EFD_CLOEXEC)
         self._poller.add(self._bell, lambda: None)
         self._poller.add(site.listener, self._accept)
@@ -75,11 +75,11 @@ class Desk:
     def announce(self) -> None:
         """After a change to the roster. Those who have the newest bytes need only their number."""
         roster = self.roster
-        for guest in self._guests:
-            is_due = guest in roster.members and guest.is_idle and guest.number < roster.number
-            if is_due and roster.has_latest_bytes(guest):
-                guest.owes_report = True
-                guest.channel.send("number", number=roster.number)
+        for peer in self._peers:
+            is_due = peer in roster.members and peer.is_idle and peer.number < roster.number
+            if is_due and roster.has_latest_bytes(peer):
+                peer.owes_report = True
+                peer.channel.send("number", number=roster.number)
         self.changed.notify_all()
 
     def fail(self, error: ClosCastError) -> None:
@@ -108,12 +108,12 @@ class Desk:
             if (now := time.monotonic()) > due:
                 due = now + 1
                 with self.changed:
-                    for guest in [each for each in self._guests if _is_overdue(each, now)]:
-                        self._drop(guest)
+                    for peer in [each for each in self._peers if _is_overdue(each, now)]:
+                        self._drop(peer)
         with self.changed:
             self.site.listener.close()
-            for guest in list(self._guests):
-                self._drop(guest)
+            for peer in list(self._peers):
+                self._drop(peer)
         self._poller.close()
 
     def _accept(self) -> None:
@@ -129,77 +129,77 @@ class Desk:
                 connection.close()
                 return
             greeter = Greeter(channel, self.place.name, self.site.notice["secret"])
-            guest = SubscriberConnection(interface=channel.here, channel=channel, greeter=greeter)
-            self._guests[guest] = None
-            self._poller.add(connection, partial(self._read, guest))
-            strangers = [each for each in self._guests if each.greeter]
+            peer = SubscriberConnection(interface=channel.here, channel=channel, greeter=greeter)
+            self._peers[peer] = None
+            self._poller.add(connection, partial(self._read, peer))
+            strangers = [each for each in self._peers if each.greeter]
             if self.is_leaving or len(strangers) > MOST_STRANGERS:
-                self._drop(guest if self.is_leaving else strangers[0])
+                self._drop(peer if self.is_leaving else strangers[0])
 
-    def _read(self, guest: SubscriberConnection) -> None:
+    def _read(self, peer: SubscriberConnection) -> None:
         with self.changed:
             try:
-                guest.channel.read()
-                while guest.channel.messages:
-                    self._take(guest, guest.channel.messages.popleft())
+                peer.channel.read()
+                while peer.channel.messages:
+                    self._take(peer, peer.channel.messages.popleft())
             except (*BROKEN, OverflowError):
-                self._drop(guest)
+                self._drop(peer)
 
-    def _take(self, guest: SubscriberConnection, message: Message) -> None:
-        if guest.greeter:
-            guest.greeter.admit(message)
-            guest.greeter = None
+    def _take(self, peer: SubscriberConnection, message: Message) -> None:
+        if peer.greeter:
+            peer.greeter.admit(message)
+            peer.greeter = None
         elif (kind := message["kind"]) == "ping":
-            guest.channel.send("pong")
+            peer.channel.send("pong")
         elif kind == "working":
-            guest.worked_at = time.monotonic()
+            peer.worked_at = time.monotonic()
         elif kind == "ready":
-            guest.port = int(message["port"]) & 0xFFFF
+            peer.port = int(message["port"]) & 0xFFFF
             self.changed.notify_all()
         elif kind == "report":
-            self._hear(guest, message)
+            self._hear(peer, message)
         elif kind == "bye":
             roster, (number, departed) = self.roster, self._departed
-            if roster.holds_latest(guest):
+            if roster.holds_latest(peer):
                 self._departed = roster.number, departed * (number == roster.number) + 1
             raise ConnectionError("it has left")
 
-    def _hear(self, guest: SubscriberConnection, report: Message) -> None:
-        before = guest.digest, guest.missing
-        guest.number, guest.digest = int(report["number"]), str(report["digest"])
-        guest.mtu = min(guest.mtu, int(report["mtu"]))
-        guest.partial, guest.missing = None, ()
+    def _hear(self, peer: SubscriberConnection, report: Message) -> None:
+        before = peer.digest, peer.missing
+        peer.number, peer.digest = int(report["number"]), str(report["digest"])
+        peer.mtu = min(peer.mtu, int(report["mtu"]))
+        peer.partial, peer.missing = None, ()
         if report["partial"] and report["missing"]:
             digest, size, base = report["partial"]
             label = Label(str(digest), int(size), str(base))
             runs = [label.pieces[start:stop] for start, stop in report["missing"]]
             if all(runs):
-                guest.partial, guest.missing = label, tuple(runs)
-        if guest.digest not in ("", before[0]) or (guest.missing and guest.missing != before[1]):
-            guest.fruitless = 0
-        is_new = guest not in self.roster.members
-        self.roster.hear(guest)
+                peer.partial, peer.missing = label, tuple(runs)
+        if peer.digest not in ("", before[0]) or (peer.missing and peer.missing != before[1]):
+            peer.fruitless = 0
+        is_new = peer not in self.roster.members
+        self.roster.hear(peer)
         if is_new:
             self._regroup()
         self.announce()
 
-    def _drop(self, guest: SubscriberConnection) -> None:
-        del self._guests[guest]
-        self._poller.remove(guest.channel.socket)
-        guest.channel.socket.close()
-        if guest in self.roster.members:
-            self.roster.drop(guest)
+    def _drop(self, peer: SubscriberConnection) -> None:
+        del self._peers[peer]
+        self._poller.remove(peer.channel.socket)
+        peer.channel.socket.close()
+        if peer in self.roster.members:
+            self.roster.drop(peer)
             self._regroup()
             self.changed.notify_all()
 
     def _regroup(self) -> None:
         """The front's group has every member, so that it is ready when a version comes."""
         if self.keeper and self.is_open:
-            members = (each for each in self._guests if each in self.roster.members)
+            members = (each for each in self._peers if each in self.roster.members)
             self.keeper.want(FRONT, [each.channel.there for each in members])
 
 
-def _is_overdue(guest: SubscriberConnection, now: float) -> bool:
-    if guest.greeter:
-        return now > guest.came_at + 2 * SILENCE
-    return now > guest.channel.heard_at + ABSENCE
+def _is_overdue(peer: SubscriberConnection, now: float) -> bool:
+    if peer.greeter:
+        return now > peer.came_at + 2 * SILENCE
+    return now > peer.channel.heard_at + ABSENCE

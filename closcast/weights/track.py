@@ -70,11 +70,11 @@ class Track:
         if desk.keeper and self._number != FRONT:
             desk.keeper.want(self._number, ())
         with desk.changed:
-            for guest in self._awaited.values():
+            for peer in self._awaited.values():
                 if self._invited:
-                    guest.channel.send("stop")
+                    peer.channel.send("stop")
                 else:
-                    guest.owes_report = False
+                    peer.owes_report = False
             roster.finish(self._number)
             desk.announce()
         return True
@@ -90,23 +90,23 @@ class Track:
                 self._send(sender)
 
     def _terms(self) -> TransferTerms:
-        desk, guests = self._desk, list(self._awaited.values())
+        desk, peers = self._desk, list(self._awaited.values())
         group, settings = desk.place.group, desk.place.settings
-        if len(guests) == 1:
+        if len(peers) == 1:
             group = None
         elif desk.keeper and not group:
-            ips = [guest.channel.there for guest in guests]
+            ips = [peer.channel.there for peer in peers]
             if self._number != FRONT:
                 desk.keeper.want(self._number, ips)
             group = desk.keeper.address(self._number, ips, exactly=self._number != FRONT)
         with desk.changed:
-            present = [guest for guest in guests if guest in desk.roster.members]
-            mtus = [min(guest.mtu, desk.place.mtu(guest.channel)) for guest in present]
+            present = [peer for peer in peers if peer in desk.roster.members]
+            mtus = [min(peer.mtu, desk.place.mtu(peer.channel)) for peer in present]
         if group:  # It goes out on the link, even to members on this host.
-            mtus.append(interface_at(guests[0].interface).mtu)
+            mtus.append(interface_at(peers[0].interface).mtu)
         mtu = max(SMALLEST_MTU, min(mtus, default=0) - desk.site.headroom)
         return TransferTerms(
-            secrets.randbits(32), len(guests), mtu, settings.rate or desk.site.rate, group
+            secrets.randbits(32), len(peers), mtu, settings.rate or desk.site.rate, group
         )
 
     def _invite(self, order: Shipment, terms: TransferTerms, port: int) -> None:
@@ -119,9 +119,9 @@ class Track:
             "port": port,
             "stay": self._number == FRONT or bool(terms.group and desk.place.group),
         }
-        for rank, guest in self._awaited.items():
-            guest.port = 0
-            guest.channel.send("invitation", rank=rank, **invitation)
+        for rank, peer in self._awaited.items():
+            peer.port = 0
+            peer.channel.send("invitation", rank=rank, **invitation)
         late: list[int] = []
         since = start = time.monotonic()
         self._answer_time /= 2
@@ -166,15 +166,15 @@ class Track:
                     since = now
                 for rank in self._overdue(sender, late, since, now):
                     sender.forget(rank)
-                    if _is_unreachable(guest := self._awaited[rank], now):
-                        guest.channel.send("refusal", reason=_NO_UDP)
-                        guest.channel.hang_up()
+                    if _is_unreachable(peer := self._awaited[rank], now):
+                        peer.channel.send("refusal", reason=_NO_UDP)
+                        peer.channel.hang_up()
                     self._leave_behind(rank)
 
     def _learn(self, sender: ParcelSender) -> None:
         for rank, mtu in sender.narrow_paths():
-            if guest := self._awaited.get(rank):
-                guest.mtu = min(guest.mtu, mtu)
+            if peer := self._awaited.get(rank):
+                peer.mtu = min(peer.mtu, mtu)
         for rank in sender.deaf & self._awaited.keys():
             ip = self._awaited[rank].channel.there
             self._warn("deaf", f"multicast does not reach the subscriber at {ip}; using unicast")
@@ -218,13 +218,13 @@ class Track:
         return done
 
     def _leave_behind(self, rank: int) -> None:
-        guest = self._awaited.pop(rank)
-        guest.channel.send("stop")
-        guest.track = None
-        guest.fruitless += 1  # Any progress in its report wipes this out.
+        peer = self._awaited.pop(rank)
+        peer.channel.send("stop")
+        peer.track = None
+        peer.fruitless += 1  # Any progress in its report wipes this out.
         self._desk.changed.notify_all()
 
 
-def _is_unreachable(guest: SubscriberConnection, now: float) -> bool:
+def _is_unreachable(peer: SubscriberConnection, now: float) -> bool:
     """It has been awake through a standstill of its own, so it is UDP that fails."""
-    return guest.fruitless >= SUSPECT and guest.channel.heard_at > now - STANDSTILL / 2
+    return peer.fruitless >= SUSPECT and peer.channel.heard_at > now - STANDSTILL / 2

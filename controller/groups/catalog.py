@@ -132,7 +132,7 @@ class Catalog:
             self._refresh({*self._unsettled(), *joined}, Cause.SQUEEZE)
             self.refreshed.update(self.declared.addresses() if self._planner.fabric.routers else ())
 
-    def follow_guests(self, changed: set[int]) -> None:
+    def follow_learned_addresses(self, changed: set[int]) -> None:
         """These addresses have been learned, have moved, or are forgotten."""
         self._sources = Sources(self._planner.fabric)
         self._refresh([address for address, named in self._filtered.items() if named & changed])

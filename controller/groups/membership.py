@@ -27,7 +27,9 @@ class Sources:
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._learned = {g.ip: g.host for g in fabric.guests if g.host not in fabric.routers}
+        self._learned = {
+            g.ip: g.host for g in fabric.learned_addresses if g.host not in fabric.routers
+        }
 
     def senders(self, ip: int) -> tuple[str, ...]:
         """What is no host's comes from outside, through any router."""

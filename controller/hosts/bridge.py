@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from closcast.fabric import Guest
+from closcast.fabric import LearnedAddress
 from closcast.fabric.identifiers import is_multicast
 from closcast.rules.model.table import GROUP_MAC, IPV4, IPV6
 from closcast.rules.plan.planner import Planner
@@ -17,7 +17,7 @@ from closcast.rules.static.unicast.tables import routed
 from ..topology.network import LiveLinks, Port
 from .claims import probe
 from .frames import Addressing, addressing
-from .guests import Guests
+from .learner import AddressLearner
 from .ports import HostPorts
 from .throttle import Buckets
 
@@ -28,47 +28,47 @@ _REMEMBERED = 4096
 
 class Bridge:
     def __init__(
-        self, planner: Planner, network: LiveLinks, ports: HostPorts, guests: Guests
+        self, planner: Planner, network: LiveLinks, ports: HostPorts, learner: AddressLearner
     ) -> None:
-        self._planner, self._network, self._ports, self._guests = planner, network, ports, guests
+        self._planner, self._network, self._ports, self._learner = planner, network, ports, learner
         self._frames = Buckets(1 / _SECONDS, _FRAMES)
         self._tries = Buckets(1, 1)
         self._sought: dict[int, None] = {}
         """The latest unknown MACs that frames were for. These are learned when they speak."""
-        self._news: dict[Guest, None] = {}
+        self._news: dict[LearnedAddress, None] = {}
         self._tagged = Counter[Port]()
 
     def receive(self, port: Port, frame: bytes, now: float) -> None:
-        to, guests = addressing(frame), self._guests
+        to, learner = addressing(frame), self._learner
         here, is_copy = self._ports.host_at(port), self._is_flooded(to)
         if self._network.peer_at(port) is None or (is_copy and not here):
             return
-        sender = here or guests.host_of_mac(to.source)
-        if here and to.source in self._sought and not guests.host_of_mac(to.source):
-            self._news[Guest(here, to.source, 0)] = None
+        sender = here or learner.host_of_mac(to.source)
+        if here and to.source in self._sought and not learner.host_of_mac(to.source):
+            self._news[LearnedAddress(here, to.source, 0)] = None
         if GROUP_MAC.covers(to.mac):
             if sender and not is_copy:
                 self._ports.flood(port, sender, frame, now)
-        elif host := guests.host_of_mac(to.mac):
+        elif host := learner.host_of_mac(to.mac):
             if self._has_route(to, host):
                 return  # Its way is broken, and the daemon is none for ordinary traffic.
             if not is_copy and host != sender:
                 self._ports.emit(self._ports.live(host), frame)
             if not self._frames.take(to.mac, now) and self._tries.take(to.mac, now):
-                self._news[Guest(host, to.mac, 0)] = None
-        elif not (is_copy and guests.is_leaving(to.mac)):
+                self._news[LearnedAddress(host, to.mac, 0)] = None
+        elif not (is_copy and learner.is_leaving(to.mac)):
             self._to_unknown(port, sender, to, frame, now)
 
     def advance(self, now: float) -> None:
-        guests, news, self._news = self._guests, self._news, {}
+        learner, news, self._news = self._learner, self._news, {}
         hosts = self._planner.fabric.host_names
-        guests.give_routes([g for g in news if g.host in hosts and guests.is_honest(g, now)], now)
+        learner.give_routes([g for g in news if g.host in hosts and learner.is_honest(g, now)], now)
 
     def drop_tagged(self, port: Port, vlan: int, now: float) -> None:
         self._tagged[port] += 1
         count, host = self._tagged[port], self._ports.host_at(port)
         name = f"{self._network.switch(port[0]).name}:{port[1]}"
-        self._guests.report(
+        self._learner.report(
             name,
             "tagged",
             f"{name}{f' ({host})' if host else ''} has had {count:,} tagged "
@@ -88,7 +88,7 @@ class Bridge:
 
     def _has_route(self, to: Addressing, host: str) -> bool:
         if to.kind == IPV6 and self._planner.fabric.has_ipv6:
-            return self._guests.filed_under(to.mac) == host
+            return self._learner.filed_under(to.mac) == host
         return to.kind == IPV4 and self._planner.base.macs.get(to.ip) == to.mac
 
     def _to_unknown(
@@ -99,7 +99,7 @@ class Bridge:
         self._sought[to.mac] = None
         if len(self._sought) > _REMEMBERED:
             del self._sought[next(iter(self._sought))]
-        if host := self._guests.filed_under(to.mac) or fabric.owners.get(to.ip):
+        if host := self._learner.filed_under(to.mac) or fabric.owners.get(to.ip):
             ports.emit(ports.live(host) if host != sender else (), frame)
             if self._tries.take(host, now):
                 ports.emit(ports.live(host), probe(fabric.host_named(host).address(ipv6=False)))

@@ -22,8 +22,8 @@ from . import packets
 from .bridge import Bridge
 from .claims import AddressClaim, Stranger
 from .frames import untagged
-from .guests import Guests
 from .igmp import Querier
+from .learner import AddressLearner
 from .ports import HostPorts
 from .queries import Queries
 from .relay import Relay
@@ -52,18 +52,18 @@ class Edge:
         self._discovery = wiring if isinstance(wiring, Discovery) else None
         self._shared, self._labels = planner.options.multicast_only, label_range(planner.options)
         self._ports = ports = HostPorts(network, self._discovery, send)
-        self.guests = Guests(planner, catalog, installer, settings)
-        self._relay = Relay(network, ports, self.guests, installer)
+        self.learner = AddressLearner(planner, catalog, installer, settings)
+        self._relay = Relay(network, ports, self.learner, installer)
         self._strangers = Strangers(ports, catalog)
-        self._queries = Queries(network, ports, querier, catalog, self.guests, settings)
-        self._bridge = Bridge(planner, network, ports, self.guests)
-        self.search = Search(network, ports, self.guests)
+        self._queries = Queries(network, ports, querier, catalog, self.learner, settings)
+        self._bridge = Bridge(planner, network, ports, self.learner)
+        self.search = Search(network, ports, self.learner)
         self.on_probe: Callable[[Port, Port, float, int], None] = lambda *heard: None
         self.ignored = 0
         """How many frames were malformed, forged, or not ours to read."""
 
     def rewired(self, now: float) -> None:
-        self.guests.rewired(now)
+        self.learner.rewired(now)
         self._relay.rewired(now)
 
     def receive(self, port: Port, frame: bytes, now: float) -> None:
@@ -142,7 +142,7 @@ class Edge:
         if isinstance(self.wiring, Discovery):
             self.wiring.saw_host(port, claim.ip, claim.mac)
         elif self._ports.is_open(port) and not self._installer.paused:
-            host = self.guests.owner_of(claim.mac) or self.guests.filed_under(claim.mac)
+            host = self.learner.owner_of(claim.mac) or self.learner.filed_under(claim.mac)
             if host and not self._ports.live(host):
                 self.wiring.move(host, port)
         self._relay.receive(port, claim, frame, now)

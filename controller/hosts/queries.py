@@ -17,8 +17,8 @@ from ..settings import DaemonSettings
 from ..topology.network import LiveLinks, Port
 from . import reports
 from .frames import OUR_IPV6
-from .guests import Guests
 from .igmp import ROBUSTNESS, Querier, Query
+from .learner import AddressLearner
 from .ports import HostPorts
 from .routers import Routers
 from .throttle import Buckets
@@ -31,11 +31,11 @@ class Queries:
         ports: HostPorts,
         querier: Querier,
         catalog: Catalog,
-        guests: Guests,
+        learner: AddressLearner,
         settings: DaemonSettings,
     ) -> None:
         self._network, self._ports, self._querier = network, ports, querier
-        self._guests, self._settings = guests, settings
+        self._learner, self._settings = learner, settings
         self._routers = Routers(network, catalog, self._tell)
         self._others: dict[bool, tuple[float, float]] = {}
         """For IPv6 or not, until when another querier is in charge, and its interval."""
@@ -109,7 +109,7 @@ class Queries:
         """Snooping switches ignore a query from 0.0.0.0."""
         if ipv6:
             return OUR_IPV6
-        return self._guests.our_address(host) if host else int(self._settings.querier_address or 0)
+        return self._learner.our_address(host) if host else int(self._settings.querier_address or 0)
 
     def _reporter(self, router: str, ipv6: bool) -> int:
         """A router ignores reports from outside its subnet, whose size nobody has told us. If any

@@ -14,7 +14,7 @@ from closcast.fabric.identifiers import number
 
 from ..topology.network import LiveLinks, Port
 from .claims import request
-from .guests import Guests
+from .learner import AddressLearner
 from .ports import HostPorts
 
 _SOONEST, _RAREST = 0.1, 30
@@ -23,8 +23,8 @@ _AT_ONCE = 16
 
 
 class Search:
-    def __init__(self, network: LiveLinks, ports: HostPorts, guests: Guests) -> None:
-        self._network, self._ports, self._guests = network, ports, guests
+    def __init__(self, network: LiveLinks, ports: HostPorts, learner: AddressLearner) -> None:
+        self._network, self._ports, self._learner = network, ports, learner
         self._changed: dict[Port, float] = {}
         self._next, self._pause = math.inf, _SOONEST
 
@@ -51,4 +51,4 @@ class Search:
 
     def ask(self, ports: list[Port], host: str) -> None:
         address = number(self._network.fabric.host_named(host).ip)
-        self._ports.emit(ports, request(self._guests.our_address(host), address))
+        self._ports.emit(ports, request(self._learner.our_address(host), address))

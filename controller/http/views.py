@@ -54,7 +54,7 @@ def status(core: Core) -> api.Status:
         "hosts": len(planner.fabric.hosts),
         "learned": [
             {"host": host, "mac": mac_text(mac), "ip": ip_text(ip) if ip else None}
-            for host, mac, ip in planner.fabric.guests
+            for host, mac, ip in planner.fabric.learned_addresses
         ],
         "arp_needs_daemon": not (planner.resolves or planner.options.multicast_only),
         "groups": len(planner.groups),
@@ -124,7 +124,7 @@ def problems(core: Core) -> list[str]:
         *core.steering.problems(),
         *core.catalog.unmet.problems(),
         *islice(core.filing.refused.values(), 5),
-        *core.edge.guests.problems(),
+        *core.edge.learner.problems(),
         *(core.wiring.problems() if isinstance(core.wiring, Moves) else ()),
         *core.network.miswired.values(),
         *core.network.missing_ports(),

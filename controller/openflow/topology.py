@@ -73,7 +73,8 @@ class TopologyView:
             return {}
         addresses = [(h.name, h.mac, ip) for h in fabric.hosts for ip in (h.ip, h.ipv6)]
         addresses += [
-            (g.host, mac_text(g.mac), ip_text(g.ip) if g.ip else None) for g in fabric.guests
+            (g.host, mac_text(g.mac), ip_text(g.ip) if g.ip else None)
+            for g in fabric.learned_addresses
         ]
         hosts: dict[str, Any] = {}
         for name, mac, ip in addresses:

@@ -52,9 +52,9 @@ def wires(fabric: Fabric, switch: int) -> set[Wire]:
         for port, peer in peers.items()
     }
     here = set(peers.values())
-    for guest in (g for g in fabric.guests if g.ip and fabric.index[g.host] in here):
-        host = fabric.index[guest.host]
-        found |= {Wire("own_ports", (port, guest.ip)) for port in peers if peers[port] == host}
+    for learned in (g for g in fabric.learned_addresses if g.ip and fabric.index[g.host] in here):
+        host = fabric.index[learned.host]
+        found |= {Wire("own_ports", (port, learned.ip)) for port in peers if peers[port] == host}
     return found
 
 

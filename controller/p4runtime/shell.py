@@ -51,10 +51,13 @@ class P4RuntimeShell:
 
     def rewire(self, fabric: Fabric) -> None:
         """Take a changed fabric, and read the file of addresses again for its new switches."""
-        only_guests = fabric.intact is self._fabric.intact and fabric.guests != self._fabric.guests
+        only_learned = (
+            fabric.intact is self._fabric.intact
+            and fabric.learned_addresses != self._fabric.learned_addresses
+        )
         self._fabric = fabric
         try:
-            if not only_guests:
+            if not only_learned:
                 _check_ports(fabric)
                 self._addresses = load_addresses(self._path, fabric)
         except InputError as error:

@@ -69,7 +69,7 @@ class Rounds:
         self._probes.counted(event.dpid, {p: n.rx_packets for p, n in event.counts.items()})
         if self._is_probing:
             self._losses.ports_read(event, now)
-        self._edge.guests.saw_traffic(self.meter.ports_read(name, event), now)
+        self._edge.learner.saw_traffic(self.meter.ports_read(name, event), now)
 
     def forget(self, channel: Channel) -> None:
         """The switch has disconnected."""

@@ -104,7 +104,7 @@ def test_the_shell_knows_it_at_its_old_port_for_as_long_as_that_lets_it_in():
     world.run(0.1)
 
     def ports():
-        return {guest.host for guest in world.core.edge.guests.admitted()}
+        return {learned.host for learned in world.core.edge.learner.admitted()}
 
     world.switches["leaf1"].stalled = True
     send(world, "h3")

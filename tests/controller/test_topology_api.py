@@ -9,7 +9,7 @@ from os_ken.ofproto.ofproto_v1_3_parser import OFPPort
 from closcast.controller.openflow.topology import TopologyView, changes, ends
 from closcast.fabric import load_fabric
 from closcast.fabric.identifiers import mac_number, number
-from closcast.fabric.model import Guest
+from closcast.fabric.model import LearnedAddress
 
 FABRIC = load_fabric("leafspine:spines=2,leaves=2,hosts=2")
 
@@ -74,9 +74,9 @@ def test_the_events_add_up_to_each_view():
             for pair, ports in zip(choices, FABRIC.ports, strict=False)
             if rng.random() < 0.9
         }
-        guest = Guest(rng.choice(FABRIC.hosts).name, 0x0200000000FF, 0)
+        learned = LearnedAddress(rng.choice(FABRIC.hosts).name, 0x0200000000FF, 0)
         failed = frozenset(ends(FABRIC, rng.randrange(len(FABRIC.links))))
-        view = TopologyView(described, FABRIC.with_guests([guest]), failed)
+        view = TopologyView(described, FABRIC.with_learned_addresses([learned]), failed)
         for change in changes(old, view):
             listener.hear(change)
             kinds.add(type(change))
@@ -91,7 +91,11 @@ def test_the_events_add_up_to_each_view():
 
 def test_a_host_has_its_learned_addresses_too():
     host = FABRIC.hosts[0]
-    guests = [Guest("h1", mac_number(host.mac), number(ip)) for ip in ("10.9.9.9", "fd00::9")]
+    learned_addresses = [
+        LearnedAddress("h1", mac_number(host.mac), number(ip)) for ip in ("10.9.9.9", "fd00::9")
+    ]
     switch = Datapath(FABRIC.switches[0].dpid)
-    [shown] = TopologyView({switch: (port(1),)}, FABRIC.with_guests(guests)).hosts.values()
+    [shown] = TopologyView(
+        {switch: (port(1),)}, FABRIC.with_learned_addresses(learned_addresses)
+    ).hosts.values()
     assert (shown.mac, shown.ipv4, shown.ipv6) == (host.mac, [host.ip, "10.9.9.9"], ["fd00::9"])

@@ -8,7 +8,13 @@ import random_fabrics
 from random_fabrics import least_budget, trunks
 
 from closcast.errors import RefusedError
-from closcast.fabric import Fabric, Guest, fabric_document, fabric_from_document, load_fabric
+from closcast.fabric import (
+    Fabric,
+    LearnedAddress,
+    fabric_document,
+    fabric_from_document,
+    load_fabric,
+)
 from closcast.fabric.identifiers import mac_number, mac_text, multicast_mac, number
 from closcast.rules.check.limits import table_faults
 from closcast.rules.model import labels
@@ -79,12 +85,14 @@ def test_a_frame_reaches_only_its_mac_and_never_twice_while_the_rules_change(see
                         assert len(walk.punts) <= 1 or not whole
         assert held == planner.tables
 
-    route = [Guest(to.name, mac_number(to.mac), 0)]
-    for guests in route, [], route, []:
-        follow(planner.set_guests(guests), whole=True)
+    route = [LearnedAddress(to.name, mac_number(to.mac), 0)]
+    for learned_addresses in route, [], route, []:
+        follow(planner.set_learned_addresses(learned_addresses), whole=True)
         for sender, packet in frames[:-1]:
             receivers, punts = fate(planner, packet, sender)
-            assert (receivers, punts) == (to.name, 0) if guests else receivers or punts == 1
+            assert (
+                (receivers, punts) == (to.name, 0) if learned_addresses else receivers or punts == 1
+            )
         for down in rng.sample(trunks(fabric), min(2, len(trunks(fabric)))), []:
             try:
                 follow(planner.set_down((), down))
@@ -181,7 +189,9 @@ def test_arp_needs_no_daemon_and_an_answer_reaches_only_its_mac():
     container, real = 0x060000000003, 0x060000000006
     assert arp(2**48 - 1) == ("h2 h3 h4 h5 h6", 0)
     assert arp(real) == ("h6", 0)
-    planner.set_guests([Guest("h3", container, OUTSIDE), Guest("h6", real, number(h6.ip))])
+    planner.set_learned_addresses(
+        [LearnedAddress("h3", container, OUTSIDE), LearnedAddress("h6", real, number(h6.ip))]
+    )
     for down in [], trunks(SMALL)[:1]:
         planner.set_down(down)
         macs = *(mac_number(host.mac) for host in (h2, h3, h5)), container, real, container + 1
@@ -224,7 +234,7 @@ def test_a_host_with_no_mac_in_its_file_goes_by_its_address_until_its_mac_is_hea
     assert fate(planner, arp, "h3") == ("h1 h2 h4 h5 h6", 1)
     assert fate(planner, arp._replace(ip_src=number(h4.ip)), "h4") == ("", 1)
 
-    planner.set_guests([Guest("h3", real, address)])
+    planner.set_learned_addresses([LearnedAddress("h3", real, address)])
     assert fate(planner, frame(h1, real, IPV4, address)) == ("h3", 0)
     assert fate(planner, frame(h1, real)) == ("h3", 1)
     assert fate(planner, frame(h1, h1, IPV4, address), "h5") == ("", 1)

@@ -38,7 +38,11 @@ def unknown(fabric):
 
 def sources(fabric, sender, address):
     """The addresses that belong behind a host's port."""
-    behind = [ip_text(guest.ip) for guest in fabric.guests if guest.host == sender and guest.ip]
+    behind = [
+        ip_text(learned.ip)
+        for learned in fabric.learned_addresses
+        if learned.host == sender and learned.ip
+    ]
     behind += OUTSIDE * (sender in fabric.routers)
     return [None, *(source for source in behind if (":" in source) == (":" in address))]
 

@@ -26,7 +26,11 @@ def check_at_rest(trial, rng):
     assert world.fabric.down <= fabric.down
     walker = walks.Walker(fabric, planner.tables, first_table=trial.first_table, frozen=True)
     unmet, live = trial.unmet(), sorted(parts(fabric))
-    odd = [name for name in (*fabric.routers, *(g.host for g in fabric.guests)) if name in live]
+    odd = [
+        name
+        for name in (*fabric.routers, *(g.host for g in fabric.learned_addresses))
+        if name in live
+    ]
     for address in (*trial.asked.addresses(), *unknown(fabric)) if live else ():
         declared = [
             h for group in trial.asked.at(address) for h in group.senders or () if h in live

@@ -35,7 +35,9 @@ class Probe:
 def unicast_targets(fabric):
     """Addresses, each with the host whose port they are behind."""
     found = [(ip_text(address), host) for address, host in fabric.owners.items()]
-    found += [(ip_text(guest.ip), guest.host) for guest in fabric.guests if guest.ip] * 4
+    found += [
+        (ip_text(learned.ip), learned.host) for learned in fabric.learned_addresses if learned.ip
+    ] * 4
     gateway = [name for name in fabric.routers if fabric.adjacent[fabric.index[name]]][:1]
     return found + [(a, name) for name in gateway for a in OUTSIDE[: 2 + 2 * fabric.has_ipv6]]
 
@@ -62,7 +64,10 @@ class Watch:
         """The largest that each switch has had, since moves may be under way when it shrinks."""
         self._history = [{name: table.copy() for name, table in self._tables().items()}]
         self._walker = Walker(self.world.fabric, self._tables(), first_table=trial.first_table)
-        self._links, self._guests = self._first_links(), trial.planner.fabric.guests
+        self._links, self._learned_addresses = (
+            self._first_links(),
+            trial.planner.fabric.learned_addresses,
+        )
         fabric, hosts = trial.planner.fabric, trial.hosts
         self._add(Packet(rng.choice(hosts), rng.choice(unknown(fabric))))
         addresses = trial.asked.addresses()
@@ -79,7 +84,10 @@ class Watch:
     def follow(self, addresses):
         """Watch these too. Call it before their groups change, if they have any."""
         rng, fabric = self.rng, self.trial.planner.fabric
-        odd = [*fabric.routers, *(guest.host for guest in fabric.guests)] or self.trial.hosts
+        odd = [
+            *fabric.routers,
+            *(learned.host for learned in fabric.learned_addresses),
+        ] or self.trial.hosts
         for address in addresses:
             declared = [h for group in self.trial.asked.at(address) for h in group.senders or ()]
             anyone = not declared or rng.random() < 0.2
@@ -112,8 +120,13 @@ class Watch:
             self.check()
 
     def check(self):
-        fabric = self.world.fabric.with_guests(self.trial.planner.fabric.guests)
-        if moved := {ip_text(guest.ip) for guest in {*fabric.guests} ^ {*self._guests}}:
+        fabric = self.world.fabric.with_learned_addresses(
+            self.trial.planner.fabric.learned_addresses
+        )
+        if moved := {
+            ip_text(learned.ip)
+            for learned in {*fabric.learned_addresses} ^ {*self._learned_addresses}
+        }:
             for probes in self.probes, self.unicast:
                 for packet in [p for p in probes if p.address in moved or p.source in moved]:
                     del probes[packet]

@@ -27,8 +27,8 @@ def fresh_plan(planner, groups, down, alone=()):
         fresh = Planner.load(smaller, groups, planner.options, memory=memory, alone=alone)
     except RefusedError:
         return None
-    same = (fresh.base.layout.style, fresh.fabric.guests) == (
+    same = (fresh.base.layout.style, fresh.fabric.learned_addresses) == (
         planner.base.layout.style,
-        fabric.guests,
+        fabric.learned_addresses,
     )
     return fresh if same and not (fresh.refused or fresh.cramped or fresh.together) else None

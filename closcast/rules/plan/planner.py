@@ -16,7 +16,7 @@ from operator import lt
 from typing import Any
 
 from closcast.errors import InputError
-from closcast.fabric import Fabric, Group, Guest, check_group
+from closcast.fabric import Fabric, Group, LearnedAddress, check_group
 from closcast.fabric.identifiers import number
 from closcast.fabric.names import suggest
 from closcast.rules.model.addresses import multicast_range
@@ -164,10 +164,10 @@ class Planner(PlannerView):
         self.held = self.fabric.down - lost - spared
         return update
 
-    def set_guests(self, guests: Sequence[Guest]) -> Update:
+    def set_learned_addresses(self, learned_addresses: Sequence[LearnedAddress]) -> Update:
         """Forward to these learned addresses, and no others. No group is pushed out for them."""
         with self._change() as update:
-            topology.house(self._ledger, guests)
+            topology.house(self._ledger, learned_addresses)
         return update
 
     def reconfigure(self, fabric: Fabric, options: Options, *, must: bool = False) -> Update:

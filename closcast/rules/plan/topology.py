@@ -8,7 +8,7 @@ from contextlib import suppress
 from operator import add
 
 from closcast.errors import RefusedError
-from closcast.fabric import Guest
+from closcast.fabric import LearnedAddress
 from closcast.fabric.names import some
 from closcast.rules.model.route import Route
 from closcast.rules.model.table import LINK_LOCAL
@@ -64,13 +64,13 @@ def restore(ledger: Ledger, links: frozenset[int]) -> None:
             rebase(ledger, ledger.base.on(ledger.base.layout.fabric), Cause.RETURN)
 
 
-def house(ledger: Ledger, guests: Sequence[Guest]) -> None:
+def house(ledger: Ledger, learned_addresses: Sequence[LearnedAddress]) -> None:
     """Serve exactly these learned addresses, or raise RefusedError. One that moves leaves first."""
-    had, wanted = ledger.base.layout.fabric.guests, set(guests)
-    if len(staying := [guest for guest in had if guest in wanted]) < len(had):
-        rebase(ledger, ledger.base.with_guests(staying), Cause.SQUEEZE)
+    had, wanted = ledger.base.layout.fabric.learned_addresses, set(learned_addresses)
+    if len(staying := [learned for learned in had if learned in wanted]) < len(had):
+        rebase(ledger, ledger.base.with_learned_addresses(staying), Cause.SQUEEZE)
     if len(staying) < len(wanted):
-        if (base := ledger.base.with_guests(guests)).guest_room < 0:
+        if (base := ledger.base.with_learned_addresses(learned_addresses)).learning_room < 0:
             raise RefusedError("learned addresses have taken their half of the flow tables")
         rebase(ledger, base, Cause.WISH)
 
@@ -249,7 +249,7 @@ def _restore(ledger: Ledger, links: frozenset[int]) -> bool:
 
 
 def rebase(ledger: Ledger, base: Base, cause: Cause) -> None:
-    """Move to the same base with other links down, other guests, or its second tree."""
+    """Move to the same base with other links down, other learned addresses, or its second tree."""
     if cause is not Cause.FAILURE and (halfway := ledger.base.halfway(base)):
         rebase(ledger, halfway, cause)
     old, hurry = ledger.base, cause is Cause.FAILURE

@@ -10,7 +10,7 @@ from itertools import repeat
 from operator import le
 
 from closcast.errors import InputError, RefusedError
-from closcast.fabric import Fabric, Guest
+from closcast.fabric import Fabric, LearnedAddress
 from closcast.fabric.identifiers import is_ipv6
 from closcast.rules.model.route import LinkName, find_links, name_link
 from closcast.rules.model.table import GroupEntry, Rule, RuleKey, RuleTable
@@ -18,7 +18,7 @@ from closcast.rules.options import OVERFLOWS, PRIORITIES, Options
 from closcast.rules.static.answers import can_sort, sorting_rules
 from closcast.rules.static.bridge import flood_rules
 from closcast.rules.static.broadcast import BroadcastTree, second_tree
-from closcast.rules.static.fixed import fixed_entries, guest_rules
+from closcast.rules.static.fixed import fixed_entries, learned_rules
 from closcast.rules.static.layout import Bridging, LabelLayout, Style
 from closcast.rules.static.planes import Planes
 from closcast.rules.static.unicast import unicast_rules
@@ -54,6 +54,7 @@ class EarlierChoices:
     bridging: int | None = None
     """Likewise, a `Bridging`."""
     guests: Sequence[tuple[str, int, int]] = ()
+    """The learned addresses. A saved state has these fields' names as its keys."""
     is_closed: bool = False
 
 
@@ -104,13 +105,21 @@ class Base:
         self._choose_flooding(memory)
         self._whole_tree_rules = [len(self.tree_rules(s)) for s in self._switches]
         self._whole_unicast = [len(self._routes_at(s)) for s in self._switches]
-        self._guest_shares = [room // 2 for room in self.capacity]
-        guests = [guest for guest in map(Guest._make, memory.guests) if _belongs(guest, fabric)]
-        while guests and self.with_guests(guests).guest_room < 0:
-            del guests[len(guests) * 3 // 4 :]
-        self._house(guests)
+        self._learning_shares = [room // 2 for room in self.capacity]
+        learned_addresses = [
+            learned
+            for learned in map(LearnedAddress._make, memory.guests)
+            if _belongs(learned, fabric)
+        ]
+        while (
+            learned_addresses and self.with_learned_addresses(learned_addresses).learning_room < 0
+        ):
+            del learned_addresses[len(learned_addresses) * 3 // 4 :]
+        self._house(learned_addresses)
         if fabric.down or shunned:
-            self._follow(fabric.with_guests(guests), known, frozenset(shunned))
+            self._follow(
+                fabric.with_learned_addresses(learned_addresses), known, frozenset(shunned)
+            )
 
     def on(self, fabric: Fabric, shunned: frozenset[int] = frozenset()) -> Base:
         """This base with other links down. The way up goes on treating `shunned` ones as down."""
@@ -146,20 +155,20 @@ class Base:
                 best = min(best, other, key=lack)
         return best
 
-    def with_guests(self, guests: Sequence[Guest]) -> Base:
+    def with_learned_addresses(self, learned_addresses: Sequence[LearnedAddress]) -> Base:
         other = copy.copy(self)
-        other._house(guests)
+        other._house(learned_addresses)
         return other
 
     @property
-    def guest_room(self) -> int:
+    def learning_room(self) -> int:
         """The entries left for learned addresses, which may take half of what groups could have."""
         fabric = self.layout.fabric
         learned = len(stations(fabric)) - len(fabric.routers)
         return min(
             (
                 min(share - learned - len(self._own_copies.get(s, ())), self.capacity[s])
-                for s, share in enumerate(self._guest_shares)
+                for s, share in enumerate(self._learning_shares)
             ),
             default=UNLIMITED,
         )
@@ -198,7 +207,7 @@ class Base:
             [fabric.names[s] for s in self._switches if s not in layout.style.labelled],
             layout.style.resolves,
             int(layout.style.bridging),
-            fabric.guests,
+            fabric.learned_addresses,
             self.is_closed,
         )
 
@@ -209,7 +218,7 @@ class Base:
         return table
 
     def varying(self, switch: int) -> Sequence[Rule]:
-        """Those of them that follow the links and the guests."""
+        """Those of them that follow the links and the learned addresses."""
         climbing = self.way_up.rules_at(switch, closed=self.is_closed) if self.way_up else ()
         more = self._own_copies.get(switch, []) + self._sorting.get(switch, [])
         return [*climbing, *more] if more else climbing
@@ -402,13 +411,13 @@ class Base:
         for s, count in self._cuts.items():
             self.unicast[s] = sorted(self.unicast[s], key=lambda rule: rule.priority)[count:]
 
-    def _house(self, guests: Sequence[Guest]) -> None:
-        if tuple(guests) != self.layout.fabric.guests:
+    def _house(self, learned_addresses: Sequence[LearnedAddress]) -> None:
+        if tuple(learned_addresses) != self.layout.fabric.learned_addresses:
             sizes = list(map(self.size, self._switches))
-            self.layout = self.layout.hosting(guests)
+            self.layout = self.layout.hosting(learned_addresses)
             self._place()
             self._cut_short()
-            self._own_copies, self._sorting = guest_rules(self.layout), sorting_rules(self.layout)
+            self._own_copies, self._sorting = learned_rules(self.layout), sorting_rules(self.layout)
             self.capacity = [self.capacity[s] + sizes[s] - self.size(s) for s in self._switches]
 
     def _span(self, known: Iterable[int], earlier: BroadcastTree | None) -> None:
@@ -453,12 +462,12 @@ class Base:
             self.capacity.append(left - idle)
 
 
-def _belongs(guest: Guest, fabric: Fabric) -> bool:
+def _belongs(learned: LearnedAddress, fabric: Fabric) -> bool:
     """Whether an address that was learned on an earlier fabric can stay."""
-    known = guest.host in fabric.host_names and (fabric.has_ipv6 or not is_ipv6(guest.ip))
-    if known and fabric.owners.get(guest.ip) == guest.host and not is_ipv6(guest.ip):
-        return fabric.intact.own_macs().get(guest.ip) != guest.mac
-    return known and guest.ip not in fabric.owners
+    known = learned.host in fabric.host_names and (fabric.has_ipv6 or not is_ipv6(learned.ip))
+    if known and fabric.owners.get(learned.ip) == learned.host and not is_ipv6(learned.ip):
+        return fabric.intact.own_macs().get(learned.ip) != learned.mac
+    return known and learned.ip not in fabric.owners
 
 
 def _share(budget: int) -> int:

@@ -81,18 +81,18 @@ def fixed_entries(layout: LabelLayout, switch: int) -> Iterator[Rule | GroupEntr
     yield from for_each_family(layout, rules)
 
 
-def guest_rules(layout: LabelLayout) -> dict[int, list[Rule]]:
+def learned_rules(layout: LabelLayout) -> dict[int, list[Rule]]:
     """By leaf, what lets a learned address's packets climb, and never come back to its port.
 
     With them goes the trap by which it is followed to another port.
     """
     fabric = layout.fabric
     sources: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for guest in fabric.guests if layout.style.way_up else ():
-        host = fabric.index[guest.host]
-        if guest.ip and guest.ip not in fabric.owners and not fabric.host(host).router:
+    for learned in fabric.learned_addresses if layout.style.way_up else ():
+        host = fabric.index[learned.host]
+        if learned.ip and learned.ip not in fabric.owners and not fabric.host(host).router:
             for leaf in {leaf for leaf, _ in fabric.intact.adjacent[host]}:
-                sources[leaf][host].append(guest.ip)
+                sources[leaf][host].append(learned.ip)
     rules = {s: [*_admitting(layout, s, some)] for s, some in sources.items() if layout.widths[s]}
     for leaf in filter(lambda leaf: _has_chain(layout, leaf), rules):
         rules[leaf] += _skipping(layout, leaf, _wiping(layout, leaf)[1], sources[leaf])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from closcast.fabric import Fabric, Guest
+from closcast.fabric import Fabric, LearnedAddress
 from closcast.rules.model import labels
 from closcast.rules.model.route import Bitmaps
 from closcast.rules.model.table import Output
@@ -86,9 +86,9 @@ class LabelLayout:
         other._see(fabric)
         return other
 
-    def hosting(self, guests: Iterable[Guest]) -> LabelLayout:
+    def hosting(self, learned_addresses: Iterable[LearnedAddress]) -> LabelLayout:
         other = copy.copy(self)
-        other.fabric = self.fabric.with_guests(guests)
+        other.fabric = self.fabric.with_learned_addresses(learned_addresses)
         return other
 
     def styled(self, style: Style) -> LabelLayout:

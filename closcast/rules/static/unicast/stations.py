@@ -33,7 +33,7 @@ def stations(fabric: Fabric) -> dict[int, str]:
     """Each station's MAC, with its host. A host's own address has a route to its own MAC."""
     found = {mac_number(fabric.host_named(name).mac): name for name in fabric.routers}
     own = fabric.own_macs()
-    for name, mac, ip in fabric.guests:
+    for name, mac, ip in fabric.learned_addresses:
         host = fabric.host_named(name)
         if mac != (mac_number(host.mac) if is_ipv6(ip) else own.get(ip)) or host.router:
             found[mac] = name

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from closcast.errors import RefusedError
-from closcast.fabric import Guest
+from closcast.fabric import LearnedAddress
 from closcast.fabric.identifiers import ip_text, is_ipv6, is_unicast, mac_number, mac_text, number
 from closcast.rules.model import labels
 from closcast.rules.model.table import EXACT_MAC, Masked
@@ -36,14 +36,14 @@ _VIRTUAL_ROUTERS = Masked(0x00_00_5E_00_01_00, EXACT_MAC & ~0xFF)
 """The MACs of VRRP, under which a router may also give its own address."""
 
 
-class Guests:
+class AddressLearner:
     def __init__(
         self, planner: Planner, catalog: Catalog, installer: Installer, settings: DaemonSettings
     ) -> None:
         self._planner, self._catalog, self._settings = planner, catalog, settings
         self._installer = installer
-        self._heard: dict[Guest, float] = {}
-        self._leaving: dict[Guest, int] = {}
+        self._heard: dict[LearnedAddress, float] = {}
+        self._leaving: dict[LearnedAddress, int] = {}
         """Those that have moved or are forgotten, each with the mark that removes its rules."""
         self._reports: dict[tuple[str, str], tuple[float, str]] = {}
         self._next_sweep = 0.0
@@ -56,18 +56,22 @@ class Guests:
         self._labels = labels.free_space(host.mac for host in hosts)
         self._index(now)
 
-    def admitted(self) -> Sequence[Guest]:
+    def admitted(self) -> Sequence[LearnedAddress]:
         """The addresses whose packets a leaf may be letting in, each at that port.
 
         A P4 switch must know them all, to keep their packets from coming back there.
         """
         fabric = self._planner.fabric
         self._leaving = {
-            guest: mark
-            for guest, mark in self._leaving.items()
-            if guest.host in fabric.host_names and not self._installer.is_confirmed(mark)
+            learned: mark
+            for learned, mark in self._leaving.items()
+            if learned.host in fabric.host_names and not self._installer.is_confirmed(mark)
         }
-        return (*fabric.guests, *self._leaving) if self._leaving else fabric.guests
+        return (
+            (*fabric.learned_addresses, *self._leaving)
+            if self._leaving
+            else fabric.learned_addresses
+        )
 
     def host_of_mac(self, mac: int) -> str | None:
         return self._declared_macs.get(mac) or self._by_mac.get(mac)
@@ -85,17 +89,17 @@ class Guests:
 
     def is_leaving(self, mac: int) -> bool:
         """Whether it is forgotten, but may still have rules."""
-        marks = (mark for guest, mark in self._leaving.items() if guest.mac == mac)
+        marks = (mark for learned, mark in self._leaving.items() if learned.mac == mac)
         return not all(map(self._installer.is_confirmed, marks))
 
-    def is_own(self, guest: Guest) -> bool:
+    def is_own(self, learned: LearnedAddress) -> bool:
         """Whether a host speaks of its declared IPv4 address."""
-        return not is_ipv6(guest.ip) and guest.ip in self._planner.fabric.owners
+        return not is_ipv6(learned.ip) and learned.ip in self._planner.fabric.owners
 
-    def is_copied(self, guest: Guest) -> bool:
+    def is_copied(self, learned: LearnedAddress) -> bool:
         """Whether the switches pass such ARP on by themselves, and the daemon only gets a copy."""
-        is_assumed = self._planner.fabric.host_named(guest.host).mac_is_assumed
-        return is_assumed and self.is_own(guest) and self._planner.resolves
+        is_assumed = self._planner.fabric.host_named(learned.host).mac_is_assumed
+        return is_assumed and self.is_own(learned) and self._planner.resolves
 
     def our_address(self, host: str) -> int:
         """The daemon's, as a host sees it. By default it is the highest free one in the host's own
@@ -110,16 +114,16 @@ class Guests:
     def is_known(self, ip: int) -> bool:
         return ip in self._planner.fabric.owners or ip in self._by_ip
 
-    def is_served(self, guest: Guest) -> bool:
+    def is_served(self, learned: LearnedAddress) -> bool:
         """Whether the switches are planned to bring it its frames."""
-        host = self._planner.fabric.host_named(guest.host)
-        if guest.mac == mac_number(host.mac) and (host.router or is_ipv6(guest.ip)):
+        host = self._planner.fabric.host_named(learned.host)
+        if learned.mac == mac_number(host.mac) and (host.router or is_ipv6(learned.ip)):
             return True
-        return not self._is_new(guest)
+        return not self._is_new(learned)
 
-    def is_honest(self, guest: Guest, now: float) -> bool:
+    def is_honest(self, learned: LearnedAddress, now: float) -> bool:
         """Whether a port may say this at all."""
-        host, mac, ip = guest
+        host, mac, ip = learned
         fabric = self._planner.fabric
         if not mac or mac >> 40 & 1 or mac == OUR_MAC or ip == OUR_IPV6:
             return False
@@ -133,29 +137,31 @@ class Guests:
             if owner not in (None, host):
                 self.report(host, "claims", f"{host} claimed {address}, which is {owner}'s", now)
                 return False
-        if self._is_misfiled(guest) and guest not in self._heard:
-            self.report(host, "mac", self._misfiled(guest), now)
+        if self._is_misfiled(learned) and learned not in self._heard:
+            self.report(host, "mac", self._misfiled(learned), now)
         return True
 
-    def learn(self, heard: Iterable[Guest], now: float) -> None:
+    def learn(self, heard: Iterable[LearnedAddress], now: float) -> None:
         """Take in some honest claims, as far as there is room."""
         news = []
-        for guest in dict.fromkeys(heard):
-            if self._is_new(guest):
-                news.append(guest)
-            elif (kept := self._as_kept(guest)) in self._heard:
+        for learned in dict.fromkeys(heard):
+            if self._is_new(learned):
+                news.append(learned)
+            elif (kept := self._as_kept(learned)) in self._heard:
                 self._heard[kept] = now
         if news and not self._admit(news, now) and len(news) > 1:
-            for guest in sorted(news, key=lambda guest: self._counts[guest.host])[:_TRIED_ALONE]:
-                self._admit([guest], now)
+            for learned in sorted(news, key=lambda learned: self._counts[learned.host])[
+                :_TRIED_ALONE
+            ]:
+                self._admit([learned], now)
 
-    def give_routes(self, bare: Sequence[Guest], now: float) -> None:
+    def give_routes(self, bare: Sequence[LearnedAddress], now: float) -> None:
         """Route some MACs. The hosts' own have other ways, so they take no more than they leave."""
-        if not (bare := [guest for guest in bare if guest not in self._heard]):
+        if not (bare := [learned for learned in bare if learned not in self._heard]):
             return
-        taken = sum(not guest.ip and bool(self.owner_of(guest.mac)) for guest in self._heard)
-        spare = max(0, self._planner.base.guest_room - taken + 1) // 2
-        own = [guest for guest in bare if self.owner_of(guest.mac)]
+        taken = sum(not learned.ip and bool(self.owner_of(learned.mac)) for learned in self._heard)
+        spare = max(0, self._planner.base.learning_room - taken + 1) // 2
+        own = [learned for learned in bare if self.owner_of(learned.mac)]
         for host, _, _ in own[spare:]:
             way = "the broadcast tree" if any(self._planner.base.flooding) else "the daemon"
             text = f"frames for other addresses than its own reach {host} slowly, through {way}"
@@ -165,9 +171,9 @@ class Guests:
     def saw_traffic(self, addresses: Iterable[int], now: float) -> None:
         """An IP address that sends to groups, or a bare MAC that gets frames, is still in use."""
         for address in addresses:
-            bare = Guest(self._by_mac.get(address, ""), address, 0)
-            if (guest := self._by_ip.get(address, bare)) in self._heard:
-                self._heard[guest] = now
+            bare = LearnedAddress(self._by_mac.get(address, ""), address, 0)
+            if (learned := self._by_ip.get(address, bare)) in self._heard:
+                self._heard[learned] = now
 
     def report(self, place: str, kind: str, text: str, now: float) -> None:
         """Show a problem for as long as an address lives, in place of the last of its kind."""
@@ -177,7 +183,7 @@ class Guests:
         if len(self._reports) > _SHOWN:
             del self._reports[next(iter(self._reports))]
 
-    def age(self, now: float) -> list[Guest]:
+    def age(self, now: float) -> list[LearnedAddress]:
         """Forget the addresses that are too old. Returns those to ask for."""
         most = self._settings.address_age
         if now < self._next_sweep:
@@ -198,48 +204,49 @@ class Guests:
             if mac & labels.SPACE_MASK == self._labels:
                 yield f"{mac_text(mac)} at {host} looks like a label, so it cannot send multicast"
 
-    def _is_misfiled(self, guest: Guest) -> bool:
-        host = self._planner.fabric.host_named(guest.host)
-        is_given = host.mac_is_assumed or guest.mac == mac_number(host.mac)
-        return self.is_own(guest) and not (is_given or _VIRTUAL_ROUTERS.covers(guest.mac))
+    def _is_misfiled(self, learned: LearnedAddress) -> bool:
+        host = self._planner.fabric.host_named(learned.host)
+        is_given = host.mac_is_assumed or learned.mac == mac_number(host.mac)
+        return self.is_own(learned) and not (is_given or _VIRTUAL_ROUTERS.covers(learned.mac))
 
-    def _misfiled(self, guest: Guest) -> str:
-        given = self._planner.fabric.host_named(guest.host).mac
+    def _misfiled(self, learned: LearnedAddress) -> str:
+        given = self._planner.fabric.host_named(learned.host).mac
         return (
-            f"{guest.host} uses the MAC {mac_text(guest.mac)}, but the fabric gives it {given}: "
+            f"{learned.host} uses the MAC {mac_text(learned.mac)}, "
+            f"but the fabric gives it {given}: "
             "correct its `mac`, or leave that out"
         )
 
-    def _as_kept(self, guest: Guest) -> Guest:
+    def _as_kept(self, learned: LearnedAddress) -> LearnedAddress:
         """Where a host has its declared IPv6 address under another MAC, only that is learned."""
-        is_declared = is_ipv6(guest.ip) and guest.ip in self._planner.fabric.owners
-        return guest._replace(ip=0) if is_declared else guest
+        is_declared = is_ipv6(learned.ip) and learned.ip in self._planner.fabric.owners
+        return learned._replace(ip=0) if is_declared else learned
 
-    def _is_new(self, guest: Guest) -> bool:
-        if guest.ip in self._planner.fabric.owners:
-            filed = self.filed_under if is_ipv6(guest.ip) else self._declared_macs.get
-            if filed(guest.mac) == guest.host:
+    def _is_new(self, learned: LearnedAddress) -> bool:
+        if learned.ip in self._planner.fabric.owners:
+            filed = self.filed_under if is_ipv6(learned.ip) else self._declared_macs.get
+            if filed(learned.mac) == learned.host:
                 return False
-        elif not (guest.ip or self.owner_of(guest.mac)):
-            return self._by_mac.get(guest.mac) != guest.host
-        return self._as_kept(guest) not in self._heard
+        elif not (learned.ip or self.owner_of(learned.mac)):
+            return self._by_mac.get(learned.mac) != learned.host
+        return self._as_kept(learned) not in self._heard
 
-    def _admit(self, news: Sequence[Guest], now: float) -> bool:
-        limit, room = self._settings.addresses_per_port, self._planner.base.guest_room
+    def _admit(self, news: Sequence[LearnedAddress], now: float) -> bool:
+        limit, room = self._settings.addresses_per_port, self._planner.base.learning_room
         wanted, counts = dict.fromkeys(self._heard), self._counts.copy()
-        for guest in map(self._as_kept, news):
-            host, mac, ip = guest
+        for learned in map(self._as_kept, news):
+            host, mac, ip = learned
             moving = [g for g in wanted if g.mac == mac] if self._by_mac.get(mac) != host else []
-            bare = None if is_ipv6(ip) or self.is_own(guest) else Guest(host, mac, 0)
+            bare = None if is_ipv6(ip) or self.is_own(learned) else LearnedAddress(host, mac, 0)
             going = {*moving, self._by_ip.get(ip), bare} & wanted.keys()
-            coming = {g._replace(host=host) for g in (guest, *moving) if g.ip} or {guest}
+            coming = {g._replace(host=host) for g in (learned, *moving) if g.ip} or {learned}
             count = counts[host] + len(coming) - sum(g.host == host for g in going if g)
             if count > limit:
                 self.report(
                     host, "limit", f"{host} has reached its limit of {limit} addresses", now
                 )
             elif count > max(1, room, counts[host]):  # No port takes more than it leaves.
-                self._lacks_room(guest, "the flow tables are too small for more", now)
+                self._lacks_room(learned, "the flow tables are too small for more", now)
             else:
                 for old in filter(None, going):
                     del wanted[old]
@@ -247,7 +254,7 @@ class Guests:
                 wanted |= dict.fromkeys(coming)
                 counts[host] = count
                 self._by_mac[mac] = host
-                self._by_ip |= {} if not ip or self.is_own(guest) else {ip: guest}
+                self._by_ip |= {} if not ip or self.is_own(learned) else {ip: learned}
         try:
             self._serve(list(wanted), now)
         except RefusedError as error:
@@ -256,27 +263,37 @@ class Guests:
             return False
         return True
 
-    def _serve(self, guests: Sequence[Guest], now: float) -> None:
+    def _serve(self, learned_addresses: Sequence[LearnedAddress], now: float) -> None:
         try:
-            if changed := self._heard.keys() ^ set(guests):
-                self._catalog.commit(self._planner.set_guests(guests))
+            if changed := self._heard.keys() ^ set(learned_addresses):
+                self._catalog.commit(self._planner.set_learned_addresses(learned_addresses))
                 self._leaving |= dict.fromkeys(changed & self._heard.keys(), self._installer.mark)
-                self._catalog.follow_guests({g.ip for g in changed if not self.is_own(g)})
+                self._catalog.follow_learned_addresses(
+                    {g.ip for g in changed if not self.is_own(g)}
+                )
                 log.debug("learned or forgotten: %s", sorted(map(_text, changed)))
         finally:
             self._index(now)
 
     def _index(self, now: float) -> None:
-        guests = self._planner.fabric.guests
-        self._heard = {guest: self._heard.get(guest, now) for guest in guests}
-        self._by_ip = {guest.ip: guest for guest in guests if guest.ip and not self.is_own(guest)}
-        self._own_macs = {guest.mac: guest.host for guest in guests if self.is_own(guest)}
-        self._by_mac = {guest.mac: guest.host for guest in guests}
-        self._counts = Counter(g.host for g in guests if self._planner.base.macs.get(g.ip) != g.mac)
+        learned_addresses = self._planner.fabric.learned_addresses
+        self._heard = {learned: self._heard.get(learned, now) for learned in learned_addresses}
+        self._by_ip = {
+            learned.ip: learned
+            for learned in learned_addresses
+            if learned.ip and not self.is_own(learned)
+        }
+        self._own_macs = {
+            learned.mac: learned.host for learned in learned_addresses if self.is_own(learned)
+        }
+        self._by_mac = {learned.mac: learned.host for learned in learned_addresses}
+        self._counts = Counter(
+            g.host for g in learned_addresses if self._planner.base.macs.get(g.ip) != g.mac
+        )
 
-    def _lacks_room(self, guest: Guest, why: str, now: float) -> None:
-        self.report(guest.host, "room", f"{_text(guest)} is not learned: {why}", now)
+    def _lacks_room(self, learned: LearnedAddress, why: str, now: float) -> None:
+        self.report(learned.host, "room", f"{_text(learned)} is not learned: {why}", now)
 
 
-def _text(guest: Guest) -> str:
-    return f"{ip_text(guest.ip) if guest.ip else mac_text(guest.mac)} at {guest.host}"
+def _text(learned: LearnedAddress) -> str:
+    return f"{ip_text(learned.ip) if learned.ip else mac_text(learned.mac)} at {learned.host}"

@@ -72,11 +72,13 @@ async def serve(config: Config) -> None:
         if store and store.problem:
             raise ClosCastError(store.problem)
         bulletin = Bulletin(duty)
-        await stack.enter_async_context(_api(make_app(duty, bulletin), sockets, token))
+        app = make_app(duty, bulletin)
+        await stack.enter_async_context(_api(app, sockets, token))
         await _until_one_ends(
             stopping.wait(),
             duty.keep_following(),
             bulletin.keep_recent(),
+            app.state.agency.keep_watch(duty),
             _announce(
                 duty, where, list(map(listeners.describe, sockets)), store.name if store else None
             ),

@@ -12,19 +12,23 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
 from closcast import api
 from closcast.errors import InputError
+from closcast.fabric.names import some
 
+from ..duty import Duty
 from .routes import MAX_WAIT, Daemon, while_connected
 
 GRACE = 2.0
 """Seconds after one wait in which a reducer is taken to be about to begin the next."""
 MOST_UNTAKEN = 256
+MISSED_AFTER = 5
+"""Seconds for which a reducer must be away, to be a problem."""
 
 router = fastapi.APIRouter(prefix="/v1")
 
@@ -47,6 +51,18 @@ class Agency:
 
     def is_running(self, host: str) -> bool:
         return host in self._posts and self._posts[host].is_running
+
+    async def keep_watch(self, duty: Duty) -> NoReturn:
+        away: dict[str, int] = {}
+        while True:
+            await asyncio.sleep(1)
+            runtime = duty.runtime
+            hosts, before = runtime.fabric.reducers if runtime else (), away
+            away = {host: before.get(host, 0) + 1 for host in hosts if not self.is_running(host)}
+            if runtime and (away or before):
+                missed = [host for host, seconds in away.items() if seconds >= MISSED_AFTER]
+                problem = f"no reducer runs on {some(missed)}: start `closcast reducer` there"
+                runtime.note("reducers", problem if missed else None)
 
     def hire(self, hosts: list[str], job: dict[str, Any]) -> list[str]:
         free = [

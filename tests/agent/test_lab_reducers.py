@@ -111,7 +111,7 @@ assert np.array_equal(part, sum(numbers(r, whole.size) for r in range(4)).reshap
 assert comm.reducers == pair.reducers == ["r1", "r2"]
 """
     ranks = lab.launch(python(code))
-    assert lab.run_ranks(python(BITS), hosts=["h1", "h2", "h4"])[0].endswith(" r1 r2\n")
+    assert lab.run_ranks(python(BITS), n=4, hosts=["h1", "h2", "h4"])[0].endswith(" r1 r2\n")
     succeed(ranks)
     for reducer in lab.reducers.values():
         lab.wait_until(lambda r=reducer: r.stderr.count("serving") == r.stderr.count("ended"), "it")
@@ -136,7 +136,8 @@ def test_a_reducer_runs_only_where_the_fabric_has_one_and_no_rank_runs_there(lab
     assert (result.returncode, "h1 is no reducer" in result.stderr) == (2, True)
     with pytest.raises(InputError, match="r1 is a reducer"):
         lab.launch("true", hosts=["r1"])
-    assert lab.client.hire_reducers(["h1", "nobody"], {}) == []
+    assert lab.client.hire_reducers(["h1", "r1", "nobody"], {}) == ["r1"]
+    lab.wait_until(lambda: "a job is not described as" in lab.reducers["r1"].stderr, "its word")
 
 
 @pytest.mark.fabric(FAST)
@@ -276,6 +277,8 @@ def test_a_job_goes_on_when_a_reducer_is_full_and_starts_when_one_is_missing(lab
     succeed(ranks)
     assert ranks[0].stdout.endswith(" r2\n")
     assert "starting without the reducer r1: it is not running" in ranks[0].stderr
+    problem = "no reducer runs on r1: start `closcast reducer` there"
+    lab.wait_until(lambda: lab.client.status()["problems"] == [problem], "the problem")
 
     small = lab["r1"].start([sys.executable, "-m", "closcast", "reducer", "--memory", "16M"])
     lab.wait_until(lambda: lab.client.reducers()[0]["running"], "the new reducer")
@@ -284,3 +287,4 @@ def test_a_job_goes_on_when_a_reducer_is_full_and_starts_when_one_is_missing(lab
     assert len({rank.stdout for rank in ranks}) == 1
     assert "without reducers: the reducer on r1 failed: it is full" in ranks[0].stderr
     assert small.poll() is None
+    lab.wait_until(lambda: not lab.client.status()["problems"], "the problem to end")

@@ -99,8 +99,9 @@ class Reducer:
 
     def _work(self, host: str, interface: interfaces.Interface, assignment: Assignment) -> None:
         brief = cast(Brief, assignment["job"])
-        name = f"job {brief['number']:08x}"
+        name = "a job"
         try:
+            name = f"job {brief['number']:08x}"
             with ExitStack() as undo:
                 engine, shift = self._join(host, interface, assignment, undo)
                 log.info("%s: serving %d ranks", name, len(brief["ranks"]))
@@ -109,6 +110,8 @@ class Reducer:
             log.info("%s: ended", name)
         except (ClosCastError, OSError) as error:
             log.warning("%s: given up: %s", name, error)
+        except (LookupError, TypeError, ValueError) as error:
+            log.warning("%s is not described as this closcast does it: %r", name, error)
 
     def _join(
         self, host: str, interface: interfaces.Interface, assignment: Assignment, undo: ExitStack

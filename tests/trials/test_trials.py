@@ -15,11 +15,12 @@ def test_the_daemon_keeps_its_invariants(seed):
 
 @pytest.mark.parametrize(
     "seed, bursts",
-    [(10097, 5), (11059, 1), (11432, 3), (11600, 3)],
+    [(10097, 5), (11059, 1), (11432, 3), (11487, 0), (11600, 3)],
     ids=[
         "a route leaves a table with no free entry",
         "the load's ties lengthen no tree",
         "a restart beside an empty switch cuts nothing",
+        "a bulk removal frees the room to split a block",
         "a leaf that outgrows its group entries cuts nothing",
     ],
 )

@@ -50,6 +50,8 @@ def admit(
     nameless = [wish for wish in wishes if wish.address is None]
     if blocks.is_crowded(ledger, len(nameless)):
         nameless = list(map(enter, blocks.side_by_side(ledger, nameless)))
+    changes = sum(bool(record and record.holdings) for record in earlier.values())
+    again: list[Wish] = []
     for wish, terms in _paced(ledger, queue + nameless, beyond, progress):
         mark = ledger.mark()
         try:
@@ -66,10 +68,15 @@ def admit(
             if wish.address is not None:
                 record, holdings = earlier[wish.address], ledger.records[wish.address].holdings
                 ledger.put(wish.address, record and record._replace(holdings=holdings))
+                again += [wish] if record and record.holdings and wish.required else []
         if ledger.bookings is None:
             ledger.commit()
         if len(ledger.unmet) > patience:
             break
+    if 0 < len(again) < changes:  # The changes that came later may have freed their room.
+        for name in (name for wish in again for name in wish.required):
+            refused.pop(name, None)
+        refused |= admit(ledger, again, cause, beyond)
     return refused
 
 

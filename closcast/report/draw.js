@@ -151,6 +151,7 @@ class Drawing {
     const kind = classes(
       "switch",
       fullness > 0.72 && "dark",
+      fabric.refusing.has(node) && "refusing",
       this.walk.reached.has(node) && "tree",
       this.walk.entries.has(node) && "entry",
       fabric.switchStates.has(node) && "offline",

@@ -24,7 +24,8 @@ class Fabric {
     this.linkStates = new Map(overview.linkStates);
     this.switchStates = new Map(overview.switchStates);
     this.reserved = new Map(overview.reserved);
-    this.full = new Set([...overview.full, ...overview.refusers.map(([node]) => node)]);
+    this.refusing = new Set(overview.refusers.map(([node]) => node));
+    this.full = new Set([...overview.full, ...this.refusing]);
     this.mostFlows = largest(overview.flows);
     this.isMeasured = "fullAt" in overview;
     this.mostLoad = Math.max(largest(overview.load), this.isMeasured ? LEAST_BUSY : 1);

@@ -43,6 +43,7 @@ _SCRIPTS = (
 )
 GROUPS_IN_A_PART = 500
 ALWAYS_WALKED = 2000
+"""The heaviest groups. Of the others, a route that is a plain tree stands in for its walk."""
 MOST_DELIVERIES = 10_000_000
 """Past so many receivers in all, the remaining groups, which are the lightest, are only listed."""
 _MOST_PROBLEMS = 1000

@@ -71,7 +71,7 @@ function showTables({ fabric, pickNode }) {
     own.sort((a, b) => fabric.share(b) - fabric.share(a)).slice(0, each),
   );
   const tableRow = (node) => {
-    const fullness = bar(fabric.share(node), fabric.full.has(node) && "full");
+    const fullness = bar(fabric.share(node), fabric.refusing.has(node) && "full");
     return row(() => pickNode(node), fabric.names[node], fullness, fabric.flows(node));
   };
   fill(

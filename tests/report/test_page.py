@@ -68,6 +68,7 @@ def test_a_picked_group_shows_the_walk_of_its_packet(browser, show):
     assert browser.names(".host.stray") == strays
     assert len(browser.names(".link.tree")) == len(result.copies)
     assert len(strays) <= len(browser.names(".link.stray")) < len(result.copies)
+    assert browser.evaluate("document.getElementById('results').offsetHeight > innerHeight / 3")
     browser.click(".host.stray circle")
     assert name in listed(browser, "stray") and name not in listed(browser, "delivered")
     assert "gets it: a stray" in browser.texts(".verdict")[0]
@@ -97,7 +98,7 @@ def test_refused_groups_and_cut_off_receivers_are_told(browser, show):
     browser.click(".switch", "leaf1")
     assert sorted(listed(browser, "refused")) == sorted(by_leaf1)
     assert browser.facts("#node-detail")["flows"].endswith("/ 24, full")
-    assert browser.texts(".switch:has(.badge) > title")[0].startswith("leaf1")
+    assert browser.texts(".refusing:has(.badge) > title")[0].startswith("leaf1")
     browser.click("#group-detail .name", "h8")
     assert listed(browser, "delivered") == []
     assert sorted(listed(browser, "refused")) == sorted(planner.refused)

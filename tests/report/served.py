@@ -15,7 +15,7 @@ from closcast.controller.runtime import UnavailableError
 TOKEN = "se+cret="
 
 
-class Site:
+class ServedCore:
     """It stands in for the duty and the runtime. Each test gives it a `world`."""
 
     def __init__(self, port):
@@ -60,7 +60,7 @@ def poll(browser):
 @contextmanager
 def serving():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        site = Site(listener.getsockname()[1])
+        site = ServedCore(listener.getsockname()[1])
         app = Guard(make_app(site, Bulletin(site)), TOKEN)
         server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
         thread = Thread(target=server.run, args=[[listener]], daemon=True)

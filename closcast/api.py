@@ -172,7 +172,21 @@ class Location(TypedDict):
     rates: list[float | None]
     headroom: int
     layout: dict[str, Any] | None
+    reducers: list[str]
+    """The hosts of the layout's reducers."""
     encoding: str
+
+
+class ReducerState(TypedDict):
+    host: str
+    running: bool
+
+
+class Assignment(TypedDict):
+    """A job, as its rank 0 described it, and all the reducers that were given it."""
+
+    hosts: list[str]
+    job: dict[str, Any]
 
 
 class LabelAddresses(TypedDict):

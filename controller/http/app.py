@@ -11,7 +11,7 @@ from closcast.errors import ClosCastError, InputError, RefusedError
 
 from ..duty import Duty
 from ..runtime import UnavailableError, UnknownOutcomeError
-from . import operations, page, views
+from . import operations, page, reducers, views
 from .bulletin import Bulletin
 from .metrics import exposition, standby_exposition
 from .rendezvous import Rendezvous
@@ -31,7 +31,9 @@ def make_app(duty: Duty, bulletin: Bulletin) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from the Internet.
     app = FastAPI(title="closcast", version=views.our_version(), docs_url=None, redoc_url=None)
     app.state.duty, app.state.bulletin, app.state.rendezvous = duty, bulletin, Rendezvous()
+    app.state.agency = reducers.Agency()
     app.include_router(router)
+    app.include_router(reducers.router)
     app.include_router(page.router)
     app.add_api_route("/metrics", _metrics, include_in_schema=False)
     app.add_exception_handler(ClosCastError, _failed)

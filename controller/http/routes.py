@@ -192,7 +192,7 @@ async def wait_member(
     timeout: Annotated[float, Query(gt=0, le=MAX_WAIT)] = 10,
 ) -> None:
     """Wait until the switches deliver the group to the host, or no longer do."""
-    await _while_connected(request, operations.member(daemon, group, host, present, timeout))
+    await while_connected(request, operations.member(daemon, group, host, present, timeout))
 
 
 @router.get("/trace")
@@ -237,7 +237,7 @@ async def labels(daemon: Daemon, body: LabelsBody) -> api.LabelAddresses:
 async def rendezvous(request: fastapi.Request, body: RendezvousBody) -> Response:
     """Wait until all ranks of a job have called. Returns their values, and forgets the job."""
     place: Rendezvous = request.app.state.rendezvous
-    values = await _while_connected(request, place.meet(**dict(body)))
+    values = await while_connected(request, place.meet(**dict(body)))
     return Response(values, media_type="application/json")
 
 
@@ -253,7 +253,7 @@ async def claim_name(request: fastapi.Request, body: ClaimBody) -> api.Notice:
 @router.post("/publishers/find", dependencies=[Depends(_runtime)])
 async def find_publisher(request: fastapi.Request, body: FindBody) -> api.Notice | None:
     """A name's notice, after waiting up to `timeout` for one whose secret is not `other_than`."""
-    return await _while_connected(request, _board(request).find(**dict(body)))
+    return await while_connected(request, _board(request).find(**dict(body)))
 
 
 @router.post("/publishers/withdraw", dependencies=[Depends(_runtime)])
@@ -286,7 +286,7 @@ def _board(request: fastapi.Request) -> Board:
     return place.board
 
 
-async def _while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T]) -> T:
+async def while_connected(request: fastapi.Request, work: Coroutine[Any, Any, T]) -> T:
     """A long wait, which ends early if the caller goes away."""
 
     async def hang_up() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from functools import cache
 from heapq import nsmallest
 from importlib.metadata import version
@@ -185,11 +184,13 @@ def locate(fabric: Fabric, ips: list[str], encoding: str) -> api.Location:
     known = [host for host in hosts if host]
     first_links = {host: fabric.links[fabric.adjacent[fabric.index[host]][0][1]] for host in known}
     pushes_headers = any(s.programmable for s in fabric.switches)
+    layout = Layout.of(fabric, known) if known and all(hosts) else None
     return {
         "hosts": hosts,
         "rates": [first_links[host].rate if host else None for host in hosts],
         "headroom": header.MAX_BYTES if pushes_headers else 0,
-        "layout": asdict(Layout.of(fabric, known)) if known and all(hosts) else None,
+        "layout": layout.document() if layout else None,
+        "reducers": [fabric.hosts[each.host].name for each in layout.reducers] if layout else [],
         "encoding": encoding,
     }
 

@@ -47,7 +47,7 @@ def overview(planner: Planner, known: str = "") -> Document:
         "unicastFlows": unicast,
         "staticFlows": [planner.base.size(switch) - own for switch, own in enumerate(unicast)],
         "flowBudgets": [planner.flow_budget(name) for name in names],
-        "full": _full_switches(planner),
+        "full": planner.full_switches(),
         "groupEntries": [len(planner.tables[name].groups) for name in names],
         "groupBudgets": [planner.group_budget(name) for name in names],
         "reserved": [pair for pair in planner.reserved.items() if pair[1]],
@@ -55,12 +55,6 @@ def overview(planner: Planner, known: str = "") -> Document:
         "refused": len(planner.refused),
         "refusers": [pair for pair in refusers.most_common() if pair[0] is not None],
     }
-
-
-def _full_switches(planner: Planner) -> list[int]:
-    """A table is full short of its budget, since it keeps some entries for moves and splits."""
-    room = planner._ledger.room
-    return [s for s, limit in enumerate(room.limit) if room.used[s] >= limit - room.reserve]
 
 
 def problem_rows(

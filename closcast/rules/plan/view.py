@@ -142,6 +142,11 @@ class PlannerView:
         sender, receiver = fabric.arc_names(arc)
         return Fullest(sender, receiver, peak * bits, bound * bits, fabric.links[arc >> 1].rate)
 
+    def full_switches(self) -> list[int]:
+        """A table is full short of its budget, since it keeps some entries for moves and splits."""
+        room = self._ledger.room
+        return [s for s, limit in enumerate(room.limit) if room.used[s] >= limit - room.reserve]
+
     def is_paired(self, name: str) -> bool:
         """Whether a group is to be kept apart from another, whichever of them says so."""
         return name in self._ledger.pairs.opposed

@@ -17,17 +17,17 @@ from closcast.rules.model import labels, priority
 from closcast.rules.model.table import ANY_MULTICAST, Masked
 from closcast.rules.route.encodings import exact
 from closcast.rules.route.entries import leaf_gates
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 HOSTS, LEAF = 0xFF, 0xFFFF << 8
 
 
-def label(layout: LabelLayout, leaf: int = 0, hosts: int = 0) -> int:
+def label(layout: Layout, leaf: int = 0, hosts: int = 0) -> int:
     """In the space that leaves guard, so that no host can forge one."""
     return layout.space | labels.PREFIX | leaf << 8 | hosts
 
 
-def static_rules(layout: LabelLayout, switch: int) -> Iterator[closcast.Rule]:
+def static_rules(layout: Layout, switch: int) -> Iterator[closcast.Rule]:
     def rule(value: int, field: int, *actions: object) -> closcast.Rule:
         match = ANY_MULTICAST._replace(eth_src=Masked(value, labels.KIND_MASK | field))
         return closcast.Rule(layout.table, layout.priority + priority.LABEL, match, actions)

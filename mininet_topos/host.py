@@ -120,7 +120,7 @@ class NetworkNamespace:
         self._processes = [process for process in self._processes if process in keep]
 
 
-class LabHost(NetworkNamespace):
+class Host(NetworkNamespace):
     """A Mininet host."""
 
     def __init__(
@@ -172,7 +172,3 @@ class LabHost(NetworkNamespace):
         with self.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
             for frame in frames:
                 raw.sendto(bytes(frame), (self.interface, 0))
-
-
-Host = LabHost
-"""Its name in the manual, where no host of a fabric's model stands beside it."""

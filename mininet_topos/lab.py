@@ -19,7 +19,7 @@ from .database import PostgresServer
 from .datapath import is_loaded
 from .doctor import obstacles
 from .faults import Faults
-from .host import LabHost
+from .host import Host
 from .namespaces import search_path
 from .process import Command, Process
 from .target import find_target
@@ -129,7 +129,7 @@ class Lab(Faults):
     def _build(self) -> None:
         pids = self._namespaces.ask("build", self.wiring) if self._target.has_hosts else {}
         for name, pid in pids.items():
-            self._hosts[name] = LabHost(self._namespaces, self._environment, self.wiring, name, pid)
+            self._hosts[name] = Host(self._namespaces, self._environment, self.wiring, name, pid)
         self._target.start()
         if self._target.has_hosts:
             self._namespaces.ask("shape", self._target.shares_socket)

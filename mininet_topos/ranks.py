@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from closcast.errors import InputError
 
-from .host import LabHost
+from .host import Host
 from .process import Command, Process
 from .waiting import wait_until
 
@@ -15,7 +15,7 @@ MASTER_PORTS = (*range(29_500, 32_768, 2), *range(10_000, 20_000, 2))
 
 
 def launch(
-    servers: Sequence[Sequence[LabHost]],
+    servers: Sequence[Sequence[Host]],
     command: Command,
     count: int,
     env: Mapping[str, str],

@@ -6,7 +6,7 @@ from pathlib import Path
 from closcast.errors import InputError
 from closcast.fabric import Fabric
 
-from .host import LabHost, NetworkNamespace
+from .host import Host, NetworkNamespace
 from .namespaces import Namespaces
 from .wiring import Wiring
 
@@ -19,9 +19,9 @@ class Site(NetworkNamespace):
         self.fabric, self.wiring = fabric, wiring
         self.directory = self._namespaces.directory
         """Logs, sockets and the daemon's state. It goes when the lab does."""
-        self._hosts: dict[str, LabHost] = {}
+        self._hosts: dict[str, Host] = {}
 
-    def __getitem__(self, name: str) -> LabHost:
+    def __getitem__(self, name: str) -> Host:
         if self.wiring.is_switch(name):
             raise InputError(f"{name} is a switch, not a host")
         if name not in self._hosts:
@@ -29,7 +29,7 @@ class Site(NetworkNamespace):
         return self._hosts[name]
 
     @property
-    def hosts(self) -> list[LabHost]:
+    def hosts(self) -> list[Host]:
         return list(self._hosts.values())
 
     def link_bytes(self) -> Counter[tuple[str, str]]:

@@ -38,7 +38,7 @@ def meet(address: tuple[str, int], launch: Launch, card: Any) -> list[Any]:
 
 
 def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) -> list[Any] | str:
-    size, cards, guests = launch.size, {0: card}, []
+    size, cards, visitors = launch.size, {0: card}, []
     callers: dict[int, socket.socket] = {}
     problem = None
     with ExitStack() as stack:
@@ -46,53 +46,53 @@ def _host(address: tuple[str, int], launch: Launch, card: Any, deadline: float) 
         while len(cards) < size and not problem:
             listener.settimeout(max(1e-3, deadline - time.monotonic()))
             try:
-                guest = stack.enter_context(listener.accept()[0])
+                visitor = stack.enter_context(listener.accept()[0])
             except TimeoutError:
                 missing = [str(rank) for rank in range(size) if rank not in cards]
                 if not launch.patience:
                     problem = f"these ranks did not start in time: {some(missing, 16)}"
                 break
-            if not (hello := _hello(guest)):
+            if not (hello := _hello(visitor)):
                 continue
             job, rank, their_size, their_card = hello
             if job != launch.identity:
-                _tell([guest], f"rank {rank} reached another job: give each its own MASTER_PORT")
+                _tell([visitor], f"rank {rank} reached another job: give each its own MASTER_PORT")
                 continue
-            guests.append(guest)
+            visitors.append(visitor)
             if rank in callers and _has_left(callers[rank]):  # It has been started again.
                 del cards[rank]
             if their_size != size:
                 problem = f"rank {rank} counts {their_size} ranks, but rank 0 counts {size}"
             elif rank in cards or not 0 <= rank < size:
                 problem = f"more than one process says that it is rank {rank}"
-            cards[rank], callers[rank] = their_card, guest
+            cards[rank], callers[rank] = their_card, visitor
         # Closed before anyone is answered, so that a second job on this port cannot reach it.
         listener.close()
         if launch.patience:
-            cards |= {rank: None for rank, guest in callers.items() if _has_left(guest)}
+            cards |= {rank: None for rank, visitor in callers.items() if _has_left(visitor)}
         answer = problem or [cards.get(rank) for rank in range(size)]
-        _tell(guests, answer)
+        _tell(visitors, answer)
     return answer
 
 
-def _has_left(guest: socket.socket) -> bool:
+def _has_left(visitor: socket.socket) -> bool:
     """A rank says nothing after its hello, so anything to read is the connection's end."""
     poll = select.poll()
-    poll.register(guest, select.POLLIN)
+    poll.register(visitor, select.POLLIN)
     return bool(poll.poll(0))
 
 
-def _tell(guests: list[socket.socket], answer: list[Any] | str) -> None:
+def _tell(visitors: list[socket.socket], answer: list[Any] | str) -> None:
     line = json.dumps(answer).encode() + b"\n"
-    for guest in guests:
+    for visitor in visitors:
         with suppress(OSError):
-            guest.sendall(line)
+            visitor.sendall(line)
 
 
-def _hello(guest: socket.socket) -> tuple[str, int, int, Any] | None:
-    guest.settimeout(CARD_PATIENCE)
+def _hello(visitor: socket.socket) -> tuple[str, int, int, Any] | None:
+    visitor.settimeout(CARD_PATIENCE)
     try:
-        with guest.makefile("rb") as lines:
+        with visitor.makefile("rb") as lines:
             hello = json.loads(lines.readline(LONGEST_CARD))
         return hello.get("job"), int(hello["rank"]), int(hello["size"]), hello["card"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -11,18 +11,20 @@ import click
 from closcast.api import DEFAULT_ADDRESS
 from closcast.cli.options import json_option
 
+api_option = click.option(
+    "--api",
+    metavar="ADDRESS",
+    envvar="CLOSCAST_API",
+    default=DEFAULT_ADDRESS,
+    show_default=True,
+    help="The daemon's HOST:PORT or unix:PATH, or several with commas; or set CLOSCAST_API.",
+)
+
 
 def asks_daemon(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--api` and `--json`, and passes a `client`."""
 
-    @click.option(
-        "--api",
-        metavar="ADDRESS",
-        envvar="CLOSCAST_API",
-        default=DEFAULT_ADDRESS,
-        show_default=True,
-        help="The daemon's HOST:PORT or unix:PATH, or several with commas; or set CLOSCAST_API.",
-    )
+    @api_option
     @json_option
     @wraps(command)
     def connected(api: str, **arguments: Any) -> None:

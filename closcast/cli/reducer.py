@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from closcast.api import DEFAULT_ADDRESS
+from closcast.cli.daemon import api_option
 from closcast.errors import InputError
 from closcast.fabric.units import parse_size
 
@@ -14,14 +14,7 @@ LEAST_MEMORY = 16 << 20
 
 
 @click.command()
-@click.option(
-    "--api",
-    metavar="ADDRESS",
-    envvar="CLOSCAST_API",
-    default=DEFAULT_ADDRESS,
-    show_default=True,
-    help="The daemon's HOST:PORT or unix:PATH, or several with commas; or set CLOSCAST_API.",
-)
+@api_option
 @click.option(
     "--interface",
     metavar="NAME",

@@ -99,11 +99,11 @@ def _draw_links(svg: Element, fabric: Fabric, layout: Arrangement, tree: Tree) -
 
 
 def _curve(
-    layout: Arrangement, pair: tuple[int, ...], lane: float
+    layout: Arrangement, pair: tuple[int, ...], offset: float
 ) -> tuple[complex, complex, complex]:
     """The ends and the control point. Parallel links, and those within a tier, bow aside."""
     start, end = (layout.places[node] for node in pair)
-    bow = 14 * lane + layout.bows.get(pair, 0)
+    bow = 14 * offset + layout.bows.get(pair, 0)
     if layout.sections and start.imag == end.imag:
         bow += 16 + abs(end - start) / 5
     elif layout.sections:

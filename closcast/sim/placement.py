@@ -1,7 +1,7 @@
 """Which hosts each job gets. A job gets whole servers, and its ranks take their NICs in turn."""
 
 from collections.abc import Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 from math import comb
 
 import numpy as np
@@ -45,7 +45,7 @@ class Placer:
             raise InputError(f"that is {jobs * ranks:,} ranks, and the limit is {MOST_RANKS:,}")
 
         def job(numbers: Iterable[int]) -> list[str]:
-            return _deal([self._servers[number] for number in sorted(numbers)], per_host)[:ranks]
+            return _deal([self._servers[number] for number in sorted(numbers)], per_host, ranks)
 
         if self._placement == "every":
             if jobs > 1 or comb(servers, each) > MOST_ALLOCATIONS:
@@ -67,8 +67,11 @@ class Placer:
         servers = list(self._fabric.nics(hosts).values())
         if ranks is None and not self._per_host:
             return [nic for nics in servers for nic in nics]
-        return _deal(servers, self._per_host or -(-(ranks or 0) // len(servers)))[:ranks]
+        return _deal(servers, self._per_host or -(-(ranks or 0) // len(servers)), ranks)
 
 
-def _deal(servers: list[list[str]], per_host: int) -> list[str]:
-    return [nics[rank % len(nics)] for nics in servers for rank in range(per_host)]
+def _deal(servers: list[list[str]], per_host: int, ranks: int | None) -> list[str]:
+    ranks = min(ranks or len(servers) * per_host, len(servers) * per_host)
+    if ranks > MOST_RANKS:
+        raise InputError(f"that is {ranks:,} ranks, and the limit is {MOST_RANKS:,}")
+    return list(islice((nics[n % len(nics)] for nics in servers for n in range(per_host)), ranks))

@@ -25,7 +25,8 @@ def test_a_clos_gets_one_reducer_on_each_leaf_and_keeps_its_hosts(spec):
 def test_only_a_file_with_reducers_has_version_2(spec):
     assert fabric_document(load_fabric(spec))["version"] == 1
     fabric = load_fabric(f"{spec},reducers=true")
-    assert (document := fabric_document(fabric))["version"] == 2
+    document = fabric_document(fabric)
+    assert document["version"] == 2
     again = fabric_from_document(document)
     assert (again.hosts, again.shape) == (fabric.hosts, fabric.shape)
 

@@ -85,6 +85,10 @@ def test_bad_input_is_a_message(arguments, message):
     assert message in result.stderr
 
 
+def test_ranks_are_counted_before_they_are_made():
+    assert sim("barrier fattree:k=4 --ranks 2 --ranks-per-host 999999999").exit_code == 0
+
+
 def test_headers_are_a_percentage():
     result = sim("broadcast fattree:k=4,rate=8Mbit --size 1MB --latency 0 --overhead 5% --json")
     assert json.loads(result.stdout)["seconds"] == pytest.approx(1.05)

@@ -34,7 +34,7 @@ from closcast.rules.order.sequencer import steps
 from closcast.rules.order.transition import make_before_break
 from closcast.rules.static.base import UNLIMITED
 from closcast.rules.static.bridge import is_flooding
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.unicast.tables import BLOCK_PRIORITY, HOST_PRIORITY
 
 _Tables = dict[int, tuple[RuleTable, RuleTable]]
@@ -42,7 +42,7 @@ _Tables = dict[int, tuple[RuleTable, RuleTable]]
 
 
 def cut(
-    layout: LabelLayout, held: Mapping[str, RuleTable], wanted: Mapping[str, RuleTable]
+    layout: Layout, held: Mapping[str, RuleTable], wanted: Mapping[str, RuleTable]
 ) -> list[UpdateStep]:
     names = layout.fabric.names[: len(layout.fabric.switches)]
     tables = {s: (held.get(name) or RuleTable(), wanted[name]) for s, name in enumerate(names)}
@@ -81,9 +81,7 @@ def cut(
     return [*steps([renewing], names), *steps([out], names), *steps([lanes], names), *later]
 
 
-def _renewals(
-    layout: LabelLayout, switch: int, before: RuleTable, after: RuleTable
-) -> Iterator[Edit]:
+def _renewals(layout: Layout, switch: int, before: RuleTable, after: RuleTable) -> Iterator[Edit]:
     """Replace in `before`, one by one, the rules that others take the same frames from, and send
     the same way. Then no table need hold both sets, and no traffic is cut for it.
     """
@@ -105,7 +103,7 @@ def _renewals(
             yield switch, rule, delete
 
 
-def _purpose(layout: LabelLayout, rule: Rule) -> object:
+def _purpose(layout: Layout, rule: Rule) -> object:
     """Equal for a lane at two priorities, for a host's rules by IP address and by MAC, and for the
     rules that pass a host's ARP with or without a look at its MAC.
     """
@@ -118,7 +116,7 @@ def _purpose(layout: LabelLayout, rule: Rule) -> object:
     return rule.table, rank >= BLOCK_PRIORITY and rank, match, rule.actions
 
 
-def labels_differ(layout: LabelLayout, before: RuleTable, after: RuleTable) -> bool:
+def labels_differ(layout: Layout, before: RuleTable, after: RuleTable) -> bool:
     """Whether a switch's static rules cannot be mixed with these others for a while."""
     was, now = (_lasting(layout, table) for table in (before, after))
     if any(entry != after.groups.get(key, entry) for key, entry in before.groups.items()):
@@ -157,7 +155,7 @@ def is_of_groups(rule: Rule) -> bool:
     return address is not None and _is_multicast(rule) and size(address) <= 1 << priority.WIDEST
 
 
-def _lasting(layout: LabelLayout, table: RuleTable) -> dict[RuleKey, Rule]:
+def _lasting(layout: Layout, table: RuleTable) -> dict[RuleKey, Rule]:
     """The static rules that read labels, but for those that come and go with failures."""
     return {
         key: rule
@@ -167,7 +165,7 @@ def _lasting(layout: LabelLayout, table: RuleTable) -> dict[RuleKey, Rule]:
     }
 
 
-def _differing(layout: LabelLayout, tables: _Tables, cold: bool) -> Iterator[tuple[Placed, Placed]]:
+def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Placed, Placed]]:
     """The held and the wanted rules of each piece of traffic for which they differ.
 
     That is an address with those that overlap it, or a kind of frame on the broadcast tree.
@@ -207,13 +205,13 @@ def _differing(layout: LabelLayout, tables: _Tables, cold: bool) -> Iterator[tup
             yield was, now
 
 
-def _is_one_route(layout: LabelLayout, placed: Placed) -> bool:
+def _is_one_route(layout: Layout, placed: Placed) -> bool:
     rules = placed.values()
     is_layered = any(_is_specific(layout, rule) for rule in rules)
     return not is_layered and len({rule.match.ip_dst for rule in rules}) == 1
 
 
-def _route_others(layout: LabelLayout, tables: _Tables) -> bool:
+def _route_others(layout: Layout, tables: _Tables) -> bool:
     """Whether the curbs or the stations differ, which say what is routed and not flooded."""
     ranks = layout.priority + priority.CURB, layout.priority + priority.STATION
     return any(
@@ -221,7 +219,7 @@ def _route_others(layout: LabelLayout, tables: _Tables) -> bool:
     )
 
 
-def _is_specific(layout: LabelLayout, rule: Rule) -> bool:
+def _is_specific(layout: Layout, rule: Rule) -> bool:
     """A gate or open entry of a source-specific group, or a branch of an odd colour."""
     rank, mark = rule.priority - layout.priority, rule.match.eth_src
     if rank == priority.BRANCH and mark:
@@ -229,9 +227,7 @@ def _is_specific(layout: LabelLayout, rule: Rule) -> bool:
     return priority.SPECIFIC <= rank < priority.NO_ENTRY
 
 
-def _turning_lanes(
-    layout: LabelLayout, before: RuleTable, after: RuleTable
-) -> list[tuple[Rule, bool]]:
+def _turning_lanes(layout: Layout, before: RuleTable, after: RuleTable) -> list[tuple[Rule, bool]]:
     """For a leaf that begins to check sources, the edits that move its way up to the next table.
 
     A full leaf cannot hold both ways up. So it admits every source for now: first beneath its
@@ -257,24 +253,22 @@ def _turning_lanes(
     return edits
 
 
-def _rank(layout: LabelLayout, rule: Rule) -> int:
+def _rank(layout: Layout, rule: Rule) -> int:
     """A packet reaches the gate behind a bounce only if it has met no other."""
     last_resort = rule.priority == layout.priority + priority.BOUNCED
     return (rule.table << 16) + (layout.priority + priority.GATE if last_resort else rule.priority)
 
 
-def _static_part(layout: LabelLayout, table: RuleTable, cold: bool) -> RuleTable:
+def _static_part(layout: Layout, table: RuleTable, cold: bool) -> RuleTable:
     rules = {key: rule for key, rule in table.rules.items() if not _moves_apart(layout, rule, cold)}
     return RuleTable(rules, table.groups)
 
 
-def _moves_apart(layout: LabelLayout, rule: Rule, cold: bool) -> bool:
+def _moves_apart(layout: Layout, rule: Rule, cold: bool) -> bool:
     return _is_flood(layout, rule) or (_is_multicast(rule) if cold else is_of_groups(rule))
 
 
-def _holds_both(
-    layout: LabelLayout, switch: int, one: RuleTable, other: RuleTable, kept: int
-) -> bool:
+def _holds_both(layout: Layout, switch: int, one: RuleTable, other: RuleTable, kept: int) -> bool:
     """Beside so many other rules. A table that is over its budget already need only not grow."""
     sizes = kept + len(one.rules | other.rules), len(one.groups | other.groups)
     flows = layout.flow_budgets[switch]
@@ -287,11 +281,11 @@ def _is_multicast(rule: Rule) -> bool:
     return address is not None and is_multicast(address.value)
 
 
-def _is_flood(layout: LabelLayout, rule: Rule) -> bool:
+def _is_flood(layout: Layout, rule: Rule) -> bool:
     is_to_all = rule.priority - layout.priority in priority.FLOODS
     return (is_to_all and rule.match.eth_dst != UNICAST_MAC) or is_flooding(layout, rule)
 
 
-def _is_tunnel(layout: LabelLayout, rule: Rule) -> bool:
+def _is_tunnel(layout: Layout, rule: Rule) -> bool:
     mac = rule.match.eth_src
     return mac is not None and mac.value & labels.SORT_MASK == layout.space | labels.TUNNEL

@@ -27,7 +27,7 @@ from typing import NamedTuple
 from closcast.rules.model import labels, priority
 from closcast.rules.model.route import Climb, Route, Rules, acyclic
 from closcast.rules.model.table import GroupEntry, Masked, Rule, RuleKey
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 PHASES = PREPARE, DIVERT, OPEN, CHANGE, TURN, CLOSE, RELEASE, FINISH = range(8)
 """The phases of a hop. TURN is when the way up changes, with the old and the new gates open.
@@ -85,7 +85,7 @@ def _placed(rules: Rules) -> Placed:
 
 
 def in_place(
-    layout: LabelLayout, olds: Sequence[Route], old: Stage, news: Sequence[Route], *, hurry: bool
+    layout: Layout, olds: Sequence[Route], old: Stage, news: Sequence[Route], *, hurry: bool
 ) -> Move | None:
     """The move, if no packet comes to harm by meeting some old rules and some new ones.
 
@@ -120,9 +120,7 @@ def in_place(
     return move
 
 
-def apart(
-    layout: LabelLayout, old: Stage, new: Stage, *, is_over: bool, hurry: bool
-) -> Move | None:
+def apart(layout: Layout, old: Stage, new: Stage, *, is_over: bool, hurry: bool) -> Move | None:
     """The move that keeps the two routes' packets apart. None if a leaf that must mark cannot.
 
     A route that `is_over` another takes packets which that one carries in its absence.
@@ -195,7 +193,7 @@ def _gated_at(switches: set[int], stage: Stage) -> Stage:
 
 
 def _staged(
-    layout: LabelLayout, stage: Stage, colour: int, alone: set[int], *, closes_late: bool = False
+    layout: Layout, stage: Stage, colour: int, alone: set[int], *, closes_late: bool = False
 ) -> Stage:
     """An open route as a marked one: its gates mark, and its entries have twins for branches.
 
@@ -225,7 +223,7 @@ def _staged(
     return Stage(gates, twins)
 
 
-def _is_guard(layout: LabelLayout, rule: Rule) -> bool:
+def _is_guard(layout: Layout, rule: Rule) -> bool:
     return (
         not rule.actions
         and priority.SPECIFIC <= rule.priority - layout.priority < priority.NO_ENTRY

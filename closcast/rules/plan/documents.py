@@ -34,7 +34,7 @@ from closcast.rules.plan.record import Holding
 from closcast.rules.route.entries import TreeShape, gate, packed
 from closcast.rules.route.tree_route import TreeRoute
 from closcast.rules.static.base import EarlierChoices
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 VERSION = 3
 Document = dict[str, Any]
@@ -126,14 +126,14 @@ def holding_document(holding: Holding, fabric: Fabric) -> Document:
     return document | {key: flag for key, flag in flags.items() if flag} | {"tree": tree}
 
 
-def has_style(layout: LabelLayout, memory: EarlierChoices) -> bool:
+def has_style(layout: Layout, memory: EarlierChoices) -> bool:
     """Whether the same switches read labels as did then, and climb as they did."""
     fabric, style = layout.fabric, layout.style
     unlabelled = {s.name for node, s in enumerate(fabric.switches) if node not in style.labelled}
     return (style.way_up, unlabelled) == (memory.way_up, {*memory.unlabelled})
 
 
-def has_present_gates(layout: LabelLayout, route: Route) -> bool:
+def has_present_gates(layout: Layout, route: Route) -> bool:
     """Finished rules may have been written for other tables or priorities."""
     if isinstance(route, TreeRoute):
         return True
@@ -141,9 +141,7 @@ def has_present_gates(layout: LabelLayout, route: Route) -> bool:
     return rule is None or rule[:2] in (gate(layout, rule.match, s, ())[:2] for s in (False, True))
 
 
-def holding_from(
-    ledger: Ledger, layout: LabelLayout, saved: Mapping[str, Any], known: Known
-) -> Holding:
+def holding_from(ledger: Ledger, layout: Layout, saved: Mapping[str, Any], known: Known) -> Holding:
     """A group that equals the `known` one of its name is that very object."""
     read = map(group_from, saved["groups"])
     groups = tuple([twin if (twin := known(g.name)) and twin == g else g for g in read])
@@ -162,7 +160,7 @@ def with_down(fabric: Fabric, names: Collection[str]) -> Fabric:
     return fabric.with_down(link for link in links if fabric.link_name(link) in names)
 
 
-def _tree(layout: LabelLayout, block: Masked, saved: Mapping[str, Any]) -> Route:
+def _tree(layout: Layout, block: Masked, saved: Mapping[str, Any]) -> Route:
     shapes, source, arcs, shares, encoding, cost, waste, specific, climbs, colour = saved["tree"]
     route = TreeRoute(
         layout,
@@ -189,7 +187,7 @@ def _shape(saved: list[Any]) -> TreeShape:
     return TreeShape(root, *lists, *pairs, tuple(rising), climb and Climb(*climb))
 
 
-def _finished(layout: LabelLayout, named: Mapping[str, Any]) -> Route:
+def _finished(layout: Layout, named: Mapping[str, Any]) -> Route:
     roles = {
         role: {switch: tuple(map(_rule, some)) for switch, some in named[role].items()}
         for role in ("gates", "branches")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from closcast.fabric import Fabric, Group
 from closcast.rules.plan.record import Holding, Record
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees import detoured
 from closcast.trees.choose import default
 
@@ -109,7 +109,7 @@ class Pairs:
         return name, *self._kin.get(name, ())
 
 
-def could_part(layout: LabelLayout, one: Group, other: Group) -> bool:
+def could_part(layout: Layout, one: Group, other: Group) -> bool:
     """Whether two groups could be kept apart if every link were up."""
     layout, fabric = layout.intact, layout.fabric.intact
 

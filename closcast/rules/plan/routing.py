@@ -20,7 +20,7 @@ from closcast.rules.route.reducers import off_partial_sums
 from closcast.rules.route.request import Request
 from closcast.rules.route.reservations import claim_of, is_arc, pool_of
 from closcast.rules.route.room import FULL, Entries, Room, Terms
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees.plugin import OwnCodeError
 
 _SUMMITS_COMPARED = 3
@@ -103,7 +103,7 @@ def _search(
     return Holding(groups, block, route, weight, draft.loose, draft.shut, avoid, draft.is_over)
 
 
-def demand_of(layout: LabelLayout, draft: Draft, weight: float) -> Demand:
+def demand_of(layout: Layout, draft: Draft, weight: float) -> Demand:
     group, fabric = draft.groups[0], layout.fabric
     hosts, sending, sole = group.receivers, group.senders, group.sole_sender
     if draft.loose:
@@ -289,7 +289,7 @@ def _guard(request: Request, draft: Draft, route: Route) -> None:
     route.guard((s, gate(layout, match, specific, ())) for s, match in dict.fromkeys(matches))
 
 
-def _is_cut_off(layout: LabelLayout, draft: Draft) -> bool:
+def _is_cut_off(layout: Layout, draft: Draft) -> bool:
     if not layout.absent:
         return False
     lists = [hosts for group in draft.groups for hosts in (group.receivers, group.senders)]
@@ -302,5 +302,5 @@ def _source(host: Host, ipv6: bool) -> Masked:
 
 
 @lru_cache(maxsize=4)
-def _avoiding(layout: LabelLayout, links: frozenset[int]) -> LabelLayout:
+def _avoiding(layout: Layout, links: frozenset[int]) -> Layout:
     return layout.on(layout.fabric.with_down(layout.fabric.down | links))

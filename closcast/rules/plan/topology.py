@@ -24,7 +24,7 @@ from closcast.rules.plan.replacement import Replacement, booking, darken
 from closcast.rules.plan.service import Service
 from closcast.rules.route.room import Terms
 from closcast.rules.static.base import Base
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 _ONE_BY_ONE = 16
 """If no more links than this cannot return together, each is tried alone."""
@@ -293,7 +293,7 @@ def _is_reached(old: Base, new: Base, holding: Holding) -> bool:
     return fabric.down.isdisjoint(way[: way.index(arrival or 0) + 1])
 
 
-def concerned(ledger: Ledger, old: LabelLayout) -> list[Holding]:
+def concerned(ledger: Ledger, old: Layout) -> list[Holding]:
     """The holdings with a member that has changed its link, has been cut off, or may be back."""
     new = ledger.base.layout
     found = [] if old.fabric.down <= new.fabric.down else list(ledger.incomplete)
@@ -314,7 +314,7 @@ def _has_member(holding: Holding, hosts: set[str]) -> bool:
     )
 
 
-def _moved(old: LabelLayout, new: LabelLayout) -> set[str]:
+def _moved(old: Layout, new: Layout) -> set[str]:
     """The hosts that have left their link, or whose leaf has split off from a larger part."""
     pairs = {leaf: (old.component[leaf], new.component[leaf]) for leaf in old.everyone}
     largest: dict[int, int] = {}

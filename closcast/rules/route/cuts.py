@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from closcast.fabric import Fabric, Group
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees.graph import per_fabric
 
 _SLACK = 1.005
@@ -44,7 +44,7 @@ def hot_arcs(
 
 
 def least_peak(
-    layout: LabelLayout, groups: Iterable[tuple[Group, float]], slowness: Sequence[float]
+    layout: Layout, groups: Iterable[tuple[Group, float]], slowness: Sequence[float]
 ) -> float:
     """A lower bound on the fullest arc's fill, for these groups and their traffic."""
     fabric, homes = layout.fabric, layout.homes

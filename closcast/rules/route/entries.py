@@ -13,7 +13,7 @@ from closcast.rules.model.route import Climb, Demand, Rules
 from closcast.rules.model.table import Action, Masked, Match, Output, Rule
 from closcast.rules.route.shapes import leaf_pages
 from closcast.rules.static.fixed import decoding
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import BACK
 from closcast.trees import Tree
 
@@ -46,7 +46,7 @@ class TreeShape(NamedTuple):
     """The switches whose entries also send towards the root."""
     climb: Climb | None = None
 
-    def branches(self, layout: LabelLayout, *, is_open: bool) -> Sequence[int]:
+    def branches(self, layout: Layout, *, is_open: bool) -> Sequence[int]:
         """The forks that need an entry beside the gates and the inlets."""
         if is_open:
             named = layout.host_links if self.ported else None
@@ -64,7 +64,7 @@ def packed(bitmaps: Sequence[int]) -> Sequence[int]:
 
 
 def leaf_gates(
-    layout: LabelLayout, demand: Demand, leaf: int, actions: Sequence[Action]
+    layout: Layout, demand: Demand, leaf: int, actions: Sequence[Action]
 ) -> tuple[Rule, ...]:
     """The gates by which a leaf does this with its senders' packets."""
     if not demand.by_port:
@@ -74,17 +74,17 @@ def leaf_gates(
     return tuple(gate(layout, match, demand.specific, actions) for match in matches)
 
 
-def by_port(layout: LabelLayout, match: Match, switch: int, link: int) -> Match:
+def by_port(layout: Layout, match: Match, switch: int, link: int) -> Match:
     return Match(layout.outputs[switch][link].port, *match[1:])
 
 
-def gate(layout: LabelLayout, match: Match, specific: bool, actions: Sequence[Action]) -> Rule:
+def gate(layout: Layout, match: Match, specific: bool, actions: Sequence[Action]) -> Rule:
     rank = layout.priority + priority.gate(match, specific=specific)
     return Rule(layout.table, rank, match, tuple(actions))
 
 
 def write(
-    layout: LabelLayout, shape: TreeShape, match: Match, specific: bool, colour: int | None
+    layout: Layout, shape: TreeShape, match: Match, specific: bool, colour: int | None
 ) -> tuple[Rules, Rules]:
     """A shape's gates, and its other rules. With no colour they are open."""
     outputs = _Outputs(layout, shape)
@@ -114,7 +114,7 @@ def write(
 class _Outputs:
     """What each switch of a shape sends: to its hosts, to other entries, and under labels."""
 
-    def __init__(self, layout: LabelLayout, shape: TreeShape) -> None:
+    def __init__(self, layout: Layout, shape: TreeShape) -> None:
         self._layout = layout
         forks, ends, spine_of = set(shape.forks), layout.fabric.ends, layout.spine_of
         self._hosts = hosts = {shape.root: shape.hosts[0]}
@@ -185,9 +185,7 @@ class _Outputs:
         return actions
 
 
-def _high_gate(
-    layout: LabelLayout, climb: Climb, match: Match, outputs: _Outputs, mark: int
-) -> Rule:
+def _high_gate(layout: Layout, climb: Climb, match: Match, outputs: _Outputs, mark: int) -> Rule:
     switch, arrival, leaf = climb
     if arrival is None:
         return gate(layout, match, False, outputs.accepting(switch, mark, BACK))

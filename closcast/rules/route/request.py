@@ -13,7 +13,7 @@ from closcast.rules.route.room import FULL, Price
 from closcast.rules.route.shapes import DemandPart, Outline
 from closcast.rules.route.tree_route import tree_route
 from closcast.rules.static.base import OwnRules
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
 from closcast.trees import Load, Tree, TreeAlgorithm, detoured, graft, pruned, rerooted
 
@@ -41,7 +41,7 @@ class Encoding:
 
 @dataclass(slots=True)
 class Request:
-    layout: LabelLayout
+    layout: Layout
     demand: Demand
     load: Load
     way_up: WayUp | None

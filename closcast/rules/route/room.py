@@ -22,7 +22,7 @@ from closcast.fabric import Fabric
 from closcast.rules.model.route import Route
 from closcast.rules.route.reservations import Claim, Reservations
 from closcast.rules.static.base import Base
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
 from closcast.trees import Load
 from closcast.trees.graph import per_fabric
@@ -49,7 +49,7 @@ OPEN_ENDED = 0.25
 class Terms(NamedTuple):
     """On what a route is searched for."""
 
-    layout: LabelLayout
+    layout: Layout
     way_up: WayUp | None
     horizon: float = OPEN_ENDED
     """The demand still to come, as a multiple of the demand so far."""

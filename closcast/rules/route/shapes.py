@@ -18,7 +18,7 @@ from typing import NamedTuple
 from closcast.rules.model.labels import pages
 from closcast.rules.model.route import Bitmaps, Climb
 from closcast.rules.route.room import Price
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees import Tree, pruned, rerooted
 
 BOUNCE_CROSSINGS = 2
@@ -90,7 +90,7 @@ class Outline:
 
 
 def from_sender(
-    layout: LabelLayout,
+    layout: Layout,
     receivers: Bitmaps,
     tree: Tree,
     leaf: int,
@@ -111,9 +111,7 @@ def from_sender(
     return outline
 
 
-def from_leaves(
-    layout: LabelLayout, part: DemandPart, tree: Tree, root: int, price: Price
-) -> Outline:
+def from_leaves(layout: Layout, part: DemandPart, tree: Tree, root: int, price: Price) -> Outline:
     fabric, marked, ends = layout.fabric, layout.style.way_up, layout.fabric.ends
     top = max((root, *tree), key=fabric.tiers.__getitem__)
     tree = rerooted(fabric, tree, top)
@@ -144,7 +142,7 @@ def from_leaves(
 
 
 def from_summit(
-    layout: LabelLayout, receivers: Bitmaps, tree: Tree, summit: int, bounce: int, price: Price
+    layout: Layout, receivers: Bitmaps, tree: Tree, summit: int, bounce: int, price: Price
 ) -> Outline | None:
     """None if a leaf that needs an entry could not keep a sender's own packet from it.
 
@@ -187,19 +185,19 @@ def from_summit(
     return outline
 
 
-def leaf_pages(layout: LabelLayout, leaf: int, bits: int) -> list[int]:
+def leaf_pages(layout: Layout, leaf: int, bits: int) -> list[int]:
     """The labels that reach some hosts of a leaf. None do, if it decodes no bitmaps."""
     return pages(bits, layout.widths[leaf]) if layout.widths[leaf] else []
 
 
-def _hears_once(layout: LabelLayout, tree: Tree, summit: int) -> bool:
+def _hears_once(layout: Layout, tree: Tree, summit: int) -> bool:
     """Whether the summit's only link to each other switch of the tree is the tree's own."""
     intact = layout.fabric.intact
     return all(tree[peer] == link for peer, link in intact.adjacent[summit] if peer in tree)
 
 
 def _cheapest(
-    layout: LabelLayout,
+    layout: Layout,
     receivers: Bitmaps,
     tree: Tree,
     root: int,
@@ -247,9 +245,7 @@ def _cheapest(
     return outline
 
 
-def _within_ports(
-    layout: LabelLayout, outline: Outline, switch: int, fork: Fork, price: Price
-) -> Fork:
+def _within_ports(layout: Layout, outline: Outline, switch: int, fork: Fork, price: Price) -> Fork:
     """Keep a rule within twice its switch's ports, by the entries that save copies cheapest."""
     if not fork.relays and not fork.paged:
         return fork

@@ -23,7 +23,7 @@ from closcast.rules.model.route import (
 from closcast.rules.model.table import Match
 from closcast.rules.route.entries import Inlet, TreeShape, packed, write
 from closcast.rules.route.shapes import DemandPart, Outline
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.way_up import WayUp
 
 _GATHERED = 1000
@@ -38,7 +38,7 @@ class TreeRoute(Route):
 
     def __init__(
         self,
-        layout: LabelLayout,
+        layout: Layout,
         match: Match,
         shapes: tuple[TreeShape, ...],
         traffic: Traffic,
@@ -97,7 +97,7 @@ class TreeRoute(Route):
 
 
 def tree_route(
-    layout: LabelLayout,
+    layout: Layout,
     demand: Demand,
     way_up: WayUp | None,
     outlines: Sequence[tuple[DemandPart, Outline]],
@@ -126,7 +126,7 @@ def tree_route(
     return route
 
 
-def _shape(layout: LabelLayout, demand: Demand, part: DemandPart, outline: Outline) -> TreeShape:
+def _shape(layout: Layout, demand: Demand, part: DemandPart, outline: Outline) -> TreeShape:
     tree, root, heard, marked = outline.tree, outline.root, part.receivers.get, layout.style.way_up
     hosts = packed([heard(root, 0), *map(heard, tree, repeat(0))])
     gates, forks = tuple(outline.gates), tuple(outline.forks)
@@ -143,7 +143,7 @@ def _shape(layout: LabelLayout, demand: Demand, part: DemandPart, outline: Outli
     return TreeShape(root, links, hosts, gates, forks, ported, inlets, rising, outline.climb)
 
 
-def _inlets(layout: LabelLayout, outline: Outline) -> Iterator[Inlet]:
+def _inlets(layout: Layout, outline: Outline) -> Iterator[Inlet]:
     """The links by which other switches send to an open entry that hosts must not send to."""
     tree = outline.tree
     for switch in {**outline.forks, **dict.fromkeys(outline.gates)}:
@@ -156,7 +156,7 @@ def _inlets(layout: LabelLayout, outline: Outline) -> Iterator[Inlet]:
 
 
 def _traffic(
-    layout: LabelLayout,
+    layout: Layout,
     demand: Demand,
     way_up: WayUp | None,
     outlines: Sequence[tuple[DemandPart, Outline]],

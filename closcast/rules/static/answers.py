@@ -20,17 +20,17 @@ from closcast.rules.model.table import (
     Output,
     Rule,
 )
-from closcast.rules.static.layout import MOST_TABLES, Bridging, LabelLayout
+from closcast.rules.static.layout import MOST_TABLES, Bridging, Layout
 from closcast.rules.static.unicast.stations import stations
 
 
-def can_sort(layout: LabelLayout) -> bool:
+def can_sort(layout: Layout) -> bool:
     leaves = (s for s, links in enumerate(layout.host_links) if links)
     has_tables = all(layout.tables(s, most=None) > MOST_TABLES for s in leaves)
     return layout.style.resolves and has_tables and not layout.programmable
 
 
-def handing_on(layout: LabelLayout, rules: list[Rule], hosts: Sequence[Output]) -> list[Rule]:
+def handing_on(layout: Layout, rules: list[Rule], hosts: Sequence[Output]) -> list[Rule]:
     """A switch's resolution rules, which now leave its hosts to that table."""
     if layout.style.bridging < Bridging.SORTING or not hosts:
         return rules
@@ -43,7 +43,7 @@ def handing_on(layout: LabelLayout, rules: list[Rule], hosts: Sequence[Output]) 
     ]
 
 
-def sorting_rules(layout: LabelLayout) -> dict[int, list[Rule]]:
+def sorting_rules(layout: Layout) -> dict[int, list[Rule]]:
     """By leaf. A MAC that is known nowhere here may be that of a host whose own is not known."""
     if layout.style.bridging < Bridging.SORTING:
         return {}

@@ -19,7 +19,7 @@ from closcast.rules.static.answers import can_sort, sorting_rules
 from closcast.rules.static.bridge import flood_rules
 from closcast.rules.static.broadcast import BroadcastTree, second_tree
 from closcast.rules.static.fixed import fixed_entries, learned_rules
-from closcast.rules.static.layout import Bridging, LabelLayout, Style
+from closcast.rules.static.layout import Bridging, Layout, Style
 from closcast.rules.static.planes import Planes
 from closcast.rules.static.unicast import unicast_rules
 from closcast.rules.static.unicast.addresses import BY_IPV4, BY_MAC
@@ -33,7 +33,7 @@ _WORTHWHILE = 5
 _MOST_IN_PASSING = 6
 """The entries that are kept for the change back to a returning link's routes."""
 
-OwnRules = Callable[[LabelLayout, int], Iterable[Rule | GroupEntry]]
+OwnRules = Callable[[Layout, int], Iterable[Rule | GroupEntry]]
 """A switch's static rules for the labels of one encoding."""
 
 
@@ -74,9 +74,7 @@ class Base:
         self._bitmaps = bitmaps
         self.is_closed = memory.is_closed
         """Leaves drop what would take the way up."""
-        self.layout = layout = LabelLayout(
-            fabric.intact, options, memory.host_order if bitmaps else {}
-        )
+        self.layout = layout = Layout(fabric.intact, options, memory.host_order if bitmaps else {})
         _check_options(layout)
         self._frugal = dict(memory.unicast_shares)
         self.unicast_shares = self._shares(layout.flow_budgets)
@@ -244,7 +242,7 @@ class Base:
         """A unicast rule, in our table and among our priorities."""
         return _relocated(rule, self.layout.table, self.layout.priority)
 
-    def _choose_style(self, layout: LabelLayout, memory: EarlierChoices, bitmaps: bool) -> None:
+    def _choose_style(self, layout: Layout, memory: EarlierChoices, bitmaps: bool) -> None:
         for style, margin in self._styles(layout, memory, bitmaps):
             self._furnish(layout.styled(style))
             short = {s for s in self._switches if self.capacity[s] < margin}
@@ -314,7 +312,7 @@ class Base:
                 return
 
     def _styles(
-        self, layout: LabelLayout, memory: EarlierChoices, bitmaps: bool
+        self, layout: Layout, memory: EarlierChoices, bitmaps: bool
     ) -> Iterator[tuple[Style, int]]:
         """What to try, with the entries that each must leave: the known one, then the richest."""
         fabric = layout.fabric
@@ -337,7 +335,7 @@ class Base:
             yield Style(False, able, bitmaps, bridging=levels[0]), _WORTHWHILE
         yield from ((Style(bridging=level), 0) for level in levels)
 
-    def _furnish(self, layout: LabelLayout) -> None:
+    def _furnish(self, layout: Layout) -> None:
         self.layout = layout
         self.fixed = [RuleTable() for _ in self._switches]
         """For each switch, the entries that no failure changes."""
@@ -484,7 +482,7 @@ def _relocated(rule: Rule, table: int, first_priority: int) -> Rule:
     return Rule(table, first_priority + rule.priority, *rule[2:])
 
 
-def _check_options(layout: LabelLayout) -> None:
+def _check_options(layout: Layout) -> None:
     options = layout.options
     if options.overflow not in OVERFLOWS:
         raise InputError(f"overflow is {' or '.join(OVERFLOWS)}, not {options.overflow!r}")

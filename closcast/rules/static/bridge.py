@@ -34,7 +34,7 @@ from closcast.rules.model.table import (
     Rule,
 )
 from closcast.rules.static.broadcast import BroadcastTree
-from closcast.rules.static.layout import Bridging, LabelLayout
+from closcast.rules.static.layout import Bridging, Layout
 from closcast.rules.static.unicast.stations import stations
 from closcast.rules.static.unicast.tables import routed
 
@@ -43,7 +43,7 @@ _LLDP = Match(eth_type=LLDP)
 _ANY_MULTICAST_IPV6 = Match(eth_type=IPV6, ip_dst=MULTICAST_IPV6)
 
 
-def last_resorts(layout: LabelLayout, switch: int) -> Iterator[Rule]:
+def last_resorts(layout: Layout, switch: int) -> Iterator[Rule]:
     """A leaf's rule for all that is left takes LLDP too, but no multicast that has no group."""
     if not (layout.style.bridging and layout.host_links[switch]):
         if not layout.options.multicast_only:
@@ -54,7 +54,7 @@ def last_resorts(layout: LabelLayout, switch: int) -> Iterator[Rule]:
         yield from _no_group(layout)
 
 
-def rarp_traps(layout: LabelLayout) -> dict[int, Rule]:
+def rarp_traps(layout: Layout) -> dict[int, Rule]:
     """A virtual machine announces its move by RARP, which matters once any MAC has been learned."""
     fabric = layout.fabric
     if not layout.style.bridging or len(stations(fabric)) == len(fabric.routers):
@@ -63,7 +63,7 @@ def rarp_traps(layout: LabelLayout) -> dict[int, Rule]:
     return {leaf: trap for leaf, links in enumerate(layout.host_links) if links}
 
 
-def flood_rules(layout: LabelLayout, tree: BroadcastTree, switch: int) -> list[Rule]:
+def flood_rules(layout: Layout, tree: BroadcastTree, switch: int) -> list[Rule]:
     if layout.style.bridging < Bridging.BY_TREE:
         return []
     hosts, trunks = tree.outputs(switch)
@@ -85,18 +85,18 @@ def flood_rules(layout: LabelLayout, tree: BroadcastTree, switch: int) -> list[R
     ]
 
 
-def is_flooding(layout: LabelLayout, rule: Rule) -> bool:
+def is_flooding(layout: Layout, rule: Rule) -> bool:
     """Whether it is one of the rules beneath the curbs."""
     rank = rule.priority - layout.priority
     return priority.FLOOD <= rank < priority.CURB and rule.match.eth_type is None
 
 
-def _no_group(layout: LabelLayout) -> Iterator[Rule]:
+def _no_group(layout: Layout) -> Iterator[Rule]:
     for match in (ANY_MULTICAST, _ANY_MULTICAST_IPV6)[: 1 + layout.fabric.has_ipv6]:
         yield _rule(layout, priority.CURB, match)
 
 
-def _rule(layout: LabelLayout, rank: int, match: Match, actions: tuple[Action, ...] = ()) -> Rule:
+def _rule(layout: Layout, rank: int, match: Match, actions: tuple[Action, ...] = ()) -> Rule:
     return _shared(Rule(layout.table, layout.priority + rank, match, actions))
 
 

@@ -34,7 +34,7 @@ from closcast.rules.model.table import (
     exactly,
 )
 from closcast.rules.static.answers import handing_on
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees import Tree, pruned
 
 _RESOLVING = _ARP, _SOLICITING, _ADVERTISING = (
@@ -49,7 +49,7 @@ class BroadcastTree:
     """It keeps as many of the `known` links as are alive. On shared switches it has no rules."""
 
     def __init__(
-        self, layout: LabelLayout, known: Iterable[int], earlier: "BroadcastTree | None" = None
+        self, layout: Layout, known: Iterable[int], earlier: "BroadcastTree | None" = None
     ) -> None:
         fabric, switches = layout.fabric, range(len(layout.fabric.switches))
         self._layout = layout
@@ -111,7 +111,7 @@ class BroadcastTree:
         return route
 
 
-def _floods(layout: LabelLayout) -> Iterator[tuple[int, Match]]:
+def _floods(layout: Layout) -> Iterator[tuple[int, Match]]:
     if not layout.options.multicast_only:
         yield priority.LINK_LOCAL, Match(eth_type=IPV4, ip_dst=LINK_LOCAL)
         yield priority.BROADCAST, Match(eth_dst=BROADCAST)
@@ -128,7 +128,7 @@ def _own_claims(host: Host, ipv6: bool) -> Iterator[Match]:
         yield _ADVERTISING._replace(nd_target=address)
 
 
-def second_tree(layout: LabelLayout, old: Sequence[int]) -> tuple[int, ...] | None:
+def second_tree(layout: Layout, old: Sequence[int]) -> tuple[int, ...] | None:
     """A tree on the live links, if its frames can be told from the `old` one's by their links.
 
     The two may share a branch, but no path between two switches at which they differ.
@@ -145,7 +145,7 @@ def _highest_first(fabric: Fabric) -> list[int]:
     return sorted(range(len(fabric.switches)), key=lambda switch: -fabric.tiers[switch])
 
 
-def _span(layout: LabelLayout, known: Iterable[int]) -> tuple[int, ...]:
+def _span(layout: Layout, known: Iterable[int]) -> tuple[int, ...]:
     fabric = layout.fabric
     alive = (link for link in known if link not in fabric.down)
     chosen = set(acyclic(fabric, chain(alive, _search(fabric, _highest_first(fabric)).values())))

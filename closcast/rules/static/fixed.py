@@ -34,7 +34,7 @@ from closcast.rules.model.table import (
     family,
 )
 from closcast.rules.static.bridge import last_resorts, rarp_traps
-from closcast.rules.static.layout import NO_HOST, LabelLayout
+from closcast.rules.static.layout import NO_HOST, Layout
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +43,7 @@ def labelled(value: int, mask: int = labels.WHOLE, in_port: int | None = None) -
     return Match(in_port, IPV4, Masked(value, mask), None, None, MULTICAST)
 
 
-def for_each_family(layout: LabelLayout, rules: Iterable[Rule]) -> list[Rule]:
+def for_each_family(layout: Layout, rules: Iterable[Rule]) -> list[Rule]:
     """Some rules for IPv4 multicast, and the same for IPv6 where hosts have that."""
     both = list(rules)
     if layout.fabric.has_ipv6 and layout.style.bitmaps:
@@ -58,7 +58,7 @@ def _as_ipv6(match: Match) -> Match:
     return match._replace(eth_type=IPV6, ip_dst=Masked(value, mask))
 
 
-def fixed_entries(layout: LabelLayout, switch: int) -> Iterator[Rule | GroupEntry]:
+def fixed_entries(layout: Layout, switch: int) -> Iterator[Rule | GroupEntry]:
     yield from _traps(layout, switch)
     yield from last_resorts(layout, switch)
     rules = list(_guards(layout, switch)) if layout.style.labelled else []
@@ -81,7 +81,7 @@ def fixed_entries(layout: LabelLayout, switch: int) -> Iterator[Rule | GroupEntr
     yield from for_each_family(layout, rules)
 
 
-def learned_rules(layout: LabelLayout) -> dict[int, list[Rule]]:
+def learned_rules(layout: Layout) -> dict[int, list[Rule]]:
     """By leaf, what lets a learned address's packets climb, and never come back to its port.
 
     With them goes the trap by which it is followed to another port.
@@ -101,7 +101,7 @@ def learned_rules(layout: LabelLayout) -> dict[int, list[Rule]]:
     return rules
 
 
-def decoding(layout: LabelLayout, leaf: int, page: int) -> tuple[tuple[Action, ...], int | None]:
+def decoding(layout: Layout, leaf: int, page: int) -> tuple[tuple[Action, ...], int | None]:
     """The actions and `goto` by which a leaf delivers the bitmap that a packet carries."""
     if not layout.fabric.switches[leaf].programmable:
         return (), layout.table + 1
@@ -110,7 +110,7 @@ def decoding(layout: LabelLayout, leaf: int, page: int) -> tuple[tuple[Action, .
     return (DecodeBitmap(tuple(ports), labels.PLAIN),), None
 
 
-def _traps(layout: LabelLayout, switch: int) -> Iterator[Rule]:
+def _traps(layout: Layout, switch: int) -> Iterator[Rule]:
     """Punts to the controller. IGMP and MLD are never forwarded, or hosts would mute each other."""
     matches, icmp_types = [Match(eth_type=IPV4, ip_proto=IGMP)], list(MLD_TYPES)
     if not layout.options.multicast_only:
@@ -125,7 +125,7 @@ def _traps(layout: LabelLayout, switch: int) -> Iterator[Rule]:
         yield Rule(layout.table, layout.priority + priority.TRAP, match, (Output(CONTROLLER),))
 
 
-def _guards(layout: LabelLayout, leaf: int) -> Iterator[Rule]:
+def _guards(layout: Layout, leaf: int) -> Iterator[Rule]:
     """Drop labels that come from hosts. A leaf that expects none at all needs one rule."""
     ports: Sequence[int | None] = list(filter(None, layout.host_ports(leaf)))
     for port in [None] if ports and leaf not in layout.style.labelled else ports:
@@ -133,7 +133,7 @@ def _guards(layout: LabelLayout, leaf: int) -> Iterator[Rule]:
         yield Rule(layout.table, layout.priority + priority.GUARD, match)
 
 
-def _admitting(layout: LabelLayout, leaf: int, sources: Mapping[int, list[int]]) -> Iterator[Rule]:
+def _admitting(layout: Layout, leaf: int, sources: Mapping[int, list[int]]) -> Iterator[Rule]:
     """A router may use any address, and has gates of its own wherever that could matter."""
     fabric, rank = layout.fabric, layout.priority + priority.ADMISSION
     mark = (labels.write(labels.ADMITTED),)
@@ -146,7 +146,7 @@ def _admitting(layout: LabelLayout, leaf: int, sources: Mapping[int, list[int]])
             yield Rule(layout.table, rank, match, mark, layout.table + 1)
 
 
-def _bitmap_rules(layout: LabelLayout, switch: int) -> Iterator[Rule]:
+def _bitmap_rules(layout: Layout, switch: int) -> Iterator[Rule]:
     """A leaf delivers to the hosts in a bitmap; the switch above passes it to the child named."""
     table, rank, kind = layout.table, layout.priority + priority.LABEL, layout.space | labels.BITMAP
     for link, child in layout.relays[switch].items():
@@ -162,11 +162,11 @@ def _bitmap_rules(layout: LabelLayout, switch: int) -> Iterator[Rule]:
         yield Rule(table, rank, labelled(kind, labels.KIND_MASK), *decoding(layout, switch, 0))
 
 
-def _has_chain(layout: LabelLayout, switch: int) -> bool:
+def _has_chain(layout: Layout, switch: int) -> bool:
     return bool(layout.widths[switch]) and not layout.fabric.switches[switch].programmable
 
 
-def _wiping(layout: LabelLayout, leaf: int) -> tuple[list[GroupEntry], dict[int, Action]]:
+def _wiping(layout: Layout, leaf: int) -> tuple[list[GroupEntry], dict[int, Action]]:
     """The group entries of a leaf, and for each bit of its bitmaps the action that delivers.
 
     A bridge on the host would learn every label as a MAC address. Later tables still need the
@@ -205,7 +205,7 @@ class _Chunk(NamedTuple):
         return match, [place for bit, place in enumerate(self.places) if value >> bit & 1]
 
 
-def _chunks(layout: LabelLayout, leaf: int) -> Iterator[_Chunk]:
+def _chunks(layout: Layout, leaf: int) -> Iterator[_Chunk]:
     width, chunk, hosts = layout.widths[leaf], layout.chunk(leaf), len(layout.host_links[leaf])
     shifts = range(0, min(width, hosts), chunk)
     for table, shift in enumerate(shifts, start=layout.table + 1):
@@ -215,7 +215,7 @@ def _chunks(layout: LabelLayout, leaf: int) -> Iterator[_Chunk]:
             yield _Chunk(table, goto, page, shift, places)
 
 
-def _chain(layout: LabelLayout, leaf: int, deliveries: dict[int, Action]) -> Iterator[Rule]:
+def _chain(layout: Layout, leaf: int, deliveries: dict[int, Action]) -> Iterator[Rule]:
     """Each table reads a few bits of the bitmap, delivers to those hosts, and goes on."""
     rank = layout.priority + priority.LABEL
     for chunk in _chunks(layout, leaf):
@@ -228,7 +228,7 @@ def _chain(layout: LabelLayout, leaf: int, deliveries: dict[int, Action]) -> Ite
 
 
 def _skipping(
-    layout: LabelLayout, leaf: int, deliveries: dict[int, Action], sources: Mapping[int, list[int]]
+    layout: Layout, leaf: int, deliveries: dict[int, Action], sources: Mapping[int, list[int]]
 ) -> Iterator[Rule]:
     """With several senders a bitmap names the sender too. So each of a host's `sources` has cases
     of its own in the chain, which ignore that host's bits.

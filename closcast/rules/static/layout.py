@@ -53,7 +53,7 @@ class Style:
     bridging: Bridging = Bridging.NONE
 
 
-class LabelLayout:
+class Layout:
     """`host_order` gives, by leaf name, the port of each bit that must keep its meaning, or 0."""
 
     def __init__(
@@ -80,18 +80,18 @@ class LabelLayout:
         self._see(fabric)
         self._adopt(Style())
 
-    def on(self, fabric: Fabric) -> LabelLayout:
+    def on(self, fabric: Fabric) -> Layout:
         """This layout with other links down."""
         other = copy.copy(self)
         other._see(fabric)
         return other
 
-    def hosting(self, learned_addresses: Iterable[LearnedAddress]) -> LabelLayout:
+    def hosting(self, learned_addresses: Iterable[LearnedAddress]) -> Layout:
         other = copy.copy(self)
         other.fabric = self.fabric.with_learned_addresses(learned_addresses)
         return other
 
-    def styled(self, style: Style) -> LabelLayout:
+    def styled(self, style: Style) -> Layout:
         other = copy.copy(self)
         other._adopt(style)
         return other
@@ -242,7 +242,3 @@ def _host_links(fabric: Fabric, switch: int, known: Sequence[int]) -> list[int]:
     new = iter([link for port, link in links.items() if port not in placed])
     kept = [links.get(port, NO_HOST) if port else next(new, NO_HOST) for port in known]
     return [*kept, *new] if links else []
-
-
-Layout = LabelLayout
-"""The name under which the label formats of users import it."""

@@ -23,7 +23,7 @@ from closcast.rules.model import labels, priority
 from closcast.rules.model.route import Climb
 from closcast.rules.model.table import IN_PORT, IPV4, MULTICAST, Action, Masked, Match, Output, Rule
 from closcast.rules.static.fixed import for_each_family, labelled
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.rules.static.planes import AddressField, Planes, SummitPlane
 from closcast.rules.static.unicast.paths import scatter
 from closcast.trees import Tree, components
@@ -42,7 +42,7 @@ class WayUp:
 
     def __init__(
         self,
-        layout: LabelLayout,
+        layout: Layout,
         planes: Planes,
         shunned: frozenset[int],
         *,

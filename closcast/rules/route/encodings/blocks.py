@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from closcast.rules.model import labels
 from closcast.rules.model.addresses import multicast_range
 from closcast.rules.model.table import ANY_MULTICAST, Masked, Match
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 MOST_TIERS = 3
 
@@ -62,19 +62,17 @@ class Carrier:
         return ANY_MULTICAST._replace(ip_dst=bits)
 
 
-_carriers: WeakKeyDictionary[LabelLayout, tuple[Carrier | None, Carrier | None]] = (
-    WeakKeyDictionary()
-)
+_carriers: WeakKeyDictionary[Layout, tuple[Carrier | None, Carrier | None]] = WeakKeyDictionary()
 
 
-def carriers(layout: LabelLayout) -> tuple[Carrier | None, Carrier | None]:
+def carriers(layout: Layout) -> tuple[Carrier | None, Carrier | None]:
     """The formats for leaves' labels and for agents'. None where the fabric cannot use one."""
     if layout not in _carriers:
         _carriers[layout] = _design(layout)
     return _carriers[layout]
 
 
-def _design(layout: LabelLayout) -> tuple[Carrier | None, Carrier | None]:
+def _design(layout: Layout) -> tuple[Carrier | None, Carrier | None]:
     fabric, switches = layout.fabric, range(len(layout.fabric.switches))
     tiers = range(1, min(max(fabric.tiers, default=0), MOST_TIERS) + 1)
     if not tiers or any(layout.tables(s) < 2 for s in switches):
@@ -107,7 +105,7 @@ def _design(layout: LabelLayout) -> tuple[Carrier | None, Carrier | None]:
     return by_mac, carrier(False, base, mask, 32 - reserved.prefixlen)
 
 
-def downlinks(layout: LabelLayout, switch: int) -> list[int]:
+def downlinks(layout: Layout, switch: int) -> list[int]:
     """The links to a switch's children, up or down. A link's place here is what blocks count."""
     intact = layout.fabric.intact
     below = intact.tiers[switch] - 1

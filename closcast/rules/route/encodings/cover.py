@@ -8,7 +8,7 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from closcast.rules.route.encodings.blocks import Carrier, LabelField, downlinks, places_of
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 _Blocks = tuple[tuple[int, int], ...]
 """Each block's label bits, and its places."""
@@ -17,7 +17,7 @@ _Blocks = tuple[tuple[int, int], ...]
 class _Reach:
     """For each switch, its children, and the leaves that labels can descend to from it."""
 
-    def __init__(self, layout: LabelLayout) -> None:
+    def __init__(self, layout: Layout) -> None:
         fabric, switches = layout.fabric, range(len(layout.fabric.switches))
         self.children = [[(fabric.peer(s, d), d) for d in downlinks(layout, s)] for s in switches]
         self.leaves = [0] * len(switches)
@@ -30,7 +30,7 @@ class _Reach:
                     self.leaves[s] |= self.leaves[child]
 
 
-_reaches: WeakKeyDictionary[LabelLayout, _Reach] = WeakKeyDictionary()
+_reaches: WeakKeyDictionary[Layout, _Reach] = WeakKeyDictionary()
 
 
 @lru_cache(maxsize=1 << 14)
@@ -58,7 +58,7 @@ class Cover:
 
     def __init__(
         self,
-        layout: LabelLayout,
+        layout: Layout,
         carrier: Carrier,
         leaf: int,
         receivers: Mapping[int, int],
@@ -79,7 +79,7 @@ class Cover:
     @classmethod
     def find(
         cls,
-        layout: LabelLayout,
+        layout: Layout,
         carrier: Carrier,
         leaf: int,
         receivers: Mapping[int, int],

@@ -11,7 +11,7 @@ from closcast.rules.model.table import Action, PushHeader
 from closcast.rules.route.entries import leaf_gates
 from closcast.rules.route.request import Request
 from closcast.rules.route.shapes import DemandPart
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees import Tree, pruned, rerooted
 
 PACKET_BYTES = 1500
@@ -50,7 +50,7 @@ def carried(request: Request) -> Route | None:
 
 
 def _actions(
-    layout: LabelLayout, part: DemandPart, leaf: int, tree: Tree
+    layout: Layout, part: DemandPart, leaf: int, tree: Tree
 ) -> tuple[list[Action], int, float] | None:
     """What a sender's leaf does, the crossings that follow, and the header's share of more."""
     fabric = layout.fabric

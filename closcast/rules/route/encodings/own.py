@@ -9,7 +9,7 @@ from closcast.fabric.plugins import name_of
 from closcast.rules.model.route import Route
 from closcast.rules.model.table import CONTROLLER, IN_PORT, Action, GroupEntry, Match, Output, Rule
 from closcast.rules.route.request import Encoding, Request
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 from closcast.trees.plugin import OwnCodeError, blaming
 
 
@@ -24,7 +24,7 @@ def checked(encoding: Encoding) -> Encoding:
                 raise OwnCodeError(f"{name} gave no valid route: {fault}")
         return found
 
-    def static_rules(layout: LabelLayout, switch: int) -> list[Rule | GroupEntry]:
+    def static_rules(layout: Layout, switch: int) -> list[Rule | GroupEntry]:
         assert static
         with blaming(name_of(static)):
             entries = list(static(layout, switch))

@@ -21,7 +21,7 @@ from closcast.rules.route.encodings.blocks import Carrier, carriers, downlinks, 
 from closcast.rules.route.encodings.cover import Cover
 from closcast.rules.route.entries import leaf_gates
 from closcast.rules.route.request import Request
-from closcast.rules.static.layout import LabelLayout
+from closcast.rules.static.layout import Layout
 
 
 class Labels(NamedTuple):
@@ -63,7 +63,7 @@ def _labelled(request: Request, carrier: Carrier) -> Route | None:
     return Route("prefix", rules, links, costs[0], traffic=Traffic.of(shares)) if rules else None
 
 
-def agent_labels(layout: LabelLayout, sender: str, receivers: list[str], generous: bool) -> Labels:
+def agent_labels(layout: Layout, sender: str, receivers: list[str], generous: bool) -> Labels:
     """The destination addresses that take a sender's packets to these hosts, once each."""
     _, carrier = carriers(layout)
     home = layout.homes.get(sender)
@@ -82,7 +82,7 @@ def agent_labels(layout: LabelLayout, sender: str, receivers: list[str], generou
     return Labels(tuple(ip_text(carrier.base | body) for body in bodies), ip_text(carrier.delivery))
 
 
-def static_rules(layout: LabelLayout, switch: int) -> Iterator[Rule]:
+def static_rules(layout: Layout, switch: int) -> Iterator[Rule]:
     by_mac, by_address = carriers(layout)
     wipe = (labels.write(labels.PLAIN),) if layout.fabric.switches[switch].set_field else ()
     if by_mac and layout.fabric.tiers[switch] == 1:
@@ -97,7 +97,7 @@ def static_rules(layout: LabelLayout, switch: int) -> Iterator[Rule]:
 
 
 def _climb_or_descend(
-    layout: LabelLayout, carrier: Carrier, switch: int, rank: int, first: tuple[Action, ...]
+    layout: Layout, carrier: Carrier, switch: int, rank: int, first: tuple[Action, ...]
 ) -> Iterator[Rule]:
     """A label climbs while it names a block for the tier above, and descends ever after."""
     tier, table, outputs = layout.fabric.tiers[switch], layout.table, layout.outputs[switch]
@@ -118,7 +118,7 @@ def _climb_or_descend(
 
 
 def _blocks(
-    layout: LabelLayout,
+    layout: Layout,
     carrier: Carrier,
     switch: int,
     table: int,

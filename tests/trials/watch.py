@@ -14,6 +14,7 @@ from trials.promises import check_rates
 
 from closcast.fabric.identifiers import BROADCAST_MAC, ip_text, is_multicast, mac_number, number
 from closcast.rules import Rule, ToGroup
+from closcast.rules.model.priority import WIDEST
 from closcast.rules.model.table import ARP
 from closcast.rules.walk import Packet as Frame
 from closcast.rules.walk import Walker
@@ -207,8 +208,9 @@ class Watch:
             return True
         if self._changes_group_unmarked(packet):
             return True
-        # A group is pushed out only by a failure, a smaller budget, or a fair share.
-        return (self.forced or self._is_greedy(packet.address)) and not trial.fresh_plan()
+        # A group is pushed out only by a failure, a smaller budget, a fair share, or a leak.
+        is_due = self.forced or self._is_greedy(packet.address) or self._would_leak(packet.address)
+        return is_due and not trial.fresh_plan()
 
     def _cannot_turn(self, switch):
         """After a reload, it cannot hold its old and new static rules and the pins between them."""
@@ -251,6 +253,15 @@ class Watch:
         now = {group.source for group in self.trial.asked.at(packet.address)}
         marks = all(switch.set_field for switch in self.world.fabric.switches)
         return not marks and (source in now) != ((packet.address, source) in self._sources)
+
+    def _would_leak(self, address):
+        """A new source-specific group lies at its address, or within reach of its merged block."""
+        wild = WIDEST * self.world.options.merges
+        return any(
+            number(group.address) >> wild == number(address) >> wild
+            for group in self.trial.filed.values()
+            if group.source and (group.address, group.source) not in self._sources
+        )
 
     def _is_greedy(self, address):
         joined = self.trial.asked.joined

@@ -67,6 +67,10 @@ class Transition:
         switches = old.departure(new)[0] if old and new and old is not new else ()
         return any(len(self._new.layout.fabric.adjacent[s]) for s in switches)
 
+    @property
+    def changes_fixed_rules(self) -> bool:
+        return self._old.fixed is not self._new.fixed
+
     def _order(self, hurry: bool) -> None:
         emptying, refilling, tight = Move(), Move(settle={0}), self.tight
         self.turn = Move(settle={FINISH} if hurry else {TURN, FINISH})

@@ -193,7 +193,9 @@ def turn(
     is_joint = bool(tied) or cause is not Cause.FAILURE or transition.leaves_a_live_gate
     crossed = {name for booked in joint for name in booked.crossed}
     ledger.bookings.append(Booking(together, names, subjects, is_joint=is_joint, crossed=crossed))
-    ledger.bookings += [Booking([move], names, (UNICAST,)) for move in transition.after]
+    # Flooding counts on fixed rules to keep multicast off the tree, and the turn brings those.
+    after = (WAY_UP,) if transition.changes_fixed_rules else ()
+    ledger.bookings += [Booking([move], names, (UNICAST,), after) for move in transition.after]
     for subject, pair in enumerate(
         zip(floods, ledger.base.tree.floods, strict=True), LINK_LOCAL.value
     ):

@@ -170,12 +170,13 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
 
     That is an address with those that overlap it, or a kind of frame on the broadcast tree.
     """
+    settled = set() if cold else _settled(tables)
     found = [
         (side, switch, rule)
         for switch, pair in tables.items()
         for side, table in enumerate(pair)
         for rule in table.rules.values()
-        if _moves_apart(layout, rule, cold)
+        if rule.match.ip_dst not in settled and _moves_apart(layout, rule, cold)
     ]
     blocks = {rule.match.ip_dst or MULTICAST for _, _, rule in found if not _is_flood(layout, rule)}
     masks = sorted({block.mask for block in blocks})
@@ -203,6 +204,22 @@ def _differing(layout: Layout, tables: _Tables, cold: bool) -> Iterator[tuple[Pl
             for place in above[0] if above[0] == above[1] else ():
                 del was[place], now[place]
             yield was, now
+
+
+def _settled(tables: _Tables) -> set[Masked]:
+    """The addresses whose rules differ nowhere, and that lie in no block: usually nearly all."""
+    addresses, differing = set(), set()
+    for before, after in tables.values():
+        addresses.update([key[2].ip_dst for key in after.rules])
+        if before.rules != after.rules:
+            differing.update(
+                [key[2].ip_dst for key, _ in before.rules.items() ^ after.rules.items()]
+            )
+    found = [a for a in addresses | differing if a and is_multicast(a.value)]
+    blocks = {block for block in found if 1 < size(block) <= 1 << priority.WIDEST}
+    masks = {block.mask for block in blocks}
+    alone = (a for a in found if blocks.isdisjoint(around_any(a.value, masks)))
+    return {address for address in alone if size(address) == 1} - differing
 
 
 def _is_one_route(layout: Layout, placed: Placed) -> bool:

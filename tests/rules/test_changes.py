@@ -153,3 +153,13 @@ def test_members_whom_a_failure_spares_lose_nothing_as_the_way_up_closes():
     for step in steps:
         step.apply(held)
         assert Walker(fabric.with_down(down), held).walk("h7", "239.1.1.1").received == {"h8": 1}
+
+
+def test_a_budget_that_shrinks_brings_no_richer_static_rules_and_costs_no_packet():
+    fabric = load_fabric("leafspine:spines=2,leaves=3,hosts=2")
+    rig = Rig(fabric, flow_budget=22)
+    rig.put(Group("g", ("h3", "h5"), ("h1",)))
+    assert not rig.planner.base.layout.style.way_up
+    for budget in 200, 150:
+        assert not rig.rest(rig.reconfigure(fabric, flow_budget=budget)).lossy
+        rig.check_all_served()

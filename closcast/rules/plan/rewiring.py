@@ -49,9 +49,14 @@ def successor(ledger: Ledger, fabric: Fabric, options: Options) -> tuple[Ledger,
     # A richer style would interrupt the groups, and take entries that they may be using.
     same_tiers = (max(was.tiers, default=0) > 1) == (max(fabric.tiers, default=0) > 1)
     alike = are_alike(old.layout.options, options) and was.has_ipv6 == fabric.has_ipv6
-    keeps_style = alike and same_tiers and not shrinks and bool(ledger.holdings)
+    is_in_use = alike and same_tiers and bool(ledger.holdings)
+    keeps_style = is_in_use and not shrinks
     memory = replace(memory, way_up=memory.way_up if keeps_style else None, unicast_shares={})
     new = new_ledger(fabric, options, memory)
+    if is_in_use and shrinks and _is_richer(new.base, old):
+        resolves = memory.resolves and new.base.layout.style.resolves
+        kept = replace(memory, way_up=old.layout.style.way_up, resolves=resolves, bridging=None)
+        new = new_ledger(fabric, options, kept)
     if keeps_style and (frugal := _crowded_out(ledger, new.base)):
         new = new_ledger(fabric, options, replace(memory, unicast_shares=frugal))
     if keeps_style and grows and (least := old.layout.style.bridging) < max(Bridging):
@@ -104,6 +109,14 @@ def rewire(ledger: Ledger, new: Ledger, cause: Cause) -> None:
     new.outdate(list(new.incomplete), Cause.RETURN)
     for arc, claimants in new.claimants.items():
         new.outdate(claimants if new.room.reservations.free(arc) < 0 else (), Cause.SQUEEZE)
+
+
+def _is_richer(new: Base, old: Base) -> bool:
+    """Whether it has all of the other's way up and labels, and more."""
+    now, then = new.memory(), old.memory()
+    gains = int(bool(now.way_up)) - bool(then.way_up)
+    keeps_labels = {*now.unlabelled} <= {*then.unlabelled}
+    return keeps_labels and gains >= 0 and (gains > 0 or now.unlabelled != then.unlabelled)
 
 
 def _is_moved(old: Base, new: Base, holding: Holding) -> bool:

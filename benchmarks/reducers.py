@@ -1,6 +1,6 @@
 """Collectives through reducers, beside the ring and Gloo in one job, and beside the simulator.
 
-    python benchmarks/reducers.py [allreduce] [loss] [fsdp] [ddp]
+    python benchmarks/reducers.py [allreduce] [loss] [fsdp] [ddp] [--rate 10Mbit]
 
 `fsdp` is an allgather and a reduce-scatter that are started together, and `ddp` one step of a model
 with 2 MiB of gradients. A time is the slowest rank's, and the median of three rounds in which the
@@ -17,7 +17,7 @@ from functools import partial
 
 import numpy as np
 
-FABRIC = "leafspine:spines=4,leaves={},hosts=4,rate=10Mbit,reducers=true"
+FABRIC = "leafspine:spines=4,leaves={},hosts=4,rate={},reducers=true"
 SIZE, ROUNDS = 2 << 20, 3
 PARTS = {"allreduce": (4, 0), "loss": (4, 1), "fsdp": (4, 0), "ddp": (2, 0)}
 """The leaves, and the loss at each host in percent."""
@@ -136,14 +136,14 @@ def simulated(fabric, part: str) -> float:
     return max(each.seconds for each in simulator.run(*plans, pipelined=True))
 
 
-def compare(part: str) -> None:
+def compare(part: str, rate: str) -> None:
     from closcast.mininet_topos import Lab
 
     leaves, loss = PARTS[part]
-    with Lab(FABRIC.format(leaves), poll=0) as lab:
+    with Lab(FABRIC.format(leaves, rate), poll=0) as lab:
         lab.loss(loss)
         output = lab.run_ranks([sys.executable, __file__, "--rank", part], timeout=600)[0]
-    print(f"\n{part}: {4 * leaves} ranks on {FABRIC.format(leaves)}, {loss}% loss")
+    print(f"\n{part}: {4 * leaves} ranks on {FABRIC.format(leaves, rate)}, {loss}% loss")
     rows = json.loads(output)
     rows["the simulator, without loss"] = [simulated(lab.fabric, part)]
     ours = statistics.median(rows["auto"])
@@ -155,12 +155,13 @@ def compare(part: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--rate", default="10Mbit", help="lower it if the CPU is the limit")
     parser.add_argument("--rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part {min(unknown)!r}")
     for part in options.parts or PARTS:
-        (rank if options.rank else compare)(part)
+        rank(part) if options.rank else compare(part, options.rate)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from trials.sweep import trial_of
 from trials.trial import Trial
 
 MENDED = [6, 22, 36, 56, 65, 70, 72, 100, 108, 121, 396, 1073, 1083, 1173, 1250, 10563, 10573]
-MENDED += [11705, 11725]
+MENDED += [11705, 11725, 11895, 11963]
 """Each of these has found a fault."""
 
 

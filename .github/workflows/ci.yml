@@ -25,5 +25,5 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Load the modules that a lab cannot load from inside its namespaces
         run: sudo modprobe -a tun ifb sch_tbf sch_ingress cls_u32 act_mirred cls_bpf nf_tables bridge
-      - run: .ci/run
+      - run: PYTHON=python3 .ci/run
       - run: .ci/installs python3

@@ -52,8 +52,7 @@ class _Running:
     watched: Watched
 
     def awaited(self) -> set[int]:
-        senders, readers = self.execution.awaited()
-        return readers.union(self.submission.binding.ranks[peer] for peer in senders)
+        return self.submission.binding.awaited(self.execution)
 
 
 class Engine:

@@ -18,8 +18,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from closcast.agent import wire
 from closcast.agent.context import Context
 from closcast.agent.job import digest
@@ -50,7 +48,7 @@ class Placement:
 
     def reducers_of(self, layout: Layout) -> list[str]:
         """Those that add for the ranks of this layout."""
-        return [self.reducers[n] for n in np.unique(layout.reducer_of)] if layout.reducers else []
+        return [self.reducers[n] for n in layout.working_reducers]
 
 
 def open_groups(context: Context, placement: Placement) -> list[Multicast]:

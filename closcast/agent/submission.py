@@ -42,6 +42,11 @@ class Binding:
     begin: Callable[[Engine, Submission, Watched], Work] | None = None
     """What runs in place of the program."""
 
+    def awaited(self, work: Work) -> set[int]:
+        """The members of the job that its work is waiting for."""
+        senders, readers = work.awaited()
+        return readers.union(self.ranks[peer] for peer in senders)
+
 
 @dataclass(slots=True)
 class Submission:

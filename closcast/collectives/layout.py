@@ -158,6 +158,11 @@ class Layout:
         reducer_of[others] = np.arange(len(others)) % len(switches)
         return reducer_of
 
+    @cached_property
+    def working_reducers(self) -> list[int]:
+        """The indexes in `reducers` of those that have ranks."""
+        return np.unique(self.reducer_of).tolist() if self.reducers else []
+
     @property
     def stripes(self) -> int:
         """Over how many NICs a buffer can be spread between the servers."""

@@ -96,9 +96,6 @@ class Batch:
             for run in runs(mask[blocks], entry.carried):
                 yield index, run
 
-    def size_of(self, mask: Mask) -> int:
-        return sum(run.stop - run.start for _, run in self.pieces(mask))
-
     def encode(self) -> bytes:
         return json.dumps(self.entries).encode() + b"\n" + self.digests
 

@@ -87,9 +87,7 @@ def groups_of(
         name = f"job{job + 1}" + (f"-rail{rail + 1}" if rail >= 0 else "")
         group = Group(name, members, sending)
         if len(own) > 1 and rail < 0 and layout.reducers:  # As in the group that agents lease.
-            reducers = (
-                fabric.hosts[layout.reducers[n].host].name for n in np.unique(layout.reducer_of)
-            )
+            reducers = (fabric.hosts[layout.reducers[n].host].name for n in layout.working_reducers)
             group = replace(group, senders=tuple(dict.fromkeys([*sending, *reducers])))
         if len(own) == 1 and own[0][0] < len(layout) and not options.merges:
             rate = 8 * float(network.capacity[network.uplinks(nics[own[0][0]])])

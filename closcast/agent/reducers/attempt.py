@@ -80,10 +80,9 @@ class Crew:
         order = Order(team.context, seal.hex(), reduction)
         if not self._introduced:
             order = order._replace(ranks=list(team.ranks), group=self._group)
-            for reducer in (team.first_reducer + np.unique(reducer_of)).tolist():
-                engine.endpoint.inbox(
-                    stream_number(team.context, EVERYONE), reducer, len(reducer_of)
-                )
+            stream = stream_number(team.context, EVERYONE)
+            for number in team.layout.working_reducers:
+                engine.endpoint.inbox(stream, team.first_reducer + number, len(reducer_of))
         self._introduced, own = True, int(reducer_of[self.side.rank])
         if np.argmax(reducer_of == own) != self.side.rank:
             return True
@@ -135,11 +134,10 @@ class Attempt:
 
     def awaited(self) -> tuple[set[int], set[int]]:
         """Through reducers it waits for every rank, and so finds one that died or disagrees."""
-        senders, readers = self._execution.awaited()
-        readers |= {self._binding.ranks[peer] for peer in senders}
+        members = self._binding.awaited(self._execution)
         if self._binding is self._ways.through:
-            readers |= set(self._crew.team.ranks) - {self._engine.endpoint.settings.rank}
-        return set(), readers
+            members |= set(self._crew.team.ranks) - {self._engine.endpoint.settings.rank}
+        return set(), members
 
     def excuse(self, peer: int) -> None:
         """A sum needs every rank."""

@@ -95,8 +95,7 @@ class Shift:
     def awaited(self) -> tuple[set[int], set[int]]:
         members = set(self._present)
         for binding, execution in self._current():
-            senders, readers = execution.awaited()
-            members |= readers.union(binding.ranks[peer] for peer in senders)
+            members |= binding.awaited(execution)
         return set(), members
 
     def excuse(self, peer: int) -> None:

@@ -62,7 +62,7 @@ def reducers(call: Call) -> Schedule:
 
 def depth(call: Call) -> int:
     """The steps that a slice takes."""
-    working = len(np.unique(call.layout.reducer_of))
+    working = len(call.layout.working_reducers)
     return working + 1 if call.collective == "reduce" else 2 + (working > 1)
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from agent.launched import PAUSE, succeed
 from scapy.layers.inet import IP
 from scapy.packet import Raw
 
@@ -25,21 +26,12 @@ def broadcast(size):
     data = wanted * (comm.rank == 0)
     comm.broadcast(data, algorithm="multicast")
     assert np.array_equal(data, wanted)
-def pause():
-    comm.barrier()
-    if comm.rank == 0:
-        print("paused", flush=True)
-        input()
-    comm.barrier()
 """
+PRELUDE += PAUSE
 
 
 def python(code):
     return [sys.executable, "-c", PRELUDE + code]
-
-
-def succeed(ranks):
-    assert [rank.wait(90) for rank in ranks] == [0] * len(ranks), [rank.stderr for rank in ranks]
 
 
 def bench(lab, flags, n=None):

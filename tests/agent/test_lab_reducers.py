@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
+from agent.launched import PAUSE, succeed
 from scapy.packet import Raw
 
 from closcast.agent.layer import Closcast
@@ -28,13 +29,8 @@ def check(*calls):
     for array, call, wanted in calls:
         call.result()
         assert np.array_equal(array, wanted)
-def pause():
-    comm.barrier()
-    if comm.rank == 0:
-        print("paused", flush=True)
-        input()
-    comm.barrier()
 """
+PRELUDE += PAUSE
 
 EVERY_KIND = """
 from functools import reduce
@@ -89,10 +85,6 @@ print(hashlib.sha256(array).hexdigest(), *comm.reducers)
 
 def python(code):
     return [sys.executable, "-c", PRELUDE + code]
-
-
-def succeed(ranks):
-    assert [rank.wait(90) for rank in ranks] == [0] * len(ranks), [rank.stderr for rank in ranks]
 
 
 @pytest.mark.fabric(FAST)

@@ -79,6 +79,9 @@ def test_a_filtered_source_keeps_off_a_group_that_names_its_own_or_status_says_s
     world.report("h5", RecordType.ALLOW, ADDRESS, "h1")
     world.report("h3", RecordType.ALLOW, ADDRESS, "h2")
     world.run(1)
+    assert world.ask("b", "h4", "h2", apart_from="a", rate=11e6).refused
+    world.run()
+    assert [world.receivers(host, ADDRESS) for host in ("h1", "h2")] == ["h5", "h3"]
     address = world.add("b", "h4 h6", "h2", apart_from="a")
     for _ in range(2):
         assert [world.receivers(host, ADDRESS) for host in ("h1", "h2")] == ["h5", "h3"]
